@@ -1,0 +1,39 @@
+"""Runs the benchmarks, and prints each figure beside its target."""
+
+import argparse
+import importlib
+import platform
+import warnings
+
+import numpy as np
+
+import crcx
+from benchmarks import measure
+from crcx._core.threads import thread_count
+from crcx_ext import kernels
+
+SUITES = ["core", "variety", "stress", "losses", "selective", "sources", "adapters"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--confidences", help="for selective: a CSV with the columns confidence and correct")
+    parser.add_argument("--plot", help="for core: where to draw the speed-ups")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no suite is named {min(unknown)}")
+    # The merge workload's losses do not end at 0, which is warned of and changes no timing.
+    warnings.simplefilter("ignore", crcx.CalibrationWarning)
+    print(f"{platform.machine()}, {thread_count(None)} cores, {kernels.cpu_paths()[0]}, NumPy {np.__version__}")
+    for name in arguments.suites or SUITES:
+        suite = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n== {name}: {suite.__doc__}")
+        suite.run(*[arguments.confidences] * (name == "selective"))
+        if name == "core" and arguments.plot:
+            importlib.import_module("benchmarks.picture").draw(arguments.plot)
+    print("\nTargets missed:", *measure.misses or ["none"], sep="\n  ")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The entry points: `calibrate` and its siblings."""

@@ -1,0 +1,1 @@
+"""Input checks, step losses, the curve, the base of every loss, and the solver."""

@@ -1,0 +1,193 @@
+"""From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crcx_ext.kernels import RowError, widen
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Ragged:
+    """Rows whose shapes may differ."""
+
+    def __init__(self, rows: list[Array], sizes: Array | None = None) -> None:
+        self.rows = rows
+        self.sizes = np.array([row.size for row in rows], np.int64) if sizes is None else sizes
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: slice | Array) -> "Ragged":
+        rows = self.rows[index] if isinstance(index, slice) else [self.rows[i] for i in index.tolist()]
+        return Ragged(rows, self.sizes[index])
+
+
+Items: TypeAlias = Array | Ragged
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__") and hasattr(value, "chunks") and hasattr(value, "numblocks")
+
+
+def as_array(value: Any, name: str) -> Array:
+    """Any array-like, in its own type and layout."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, (list, tuple)):
+        return _stack(value, name)
+    if hasattr(type(value), "nnz") or "sparse" in str(getattr(type(value), "layout", "") and value.layout):
+        raise TypeError(f"{name} is a sparse matrix, whose gaps crcx will not read as zeros. Pass a dense array.")
+    if hasattr(type(value), "detach"):  # a PyTorch tensor
+        value = value.detach()
+        value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise TypeError(f"{name} is a masked array with masked entries. Fill them with .filled(), or drop their rows.")
+    array = np.asarray(value)
+    if array.ndim == 0 and array.dtype.kind in "OUS":
+        raise TypeError(f"{name} must be an array or a list, not {type(value).__name__}")
+    return array
+
+
+def _stack(rows: Any, name: str) -> Array:
+    """Rows of differing shapes come back as a 1-D array of objects."""
+    plain = (list, tuple, np.ndarray)
+    if any(kind not in plain and hasattr(kind, "__len__") and not issubclass(kind, (str, bytes))
+           for kind in set(map(type, rows))):  # fmt: skip
+        rows = [as_array(row, name) for row in rows]  # NumPy would drop a mask and refuse a gradient
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        return np.fromiter(rows, object, len(rows))
+
+
+def _nested(array: Array) -> bool:
+    return array.dtype == object and array.ndim == 1 and len(array) > 0 and np.ndim(array[0]) > 0
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """A rectangular array of real numbers."""
+    array = as_array(value, name)
+    if array.dtype.kind in "fbiu":
+        return array
+    if array.dtype.name.startswith(("bfloat", "float8")):
+        return array.astype(np.float32)
+    if array.dtype != object:
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype.name}")
+    if _nested(array):
+        rows = [as_numbers(row, name) for row in array]
+        for index, row in enumerate(rows):
+            if row.shape != rows[0].shape:
+                raise RowError(name, index, f"its shape is {row.shape}, but the first row's is {rows[0].shape}.")
+        return np.stack(rows)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError):
+        for index, item in np.ndenumerate(array):
+            try:
+                float(item)
+            except (TypeError, ValueError):
+                raise RowError(name, index[0], f"{item!r} is missing (NaN) or not a number.") from None
+        raise
+
+
+def as_items(value: Any, name: str) -> Items:
+    """Numbers by sample, where samples may differ in shape. A list of arrays is not stacked."""
+    if isinstance(value, Ragged):
+        return value
+    if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", 0)):
+        value = as_array(value, name)
+        if value.ndim == 0:
+            raise ValueError(f"{name} must have one row for each sample, not be a single number")
+        if not _nested(value):
+            return as_numbers(value, name)
+    rows: list[Array] = []
+    try:
+        for row in value:
+            rows.append(row if type(row) is np.ndarray and row.dtype.kind in "fbiu" else as_numbers(row, name))
+    except RowError as error:
+        error.row = len(rows)
+        raise
+    return Ragged(rows)
+
+
+def check_lengths(rows: int, other: Any, name: str) -> None:
+    if len(other) != rows:
+        raise ValueError(f"{name} must have one entry for each of the {rows:,} rows, not {len(other):,}")
+
+
+def as_column(value: Any, name: str, rows: int) -> Array:
+    """One entry a row, of any type."""
+    array = as_array(value, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one entry for each row, of shape ({rows},), not {array.shape}")
+    check_lengths(rows, array, name)
+    return array
+
+
+def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tuple[Items, Items]:
+    """Check that each row of scores has the shape of its labels, then `extra_axis`."""
+    check_lengths(len(scores), labels, "labels")
+    if isinstance(scores, np.ndarray) and isinstance(labels, np.ndarray):
+        if scores.shape != labels.shape + extra_axis:
+            raise ValueError(
+                f"scores have shape {scores.shape}, but labels of shape {labels.shape} need scores of shape "
+                f"{labels.shape + extra_axis}: one label for each item"
+            )
+        return scores, labels
+    for row, (mine, theirs) in enumerate(zip(scores, labels, strict=True)):
+        if mine.shape != theirs.shape + extra_axis and (mine.size or theirs.size):
+            raise RowError(
+                "scores", row, f"its shape is {mine.shape}, but its labels need {theirs.shape + extra_axis}."
+            )
+    return scores, labels
+
+
+def flat(items: Items) -> Array:
+    if isinstance(items, np.ndarray):
+        return items.reshape(-1)
+    return items.rows[0].reshape(-1) if len(items) == 1 else np.concatenate(items.rows or [np.empty(0)], axis=None)
+
+
+def offsets_of(items: Items) -> Array:
+    """Where each row starts in `flat(items)`, and where the last one ends."""
+    if isinstance(items, Ragged):
+        return np.concatenate([[0], items.sizes.cumsum()])
+    width = items.size // max(len(items), 1)
+    return np.arange(0, items.size + 1, width, np.int64) if width else np.zeros(len(items) + 1, np.int64)
+
+
+def contiguous(array: Any, dtype: Any) -> Array:
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def floats(array: Array) -> Array:
+    """What kernels read: contiguous float32 where that holds the values exactly, else float64."""
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind == "f" and size == 2:
+        return widen(contiguous(array, np.float16))
+    return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
+
+
+def refuse_first(bad: Array, values: Array, offsets: Array | None, name: str, problem: str) -> None:
+    """Raise for the first flat item marked `bad`, if any. `problem` is formatted with its value."""
+    if bad.any():
+        item = int(bad.argmax())
+        row = item if offsets is None else int(np.searchsorted(offsets, item, "right")) - 1
+        raise RowError(name, row, problem.replace("{}", repr(values[item : item + 1].tolist()[0]), 1))
+
+
+def take_rows(value: Any, rows: Array) -> Any:
+    """Some rows of a user's container, in a form that the user's own loss can read."""
+    if hasattr(value, "iloc"):
+        return value.iloc[rows]
+    return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple)) else value[rows]

@@ -1,0 +1,110 @@
+"""The test of conformal risk control, as a budget for the sum of the losses scaled to [0, 1]."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from crcx._core.frame import Frame
+
+# Users mean 0.3, not the double nearest to it. This is the solver's only tolerance: midway, with
+# room for rounding on either side, between 1e-15, always accepted, and 1e-14, never accepted.
+TOLERANCE = 4e-15
+MOST_SAMPLES = 2**38  # what the kernels can tell apart and add up
+
+
+class Summary(NamedTuple):
+    """What a tally knows whatever its window. The sums are of scaled, weighted losses."""
+
+    n: int
+    mass: float  # the total weight: n, without weights
+    start: float  # the sum at the smallest sets
+    squares: float  # the sum of squares there
+    end: float  # the sum at the largest sets
+    worst_end: float  # the greatest single loss there
+
+
+class Concern(NamedTuple):
+    """Why a result is not the usual one. A fatal concern is raised; another is warned of and reported."""
+
+    text: str
+    fatal: bool = False
+
+
+def tolerant_level(frame: Frame, alpha: Any) -> Any:
+    lower, upper = frame.bounds
+    span = upper - lower
+    return (alpha - lower) / span + TOLERANCE * (max(-lower, upper, span) / span)
+
+
+def mean_budget(frame: Frame, alpha: Any, mass: float, test_weight: Any = 1.0) -> Any:
+    """(S + w B) / (mass + w) <= alpha, solved for S."""
+    return tolerant_level(frame, alpha) * (mass + test_weight) - test_weight
+
+
+def least_n(enough: Callable[[int], bool]) -> int | None:
+    """The least number of samples that passes a test, by asking the test itself."""
+    high = 1
+    while not enough(high):
+        high *= 2
+        if high > MOST_SAMPLES:
+            return None
+    return bisect_left(range(high), True, high // 2 + 1, key=enough)
+
+
+def rounded_up(value: float) -> str:
+    """Six digits of a least alpha, which must still do when it is typed back in."""
+    shown = float(f"{value:.6g}")
+    if shown < value - 1e-15 * abs(value):
+        shown += 10.0 ** (math.floor(math.log10(abs(value))) - 5)
+    return f"{shown:.6g}"
+
+
+def mean_concern(
+    frame: Frame, alpha: float, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str] = lambda _: ""
+) -> Concern | None:
+    """The theorem needs every loss to end at or below alpha, and enough samples."""
+    ends_low = summary.worst_end <= tolerant_level(frame, alpha)
+    if feasible and ends_low:
+        return None
+    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the largest set"
+    if feasible:
+        return Concern(
+            f"The usual promise does not hold: {worst}, which is above alpha = {alpha:g}. The expected loss is at "
+            "most alpha only if calibrations that find no threshold are counted as having the least loss. "
+            "The guarantee with delta= needs no such condition."
+        )
+    floor = summary.end / summary.mass if summary.mass else 0.0
+    least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
+    if not ends_low:
+        risk = frame.unscale(floor)
+        return Concern(
+            f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{out_of_reach(risk)}. "
+            f"The least alpha within reach is {least_alpha}.",
+            fatal=True,
+        )
+    needed = least_n(lambda n: floor * n <= mean_budget(frame, alpha, n))
+    if summary.mass == summary.n:
+        have, need = f"{summary.n:,} samples are too few", f"n = {needed}"
+    else:
+        have, need = f"The total weight, {summary.mass:.6g}, is too small", f"a total weight of {needed}"
+    remedy = f"It takes {need}, or alpha" if needed else "No number of such samples would do; it takes alpha"
+    return Concern(f"{have} for alpha = {alpha:g}, so the sets are the largest. {remedy} = {least_alpha}.")
+
+
+def required_n(alpha: float) -> int:
+    """The least number of calibration samples with which a level `alpha` can be met.
+
+    For a loss in [0, 1] that ends at 0, this is the least n with 1 / (n + 1) <= alpha. With so few
+    samples the sets are as large as the worst of them needs; useful sets take several times as many.
+
+    >>> import crcx
+    >>> crcx.required_n(0.1), crcx.required_n(1 / 3)
+    (9, 2)
+    """
+    frame = Frame()
+    alpha = frame.check_alpha(alpha)
+    needed = least_n(lambda n: mean_budget(frame, alpha, n) >= 0)
+    if needed is None:
+        raise ValueError(f"alpha = {alpha!r} needs more than the {MOST_SAMPLES:,} samples that crcx can take")
+    return needed

@@ -1,0 +1,94 @@
+"""Errors, warnings, and checks of scalar arguments."""
+
+import importlib
+import math
+import numbers
+import sys
+import warnings
+from collections.abc import Collection
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+
+class CalibrationWarning(UserWarning):
+    """The result stands, but promises less than usual or gives the largest possible sets."""
+
+    __module__ = "crcx"
+
+
+class InfeasibleError(ValueError):
+    """No threshold gives the guarantee that was asked for. The message says what is within reach."""
+
+    __module__ = "crcx"
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called into crcx."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "crcx":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CalibrationWarning, stacklevel=level)
+
+
+def optional_module(name: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise missing_extra(name, extra) from error
+
+
+def missing_extra(name: str, extra: str) -> ImportError:
+    return ImportError(f'This needs {name.partition(".")[0]}: pip install "crcx-conformal[{extra}]"')
+
+
+def real(value: Any, name: str) -> float:
+    """A scalar that is not NaN, as a float."""
+    if type(value) is not float:
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be one real number, not {type(value).__name__}")
+        value = float(value)
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, not NaN")
+    return value
+
+
+def between(value: Any, name: str, lower: float = 0.0, upper: float = 1.0) -> float:
+    number = real(value, name)
+    if not lower < number < upper:
+        raise ValueError(f"{name} must lie strictly between {lower:g} and {upper:g}, not {number!r}")
+    return number
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return str(value)
+
+
+def seed_or_fresh(seed: Any) -> int:
+    """The user's seed, or a new one that is small enough for any JSON reader."""
+    return int(np.random.default_rng().integers(2**53)) if seed is None else whole_number(seed, "seed", 0)
+
+
+def listing(items: Collection[Any], separator: str = ", ", most: int = 12) -> str:
+    shown = [repr(item) for item, _ in zip(items, range(most), strict=False)]
+    return separator.join(shown) + (f"{separator}... ({len(items):,} in all)" if len(items) > most else "")

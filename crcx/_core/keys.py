@@ -1,0 +1,63 @@
+"""Names of classes, groups and clusters."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crcx._core.arrays import Array, as_column, contiguous, refuse_first
+from crcx_ext.kernels import RowError
+
+Key: TypeAlias = str | int | float | bool
+
+
+def as_key(value: Any, name: str) -> Key:
+    """A plain Python value, which prints and saves as itself."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(value, (str, int, float)):
+        raise TypeError(f"{name} must hold strings or numbers, not {value!r}. Convert them with str.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{name} must not hold {value!r}")
+    return value
+
+
+def distinct_keys(values: Any, name: str) -> tuple[Key, ...]:
+    if isinstance(values, (str, set, frozenset)) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list of labels in order, not {type(values).__name__}")
+    keys = tuple(as_key(value, name) for value in values)
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{name} lists {next(key for key in keys if keys.count(key) > 1)!r} twice")
+    return keys
+
+
+def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
+    """The distinct entries of a column in ascending order, and each row's place among them."""
+    column = as_column(value, name, rows)
+    missing = "{} stands for no value. Give the row one, or remove it."
+    if column.dtype.kind in "iu" and rows and column.min() >= 0 and column.max() < 4 * rows:
+        codes = contiguous(column, np.int64)
+        present = np.bincount(codes) > 0
+        return np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
+    if column.dtype.kind != "O":
+        refuse_first(column != column, column, None, name, missing)
+        keys, codes = np.unique(column, return_inverse=True)
+        return keys.tolist(), contiguous(codes, np.int64)
+    first_seen: dict[Any, int] = {}
+    codes = np.array([first_seen.setdefault(key, len(first_seen)) for key in column.tolist()], np.int64)
+    for key, code in first_seen.items():
+        if key is None or str(key == key) != "True":  # pandas' NA has no truth value
+            raise RowError(name, int((codes == code).argmax()), missing.format(key))
+    ordered = sorted(first_seen, key=lambda key: (isinstance(key, str), key))
+    return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
+
+
+def runs(codes: Array, count: int) -> tuple[Array, Array]:
+    """The rows ordered by code, and where each code's run starts."""
+    order = np.argsort(codes.astype(np.uint16) if count <= 2**16 else codes, kind="stable")
+    return order, np.concatenate([[0], np.bincount(codes, minlength=count).cumsum()])
+
+
+def members(codes: Array, count: int) -> list[Array]:
+    order, offsets = runs(codes, count)
+    return np.split(order, offsets[1:-1])[:count]

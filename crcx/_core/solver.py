@@ -1,0 +1,109 @@
+"""The least t whose sum of losses is within a budget. Knows nothing of losses or guarantees."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from crcx._core.budget import Summary
+from crcx._core.curve import RiskCurve, least_piece
+from crcx._core.frame import Frame
+from crcx_ext.kernels import Steps, Tally
+
+if TYPE_CHECKING:
+    from crcx._core.loss import Loss
+
+FAR = sys.float_info.max
+PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
+
+
+class Window(NamedTuple):
+    """The arguments of a `Tally`. The default is the widest, with no limit: that of the curve."""
+
+    low: float = -FAR
+    high: float = FAR
+    limit: int | None = None
+    monotone: bool = True
+    binary: bool = False
+
+
+class Source(Protocol):
+    """The source seam: rows, wherever they are, that can be scanned again and again."""
+
+    loss: "Loss | None"
+    frame: Frame
+    size: int  # rows
+    shape: tuple[int, ...] | None
+    workers: int | None
+    limit: int | None  # how many events a tally may hold when there is no curve
+
+    def fold(self, window: Window) -> Tally:
+        """The tally of all the rows."""
+
+    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+        """`guess` on each of some small samples of the rows."""
+
+    def steps(self) -> Steps:
+        """Every row's steps at once, for a guarantee that depends on their order."""
+
+
+class Solution(NamedTuple):
+    t: float
+    total: float  # the sum of the losses there
+    feasible: bool
+    summary: Summary
+    curve: RiskCurve | None = None
+
+
+def solve(source: Source, budget_for: Callable[[float], float], curve: bool, binary: bool = False) -> Solution:
+    """`budget_for` takes the samples' total weight. With the curve or without, the bits are the same."""
+    if not curve:
+        return _select(source, budget_for, Window(limit=source.limit, binary=binary))
+    whole = RiskCurve(source.fold(Window(binary=binary)), source.frame, source.workers)
+    budget = budget_for(whole._summary.mass)
+    if at_end := _at_an_end(source.frame, whole._summary, budget):
+        return at_end._replace(curve=whole)
+    piece = least_piece(whole._sums, budget)
+    return Solution(float(whole._points[piece - 1]), float(whole._sums[piece]), True, whole._summary, whole)
+
+
+def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None:
+    if summary.end > budget or not summary.mass:
+        return Solution(frame.ends[1], summary.end, False, summary)
+    if summary.start <= budget:
+        return Solution(frame.ends[0], summary.start, True, summary)
+    return None
+
+
+def _select(source: Source, budget_for: Callable[[float], float], window: Window) -> Solution:
+    """Scan through a bracket guessed from samples. A miss or a coarse tally costs a pass, never a bit."""
+    if source.limit and source.size:
+        guesses = [found for found in source.guesses(budget_for(source.size) / source.size, window) if found]
+        if guesses:
+            window = window._replace(low=min(low for low, _ in guesses), high=max(high for _, high in guesses))
+    tally = source.fold(window)
+    summary = Summary(*tally.summary())
+    budget = budget_for(summary.mass)
+    if at_end := _at_an_end(source.frame, summary, budget):
+        return at_end
+    least, most = -FAR, FAR
+    while tally.summary() == summary:
+        low, high, total = tally.locate(budget)
+        if total is not None:
+            return Solution(low, total, True, summary)
+        least, most = max(least, low), min(most, high)
+        if least > most:
+            break
+        tally = source.fold(window._replace(low=least, high=most))
+    raise ValueError("the input changed between two passes over it. It must give the same rows each time it is read.")
+
+
+def guess(tally: Tally, share: float) -> tuple[float, float] | None:
+    """Where the mean loss of a sample, tallied through the widest window, comes down to `share`."""
+    summary = Summary(*tally.summary())
+    budget = share * summary.mass
+    if not summary.mass:
+        return None
+    if not summary.end <= budget < summary.start:
+        return (FAR, FAR) if summary.end > budget else (-FAR, -FAR)
+    low, high, total = tally.locate(budget)
+    return low, FAR if total == summary.end else high  # a sample's last breakpoint says nothing of the tail

@@ -1,0 +1,64 @@
+"""The source of rows that are in memory, or mapped into it."""
+
+from threading import get_ident
+
+import numpy as np
+
+from crcx._core.rows import Rows
+from crcx._core.solver import PILOTS, Window, guess
+from crcx._core.threads import over_chunks, run, thread_count
+from crcx_ext.kernels import RowError, Steps, Tally
+
+PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
+EVENTS_A_CHUNK = 4096  # about 2% of a chunk's bytes
+LEAST_LIMIT = 1 << 16
+
+
+def guess_from(rows: Rows, index: slice, share: float, window: Window) -> tuple[float, float] | None:
+    tally = Tally(*window)
+    try:
+        rows.scan(index, tally)
+    except RowError:
+        return None  # the full pass will name the first bad row
+    return guess(tally, share)
+
+
+class MemorySource:
+    """Scans chunk after chunk into one tally for each thread."""
+
+    def __init__(self, rows: Rows, workers: int | None = None, first_row: int = 0) -> None:
+        self.rows, self.workers, self.first_row = rows, workers, first_row
+        self.loss, self.frame, self.size, self.shape = rows.loss, rows.frame, rows.size, rows.shape
+        self.chunks = rows.chunks()
+        self.limit: int | None = max(LEAST_LIMIT, EVENTS_A_CHUNK * len(self.chunks))
+
+    def fold(self, window: Window) -> Tally:
+        total = Tally(*window)
+        if len(self.chunks) == 1:
+            total.next_row = self.first_row
+            self.rows.scan(self.chunks[0], total)
+            return total
+        if window.limit:
+            window = window._replace(limit=window.limit // min(thread_count(self.workers), len(self.chunks)))
+        tallies: dict[int, Tally] = {}
+
+        def scan(chunk: slice) -> None:
+            tally = tallies.get(get_ident()) or tallies.setdefault(get_ident(), Tally(*window))
+            tally.next_row = self.first_row + chunk.start
+            self.rows.scan(chunk, tally)
+
+        over_chunks(scan, self.chunks, self.workers)
+        while tallies:
+            total.absorb(tallies.popitem()[1])
+        return total
+
+    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+        if len(self.chunks) == 1 or self.size < 4 * PILOTS:
+            return []
+        stride = PILOT_STRIDE * (1 + len(self.chunks) // PILOT_STRIDE)
+        starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
+        pilots = [slice(start, None, stride) for start in starts]
+        return run(lambda index: guess_from(self.rows, pilots[index], share, window), PILOTS, self.workers)
+
+    def steps(self) -> Steps:
+        return self.rows.steps(self.workers)

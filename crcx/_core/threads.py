@@ -1,0 +1,92 @@
+"""Work in chunks, on threads that live for one call. A lasting pool would hang in a forked child."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Sized
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from crcx._core.errors import whole_number
+from crcx_ext.kernels import RowError
+
+T = TypeVar("T")
+
+CHUNK = 1 << 20  # items: enough to hide Python's overhead, few enough to stay in cache and answer Ctrl-C
+ROW_COST = 16  # what a row costs beside its items
+
+
+def check_workers(workers: Any) -> int | None:
+    return None if workers is None else whole_number(workers, "workers", 1)
+
+
+def thread_count(workers: int | None) -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return workers or (len(affinity(0)) if affinity else os.cpu_count() or 1)
+
+
+def run(task: Callable[[int], T], count: int, workers: int | None = None) -> list[T]:
+    """task(0) to task(count - 1). Of several errors, the earliest task's is raised."""
+    if count <= 1 or (workers := min(thread_count(workers), count)) == 1:
+        return [task(index) for index in range(count)]
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+    pending, lock = iter(range(count)), threading.Lock()
+
+    def work() -> None:
+        while not errors:
+            with lock:
+                index = next(pending, None)
+            if index is None:
+                return
+            try:
+                results[index] = task(index)
+            except BaseException as error:
+                errors[index if isinstance(error, Exception) else -1] = error
+
+    helpers = [threading.Thread(target=work, name="crcx") for _ in range(workers - 1)]
+    try:
+        for helper in helpers:
+            helper.start()
+        work()  # this thread works too, and so sees Ctrl-C between tasks
+    except BaseException as error:
+        errors[-1] = error
+    for helper in helpers:
+        if helper.ident is not None:
+            helper.join()
+    if errors:
+        try:
+            raise errors[min(errors)]
+        finally:
+            errors.clear()  # a cycle through the traceback would keep the buffers alive
+    return [results[index] for index in range(count)]
+
+
+def chunks(rows: Sized, size: int | None = None) -> list[slice]:
+    """At least one run of whole rows. `rows` is an array, or has the `sizes` of its rows."""
+    count, size = len(rows), size or CHUNK
+    if isinstance(rows, np.ndarray):
+        step = max(1, size // (math.prod(rows.shape[1:]) + ROW_COST))
+        return [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
+    ends = np.cumsum(rows.sizes + ROW_COST)  # type: ignore[attr-defined]
+    if not count or ends[-1] <= size:
+        return [slice(0, count)]
+    # A row that crosses two marks is huge, and gets a chunk to itself so that it is never copied.
+    marks = np.searchsorted(ends, np.arange(size, ends[-1], size), "right")
+    edges = sorted({0, count, *marks.tolist(), *(marks[1:][marks[1:] == marks[:-1]] + 1).tolist()})
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def over_chunks(task: Callable[[slice], T], parts: list[slice], workers: int | None = None) -> list[T]:
+    """Run a task on each chunk. Errors name their row in the whole."""
+
+    def placed(index: int) -> T:
+        try:
+            return task(parts[index])
+        except RowError as error:
+            error.row += parts[index].start
+            raise
+
+    return run(placed, len(parts), workers)

@@ -1,0 +1,1 @@
+"""Each guarantee knows its test and its promise, and nothing of scores."""

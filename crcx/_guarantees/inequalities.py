@@ -1,0 +1,43 @@
+"""p-values for "the risk is above alpha", from n losses in [0, 1] that sum to `total`. They take arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from crcx._core.errors import one_of, optional_module
+from crcx._core.frame import Frame
+
+PValue = Callable[[Any, Any, float], Any]
+
+
+def _special() -> Any:
+    return optional_module("scipy.special", "stats")
+
+
+def hoeffding(total: Any, n: Any, alpha: float) -> Any:
+    return np.exp(-2 * np.maximum(alpha * n - total, 0) ** 2 / np.maximum(n, 1))
+
+
+def binomial(total: Any, n: Any, alpha: float) -> Any:
+    """P(Bin(n, alpha) <= total), rounded up to a count: ten losses of 0.1 count as 1."""
+    count = np.maximum(np.ceil(total - 1e-15 * n), 0)
+    return np.where(count < n, _special().betaincc(count + 1, np.maximum(n - count, 1), alpha), 1.0)
+
+
+def hoeffding_bentkus(total: Any, n: Any, alpha: float) -> Any:
+    risk, entropy = np.minimum(total / np.maximum(n, 1), alpha), _special().rel_entr
+    chernoff = np.exp(-n * (entropy(risk, alpha) + entropy(1 - risk, 1 - alpha)))
+    return np.minimum(chernoff, np.e * binomial(total, n, alpha))
+
+
+P_VALUES: dict[str, PValue] = {"hoeffding": hoeffding, "hoeffding_bentkus": hoeffding_bentkus, "binomial": binomial}
+
+
+def choose_inequality(inequality: Any, frame: Frame, *others: str) -> str:
+    if inequality is None:
+        inequality = "binomial" if frame.binary else "hoeffding_bentkus"
+    inequality = one_of(inequality, "inequality", [*P_VALUES, *others])
+    if inequality in P_VALUES:
+        P_VALUES[inequality](0.0, 1, 0.5)  # a missing SciPy is reported before the data is read
+    return inequality

@@ -1,0 +1,1 @@
+"""What calibration returns, with its report, its evaluation and its saved form."""

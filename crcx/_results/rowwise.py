@@ -1,0 +1,52 @@
+"""Predicting and measuring when rows have thresholds of their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from crcx._core.arrays import Array, is_dask, take_rows
+from crcx._core.keys import members
+from crcx_ext.kernels import RowError
+
+
+def row_count(scores: Any) -> int:
+    if is_dask(scores):
+        raise ValueError("Dask arrays cannot be used where each row has its own threshold. Call .compute() on them.")
+    return scores.shape[0] if hasattr(scores, "shape") else len(scores)
+
+
+def _each_threshold(method: Callable[..., Any], lams: Array, *inputs: Any) -> list[tuple[Array, Any]]:
+    distinct, codes = np.unique(lams, return_inverse=True)
+    done, errors = [], []
+    for lam, rows in zip(distinct, members(codes, len(distinct)), strict=True):
+        try:
+            done.append((rows, method(*(take_rows(part, rows) for part in inputs), lam)))
+        except RowError as error:
+            errors.append(RowError(error.argument, int(rows[error.row]), error.problem))
+    if errors:
+        raise min(errors, key=lambda error: error.row)
+    return done
+
+
+def _in_row_order(done: list[tuple[Array, Any]]) -> Any:
+    order = np.argsort(np.concatenate([rows for rows, _ in done]))
+    parts = [part for _, part in done]
+    if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
+        return np.concatenate(parts)[order]
+    together = [row for part in parts for row in part]
+    return [together[index] for index in order]
+
+
+def predict_each(predict: Callable[..., Any], lams: Array, scores: Any) -> Any:
+    return _in_row_order(_each_threshold(predict, lams, scores)) if len(lams) else predict(scores, 0.0)
+
+
+def measure_each(measure: Callable[..., Any], lams: Array, scores: Any, labels: Any) -> tuple[Array, Array]:
+    if not len(lams) or row_count(labels) != len(lams):
+        raise ValueError(
+            f"there must be rows to evaluate, and labels for each: not {row_count(labels)} for {len(lams)}"
+        )
+    done = _each_threshold(measure, lams, scores, labels)
+    losses, sizes = (_in_row_order([(rows, np.asarray(pair[i])) for rows, pair in done]) for i in (0, 1))
+    return losses, sizes

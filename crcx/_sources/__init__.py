@@ -1,0 +1,1 @@
+"""Sources fold a scan over their rows: in threads, over batches, or on Dask."""

@@ -1,0 +1,132 @@
+"""A source that reads batches once, and keeps their breakpoints in memory or on disk."""
+
+import pickle
+import tempfile
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any, BinaryIO
+
+from crcx._core.loss import Loss
+from crcx._core.rows import Rows, check_traits
+from crcx._core.solver import PILOTS, Window, guess
+from crcx._core.source import LEAST_LIMIT, MemorySource
+from crcx._core.threads import CHUNK
+from crcx_ext.kernels import EVENT_BYTES, RowError, Steps, Tally
+
+SEGMENT_EVENTS = 1 << 18
+
+
+class Spill:
+    """Tallies of the widest window. Those past a memory limit go to a file in a temporary folder."""
+
+    def __init__(self, memory_limit: int, folder: Any, cleanup: ExitStack) -> None:
+        self.room, self.folder, self.cleanup = memory_limit, folder, cleanup
+        self.segments: list[bytes | int] = []  # each a pickle, or its place in the file
+        self.file: BinaryIO | None = None
+
+    def add(self, tally: Tally) -> None:
+        if tally.events * EVENT_BYTES < self.room:
+            self.segments.append(packed := pickle.dumps(tally, 5))
+            self.room -= len(packed)
+            return
+        try:
+            if self.file is None:
+                folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="crcx-", dir=self.folder))
+                self.file = open(f"{folder}/breakpoints", "w+b")  # noqa: SIM115
+                self.cleanup.callback(self.file.raw.close)  # without a flush, which a full disk would fail again
+            self.segments.append(self.file.tell())
+            pickle.dump(tally, self.file, 5)
+            self.file.flush()
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot spill breakpoints to {self.folder or tempfile.gettempdir()}: {error.strerror}. Free some "
+                f"disk space ({EVENT_BYTES} bytes a breakpoint), pass another spill_dir, or raise memory_limit",
+            ) from error
+
+    def read(self, index: int) -> Tally:
+        # Only what `add` wrote, in a folder of this call's own, is ever unpickled.
+        segment = self.segments[index]
+        if isinstance(segment, bytes):
+            return pickle.loads(segment)
+        assert self.file is not None
+        self.file.seek(segment)
+        return pickle.load(self.file)
+
+
+class BatchSource:
+    """Binds the first batch at once, for its frame. `read` takes in the rest, and then it can be folded."""
+
+    def __init__(self, loss: Loss, batches: Iterable[Any], spill: Spill, workers: int | None) -> None:
+        self.loss: Loss | None = loss
+        self.spill, self.workers, self.size = spill, workers, 0
+        self.limit: int | None = 4 * LEAST_LIMIT
+        self.starts: list[int] = []  # each batch's first row
+        bound = self._bind(batches)
+        first = next(bound, None)
+        if first is None:
+            raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
+        self.loss, self.frame, self.shape = first.loss, first.frame, first.shape
+        self.pending: Iterator[Rows] = chain(iter([first]), bound)
+
+    def _bind(self, batches: Iterable[Any]) -> Iterator[Rows]:
+        for batch in batches:
+            number = len(self.starts)
+            self.starts.append(self.size)
+            if not isinstance(batch, (tuple, list)) or len(batch) != 2:
+                raise TypeError(f"batch {number} must be a pair (scores, labels), not {type(batch).__name__}")
+            assert self.loss is not None
+            try:
+                rows = self.loss._bind(*batch)
+            except RowError as error:
+                error.batch = number
+                raise
+            except (TypeError, ValueError) as error:
+                raise (TypeError if isinstance(error, TypeError) else ValueError)(f"batch {number}: {error}") from error
+            del batch  # so that two batches are never held at once
+            if rows.size:
+                yield rows
+            del rows
+
+    def read(self, window: Window) -> None:
+        segment, traits = Tally(*window), Tally()
+        for rows in self.pending:
+            try:
+                for part in rows.chunks(4 * CHUNK):
+                    segment.absorb(self._scan(rows, part, window))
+                    if segment.events >= SEGMENT_EVENTS or segment.blocks >= 256:
+                        self.spill.add(segment)
+                        segment = Tally(*window)
+                rows.note_traits(traits, self.size)
+                check_traits(traits.seen)
+            except RowError as error:
+                error.batch = bisect_right(self.starts, error.row) - 1
+                error.row -= self.starts[error.batch]
+                raise
+            self.size += rows.size
+            self.shape = self.shape if rows.shape == self.shape else None
+            del rows
+        self.spill.add(segment)
+
+    def _scan(self, rows: Rows, part: slice, window: Window) -> Tally:
+        first_row = self.size + part.start
+        try:
+            return MemorySource(rows.cut(part), self.workers, first_row).fold(window)
+        except RowError as error:
+            error.row += first_row
+            raise
+
+    def fold(self, window: Window) -> Tally:
+        tally = Tally(*window)
+        for index in range(len(self.spill.segments)):
+            tally.rescan(self.spill.read(index))
+        return tally
+
+    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+        count = len(self.spill.segments)
+        return [guess(self.spill.read(count * pilot // PILOTS), share) for pilot in range(PILOTS * (count > PILOTS))]
+
+    def steps(self) -> Steps:
+        raise ValueError("batches do not keep each row's steps")

@@ -1,0 +1,124 @@
+# Arrays in and out of the kernels, and the error that names a row.
+# NumPy owns all memory: it asks for huge pages, raises MemoryError, and leaks nothing.
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+
+cdef object empty = np.empty
+cdef object zeros = np.zeros
+cdef object FLOAT32 = np.dtype(np.float32)
+cdef object FLOAT64 = np.dtype(np.float64)
+cdef object INT64 = np.dtype(np.int64)
+cdef object UINT64 = np.dtype(np.uint64)
+cdef object BOOL = np.dtype(np.bool_)
+
+
+class RowError(ValueError):
+    """Bad input in one row. Whoever cut the input into parts moves `row` and sets `batch`."""
+
+    def __init__(self, argument, row, problem, batch=None):
+        self.argument, self.row, self.problem, self.batch = argument, row, problem, batch
+
+    def __reduce__(self):
+        return type(self), (self.argument, self.row, self.problem, self.batch)
+
+    def __repr__(self):
+        return f"RowError({str(self)!r})"
+
+    def __str__(self):
+        batch = "" if self.batch is None else f"batch {self.batch}, "
+        return f"{self.argument}, {batch}row {self.row}: {self.problem}"
+
+
+cdef int refuse(const char* argument, int64_t row, const char* problem, double value) except -1 with gil:
+    raise RowError(argument.decode(), row, problem.decode().format(value))
+
+
+cdef int refuse_nan(int64_t row) except -1 nogil:
+    return refuse("scores", row, "a score is NaN. Mend the score or remove the row.", 0)
+
+
+cdef int require(bint condition, str what) except -1:
+    if not condition:
+        raise ValueError(f"a kernel needs {what}")
+    return 0
+
+
+cdef void* address(object array) except NULL:
+    """Where a contiguous array lives. The caller keeps the array alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef void* found = view.buf
+    PyBuffer_Release(&view)
+    return found
+
+
+cdef void* checked(object array, object dtype, int64_t size) except NULL:
+    """The address of a caller's array, once it is known to hold `size` items of `dtype`."""
+    require(isinstance(array, np.ndarray) and array.dtype == dtype, "an array of another type")
+    require(array.size == size and array.flags.aligned, "an aligned array of another size")
+    return address(array)
+
+
+cdef void* optional(object array, object dtype, int64_t size) except? NULL:
+    return NULL if array is None else checked(array, dtype, size)
+
+
+cdef void* writable(object array, object dtype, int64_t size) except NULL:
+    cdef void* found = checked(array, dtype, size)
+    require(array.flags.writeable, "a writeable array")
+    return found
+
+
+cdef struct Scores:
+    const void* data
+    bint single  # float32, not float64
+    int64_t size
+
+
+cdef Scores read_scores(object array) except *:
+    cdef Scores scores
+    require(isinstance(array, np.ndarray), "an array of scores")
+    scores.single = array.dtype == FLOAT32
+    scores.size = array.size
+    scores.data = checked(array, FLOAT32 if scores.single else FLOAT64, scores.size)
+    return scores
+
+
+cdef inline double score_at(Scores scores, int64_t i) noexcept nogil:
+    return (<const float*>scores.data)[i] if scores.single else (<const double*>scores.data)[i]
+
+
+cdef inline const void* scores_from(Scores scores, int64_t i) noexcept nogil:
+    return <const char*>scores.data + i * (4 if scores.single else 8)
+
+
+cdef struct Ragged:
+    const int64_t* offsets  # row i holds items offsets[i] to offsets[i + 1]
+    int64_t rows
+    int64_t longest
+
+
+cdef Ragged read_offsets(object offsets, int64_t size) except *:
+    cdef Ragged shape
+    cdef int64_t i
+    cdef bint ordered = True
+    shape.rows, shape.longest = len(offsets) - 1, 0
+    shape.offsets = <const int64_t*>checked(offsets, INT64, shape.rows + 1)
+    with nogil:
+        for i in range(shape.rows):
+            ordered &= 0 <= shape.offsets[i] <= shape.offsets[i + 1]
+            if ordered:
+                shape.longest = max(shape.longest, shape.offsets[i + 1] - shape.offsets[i])
+    if shape.rows < 0 or not ordered or shape.offsets[0] != 0 or shape.offsets[shape.rows] != size:
+        raise ValueError(f"offsets must start at 0, never fall, and end at {size}, the number of items")
+    return shape
+
+
+cdef const int64_t* read_indices(object indices, int64_t size, int64_t limit) except NULL:
+    cdef const int64_t* found = <const int64_t*>checked(indices, INT64, size)
+    cdef int64_t i
+    cdef bint inside = True
+    for i in range(size):
+        inside &= <uint64_t>found[i] < <uint64_t>max(limit, 0)
+    require(inside, "indices in range")
+    return found

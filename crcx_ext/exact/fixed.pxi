@@ -1,0 +1,89 @@
+# Losses as multiples of 2^-88 in 128-bit two's complement. Such sums are the same in any order.
+
+cdef extern from "exact/bits.h" nogil:
+    const bint CRCX_NATIVE_INT128
+    int popcount "crcx_popcount"(uint64_t)
+    int lowest_bit "crcx_lowest_bit"(uint64_t)
+    int bit_length "crcx_bit_length"(uint64_t)
+    uint64_t high_product "crcx_high_product"(uint64_t, uint64_t)
+    void prefetch "crcx_prefetch"(const void*)
+
+NATIVE_INT128 = CRCX_NATIVE_INT128
+
+cdef struct Fixed:
+    uint64_t low
+    uint64_t high
+
+
+cdef inline Fixed fixed(uint64_t low, uint64_t high) noexcept nogil:
+    cdef Fixed x
+    x.low, x.high = low, high
+    return x
+
+
+cdef inline Fixed whole(int64_t count) noexcept nogil:
+    return fixed(0, <uint64_t>count << 24)
+
+
+cdef inline Fixed plus(Fixed a, Fixed b) noexcept nogil:
+    cdef uint64_t low = a.low + b.low
+    return fixed(low, a.high + b.high + (low < a.low))
+
+
+cdef inline Fixed minus(Fixed a, Fixed b) noexcept nogil:
+    return fixed(a.low - b.low, a.high - b.high - (a.low < b.low))
+
+
+cdef inline Fixed times(Fixed a, uint64_t count) noexcept nogil:
+    return fixed(a.low * count, a.high * count + high_product(a.low, count))
+
+
+cdef inline uint64_t bits_of(double x) noexcept nogil:
+    cdef uint64_t bits = 0
+    memcpy(&bits, &x, 8)
+    return bits
+
+
+cdef inline Fixed to_fixed(double x) noexcept nogil:
+    """The multiple of 2^-88 nearest to x, which lies in [0, 1]."""
+    cdef uint64_t bits = bits_of(x) << 1
+    cdef uint64_t mantissa = bits << 11 >> 12 | <uint64_t>(bits != 0) << 52
+    cdef uint64_t shift = ((bits >> 53) - 987) & 63
+    if bits - 1 < (<uint64_t>987 << 53) - 1:  # only below 2^-36 is there anything to round
+        return fixed(<uint64_t>rint(ldexp(x, 88)), 0)
+    return fixed(mantissa << shift, mantissa >> 1 >> (63 - shift))
+
+
+cdef inline double to_double(Fixed x) noexcept nogil:
+    """A sum that is not negative, as a double. Monotone, so every path compares with a budget alike."""
+    cdef double low = <double><int64_t>(x.low >> 11) * 2048.0 + <double><int64_t>(x.low & 2047)
+    return (<double><int64_t>x.high + low * (1 / 18446744073709551616.0)) * (1 / 16777216.0)
+
+
+cdef inline double to_signed_double(Fixed x) noexcept nogil:
+    return -to_double(minus(whole(0), x)) if <int64_t>x.high < 0 else to_double(x)
+
+
+cdef Fixed reciprocal(uint64_t k) noexcept nogil:
+    """1/k rounded once, for 0 < k < 2^42, by long division in digits of 22 bits."""
+    cdef Fixed quotient = fixed(1 // k, 0)
+    cdef uint64_t rest = 1 % k
+    cdef int _digit
+    for _digit in range(4):
+        rest <<= 22
+        quotient = plus(times(quotient, 1 << 22), fixed(rest // k, 0))
+        rest %= k
+    return plus(quotient, fixed(2 * rest >= k, 0))
+
+
+cdef inline uint64_t to_key(double x) noexcept nogil:
+    """An integer that sorts as x does. Adding 0.0 makes -0.0 and 0.0 one point."""
+    cdef uint64_t bits = bits_of(x + 0.0)
+    return bits ^ (-(bits >> 63) | <uint64_t>1 << 63)
+
+
+cdef inline double from_key(uint64_t key) noexcept nogil:
+    cdef uint64_t bits = key ^ (((key >> 63) - 1) | <uint64_t>1 << 63)
+    cdef double x = 0
+    memcpy(&x, &bits, 8)
+    return x

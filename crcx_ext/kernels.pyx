@@ -1,0 +1,34 @@
+"""The compiled kernels of crcx. Private: nothing here is promised to stay.
+
+One module, so that the parts inline into each other and build in one go. Each included file
+uses only those above it. Every kernel works on t, the parameter along which sets grow: t is
+lambda, or -lambda for a cut-off.
+"""
+cimport cython
+from cpython.object cimport PyObject
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf, rint
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+include "buffers.pxi"
+include "simd/paths.pxi"
+include "exact/fixed.pxi"
+include "exact/moments.pxi"
+include "solver/sort.pxi"
+include "solver/select.pxi"
+include "solver/tally.pxi"
+include "solver/merge.pxi"
+include "solver/steps.pxi"
+include "solver/scan.pxi"
+include "solver/combine.pxi"
+include "solver/betting.pxi"
+include "losses/items.pxi"
+include "losses/misses.pxi"
+include "losses/intervals.pxi"
+include "losses/tiles.pxi"
+include "losses/ordinal.pxi"
+include "losses/miscoverage.pxi"
+include "losses/hierarchy.pxi"

@@ -1,0 +1,78 @@
+# Subtrees above the top leaf. Nodes are numbered so that a parent comes after its children:
+# the leaves first, in column order, and the root last.
+
+@cython.final
+@cython.internal
+@cython.auto_pickle(False)
+cdef class Tree:
+    cdef int64_t nodes
+    cdef const int64_t* parents
+    cdef int64_t* depths
+    cdef double* masses
+    cdef tuple memory
+
+    def __cinit__(self, parents, Tiles tiles not None):
+        cdef int64_t node
+        self.nodes = len(parents) + 1
+        require(self.nodes > tiles.K, "a root above the leaves")
+        self.memory = np.array(parents), zeros(self.nodes, INT64), empty(self.nodes * LANES)
+        self.parents = read_indices(self.memory[0], self.nodes - 1, self.nodes)
+        self.depths, self.masses = <int64_t*>address(self.memory[1]), <double*>address(self.memory[2])
+        for node in range(self.nodes - 2, -1, -1):
+            require(self.parents[node] > node, "parents after their children")
+            self.depths[node] = self.depths[self.parents[node]] + 1
+
+    cdef inline int64_t weigh(self, Tiles tiles, int64_t row) except -1 nogil:
+        cdef int64_t count = tiles.load(row), node, lane
+        cdef double[LANES] child
+        memcpy(self.masses, tiles.tile, tiles.K * LANES * 8)
+        memset(self.masses + tiles.K * LANES, 0, (self.nodes - tiles.K) * LANES * 8)
+        for node in range(self.nodes - 1):
+            memcpy(child, self.masses + node * LANES, sizeof(child))
+            for lane in range(LANES):
+                self.masses[self.parents[node] * LANES + lane] += child[lane]
+        return count
+
+    cdef inline double mass(self, int64_t node, int64_t lane) noexcept nogil:
+        return min(self.masses[node * LANES + lane], 1.0)
+
+    cdef inline int64_t meet(self, int64_t a, int64_t b) noexcept nogil:
+        """The lowest common ancestor."""
+        while a != b:
+            a, b = self.parents[min(a, b)], max(a, b)
+        return a
+
+
+def hierarchy_steps(Tiles tiles not None, positions, parents):
+    cdef Tree tree = Tree(parents, tiles)
+    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef int64_t height = tree.memory[1].max(), lane, node, distance
+    cdef Writer out
+    steps = allocate_steps(&out, tiles.rows, tiles.rows * height, 0, 1)
+    with nogil:
+        while out.row < tiles.rows:
+            for lane in range(tree.weigh(tiles, out.row)):
+                node = tiles.top(lane)
+                distance = tree.depths[node] - tree.depths[tree.meet(node, labels[out.row])]
+                begin_row(&out, <double>distance / height)
+                while distance:
+                    distance -= 1
+                    add_step(&out, tree.mass(node, lane), <double>distance / height)
+                    node = tree.parents[node]
+                end_row(&out)
+    return steps
+
+
+def hierarchy_nodes(Tiles tiles not None, parents, double lam, out):
+    """The deepest ancestor of each row's top leaf whose mass is above lambda, or else the root."""
+    cdef Tree tree = Tree(parents, tiles)
+    cdef int64_t* chosen = <int64_t*>writable(out, INT64, tiles.rows)
+    cdef int64_t row = 0, lane, node
+    with nogil:
+        while row < tiles.rows:
+            for lane in range(tree.weigh(tiles, row)):
+                node = tiles.top(lane)
+                while node < tree.nodes - 1 and tree.mass(node, lane) <= lam:
+                    node = tree.parents[node]
+                chosen[row] = node
+                row += 1

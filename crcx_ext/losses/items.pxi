@@ -1,0 +1,151 @@
+# Losses on sets of items {score >= lambda}: rows of any length, flat behind offsets.
+
+cdef inline double round_up(double limit, bint single) noexcept nogil:
+    """The least value of the scores' type at or above `limit`: comparing with it rounds nothing."""
+    cdef float narrow
+    if not single:
+        return limit
+    if limit > FLT_MAX:
+        return INFINITY
+    narrow = <float>max(limit, <double>-FLT_MAX)
+    return narrow if narrow >= limit else nextafterf(narrow, <float>INFINITY)
+
+
+cdef int find_nan(Scores scores, Ragged shape, int64_t first_row) except -1 nogil:
+    cdef int64_t row, i
+    for row in range(first_row, shape.rows):
+        for i in range(shape.offsets[row], shape.offsets[row + 1]):
+            if score_at(scores, i) != score_at(scores, i):
+                refuse_nan(row)
+    return 0
+
+
+def keep(flat_scores, offsets, double limit, out):
+    """Mark the scores at or above `limit`. A score of -inf is never kept."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, scores.size)
+    with nogil:
+        if crcx_keep(scores.data, scores.single, scores.size, round_up(max(limit, -DBL_MAX), scores.single), kept):
+            find_nan(scores, shape, 0)
+
+
+def overlaps(kept_items, flat_truth, offsets):
+    """For each row: how many items are kept, how many are true, and how many are both."""
+    cdef int64_t size = len(kept_items), row, at, stop, i
+    cdef Ragged shape = read_offsets(offsets, size)
+    cdef const uint8_t* kept = <const uint8_t*>checked(kept_items, BOOL, size)
+    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, size)
+    cdef uint8_t a, b, both  # narrow counters, so that compilers take many bytes at a time
+    result = zeros((3, shape.rows))
+    cdef double* counts = <double*>address(result)
+    with nogil:
+        for row in range(shape.rows):
+            at = shape.offsets[row]
+            while at < shape.offsets[row + 1]:
+                a, b, both, stop = 0, 0, 0, min(at + 240, shape.offsets[row + 1])
+                for i in range(at, stop):
+                    a += kept[i] != 0
+                    b += truth[i] != 0
+                    both += (kept[i] != 0) & (truth[i] != 0)
+                counts[row] += a
+                counts[shape.rows + row] += b
+                counts[2 * shape.rows + row] += both
+                at = stop
+    return result
+
+
+cdef inline Event ranked(double score, uint64_t payload) noexcept nogil:
+    """An item that sorts by falling score."""
+    return event(to_key(-score), fixed(payload, 0), 0)
+
+
+def share_steps(flat_scores, flat_truth, offsets, bint discoveries, bint skip_empty):
+    """The share of a row's positives left out, or with `discoveries` of its kept items that are false."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
+    cdef int64_t capacity = scores.size if discoveries else np.count_nonzero(flat_truth), row, count, wrong, i
+    cdef Sorter sorter = Sorter(min(shape.longest, capacity + 1))
+    cdef double score
+    cdef Writer out
+    steps = allocate_steps(&out, shape.rows, capacity, -INFINITY, INFINITY)
+    with nogil:
+        for row in range(shape.rows):
+            count = wrong = 0
+            for i in range(shape.offsets[row], shape.offsets[row + 1]):
+                score = score_at(scores, i)
+                if score != score:
+                    refuse_nan(row)
+                if (discoveries or truth[i]) and out.count + count < capacity:
+                    sorter.events[count] = ranked(score, not truth[i])
+                    count += 1
+            sorter.sort(sorter.events, count)
+            begin_row(&out, 0 if discoveries else 1 if count else NAN if skip_empty else 0)
+            for i in range(count):
+                wrong += sorter.events[i].low
+                add_step(&out, from_key(sorter.events[i].key),
+                         <double>wrong / (i + 1) if discoveries else <double>(count - 1 - i) / count)
+            end_row(&out)
+    return steps
+
+
+def best_candidate_steps(flat_scores, flat_quality, offsets):
+    """1 - the best quality kept. Only candidates between the top-scored one and the best one are sorted."""
+    cdef Scores scores = read_scores(flat_scores), quality = read_scores(flat_quality)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef Sorter sorter = Sorter(shape.longest)
+    cdef double score, value, top_score, top_value, best_score, best_value
+    cdef int64_t row, count, i
+    cdef Writer out
+    require(quality.size == scores.size, "one quality a score")
+    steps = allocate_steps(&out, shape.rows, scores.size, -INFINITY, INFINITY)
+    with nogil:
+        for row in range(shape.rows):
+            top_score, top_value, best_score, best_value, count = -INFINITY, 0, INFINITY, 0, 0
+            for i in range(shape.offsets[row], shape.offsets[row + 1]):
+                score, value = score_at(scores, i), score_at(quality, i)
+                if score != score:
+                    refuse_nan(row)
+                if not 0 <= value <= 1:
+                    refuse("labels", row, "a quality must lie in [0, 1], not {!r}. Rescale the labels.", value)
+                if score > top_score:
+                    top_score, top_value = score, value
+                if value > best_value:
+                    best_score, best_value = score, value
+            for i in range(shape.offsets[row], shape.offsets[row + 1]):
+                score, value = score_at(scores, i), score_at(quality, i)
+                sorter.events[count] = ranked(score, i)
+                count += (score >= best_score) & (value >= top_value) & (value > 0)
+            sorter.sort(sorter.events, count)
+            begin_row(&out, 1)
+            best_value = 0
+            for i in range(count):
+                value = score_at(quality, sorter.events[i].low)
+                if value > best_value:
+                    best_value = value
+                    add_step(&out, from_key(sorter.events[i].key), 1 - value)
+            end_row(&out)
+    return steps
+
+
+def false_claim_steps(flat_scores, flat_truth, offsets):
+    """1 until lambda reaches the highest score of a false claim."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
+    cdef int64_t row, i
+    cdef double score, worst
+    cdef double[2] ceiling = [INFINITY, -INFINITY]  # a look-up, since truth is unpredictable
+    cdef Writer out
+    steps = allocate_steps(&out, shape.rows, shape.rows, -INFINITY, INFINITY)
+    with nogil:
+        for row in range(shape.rows):
+            worst = -INFINITY
+            for i in range(shape.offsets[row], shape.offsets[row + 1]):
+                score = score_at(scores, i)
+                if score != score:
+                    refuse_nan(row)
+                worst = max(worst, min(score, ceiling[truth[i] != 0]))
+            one_drop_row(&out, worst, 1)
+    return steps

@@ -1,0 +1,124 @@
+# The four ordinal rules. Each fills tiles.entries with the t at which a class joins the interval.
+
+cdef enum:
+    HULL, WEIGHTED_GREEDY, QUANTILE, DIVERGENCE_GREEDY
+
+ORDINAL_RULES = {
+    ("weighted", "hull"): HULL,
+    ("weighted", "greedy"): WEIGHTED_GREEDY,
+    ("divergence", "quantile"): QUANTILE,
+    ("divergence", "greedy"): DIVERGENCE_GREEDY,
+}
+
+
+cdef inline int64_t weighted_greedy(const double* p, const double* weights, int64_t K, int64_t until,
+                                    double* entries) noexcept nogil:
+    """Grow from the start, which is returned, until class `until` has joined; -1 stands for all."""
+    cdef int64_t start = 0, low, high, k
+    cdef double mass = -1, left, right
+    cdef bint leftwards
+    for k in range(K):
+        left = weights[k] * p[k * LANES]
+        start, mass = k if left > mass else start, max(mass, left)
+    low = high = start
+    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
+        left = weights[low - 1] * p[(low - 1) * LANES] if low else -1
+        right = weights[high + 1] * p[(high + 1) * LANES] if high < K - 1 else -1
+        leftwards = (high == K - 1) | ((low > 0) & (left >= right))
+        low, high = low - leftwards, high + 1 - leftwards
+        entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
+        mass += max(left, right)
+    return start
+
+
+cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, int64_t until, double* entries,
+                                   double* tails) noexcept nogil:
+    """The expected distance outside [l, u] is the sum of F below l and of T above u."""
+    cdef double* distances = entries  # a class's own is last needed when it joins
+    cdef double tail = 0, distance = 0, left, right
+    cdef int64_t low = start, high = start, k
+    cdef bint leftwards
+    for k in range(start):
+        tail += p[k * LANES]
+        distance += tail
+        tails[k * LANES], distances[k * LANES] = tail, distance
+    tail = distance = 0
+    for k in range(K - 1, start, -1):
+        tail += p[k * LANES]
+        distance += tail
+        tails[k * LANES], distances[k * LANES] = tail, distance
+    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
+        left = distances[(low - 1) * LANES] if low else 0
+        right = distances[(high + 1) * LANES] if high < K - 1 else 0
+        leftwards = high == K - 1 or (low > 0 and tails[(low - 1) * LANES] >= tails[(high + 1) * LANES])
+        low, high = low - leftwards, high + 1 - leftwards
+        entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
+
+
+cdef inline int64_t enter_ordinal(Tiles tiles, int rule, const double* weights, int64_t row, const int64_t* labels,
+                                  int64_t* starts) except -1 nogil:
+    """Load a tile and find its entry points: all of them, or with `labels` at least those up to each label."""
+    cdef int64_t count = tiles.load(row), lane, until
+    if rule == HULL or rule == QUANTILE:
+        crcx_two_sided(tiles.tile, weights, tiles.K, rule == QUANTILE, tiles.entries, tiles.facts + TOP)
+    for lane in range(count):
+        starts[lane], until = tiles.top(lane), -1 if labels == NULL else labels[row + lane]
+        if rule == WEIGHTED_GREEDY:
+            starts[lane] = weighted_greedy(tiles.tile + lane, weights, tiles.K, until, tiles.entries + lane)
+        elif rule == DIVERGENCE_GREEDY:
+            divergence_greedy(tiles.tile + lane, tiles.K, starts[lane], until, tiles.entries + lane, tiles.spare + lane)
+        tiles.entries[starts[lane] * LANES + lane] = 0
+    return count
+
+
+def ordinal_steps(Tiles tiles not None, positions, rule_name, class_weights):
+    cdef int rule = ORDINAL_RULES[rule_name]
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef bint weighted = rule == HULL or rule == WEIGHTED_GREEDY
+    cdef int64_t starts[LANES]
+    cdef int64_t row = 0, count, lane, y, direction, distance
+    cdef Writer out
+    require(tiles.K > 1, "two classes")
+    steps = allocate_steps(&out, tiles.rows, tiles.rows * (1 if weighted else tiles.K - 1), 0, 1)
+    with nogil:
+        while row < tiles.rows:
+            count = enter_ordinal(tiles, rule, weights, row, labels, starts)
+            for lane in range(count):
+                y = labels[row + lane]
+                if weighted:
+                    one_drop_row(&out, tiles.entries[y * LANES + lane], weights[y])
+                    continue
+                direction = 1 if y > starts[lane] else -1
+                distance = (y - starts[lane]) * direction
+                begin_row(&out, <double>distance / (tiles.K - 1))
+                while distance:
+                    distance -= 1
+                    add_step(&out, tiles.entries[(y - distance * direction) * LANES + lane],
+                             <double>distance / (tiles.K - 1))
+                end_row(&out)
+            row += count
+    return steps
+
+
+def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, limits, out):
+    """The lowest and highest position that joins. Limits (2, K) hold below and above the start."""
+    cdef int rule = ORDINAL_RULES[rule_name]
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef const double* below = <const double*>checked(limits, FLOAT64, 2 * tiles.K)
+    cdef const double* above = below + tiles.K
+    cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * tiles.rows)
+    cdef int64_t starts[LANES]
+    cdef int64_t row = 0, K = tiles.K, count, lane, low, high, k
+    cdef const double* entries
+    require(K > 1, "two classes")
+    with nogil:
+        while row < tiles.rows:
+            count = enter_ordinal(tiles, rule, weights, row, NULL, starts)
+            for lane in range(count):
+                entries, low, high = tiles.entries + lane, K, 0
+                for k in range(K):
+                    low = K - 1 - k if entries[(K - 1 - k) * LANES] <= below[K - 1 - k] else low
+                    high = k if entries[k * LANES] <= above[k] else high
+                ends[2 * row], ends[2 * row + 1] = min(low, starts[lane]), max(high, starts[lane])
+                row += 1

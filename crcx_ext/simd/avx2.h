@@ -1,0 +1,110 @@
+/* The vocabulary of portable.h in AVX2. */
+#include <immintrin.h>
+
+#define CRCX_VECTOR_NAME "avx2"
+#define CRCX_VECTOR(name) avx2_##name
+#define PATH(name) avx2_##name
+#define WIDTH 4
+
+#if defined(__GNUC__) || defined(__clang__)
+#include <cpuid.h>
+#define TARGET __attribute__((target("avx2,f16c")))
+static int crcx_vector_runs(void) {
+    unsigned a, b, c, d;
+    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+#else
+#include <intrin.h>
+#define TARGET
+static int crcx_vector_runs(void) {
+    const int xsave_avx_f16c = 7 << 27;
+    int registers[4];
+    __cpuid(registers, 1);
+    if ((registers[2] & xsave_avx_f16c) != xsave_avx_f16c || (_xgetbv(0) & 6) != 6) return 0;
+    __cpuidex(registers, 7, 0);
+    return registers[1] >> 5 & 1;
+}
+#endif
+
+typedef __m256d avx2_vec;
+
+#define avx2_load _mm256_loadu_pd
+#define avx2_store _mm256_storeu_pd
+#define avx2_splat _mm256_set1_pd
+#define avx2_add _mm256_add_pd
+#define avx2_sub _mm256_sub_pd
+#define avx2_mul _mm256_mul_pd
+#define avx2_div _mm256_div_pd
+#define avx2_min _mm256_min_pd
+#define avx2_max _mm256_max_pd
+
+TARGET static inline __m256d avx2_gather32(const float *const *rows, int64_t k) {
+    return _mm256_cvtps_pd(_mm_setr_ps(rows[0][k], rows[1][k], rows[2][k], rows[3][k]));
+}
+
+TARGET static inline __m256d avx2_gather64(const double *const *rows, int64_t k) {
+    return _mm256_setr_pd(rows[0][k], rows[1][k], rows[2][k], rows[3][k]);
+}
+
+TARGET static inline __m256d avx2_if_greater(__m256d a, __m256d b, __m256d yes, __m256d no) {
+    return _mm256_blendv_pd(no, yes, _mm256_cmp_pd(a, b, _CMP_GT_OQ));
+}
+
+TARGET static inline __m256d avx2_to_exponent(__m256d value) {
+    return _mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(value), 52));
+}
+
+TARGET static inline uint64_t avx2_nonzero(const uint8_t *bytes) {
+    uint64_t zeros = 0;
+    for (int i = 0; i < 64; i += 32) {
+        __m256i part = _mm256_loadu_si256((const __m256i *)(bytes + i));
+        zeros |= (uint64_t)(uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(part, _mm256_setzero_si256())) << i;
+    }
+    return ~zeros;
+}
+
+TARGET static inline uint64_t avx2_below32(const float *x, float limit) {
+    const __m256i unshuffle = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    uint64_t word = 0;
+    for (int i = 0; i < 64; i += 32) {
+        __m256i less[4], bytes;
+        for (int j = 0; j < 4; j++)
+            less[j] = _mm256_castps_si256(
+                _mm256_cmp_ps(_mm256_loadu_ps(x + i + 8 * j), _mm256_set1_ps(limit), _CMP_LT_OQ));
+        bytes = _mm256_packs_epi16(_mm256_packs_epi32(less[0], less[1]), _mm256_packs_epi32(less[2], less[3]));
+        word |= (uint64_t)(uint32_t)_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, unshuffle)) << i;
+    }
+    return word;
+}
+
+TARGET static inline uint64_t avx2_below64(const double *x, double limit) {
+    uint64_t word = 0;
+    for (int i = 0; i < 64; i += 4)
+        word |= (uint64_t)_mm256_movemask_pd(
+                    _mm256_cmp_pd(_mm256_loadu_pd(x + i), _mm256_set1_pd(limit), _CMP_LT_OQ)) << i;
+    return word;
+}
+
+/* x - x is 0 for a finite x and NaN otherwise. */
+TARGET static inline int avx2_suspect32(const float *x) {
+    __m256 found = _mm256_setzero_ps();
+    for (int i = 0; i < 64; i += 8) {
+        __m256 part = _mm256_loadu_ps(x + i);
+        found = _mm256_or_ps(found, _mm256_sub_ps(part, part));
+    }
+    return _mm256_movemask_ps(_mm256_cmp_ps(found, found, _CMP_UNORD_Q));
+}
+
+TARGET static inline int avx2_suspect64(const double *x) {
+    __m256d found = _mm256_setzero_pd();
+    for (int i = 0; i < 64; i += 4) {
+        __m256d part = _mm256_loadu_pd(x + i);
+        found = _mm256_or_pd(found, _mm256_sub_pd(part, part));
+    }
+    return _mm256_movemask_pd(_mm256_cmp_pd(found, found, _CMP_UNORD_Q));
+}
+
+TARGET static inline void avx2_widen64(const uint16_t *halves, float *out) {
+    for (int i = 0; i < 64; i += 8)
+        _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(halves + i))));
+}

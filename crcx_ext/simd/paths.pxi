@@ -1,0 +1,42 @@
+# The vector passes of passes.h, and the switch between CPU paths.
+
+cdef extern from "simd/dispatch.h" nogil:
+    enum:
+        LANES "CRCX_LANES"
+        SAW_NAN "CRCX_SAW_NAN"
+        SAW_INFINITY "CRCX_SAW_INFINITY"
+    const char* CRCX_VECTOR_NAME
+    bint crcx_use_vector
+    bint crcx_vector_runs()
+    int crcx_classify(const void*, bint, const uint8_t*, int64_t, double, double, uint64_t*)
+    bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
+    void crcx_widen(const uint16_t*, int64_t, float*)
+    void crcx_load_tile(const void*, bint, int64_t, int64_t, const int64_t*, double*)
+    void crcx_survey(const double*, int64_t, double*)
+    void crcx_softmax(double*, int64_t, const double*)
+    void crcx_two_sided(const double*, const double*, int64_t, bint, double*, double*)
+
+crcx_use_vector = crcx_vector_runs()
+
+
+def cpu_paths():
+    """The paths that this CPU can run, the default one first."""
+    return [CRCX_VECTOR_NAME.decode(), "portable"] if crcx_vector_runs() else ["portable"]
+
+
+def use_cpu_path(name):
+    """Force a path, for tests and benchmarks."""
+    global crcx_use_vector
+    require(name in cpu_paths(), "a path that this CPU can run")
+    crcx_use_vector = name != "portable"
+
+
+def widen(halves):
+    """float16 as float32, several times as fast as NumPy's cast."""
+    cdef int64_t count = halves.size
+    cdef const uint16_t* source = <const uint16_t*>checked(halves, np.float16, count)
+    result = empty(halves.shape, FLOAT32)
+    cdef float* out = <float*>address(result)
+    with nogil:
+        crcx_widen(source, count, out)
+    return result

@@ -1,0 +1,92 @@
+# New steps from old: the transformations that keep a guarantee.
+
+def envelope(Steps steps not None):
+    """Each row's least upper bound that never rises."""
+    cdef int64_t row, j, first, stop
+    cdef double most
+    cdef Writer out
+    result = allocate_steps(&out, steps.rows, steps.size(), -INFINITY, INFINITY)
+    with nogil:
+        for row in range(steps.rows):
+            first, stop, most = steps.offsets[row], steps.offsets[row + 1], -INFINITY
+            for j in range(stop - 1, first - 1, -1):  # parked where add_step reads before it writes
+                most = max(most, steps.values[j])
+                out.values[j - steps.offsets[0]] = most
+            begin_row(&out, most if most > steps.firsts[row] else steps.firsts[row])
+            for j in range(first, stop):
+                add_step(&out, steps.points[j], out.values[j - steps.offsets[0]])
+            end_row(&out)
+    return result
+
+
+def exceeds(Steps steps not None, double level):
+    cdef int64_t row, j
+    cdef Writer out
+    result = allocate_steps(&out, steps.rows, steps.size(), -INFINITY, INFINITY)
+    with nogil:
+        for row in range(steps.rows):
+            begin_row(&out, <double>(steps.firsts[row] > level) if steps.firsts[row] == steps.firsts[row] else NAN)
+            for j in range(steps.offsets[row], steps.offsets[row + 1]):
+                add_step(&out, steps.points[j], steps.values[j] > level)
+            end_row(&out)
+    return result
+
+
+def maximum(Steps a not None, Steps b not None):
+    """Row by row. Both must skip the same rows."""
+    cdef int64_t row, i, j
+    cdef double from_a, from_b, next_a, next_b
+    cdef Writer out
+    require(a.rows == b.rows, "steps of one length")
+    result = allocate_steps(&out, a.rows, a.size() + b.size(), -INFINITY, INFINITY)
+    with nogil:
+        for row in range(a.rows):
+            i, j, from_a, from_b = a.offsets[row], b.offsets[row], a.firsts[row], b.firsts[row]
+            begin_row(&out, max(from_a, from_b))
+            while i < a.offsets[row + 1] or j < b.offsets[row + 1]:
+                next_a = a.points[i] if i < a.offsets[row + 1] else INFINITY
+                next_b = b.points[j] if j < b.offsets[row + 1] else INFINITY
+                if j == b.offsets[row + 1] or next_a < next_b:
+                    from_a, i = a.values[i], i + 1
+                else:
+                    from_b, j = b.values[j], j + 1
+                add_step(&out, min(next_a, next_b), max(from_a, from_b))
+            end_row(&out)
+    return result
+
+
+cdef inline double mean_loss(Fixed total, int64_t count, Scale scale, double upper) noexcept nogil:
+    cdef double share = to_double(total) / count
+    return upper if share >= 1 else min(scale.lower + scale.span * share, upper)
+
+
+def cluster_means(Steps steps not None, bounds, offsets):
+    """The exact mean of the counted rows in each run of rows, rounded at the end."""
+    cdef Ragged runs = read_offsets(offsets, steps.rows)
+    cdef Scale scale = read_bounds(bounds)
+    cdef double upper = bounds[1]
+    cdef int64_t run, row, j, count, counted, largest = 0
+    cdef Fixed total, before, after
+    cdef Writer out
+    for run in range(runs.rows if steps.rows else 0):
+        largest = max(largest, steps.offsets[runs.offsets[run + 1]] - steps.offsets[runs.offsets[run]])
+    cdef Sorter sorter = Sorter(largest)
+    result = allocate_steps(&out, runs.rows, steps.size(), -INFINITY, INFINITY)
+    with nogil:
+        for run in range(runs.rows):
+            total, count, counted = whole(0), 0, 0
+            for row in range(runs.offsets[run], runs.offsets[run + 1]):
+                if steps.firsts[row] == steps.firsts[row]:
+                    before = to_fixed(scaled(steps.firsts[row], scale))
+                    total, counted = plus(total, before), counted + 1
+                    for j in range(steps.offsets[row], steps.offsets[row + 1]):
+                        after = to_fixed(scaled(steps.values[j], scale))
+                        sorter.events[count] = event(to_key(steps.points[j]), minus(before, after), 0)
+                        before, count = after, count + 1
+            sorter.sort(sorter.events, count)
+            begin_row(&out, mean_loss(total, counted, scale, upper) if counted else NAN)
+            for j in range(count):
+                total = minus(total, drop_of(sorter.events + j))
+                add_step(&out, from_key(sorter.events[j].key), mean_loss(total, counted, scale, upper))
+            end_row(&out)
+    return result

@@ -1,0 +1,212 @@
+# Each sample's loss as a step function of t, in one normal form: a first value, then strictly
+# ascending finite points inside the domain, each with the value from there on. A first value
+# of NaN marks a row that is skipped.
+
+cdef struct Writer:
+    double* firsts
+    double* points
+    double* values
+    int64_t* offsets
+    int64_t row, count
+    double t_min, t_max
+    bint level  # keep points where the loss does not move
+
+
+cdef inline void begin_row(Writer* out, double value) noexcept nogil:
+    out.firsts[out.row] = value
+
+
+cdef inline void add_step(Writer* out, double point, double value) noexcept nogil:
+    """Points must not fall within a row. Brings them to the normal form."""
+    cdef int64_t start = out.offsets[out.row]
+    if point <= out.t_min:
+        out.firsts[out.row] = value
+    elif point <= out.t_max:
+        out.count -= out.count > start and out.points[out.count - 1] == point
+        out.points[out.count], out.values[out.count] = point, value
+        out.count += out.level | (value != (out.values[out.count - 1] if out.count > start else out.firsts[out.row]))
+
+
+cdef inline void end_row(Writer* out) noexcept nogil:
+    out.row += 1
+    out.offsets[out.row] = out.count
+
+
+cdef inline void one_drop_row(Writer* out, double point, double value) noexcept nogil:
+    """A row that falls from `value` to 0 at `point`, without a branch."""
+    cdef bint later = point > out.t_min
+    begin_row(out, value * later)
+    out.points[out.count], out.values[out.count] = point, 0
+    out.count += later & (point <= out.t_max) & (value != 0)
+    end_row(out)
+
+
+cdef Steps allocate_steps(Writer* out, int64_t rows, int64_t capacity, double t_min, double t_max):
+    cdef Steps steps = adopt(empty(rows), empty(capacity), empty(capacity), empty(rows + 1, INT64))
+    out.firsts, out.points, out.values, out.offsets = steps.firsts, steps.points, steps.values, steps.offsets
+    out.row = out.count = out.offsets[0] = 0
+    out.t_min, out.t_max, out.level = t_min, min(t_max, DBL_MAX), False
+    return steps
+
+
+cdef Steps adopt(firsts, points, values, offsets):
+    cdef Steps steps = Steps.__new__(Steps)
+    steps.arrays, steps.rows = (firsts, points, values, offsets), len(firsts)
+    steps.firsts, steps.offsets = <double*>address(firsts), <int64_t*>address(offsets)
+    steps.points, steps.values = <double*>address(points), <double*>address(values)
+    return steps
+
+
+@cython.final
+cdef class Steps:
+    """Only kernels make these, so their offsets can be trusted."""
+
+    cdef tuple arrays
+    cdef double* firsts
+    cdef double* points
+    cdef double* values
+    cdef int64_t* offsets
+    cdef int64_t rows
+
+    def __init__(self):
+        raise TypeError("use build_steps")
+
+    def __len__(self):
+        return self.rows
+
+    cdef inline int64_t size(self) noexcept nogil:
+        return self.offsets[self.rows] - self.offsets[0] if self.rows else 0
+
+    cdef inline double value_at(self, int64_t row, double t) noexcept nogil:
+        cdef int64_t first = self.offsets[row], low = first, high = self.offsets[row + 1], middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.points[middle] <= t:
+                low = middle + 1
+            else:
+                high = middle
+        return self.values[low - 1] if low > first else self.firsts[row]
+
+    def parts(self):
+        """Read-only views of the first values, points and values, and offsets that need not start at 0."""
+        firsts, points, values, offsets = self.arrays
+        used = slice(offsets[0], offsets[self.rows])
+        views = firsts[:], points[used], values[used], offsets[:]
+        for view in views:
+            view.flags.writeable = False
+        return views
+
+    def __reduce__(self):
+        firsts, points, values, offsets = self.parts()
+        return restore_steps, (firsts, points, values, offsets - offsets[0])
+
+    def between(self, int64_t start, int64_t stop):
+        """Some neighbouring rows, without a copy."""
+        require(0 <= start <= stop <= self.rows, "rows in range")
+        firsts, points, values, offsets = self.arrays
+        return adopt(firsts[start:stop], points, values, offsets[start:stop + 1])
+
+    def take(self, indices):
+        cdef int64_t rows = len(indices), size = 0, i, j
+        cdef const int64_t* picked = read_indices(indices, rows, self.rows)
+        cdef Writer out
+        with nogil:
+            for i in range(rows):
+                size += self.offsets[picked[i] + 1] - self.offsets[picked[i]]
+        taken = allocate_steps(&out, rows, size, 0, 0)
+        with nogil:
+            for i in range(rows):
+                if i + 32 < rows:
+                    prefetch(self.offsets + picked[i + 32])
+                    prefetch(self.firsts + picked[i + 32])
+                    prefetch(self.points + self.offsets[picked[i + 16]])
+                    prefetch(self.values + self.offsets[picked[i + 16]])
+                begin_row(&out, self.firsts[picked[i]])
+                for j in range(self.offsets[picked[i]], self.offsets[picked[i] + 1]):
+                    out.points[out.count], out.values[out.count] = self.points[j], self.values[j]
+                    out.count += 1
+                end_row(&out)
+        return taken
+
+    def at(self, double t):
+        """Each row's loss at t."""
+        cdef int64_t row
+        result = empty(self.rows)
+        cdef double* losses = <double*>address(result)
+        with nogil:
+            for row in range(self.rows):
+                losses[row] = self.value_at(row, t)
+        return result
+
+
+def restore_steps(firsts, points, values, offsets):
+    firsts, points, values = [np.require(part, FLOAT64, "CA").ravel() for part in (firsts, points, values)]
+    offsets = np.array(offsets, INT64)
+    require(read_offsets(offsets, len(points)).rows == len(firsts) and len(values) == len(points), "matching parts")
+    return adopt(firsts, points, values, offsets)
+
+
+def concatenate_steps(list many):
+    cdef Steps part
+    cdef Writer out
+    cdef int64_t rows = 0, size = 0, i
+    for part in many:
+        require(part is not None, "steps")
+        rows, size = rows + part.rows, size + part.size()
+    joined = allocate_steps(&out, rows, size, 0, 0)
+    for part in many:
+        if part.rows:
+            with nogil:
+                memcpy(out.firsts + out.row, part.firsts, part.rows * 8)
+                memcpy(out.points + out.count, part.points + part.offsets[0], part.size() * 8)
+                memcpy(out.values + out.count, part.values + part.offsets[0], part.size() * 8)
+                for i in range(1, part.rows + 1):
+                    out.offsets[out.row + i] = part.offsets[i] - part.offsets[0] + out.count
+                out.row, out.count = out.row + part.rows, out.count + part.size()
+    return joined
+
+
+cdef int check_row(const double* points, const double* values, int64_t count, double lower, double upper,
+                   int64_t row) except -1 nogil:
+    cdef int64_t j
+    for j in range(count):
+        if points[j] != points[j]:
+            refuse("breakpoints", row, "a breakpoint is NaN. Use inf for one that is never reached.", 0)
+        if j and points[j] < points[j - 1]:
+            refuse("breakpoints", row, "{!r} follows a larger breakpoint. Sort each row ascending.", points[j])
+    for j in range(count + 1):
+        if values[j] != values[j]:
+            refuse("values", row, "a loss is NaN. Mend it, or leave the row out with counted=.", 0)
+        if not lower <= values[j] <= upper:
+            refuse("values", row, "the loss {!r} lies outside its bounds. Pass bounds=(A, B) that hold for "
+                   "every possible sample.", values[j])
+    return 0
+
+
+def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff, bint level=False):
+    """Check a user's rows, given in lambda with one more value than breakpoints, and turn them into t."""
+    cdef int64_t size = len(breakpoints), row, count, j
+    cdef Ragged shape = read_offsets(offsets, size)
+    cdef const double* points = <const double*>checked(breakpoints, FLOAT64, size)
+    cdef const double* losses = <const double*>checked(values, FLOAT64, size + shape.rows)
+    cdef const uint8_t* counts = <const uint8_t*>optional(counted, BOOL, shape.rows)
+    cdef double lower = bounds[0], upper = bounds[1]
+    cdef Writer out
+    steps = allocate_steps(&out, shape.rows, size, ends[0], ends[1])
+    out.level = level
+    with nogil:
+        for row in range(shape.rows):
+            count = shape.offsets[row + 1] - shape.offsets[row]
+            if counts != NULL and not counts[row]:
+                begin_row(&out, NAN)
+            else:
+                check_row(points, losses, count, lower, upper, row)
+                begin_row(&out, losses[count if cutoff else 0])
+                for j in range(count):
+                    if cutoff:
+                        add_step(&out, -points[count - 1 - j], losses[count - 1 - j])
+                    else:
+                        add_step(&out, points[j], losses[j + 1])
+            end_row(&out)
+            points, losses = points + count, losses + count + 1
+    return steps

@@ -1,0 +1,229 @@
+# What a scan leaves behind: exact sums outside a window of t, and the events inside it.
+
+cdef struct Sums:
+    int64_t n
+    Fixed mass  # the samples' total weight
+    Fixed start  # the losses at the smallest sets
+    Fixed squares  # and their squares, in units of 2^-60
+    Fixed above  # the losses at the top of the window
+    Fixed end  # the losses at the largest sets
+    double worst_end
+
+cdef enum:
+    COARSE_BITS = 12
+    LARGEST_BLOCK = 1 << 19
+
+cdef int64_t UNLIMITED = <int64_t>1 << 62
+
+
+cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) noexcept nogil:
+    cdef uint64_t rough = start.high << 6 | start.low >> 58
+    sums.n += 1
+    sums.mass = plus(sums.mass, weight)
+    sums.start = plus(sums.start, start)
+    sums.squares = plus(sums.squares, fixed(rough * rough, 0))
+    sums.above = plus(sums.above, above)
+
+
+cdef inline void add_end(Sums* sums, Fixed end, double unweighted) noexcept nogil:
+    sums.end = plus(sums.end, end)
+    sums.worst_end = max(sums.worst_end, unweighted)
+
+
+cdef void add_sums(Sums* sums, const Sums* more) noexcept nogil:
+    sums.n += more.n
+    sums.mass = plus(sums.mass, more.mass)
+    sums.start = plus(sums.start, more.start)
+    sums.squares = plus(sums.squares, more.squares)
+    sums.above = plus(sums.above, more.above)
+    add_end(sums, more.end, more.worst_end)
+
+
+@cython.final
+cdef class Tally:
+    """The losses of some rows, seen through the window low <= t <= high. Tallies add exactly.
+
+    Past `limit` events it turns coarse: it keeps one exact sum for each of 4,096 ranges of t,
+    which is enough to choose a narrower window. So neither ties nor size can fill memory.
+    `monotone` and `binary` ask scans to check that losses never rise, and are 0 or 1.
+    """
+
+    cdef readonly double low, high
+    cdef readonly int64_t limit
+    cdef readonly bint monotone, binary
+    cdef public int64_t next_row  # tells samples apart when ties are counted
+    cdef public dict seen  # what checks across rows saw: each value, and its first row
+    cdef KeyRange keys
+    cdef Sums sums
+    cdef list sealed
+    cdef int64_t sealed_count
+    cdef object block, bin_memory
+    cdef Event* first
+    cdef int64_t filled, capacity
+    cdef Bin* bins
+
+    def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False):
+        require(-DBL_MAX <= low <= high <= DBL_MAX, "a finite window")
+        self.low, self.high, self.monotone, self.binary = low, high, monotone, binary
+        self.limit = UNLIMITED if limit is None else limit
+        self.keys.least, self.keys.most = to_key(low), to_key(high)
+        self.sealed, self.seen = [], {}
+
+    cdef inline bint holds(self, uint64_t key) noexcept nogil:
+        return key - self.keys.least <= self.keys.most - self.keys.least
+
+    cdef inline int push(self, Event e) except -1 nogil:
+        if self.filled == self.capacity:
+            self.make_room()
+        self.first[self.filled] = e
+        self.filled += 1
+        return 0
+
+    cdef int make_room(self) except -1 nogil:
+        cdef int64_t held = self.sealed_count + self.filled
+        if self.bins != NULL and self.capacity:
+            fill_bins(self.bins, COARSE_BITS, self.keys, self.first, self.filled)
+            self.filled = 0
+            return 0
+        with gil:
+            if held >= self.limit:
+                self.coarsen()
+            held = min(max(held // 2, min(4 * held, 32768)), self.limit - held, <int64_t>LARGEST_BLOCK)
+            return self.open_block(2048 if self.bins != NULL else max(held, 64))
+
+    cdef int open_block(self, int64_t capacity) except -1:
+        block = new_events(capacity)
+        self.seal()
+        self.block, self.first, self.capacity = block, <Event*>address(block), capacity
+        return 0
+
+    cdef int seal(self) except -1:
+        if self.filled:
+            self.sealed.append(self.block[:self.filled])
+        self.sealed_count += self.filled
+        self.block, self.filled, self.capacity = None, 0, 0
+        return 0
+
+    cdef list take_blocks(self):
+        self.seal()
+        blocks = self.sealed
+        self.sealed, self.sealed_count = [], 0
+        return blocks
+
+    cdef int coarsen(self) except -1:
+        cdef const Event* events
+        cdef int64_t count
+        if self.bins == NULL:
+            self.bin_memory = zeros(BIN_WORDS << COARSE_BITS, UINT64)
+            self.bins = <Bin*>address(self.bin_memory)
+        for block in self.take_blocks():
+            events, count = <const Event*>address(block), len(block)
+            with nogil:
+                fill_bins(self.bins, COARSE_BITS, self.keys, events, count)
+        return 0
+
+    @property
+    def coarse(self):
+        return self.bins != NULL
+
+    @property
+    def events(self):
+        """How many events are held."""
+        return self.sealed_count + self.filled
+
+    @property
+    def blocks(self):
+        """How many arrays they lie in."""
+        return len(self.sealed) + (self.filled > 0)
+
+    @property
+    def above(self):
+        """S(high)."""
+        return to_double(self.sums.above)
+
+    def summary(self):
+        """n, then as doubles: mass, start, squares, end and worst_end."""
+        return (self.sums.n, to_double(self.sums.mass), to_double(self.sums.start),
+                ldexp(to_double(self.sums.squares), 28), to_double(self.sums.end), self.sums.worst_end)
+
+    def absorb(self, Tally other not None):
+        """Add a tally of other rows and the same window. Its events are shared, not copied."""
+        cdef int64_t i
+        require(other is not self and (self.low, self.high) == (other.low, other.high), "tallies of one window")
+        add_sums(&self.sums, &other.sums)
+        for value, row in other.seen.items():
+            self.seen[value] = min(row, self.seen.get(value, row))
+        self.seal()
+        other.seal()
+        self.sealed += other.sealed
+        self.sealed_count += other.sealed_count
+        if self.bins != NULL or other.bins != NULL or self.sealed_count > self.limit:
+            self.coarsen()
+        if other.bins != NULL:
+            for i in range(1 << COARSE_BITS):
+                add_to_bin(self.bins + i, other.bins[i].drops, other.bins[i].least_inverted, other.bins[i].most)
+
+    def rescan(self, Tally wide not None):
+        """Add the rows of a tally that holds all its events, as if they had been scanned into this one."""
+        cdef const Event* events
+        cdef int64_t count, i
+        cdef Fixed above = whole(0), drop
+        cdef uint64_t beyond
+        require(wide is not self and wide.bins == NULL and wide.low <= self.low and self.high <= wide.high,
+                "a wider tally that is not coarse")
+        add_sums(&self.sums, &wide.sums)
+        wide.seal()
+        for block in wide.sealed:
+            events, count = <const Event*>address(block), len(block)
+            with nogil:
+                for i in range(count):
+                    drop, beyond = drop_of(events + i), -<uint64_t>(events[i].key > self.keys.most)
+                    above = plus(above, fixed(drop.low & beyond, drop.high & beyond))
+                    if self.holds(events[i].key):
+                        self.push(events[i])
+        self.sums.above = plus(self.sums.above, above)
+
+    def locate(self, double budget):
+        """Where the least t with S(t) <= budget lies, as (low, high, S). Uses up the events.
+
+        S is None unless low == high is that t. A window that missed gives all t on the right side of it.
+        """
+        cdef Fixed above = self.sums.above
+        cdef KeyRange keys = self.keys
+        cdef bint found
+        cdef Event* events
+        cdef int64_t count
+        if to_double(above) > budget:
+            return nextafter(self.high, INFINITY), DBL_MAX, None
+        if self.bins != NULL:
+            self.coarsen()
+            found = find_bin(self.bins, COARSE_BITS, budget, &above, &keys)
+        else:
+            if self.sealed:
+                self.block = np.concatenate(self.take_blocks())
+                self.first, self.filled = <Event*>address(self.block), len(self.block)
+            events, count = self.first, self.filled
+            with nogil:
+                found = select(events, count, budget, &above, &keys)
+            self.block, self.filled, self.capacity = None, 0, 0
+        if not found:
+            return -DBL_MAX, nextafter(self.low, -INFINITY), None
+        return from_key(keys.least), from_key(keys.most), to_double(above) if keys.least == keys.most else None
+
+    def __reduce__(self):
+        if self.bins != NULL:
+            self.coarsen()
+        self.seal()
+        window = self.low, self.high, self.limit, self.monotone, self.binary
+        return Tally, window, ((<char*>&self.sums)[:sizeof(Sums)], self.seen, self.sealed, self.bin_memory)
+
+    def __setstate__(self, state):
+        cdef bytes sums
+        sums, self.seen, blocks, bin_memory = state
+        require(len(sums) == sizeof(Sums), "the state of a tally")
+        memcpy(&self.sums, <char*>sums, sizeof(Sums))
+        self.sealed = [np.require(block, UINT64, "CA").reshape(-1, EVENT_WORDS) for block in blocks]
+        self.sealed_count = sum(map(len, self.sealed))
+        if bin_memory is not None:
+            self.bin_memory = np.array(bin_memory)
+            self.bins = <Bin*>checked(self.bin_memory, UINT64, BIN_WORDS << COARSE_BITS)

@@ -1,0 +1,43 @@
+"""Builds the kernels. Everything else is in pyproject.toml."""
+
+import os
+import sys
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CHECKED = os.environ.get("CRCX_CHECKED") == "1"
+
+# Fused multiply-add would make results depend on the CPU. The level is set here because a
+# CFLAGS variable replaces Python's own flags.
+if sys.platform == "win32":
+    FLAGS = ["/O2", "/fp:precise"]
+else:
+    FLAGS = ["-ffp-contract=off", *(["-O1", "-g"] if CHECKED else ["-O3", "-g0"])]
+
+kernels = Extension(
+    "crcx_ext.kernels",
+    ["crcx_ext/kernels.pyx"],
+    include_dirs=["crcx_ext"],
+    depends=sorted(glob("crcx_ext/*/*.h")),
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=FLAGS,
+    py_limited_api=True,
+)
+
+setup(
+    ext_modules=cythonize(
+        [kernels],
+        # Cython does not notice a change of directives, so each set has its own folder.
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+            "autotestdict": False,
+        },
+    ),
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
