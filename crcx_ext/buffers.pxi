@@ -117,8 +117,9 @@ cdef Ragged read_offsets(object offsets, int64_t size) except *:
 cdef const int64_t* read_indices(object indices, int64_t size, int64_t limit) except NULL:
     cdef const int64_t* found = <const int64_t*>checked(indices, INT64, size)
     cdef int64_t i
-    cdef bint inside = True
-    for i in range(size):
-        inside &= <uint64_t>found[i] < <uint64_t>max(limit, 0)
-    require(inside, "indices in range")
+    cdef uint64_t signs = 0  # arithmetic that compilers vectorise
+    with nogil:
+        for i in range(size):
+            signs |= <uint64_t>found[i] | <uint64_t>limit - 1 - <uint64_t>found[i]
+    require(signs >> 63 == 0, "indices in range")
     return found

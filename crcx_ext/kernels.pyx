@@ -8,7 +8,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf, rint
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 import numpy as np
@@ -23,6 +23,7 @@ include "solver/tally.pxi"
 include "solver/merge.pxi"
 include "solver/steps.pxi"
 include "solver/scan.pxi"
+include "solver/drops.pxi"
 include "solver/combine.pxi"
 include "solver/betting.pxi"
 include "losses/items.pxi"

@@ -1,7 +1,7 @@
 """What the losses on one true class among K columns share."""
 
 from abc import abstractmethod
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +13,12 @@ from crcx._core.keys import Key, distinct_keys
 from crcx._core.rows import Rows
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import BuiltinLoss
-from crcx_ext.kernels import Steps, Tiles
+from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops, scan_steps
+
+
+def unit_frame(binary: bool = False) -> Frame:
+    """That of entry points made from probabilities."""
+    return Frame(domain=(0.0, 1.0), binary=binary, vanishes=True)
 
 
 class Layout:
@@ -66,7 +71,6 @@ def checked_weights(class_weights: Any) -> tuple[float, ...] | None:
 class ClassLoss(BuiltinLoss):
     """A subclass gives a chunk's steps, its sets at one lambda for each position, and those sets' losses."""
 
-    _bounded: ClassVar[Frame] = Frame(domain=(0.0, 1.0), vanishes=True)
     _per_class: ClassVar[bool] = True
     classes: tuple[Key, ...] | None
     logits: bool
@@ -122,14 +126,19 @@ class ClassLoss(BuiltinLoss):
         loss = self._settled(labels)
         assert isinstance(loss, ClassLoss)
         scores, layout = loss._matrix(scores)
+        frame = self._frame(layout)
         return Rows(
             loss._with_order(layout),
-            self._frame(layout),
+            frame,
             (scores, as_column(labels, "labels", len(scores))),
             lambda scores, labels: self._steps(layout, scores, layout.positions(labels)),
-            shape=scores.shape[1:],
-            traits=(("the number of columns", scores.shape[1], 0),),
+            partial(self._scan, layout, frame),
+            scores.shape[1:],
+            (("the number of columns", scores.shape[1], 0),),
         )
+
+    def _scan(self, layout: Layout, frame: Frame, tally: Tally, scores: Array, labels: Array) -> None:
+        scan_steps(self._steps(layout, scores, layout.positions(labels)), frame.bounds, None, False, tally)
 
     def _measure(self, scores: Any, labels: Any, lam: Any) -> tuple[Array, Array]:
         layout = self._layout(scores.shape[1])
@@ -177,3 +186,24 @@ class ClassLoss(BuiltinLoss):
     def _weighting(self) -> str:
         weights = getattr(self, "class_weights", None)
         return f" h is the class's weight, {listing(weights)} by column, over the greatest." if weights else " h is 1."
+
+
+class OneDropLoss(ClassLoss):
+    """The true class's weight until it joins the set, and 0 from then on."""
+
+    @abstractmethod
+    def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
+        """The t at which each row's true class joins."""
+
+    def _steps(self, layout: Layout, scores: Array, positions: Array) -> Steps:
+        return drop_steps(self._entries(layout, scores, positions), positions, layout.weights, self._frame(layout).ends)
+
+    def _scan(self, layout: Layout, frame: Frame, tally: Tally, scores: Array, labels: Array) -> None:
+        if tally.binary and not layout.binary:  # only the steps show every value that a loss takes
+            super()._scan(layout, frame, tally, scores, labels)
+        else:
+            positions = layout.positions(labels)
+            scan_drops(self._entries(layout, scores, positions), positions, layout.weights, frame.ends, tally)
+
+    def _in_units(self, risk: float) -> str:
+        return "" if getattr(self, "class_weights", None) else f"coverage of {1 - risk:.6g}"

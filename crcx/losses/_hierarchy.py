@@ -12,7 +12,7 @@ from crcx._core.errors import listing
 from crcx._core.frame import Frame
 from crcx._core.keys import Key, as_key, distinct_keys
 from crcx._core.loss import Description
-from crcx.losses._classes import ClassLoss, Layout
+from crcx.losses._classes import ClassLoss, Layout, unit_frame
 from crcx_ext import kernels
 
 
@@ -94,7 +94,7 @@ class HierarchicalDistance(ClassLoss, name="hierarchical_distance"):
         return columns
 
     def _frame(self, layout: Layout) -> Frame:
-        return self._bounded
+        return unit_frame()
 
     def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
         return kernels.hierarchy_steps(

@@ -9,7 +9,7 @@ from crcx._core.arrays import Array
 from crcx._core.errors import listing, one_of
 from crcx._core.frame import Frame
 from crcx._core.loss import Description
-from crcx.losses._classes import ClassLoss, Layout
+from crcx.losses._classes import Layout, OneDropLoss, unit_frame
 from crcx_ext import kernels
 
 SETS = {
@@ -20,7 +20,7 @@ SETS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Miscoverage(ClassLoss, name="miscoverage"):
+class Miscoverage(OneDropLoss, name="miscoverage"):
     """1 if the true class is not in the set, times the class's weight if there are weights.
 
     `rule` is "cutoff" for {score >= lambda}, on any real scores; "nonempty" for the same with the top
@@ -43,15 +43,13 @@ class Miscoverage(ClassLoss, name="miscoverage"):
         self._set(rule=one_of(self.rule, "rule", SETS))
 
     def _frame(self, layout: Layout) -> Frame:
-        return (self._bounded if self.rule == "aps" else Frame(cutoff=True, vanishes=True))._replace(
-            binary=layout.binary
-        )
+        return unit_frame(layout.binary) if self.rule == "aps" else Frame(cutoff=True, binary=layout.binary, vanishes=True)
 
     def _tiles(self, layout: Layout, scores: Array, otherwise: str = "any") -> kernels.Tiles:
         return super()._tiles(layout, scores, "probabilities" if self.rule == "aps" else otherwise)
 
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
-        return kernels.miscoverage_steps(self._tiles(layout, scores), positions, self.rule, layout.weights)
+    def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
+        return kernels.miscoverage_entries(self._tiles(layout, scores), positions, self.rule)
 
     def _sets(self, layout: Layout, scores: Array, lams: Array) -> Array:
         sets = np.empty(scores.shape, bool)
@@ -71,6 +69,3 @@ class Miscoverage(ClassLoss, name="miscoverage"):
             f"{SETS[self.rule]}{scores}.",
             f"By column: {listing(self.classes)}" if self.classes else "",
         )
-
-    def _in_units(self, risk: float) -> str:
-        return "" if self.class_weights else f"coverage of {1 - risk:.6g}"

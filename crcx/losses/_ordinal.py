@@ -1,6 +1,5 @@
 """Intervals of ordered classes."""
 
-import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from crcx._core.errors import listing, one_of
 from crcx._core.frame import Frame
 from crcx._core.keys import Key, distinct_keys
 from crcx._core.loss import Description
-from crcx.losses._classes import ClassLoss, Layout
+from crcx.losses._classes import ClassLoss, Layout, OneDropLoss, unit_frame
 from crcx_ext import kernels
 
 ENTRY_POINTS = {
@@ -62,8 +61,8 @@ class OrdinalLoss(ClassLoss):
         return classes
 
     def _ordered(self, order: tuple[Key, ...]) -> "OrdinalLoss":
-        filled = copy.copy(self)
-        filled._set(order=order)
+        filled = object.__new__(type(self))
+        filled._set(**vars(self) | {"order": order})
         return filled
 
     def _with_order(self, layout: Layout) -> "OrdinalLoss":
@@ -98,9 +97,6 @@ class OrdinalLoss(ClassLoss):
                 beyond = np.minimum.accumulate(1 / (1 + np.exp(-beyond)), 1)  # exp is monotone only to an ulp
         return beyond[:, :-1] - beyond[:, 1:]
 
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
-        return kernels.ordinal_steps(self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights)
-
     def _limits(self, lams: Array) -> Array:
         """The threshold of each class when it lies below the start, and when above."""
         return np.array([lams, lams])
@@ -132,7 +128,7 @@ class OrdinalLoss(ClassLoss):
 
 
 @dataclass(frozen=True, eq=False)
-class OrdinalWeighted(OrdinalLoss, name="ordinal_weighted"):
+class OrdinalWeighted(OrdinalLoss, OneDropLoss, name="ordinal_weighted"):
     """The weight of the true class if it lies outside the interval, else 0.
 
     Parameters
@@ -168,7 +164,10 @@ class OrdinalWeighted(OrdinalLoss, name="ordinal_weighted"):
     cumulative: bool = False
 
     def _frame(self, layout: Layout) -> Frame:
-        return self._bounded._replace(binary=layout.binary)
+        return unit_frame(layout.binary)
+
+    def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
+        return kernels.ordinal_entries(self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights)
 
     def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]:
         low, high = sets.T
@@ -176,9 +175,6 @@ class OrdinalWeighted(OrdinalLoss, name="ordinal_weighted"):
 
     def _describe(self) -> Description:
         return self._description(f"h if the true class lies outside the interval, else 0.{self._weighting()}")
-
-    def _in_units(self, risk: float) -> str:
-        return "" if self.class_weights else f"coverage of {1 - risk:.6g}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -201,7 +197,10 @@ class OrdinalDivergence(OrdinalLoss, name="ordinal_divergence"):
     cumulative: bool = False
 
     def _frame(self, layout: Layout) -> Frame:
-        return self._bounded._replace(binary=len(layout.order) == 2)
+        return unit_frame(len(layout.order) == 2)
+
+    def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
+        return kernels.divergence_steps(self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights)
 
     def _limits(self, lams: Array) -> Array:
         # A true class is reached through all the classes between it and the start, so they share its threshold.

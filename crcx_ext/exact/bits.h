@@ -12,7 +12,7 @@ static inline int crcx_popcount(uint64_t x) {
 
 #if defined(__SIZEOF_INT128__) && !defined(CRCX_PLAIN_C)
 #define CRCX_NATIVE_INT128 1
-#define crcx_prefetch __builtin_prefetch
+#define crcx_prefetch(address) __builtin_prefetch((const void *)(address))
 
 static inline uint64_t crcx_high_product(uint64_t a, uint64_t b) {
     return (uint64_t)((unsigned __int128)a * b >> 64);

@@ -2,7 +2,6 @@
 
 cdef extern from "exact/bits.h" nogil:
     const bint CRCX_NATIVE_INT128
-    int popcount "crcx_popcount"(uint64_t)
     int lowest_bit "crcx_lowest_bit"(uint64_t)
     int bit_length "crcx_bit_length"(uint64_t)
     uint64_t high_product "crcx_high_product"(uint64_t, uint64_t)
@@ -42,6 +41,13 @@ cdef inline uint64_t bits_of(double x) noexcept nogil:
     cdef uint64_t bits = 0
     memcpy(&bits, &x, 8)
     return bits
+
+
+cdef inline double choose(bint condition, double yes, double no) noexcept nogil:
+    """Without the branch that compilers would make of it."""
+    cdef uint64_t mask = -<uint64_t>condition, bits = bits_of(yes) & mask | bits_of(no) & ~mask
+    memcpy(&yes, &bits, 8)
+    return yes
 
 
 cdef inline Fixed to_fixed(double x) noexcept nogil:

@@ -136,7 +136,6 @@ def false_claim_steps(flat_scores, flat_truth, offsets):
     cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
     cdef int64_t row, i
     cdef double score, worst
-    cdef double[2] ceiling = [INFINITY, -INFINITY]  # a look-up, since truth is unpredictable
     cdef Writer out
     steps = allocate_steps(&out, shape.rows, shape.rows, -INFINITY, INFINITY)
     with nogil:
@@ -146,6 +145,6 @@ def false_claim_steps(flat_scores, flat_truth, offsets):
                 score = score_at(scores, i)
                 if score != score:
                     refuse_nan(row)
-                worst = max(worst, min(score, ceiling[truth[i] != 0]))
+                worst = max(worst, choose(truth[i] != 0, -INFINITY, score))
             one_drop_row(&out, worst, 1)
     return steps

@@ -8,8 +8,7 @@ SET_RULES = {"cutoff": CUTOFF, "nonempty": NONEMPTY, "aps": APS}
 
 cdef inline double cutoff_entry(Tiles tiles, int rule, int64_t lane, int64_t k) noexcept nogil:
     cdef double score = tiles.tile[k * LANES + lane]
-    cdef double[2] entry = [-score, -INFINITY]
-    return entry[(rule == NONEMPTY) & (k == tiles.top(lane)) & (score > -INFINITY)]
+    return choose((rule == NONEMPTY) & (k == tiles.top(lane)) & (score > -INFINITY), -INFINITY, -score)
 
 
 cdef inline int64_t rank_classes(Tiles tiles, int64_t lane, double least, int64_t tied_before,
@@ -27,26 +26,25 @@ cdef inline int64_t rank_classes(Tiles tiles, int64_t lane, double least, int64_
     return count
 
 
-def miscoverage_steps(Tiles tiles not None, positions, rule_name, class_weights):
+def miscoverage_entries(Tiles tiles not None, positions, rule_name):
+    """The entry point of each row's true class, in t."""
     cdef int rule = SET_RULES[rule_name]
-    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
     cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
     cdef Sorter sorter = Sorter(tiles.K)
-    cdef int64_t lane, y, i
+    cdef int64_t row = 0, lane, y, i
     cdef double mass
-    cdef Writer out
-    steps = allocate_steps(&out, tiles.rows, tiles.rows, 0 if rule == APS else -INFINITY, INFINITY)
+    entries = empty(tiles.rows)
+    cdef double* points = <double*>address(entries)
     with nogil:
-        while out.row < tiles.rows:
-            for lane in range(tiles.load(out.row)):
-                y, mass = labels[out.row], 0
-                if rule != APS:
-                    one_drop_row(&out, cutoff_entry(tiles, rule, lane, y), weights[y])
-                    continue
-                for i in range(rank_classes(tiles, lane, tiles.tile[y * LANES + lane], y, sorter)):
-                    mass -= from_key(sorter.events[i].key)
-                one_drop_row(&out, min(mass, 1.0), weights[y])
-    return steps
+        while row < tiles.rows:
+            for lane in range(tiles.load(row)):
+                y, mass = labels[row], 0
+                if rule == APS:
+                    for i in range(rank_classes(tiles, lane, tiles.tile[y * LANES + lane], y, sorter)):
+                        mass -= from_key(sorter.events[i].key)
+                points[row] = min(mass, 1.0) if rule == APS else cutoff_entry(tiles, rule, lane, y)
+                row += 1
+    return entries
 
 
 def miscoverage_sets(Tiles tiles not None, rule_name, class_limits, out):

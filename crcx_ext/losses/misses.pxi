@@ -32,14 +32,13 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     cdef double score
     cdef Fixed share
     for word in range(first >> 6, last_word):
-        if words[3 * word]:
-            bits = bits_between(words, word, first, stop)
-            positives += popcount(bits)
-            missed += popcount(bits & words[3 * word + 1])
-            inside |= bits & words[3 * word + 2]
-            while infinities and bits:
-                score = score_at(scores, 64 * word + lowest_bit(bits))
-                never, always, bits = never + (score == -INFINITY), always + (score == INFINITY), bits & (bits - 1)
+        bits = bits_between(words, word, first, stop)
+        positives += popcount(bits)
+        missed += popcount(bits & words[3 * word + 1])
+        inside |= bits & words[3 * word + 2]
+        while infinities and bits:
+            score = score_at(scores, 64 * word + lowest_bit(bits))
+            never, always, bits = never + (score == -INFINITY), always + (score == INFINITY), bits & (bits - 1)
     if positives == 0:
         if not skip_empty:
             add_sample(&tally.sums, whole(1), whole(0), whole(0))
@@ -66,6 +65,7 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     cdef int saw
     memory = empty(3 * ((STRETCH + shape.longest) // 64 + 1), UINT64)
     cdef uint64_t* words = <uint64_t*>address(memory)
+    tally.expect(scores.size // 16)
     with nogil:
         while row < shape.rows:
             base, stop = shape.offsets[row], row + 1

@@ -61,35 +61,50 @@ cdef inline int64_t enter_ordinal(Tiles tiles, int rule, const double* weights, 
     cdef int64_t count = tiles.load(row), lane, until
     if rule == HULL or rule == QUANTILE:
         crcx_two_sided(tiles.tile, weights, tiles.K, rule == QUANTILE, tiles.entries, tiles.facts + TOP)
-    for lane in range(count):
-        starts[lane], until = tiles.top(lane), -1 if labels == NULL else labels[row + lane]
+    for lane in range(LANES):
+        starts[lane] = tiles.top(lane)
+    for lane in range(0 if rule == HULL or rule == QUANTILE else count):
+        until = -1 if labels == NULL else labels[row + lane]
         if rule == WEIGHTED_GREEDY:
             starts[lane] = weighted_greedy(tiles.tile + lane, weights, tiles.K, until, tiles.entries + lane)
-        elif rule == DIVERGENCE_GREEDY:
+        else:
             divergence_greedy(tiles.tile + lane, tiles.K, starts[lane], until, tiles.entries + lane, tiles.spare + lane)
+    for lane in range(LANES):
         tiles.entries[starts[lane] * LANES + lane] = 0
     return count
 
 
-def ordinal_steps(Tiles tiles not None, positions, rule_name, class_weights):
+def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
+    """The entry point of each row's true class."""
     cdef int rule = ORDINAL_RULES[rule_name]
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
     cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
-    cdef bint weighted = rule == HULL or rule == WEIGHTED_GREEDY
     cdef int64_t starts[LANES]
-    cdef int64_t row = 0, count, lane, y, direction, distance
-    cdef Writer out
-    require(tiles.K > 1, "two classes")
-    steps = allocate_steps(&out, tiles.rows, tiles.rows * (1 if weighted else tiles.K - 1), 0, 1)
+    cdef int64_t row = 0, lane
+    entries = empty(tiles.rows)
+    cdef double* points = <double*>address(entries)
     with nogil:
         while row < tiles.rows:
-            count = enter_ordinal(tiles, rule, weights, row, labels, starts)
-            for lane in range(count):
-                y = labels[row + lane]
-                if weighted:
-                    one_drop_row(&out, tiles.entries[y * LANES + lane], weights[y])
-                    continue
-                direction = 1 if y > starts[lane] else -1
+            for lane in range(enter_ordinal(tiles, rule, weights, row, labels, starts)):
+                points[row] = tiles.entries[labels[row] * LANES + lane]
+                row += 1
+    return entries
+
+
+def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
+    cdef int rule = ORDINAL_RULES[rule_name]
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef int64_t starts[LANES]
+    cdef int64_t lane, y, direction, distance
+    cdef Writer out
+    require(tiles.K > 1, "two classes")
+    steps = allocate_steps(&out, tiles.rows, tiles.rows * (tiles.K - 1), 0, 1)
+    with nogil:
+        while out.row < tiles.rows:
+            for lane in range(enter_ordinal(tiles, rule, weights, out.row, labels, starts)):
+                y = labels[out.row]
+                direction = 2 * (y > starts[lane]) - 1
                 distance = (y - starts[lane]) * direction
                 begin_row(&out, <double>distance / (tiles.K - 1))
                 while distance:
@@ -97,7 +112,6 @@ def ordinal_steps(Tiles tiles not None, positions, rule_name, class_weights):
                     add_step(&out, tiles.entries[(y - distance * direction) * LANES + lane],
                              <double>distance / (tiles.K - 1))
                 end_row(&out)
-            row += count
     return steps
 
 

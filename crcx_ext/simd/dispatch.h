@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "../exact/bits.h"
+
 #define CRCX_LANES 4 /* rows in a tile; class k of row r is tile[k * CRCX_LANES + r] */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -27,6 +29,17 @@ static int crcx_vector_runs(void) { return 0; }
 #endif
 
 static int crcx_use_vector = 0;
+
+/* Every CPU with AVX2 has popcnt, but the kernels are compiled for those without. */
+static inline int crcx_count_bits(uint64_t word) {
+#if defined(__x86_64__) && defined(__GNUC__)
+    if (crcx_use_vector) {
+        __asm__ volatile("popcnt %0, %0" : "+r"(word) : : "cc");
+        return (int)word;
+    }
+#endif
+    return crcx_popcount(word);
+}
 
 #define CRCX_PASS(name) (crcx_use_vector ? CRCX_VECTOR(name) : portable_##name)
 #define crcx_classify CRCX_PASS(classify)

@@ -12,6 +12,7 @@ TARGET static int PATH(classify)(const void *scores, int single, const uint8_t *
     union { float narrow[64]; double wide[64]; } last_scores;
     uint8_t last_truth[64];
     const size_t item = single ? sizeof(float) : sizeof(double);
+    uint64_t before = 0;
     int saw = 0;
     for (int64_t at = 0; at < count; at += 64, words += 3) {
         const void *x = (const char *)scores + (size_t)at * item;
@@ -25,6 +26,8 @@ TARGET static int PATH(classify)(const void *scores, int single, const uint8_t *
         }
         const float *narrow = (const float *)x;
         const double *wide = (const double *)x;
+        for (size_t line = 0; line < 64 * item; line += 64) crcx_prefetch((uintptr_t)x + 2048 + line);
+        crcx_prefetch((uintptr_t)y + 1024);
         positive = PATH(nonzero)(y);
         if (single ? PATH(suspect32)(narrow) : PATH(suspect64)(wide)) {
             int nan = 0;
@@ -32,11 +35,11 @@ TARGET static int PATH(classify)(const void *scores, int single, const uint8_t *
             else for (int i = 0; i < 64; i++) nan |= wide[i] != wide[i];
             saw |= (nan ? CRCX_SAW_NAN : 0) | (positive ? CRCX_SAW_INFINITY : 0);
         }
-        if (positive) {
+        if (positive | before) { /* only runs of empty words are skipped, which branches can predict */
             missed = single ? PATH(below32)(narrow, (float)low) : PATH(below64)(wide, low);
             inside = single ? PATH(below32)(narrow, (float)past) : PATH(below64)(wide, past);
         }
-        words[0] = positive;
+        words[0] = before = positive;
         words[1] = positive & missed;
         words[2] = positive & inside & ~missed;
     }
@@ -65,6 +68,8 @@ TARGET static void PATH(widen)(const uint16_t *halves, int64_t count, float *out
 /* Transposes rows into a tile, in the order of `columns`. Short tiles repeat their last row. */
 TARGET static void PATH(load_tile)(const void *first, int single, int64_t rows, int64_t K,
                                    const int64_t *columns, double *tile) {
+    const size_t bytes = CRCX_LANES * (size_t)K * (single ? sizeof(float) : sizeof(double));
+    for (size_t line = 0; line < bytes; line += 64) crcx_prefetch((uintptr_t)first + bytes + 1024 + line);
     EACH_VECTOR {
         const float *narrow[WIDTH];
         const double *wide[WIDTH];

@@ -8,6 +8,7 @@ cdef extern from "simd/dispatch.h" nogil:
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
     bint crcx_vector_runs()
+    int popcount "crcx_count_bits"(uint64_t)
     int crcx_classify(const void*, bint, const uint8_t*, int64_t, double, double, uint64_t*)
     bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
     void crcx_widen(const uint16_t*, int64_t, float*)

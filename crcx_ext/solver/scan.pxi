@@ -43,7 +43,7 @@ cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, b
                 tally.push(event(key, drop, tally.next_row + row))
         rises |= steps.values[j] > loss
         loss = steps.values[j]
-        at_high = loss if steps.points[j] <= high else at_high
+        at_high = choose(steps.points[j] <= high, loss, at_high)
     if rises and tally.monotone:
         refuse("losses", row, "the loss rises as the sets grow, so this guarantee does not hold. Calibrate "
                "steps.envelope(), or use learn_then_test. If larger values of lambda mean smaller sets, "
@@ -62,8 +62,7 @@ def scan_steps(Steps steps not None, bounds, weights, bint level, Tally tally no
     cdef Scale scale = read_bounds(bounds)
     cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
     cdef int64_t row
-    if tally.events == 0 and steps.size() <= min(tally.limit, <int64_t>PIECE_EVENTS):
-        tally.open_block(steps.size())
+    tally.expect(steps.size())
     with nogil:
         if weight == NULL and scale.lower == 0 and scale.span == 1:  # lets the compiler drop the scaling
             for row in range(steps.rows):

@@ -9,6 +9,7 @@ cdef enum:
     EVENT_WORDS = 3
     SORT_BITS = 14
     FEW_EVENTS = 24
+    BATCH = 8  # Cython needs it as a literal in the step of a range
 
 EVENT_BYTES = sizeof(Event)
 
@@ -57,23 +58,51 @@ cdef inline void insertion_sort(const Event* source, Event* target, int64_t coun
         target[j] = moving
 
 
-cdef void radix_sort(Event* events, Event* spare, int64_t count, int64_t* places) noexcept nogil:
+cdef inline uint32_t deal(const Event* source, Event* target, int64_t count, const uint16_t* homes, int64_t bins,
+                          uint32_t* ends) noexcept nogil:
+    """Stable: move each event to its home bin. Gives where each bin ends, and returns the size of the fullest.
+
+    Addresses are worked out a batch ahead of the stores, since a load may have to wait for them.
+    """
+    cdef uint64_t[BATCH] places
+    cdef int64_t batched = count - count % BATCH, i, j
+    cdef uint32_t at = 0, fullest = 0, size
+    memset(ends, 0, bins * 4)
+    for i in range(0, batched, 8):
+        for j in range(BATCH):
+            places[j] = homes[i + j]
+        for j in range(BATCH):
+            ends[places[j]] += 1
+    for i in range(batched, count):
+        ends[homes[i]] += 1
+    for i in range(bins):
+        size = ends[i]
+        ends[i], at, fullest = at, at + size, max(fullest, size)
+    for i in range(0, batched, 8):
+        for j in range(BATCH):
+            places[j] = homes[i + j]
+        for j in range(BATCH):
+            at = ends[places[j]]
+            ends[places[j]] = at + 1
+            places[j] = at
+        for j in range(BATCH):
+            target[places[j]] = source[i + j]
+    for i in range(batched, count):
+        target[ends[homes[i]]] = source[i]
+        ends[homes[i]] += 1
+    return fullest
+
+
+cdef void radix_sort(Event* events, Event* spare, int64_t count, uint16_t* homes, uint32_t* ends) noexcept nogil:
     """Stable. Deals the keys' own range into about one bin an event, so skew costs only depth."""
     cdef KeyRange keys = key_range(events, count)
     cdef int shift = max(0, bit_length(keys.most - keys.least) - min(bit_length(count) + 1, <int>SORT_BITS))
-    cdef int64_t bins = ((keys.most - keys.least) >> shift) + 1, at = 0, fullest = 0, i, size
-    if bins == 1:
+    cdef int64_t at, fullest, i, size
+    if keys.least == keys.most:
         return
-    memset(places, 0, bins * 8)
     for i in range(count):
-        places[(events[i].key - keys.least) >> shift] += 1
-    for i in range(bins):
-        size = places[i]
-        places[i], at, fullest = at, at + size, max(fullest, size)
-    for i in range(count):
-        at = (events[i].key - keys.least) >> shift
-        spare[places[at]] = events[i]
-        places[at] += 1
+        homes[i] = <uint16_t>((events[i].key - keys.least) >> shift)
+    fullest = deal(events, spare, count, homes, ((keys.most - keys.least) >> shift) + 1, ends)
     at = 0
     while fullest > FEW_EVENTS and at + FEW_EVENTS < count:
         size = FEW_EVENTS
@@ -82,7 +111,7 @@ cdef void radix_sort(Event* events, Event* spare, int64_t count, int64_t* places
         ):
             size += 1
         if size > FEW_EVENTS:
-            radix_sort(spare + at, events + at, size, places)
+            radix_sort(spare + at, events + at, size, homes, ends)
             at += size
         else:
             at += 1
@@ -93,22 +122,27 @@ cdef void radix_sort(Event* events, Event* spare, int64_t count, int64_t* places
 @cython.internal
 @cython.auto_pickle(False)
 cdef class Sorter:
-    """Room to sort up to `capacity` events, and as many more in `events` for callers to fill."""
+    """Room for `capacity` events, which callers fill, and for sorting them."""
 
     cdef object memory
     cdef Event* events
     cdef Event* spare
-    cdef int64_t* places
+    cdef uint32_t* ends
+    cdef uint16_t* homes
+    cdef int64_t capacity
 
-    def __cinit__(self, int64_t capacity, bint with_events=True):
-        cdef int64_t held = capacity * (2 if with_events else 1)
-        self.memory = empty(held * EVENT_WORDS + min(4 * capacity, <int64_t>1 << SORT_BITS), UINT64)
-        self.spare = <Event*>address(self.memory)
-        self.events = self.spare + capacity
-        self.places = <int64_t*>(self.spare + held)
+    def __cinit__(self, int64_t capacity):
+        cdef int64_t bins = min(4 * capacity, <int64_t>1 << SORT_BITS)
+        if capacity >> 32:
+            raise ValueError("a row, a cluster or a tie has more than 2**32 breakpoints, which is past crcx's limit")
+        self.memory, self.capacity = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 4 + 1, UINT64), capacity
+        self.events = <Event*>address(self.memory)
+        self.spare = self.events + capacity
+        self.ends = <uint32_t*>(self.spare + capacity)
+        self.homes = <uint16_t*>(self.ends + bins)
 
     cdef inline void sort(self, Event* events, int64_t count) noexcept nogil:
         if count <= FEW_EVENTS:
             insertion_sort(events, events, count)
         else:
-            radix_sort(events, self.spare, count, self.places)
+            radix_sort(events, self.spare, count, self.homes, self.ends)

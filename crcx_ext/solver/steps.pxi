@@ -35,7 +35,7 @@ cdef inline void end_row(Writer* out) noexcept nogil:
 cdef inline void one_drop_row(Writer* out, double point, double value) noexcept nogil:
     """A row that falls from `value` to 0 at `point`, without a branch."""
     cdef bint later = point > out.t_min
-    begin_row(out, value * later)
+    begin_row(out, choose(later, value, 0))
     out.points[out.count], out.values[out.count] = point, 0
     out.count += later & (point <= out.t_max) & (value != 0)
     end_row(out)

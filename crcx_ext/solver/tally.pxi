@@ -16,12 +16,16 @@ cdef enum:
 cdef int64_t UNLIMITED = <int64_t>1 << 62
 
 
+cdef inline Fixed rough_square(Fixed loss) noexcept nogil:
+    cdef uint64_t rough = loss.high << 6 | loss.low >> 58
+    return fixed(rough * rough, 0)
+
+
 cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) noexcept nogil:
-    cdef uint64_t rough = start.high << 6 | start.low >> 58
     sums.n += 1
     sums.mass = plus(sums.mass, weight)
     sums.start = plus(sums.start, start)
-    sums.squares = plus(sums.squares, fixed(rough * rough, 0))
+    sums.squares = plus(sums.squares, rough_square(start))
     sums.above = plus(sums.above, above)
 
 
@@ -90,6 +94,12 @@ cdef class Tally:
                 self.coarsen()
             held = min(max(held // 2, min(4 * held, 32768)), self.limit - held, <int64_t>LARGEST_BLOCK)
             return self.open_block(2048 if self.bins != NULL else max(held, 64))
+
+    cdef int expect(self, int64_t events) except -1:
+        """A small scan into a new tally gets its room at once."""
+        if self.capacity == 0 and self.sealed_count == 0 and self.bins == NULL and events <= min(self.limit, 32768):
+            self.open_block(events)
+        return 0
 
     cdef int open_block(self, int64_t capacity) except -1:
         block = new_events(capacity)

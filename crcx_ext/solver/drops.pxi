@@ -1,0 +1,51 @@
+# Losses that fall once, from the true class's weight to 0 at its entry point: their steps, and their fused scan.
+
+def drop_steps(entries, positions, class_weights, ends):
+    cdef int64_t rows = len(entries), row
+    cdef const double* points = <const double*>checked(entries, FLOAT64, rows)
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, len(class_weights))
+    cdef const int64_t* labels = read_indices(positions, rows, len(class_weights))
+    cdef Writer out
+    steps = allocate_steps(&out, rows, rows, ends[0], ends[1])
+    with nogil:
+        for row in range(rows):
+            one_drop_row(&out, points[row], weights[labels[row]])
+    return steps
+
+
+cdef struct ClassCounts:
+    Fixed weight
+    uint64_t started, above, never  # how many of its rows have that loss at t_min, at the window's top, and at t_max
+
+
+def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
+    """Rows of one class have one drop, so the sums outside the window need only counts."""
+    cdef int64_t rows = len(entries), K = len(class_weights), row, k
+    cdef const double* points = <const double*>checked(entries, FLOAT64, rows)
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, K)
+    cdef const int64_t* labels = read_indices(positions, rows, K)
+    cdef double t_min = ends[0], t_max = min(<double>ends[1], DBL_MAX), point
+    cdef double low = max(tally.low, nextafter(t_min, INFINITY)), high = min(max(tally.high, t_min), t_max)
+    memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
+    cdef ClassCounts* classes = <ClassCounts*>address(memory)
+    cdef ClassCounts* counts
+    tally.expect(rows)
+    with nogil:
+        for k in range(K):
+            classes[k].weight = to_fixed(weights[k])
+        for row in range(rows):
+            point, counts = points[row], classes + labels[row]
+            counts.started += point > t_min
+            counts.above += point > high
+            if point > t_max:
+                counts.never += 1
+            elif (low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0):
+                tally.push(event(to_key(point), counts.weight, tally.next_row + row))
+        tally.sums.n += rows
+        tally.sums.mass = plus(tally.sums.mass, whole(rows))
+        for k in range(K):
+            counts = classes + k
+            tally.sums.start = plus(tally.sums.start, times(counts.weight, counts.started))
+            tally.sums.squares = plus(tally.sums.squares, times(rough_square(counts.weight), counts.started))
+            tally.sums.above = plus(tally.sums.above, times(counts.weight, counts.above))
+            add_end(&tally.sums, times(counts.weight, counts.never), weights[k] if counts.never else 0)
