@@ -45,7 +45,7 @@ def false_negative_rate(name: str, scores: Any, truth: Any, reads: float) -> Non
 def ordinal() -> None:
     for name, n, with_curve, without in (("ordinal", 1_000_000, 6, 15), ("ordinal n = 1,000", 1000, 1.5, None)):
         call = ordinal_call(n)
-        numpy = partial(workloads.numpy_hull, *call.args, RISING, 0.05)
+        numpy = partial(workloads.numpy_hull, call.args[0], call.args[1], RISING, 0.05)
         same(numpy(), call().lambda_hat, call(curve=False).lambda_hat)
         time = seconds(numpy)
         against(f"{name}, curve", call, {"x NumPy": (time, with_curve)})

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from crcx._calls.calibrate import from_solution, require_samples
-from crcx._core.arrays import as_numbers
+from crcx._core.arrays import as_numbers, offsets_of
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import InfeasibleError, between, seed_or_fresh
 from crcx._core.frame import Frame
@@ -149,6 +149,5 @@ def _share_kept(rows: Rows, lam: float) -> float | None:
     loss, scores = rows.loss, rows.parts[0]
     if not isinstance(loss, ItemLoss) or loss._overrides("steps", "predict"):
         return None
-    masks = (loss._keep(scores[chunk], lam) for chunk in rows.chunks())
-    kept, items = np.sum([(np.count_nonzero(mask), len(mask)) for mask in masks], 0)
-    return float(kept / max(items, 1))
+    kept = sum(int(np.count_nonzero(loss._keep(scores[chunk], lam))) for chunk in rows.chunks())
+    return kept / max(int(offsets_of(scores)[-1]), 1)

@@ -1,7 +1,5 @@
 """Seeing the guarantee hold, by splitting labelled rows again and again."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,66 +10,13 @@ from crcx._core.arrays import Array, take_rows
 from crcx._core.errors import InfeasibleError, between, seed_or_fresh, warn, whole_number
 from crcx._core.keys import encode
 from crcx._core.loss import Loss
+from crcx._core.rows import Rows
 from crcx._core.threads import check_workers
 from crcx._guarantees.clusters import as_clusters
+from crcx._guarantees.options import Options
 from crcx._results.calibration import Calibration
-from crcx._results.text import cell, paragraphs
-from crcx.losses._builtin import BuiltinLoss, bind_in_memory
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Validation:
-    """For each split: the held-out `risks` and mean set `sizes`, and the `lambda_hats`. NaN where nothing was certified.
-
-    `risk` is the mean of `risks`, with its `standard_error` over splits. `risk_lower_bound` is the mean of the splits'
-    lower bounds, with the least loss for a split that has none; None with `delta`.
-    """
-
-    risks: Array
-    sizes: Array
-    lambda_hats: Array
-    alpha: float
-    delta: float | None
-    risk_lower_bound: float | None
-    seed: int
-    _design: str
-    _notes: str
-
-    @property
-    def risk(self) -> float:
-        return _mean(self.risks)
-
-    @property
-    def standard_error(self) -> float:
-        risks = self.risks[~np.isnan(self.risks)]
-        return float(risks.std(ddof=1) / math.sqrt(len(risks))) if len(risks) > 1 else math.nan
-
-    def __str__(self) -> str:
-        above = f"{np.count_nonzero(self.risks > self.alpha)} of {len(self.risks)} splits are above alpha. "
-        if self.delta is None:
-            target = f"lower bound {cell(self.risk_lower_bound)} <= expected risk <= alpha = {self.alpha:g}"
-            above += "That is normal: the promise is for the mean over splits, not for any one."
-        else:
-            target = f"risk <= alpha = {self.alpha:g} in all but a share delta = {self.delta:g} of calibrations"
-            above += "Some are normal, even a few more than delta: held-out rows measure the risk with noise."
-        sizes = self.sizes[~np.isnan(self.sizes)]
-        entries = [
-            ("Mean risk", f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"),
-            ("Promise", target),
-            ("Splits", above),
-            ("Set size", f"mean {_mean(sizes):.6g}, from {sizes.min():.6g} to {sizes.max():.6g}" if len(sizes) else ""),
-            ("Limit", "Resplitting makes rows exchangeable. It cannot show that future data will be like them."),
-            ("Warning", self._notes),
-        ]
-        return paragraphs(f"Validation on {len(self.risks)} random splits of {self._design}, seed={self.seed}", entries)
-
-    def __repr__(self) -> str:
-        return f"<Validation risk={self.risk:.6g}, alpha={self.alpha!r}, splits={len(self.risks)}; print it for more>"
-
-
-def _mean(values: Array) -> float:
-    values = values[~np.isnan(values)]
-    return float(values.mean()) if len(values) else math.nan
+from crcx._results.validation import Validation, mean_of_known
+from crcx.losses._builtin import bind_in_memory
 
 
 def validate(
@@ -103,55 +48,59 @@ def validate(
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
     given, workers = bind_in_memory(loss, scores, labels, "validate"), check_workers(workers)
     require_samples(given.size, given.size)
-    rows, codes, frame = given.with_steps(given.steps(workers)), np.arange(given.size), given.frame
+    rows, codes, frame, unit = given.with_steps(given.steps(workers)), np.arange(given.size), given.frame, "rows"
     if chosen.clusters is not None:
         names, codes = encode(chosen.clusters, "clusters", rows.size)
-        rows = as_clusters(rows, codes, len(names), workers, frame.monotone)
+        rows, unit = as_clusters(rows, codes, len(names), workers, frame.monotone), "clusters"
     alpha, taken = frame.check_alpha(alpha), int(between(fraction, "fraction") * rows.size)
     if not taken:
         raise ValueError(f"{rows.size} samples are too few to split with fraction={fraction}")
-
-    def fit(part: Any, seed: int) -> Calibration | None:
-        if frame.monotone or chosen.delta is None:
-            return calibrate_quietly(
-                part, alpha, chosen.delta is None, workers, chosen._replace(clusters=None, seed=seed)
-            )
-        try:
-            return certify_rows(part, alpha=alpha, delta=chosen.delta, inequality=chosen.inequality, seed=seed)
-        except InfeasibleError:
-            return None
-
-    if frame.monotone:  # bad rows are named, and hopeless levels refused, before rows are shuffled
-        whole = calibrate_quietly(rows, alpha, False, workers, chosen._replace(clusters=None, seed=seed))
-        require_samples(whole.n, given.size)
-        if (concern := whole._concern()) and concern.fatal:
-            raise InfeasibleError(concern.text)
+    chosen = chosen._replace(clusters=None, seed=seed)
+    _check_whole(rows, alpha, workers, chosen)
     rng, found, notes = np.random.default_rng(seed), np.full((4, splits), np.nan), []
     for split in range(splits):
         held_out = rng.permutation(rows.size) >= taken
-        cal = fit(rows.cut(np.flatnonzero(~held_out)), int(rng.integers(2**53)))
-        if cal is None or (concern := cal._concern()):
-            notes.append(concern.text if cal and concern else "Nothing was certified.")
-        if cal is not None:
-            losses = rows.steps().at(frame.mirror(cal.lambda_hat))
-            if frame.selective:
-                losses = cal.loss.measure(scores, labels, cal.lambda_hat)[0]  # type: ignore[union-attr]
-            lower = cal.risk_lower_bound if chosen.delta is None else None
-            size = _mean_size(cal, scores, labels, np.flatnonzero(held_out[codes]))
-            found[:, split] = _mean(losses[held_out]), size, cal.lambda_hat, frame.bounds[0] if lower is None else lower
+        cal = _fit(rows.cut(np.flatnonzero(~held_out)), alpha, workers, chosen._replace(seed=int(rng.integers(2**53))))
+        if cal is None:
+            notes.append("Nothing was certified.")
+            continue
+        if concern := cal._concern():
+            notes.append(concern.text)
+        losses, sizes = _measure(cal, scores, labels, np.flatnonzero(held_out[codes]))
+        if not frame.selective:  # a mean of clusters is in the steps alone
+            losses = rows.steps().at(frame.mirror(cal.lambda_hat))[held_out]
+        lower = None if cal.delta else cal.risk_lower_bound
+        found[:3, split] = mean_of_known(losses), mean_of_known(sizes), cal.lambda_hat
+        found[3, split] = frame.bounds[0] if lower is None else lower
     note = f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else ""
     if note:
         warn(note)
     found.flags.writeable = False
-    design = f"{rows.size:,} {'rows' if chosen.clusters is None else 'clusters'}, {taken:,} to calibrate"
-    lower_bound = _mean(found[3]) if chosen.delta is None else None
+    lower_bound = mean_of_known(found[3]) if chosen.delta is None else None
+    design = f"{rows.size:,} {unit}, {taken:,} to calibrate"
     return Validation(found[0], found[1], found[2], alpha, chosen.delta, lower_bound, seed, design, note)
 
 
-def _mean_size(cal: Calibration, scores: Any, labels: Any, rows: Array) -> float:
-    loss = cal.loss
-    assert loss is not None
-    # The default measure has no sizes, and would compute the steps again.
-    if type(loss).measure is Loss.measure or (type(loss).measure is BuiltinLoss.measure and loss._overrides("steps")):  # type: ignore[attr-defined]
-        return math.nan
-    return _mean(np.asarray(loss.measure(take_rows(scores, rows), take_rows(labels, rows), cal.lambda_hat)[1], float))
+def _check_whole(rows: Rows, alpha: float, workers: int | None, options: Options) -> None:
+    """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
+    cal = _fit(rows, alpha, workers, options)
+    if cal is not None:
+        require_samples(cal.n, rows.size)
+        if (concern := cal._concern()) and concern.fatal:
+            raise InfeasibleError(concern.text)
+
+
+def _fit(rows: Rows, alpha: float, workers: int | None, options: Options) -> Calibration | None:
+    if rows.frame.monotone or options.delta is None:
+        return calibrate_quietly(rows, alpha, options.delta is None, workers, options)
+    try:
+        return certify_rows(rows, alpha=alpha, delta=options.delta, inequality=options.inequality, seed=options.seed)
+    except InfeasibleError:
+        return None
+
+
+def _measure(cal: Calibration, scores: Any, labels: Any, rows: Array) -> tuple[Array, Array]:
+    if cal.loss is None or not cal.loss._has_sizes():  # its measure would only compute the steps again
+        return np.empty(0), np.empty(0)
+    losses, sizes = cal.loss.measure(take_rows(scores, rows), take_rows(labels, rows), cal.lambda_hat)
+    return np.asarray(losses, float), np.asarray(sizes, float)

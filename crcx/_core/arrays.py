@@ -1,6 +1,8 @@
 """From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
 
+import math
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,12 +13,18 @@ from crcx_ext.kernels import RowError, widen
 Array: TypeAlias = NDArray[Any]
 
 
-class Ragged:
-    """Rows whose shapes may differ."""
+SIZE, SHAPE, DTYPE = map(attrgetter, ("size", "shape", "dtype"))  # mapped over a million rows, these stay in C
 
-    def __init__(self, rows: list[Array], sizes: Array | None = None) -> None:
-        self.rows = rows
-        self.sizes = np.array([row.size for row in rows], np.int64) if sizes is None else sizes
+
+class Ragged:
+    """Rows whose shapes may differ. `row_shape` is theirs, if they are known to share one."""
+
+    def __init__(self, rows: list[Array], sizes: Array | None = None, shape: tuple[int, ...] | None = None) -> None:
+        if sizes is None:
+            shapes = set(map(SHAPE, rows))
+            shape = shapes.pop() if len(shapes) == 1 else None
+            sizes = np.fromiter(map(SIZE, rows), np.int64) if shape is None else np.full(len(rows), math.prod(shape))
+        self.rows, self.sizes, self.row_shape = rows, sizes, shape
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -26,7 +34,7 @@ class Ragged:
 
     def __getitem__(self, index: slice | Array) -> "Ragged":
         rows = self.rows[index] if isinstance(index, slice) else [self.rows[i] for i in index.tolist()]
-        return Ragged(rows, self.sizes[index])
+        return Ragged(rows, self.sizes[index], self.row_shape)
 
 
 Items: TypeAlias = Array | Ragged
@@ -42,7 +50,7 @@ def as_array(value: Any, name: str) -> Array:
         return value
     if isinstance(value, (list, tuple)):
         return _stack(value, name)
-    if hasattr(type(value), "nnz") or "sparse" in str(getattr(type(value), "layout", "") and value.layout):
+    if hasattr(type(value), "nnz") or (hasattr(type(value), "is_sparse") and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is a sparse matrix, whose gaps crcx will not read as zeros. Pass a dense array.")
     if hasattr(type(value), "detach"):  # a PyTorch tensor
         value = value.detach()
@@ -89,11 +97,11 @@ def as_numbers(value: Any, name: str) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError):
-        for index, item in np.ndenumerate(array):
+        for place, item in np.ndenumerate(array):
             try:
                 float(item)
             except (TypeError, ValueError):
-                raise RowError(name, index[0], f"{item!r} is missing (NaN) or not a number.") from None
+                raise RowError(name, place[0], f"{item!r} is missing (NaN) or not a number.") from None
         raise
 
 
@@ -101,16 +109,18 @@ def as_items(value: Any, name: str) -> Items:
     """Numbers by sample, where samples may differ in shape. A list of arrays is not stacked."""
     if isinstance(value, Ragged):
         return value
-    if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", 0)):
+    if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
         value = as_array(value, name)
         if value.ndim == 0:
             raise ValueError(f"{name} must have one row for each sample, not be a single number")
         if not _nested(value):
             return as_numbers(value, name)
+    if set(map(type, value)) == {np.ndarray} and all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value))):
+        return Ragged(list(value))
     rows: list[Array] = []
     try:
         for row in value:
-            rows.append(row if type(row) is np.ndarray and row.dtype.kind in "fbiu" else as_numbers(row, name))
+            rows.append(as_numbers(row, name))
     except RowError as error:
         error.row = len(rows)
         raise
@@ -133,6 +143,10 @@ def as_column(value: Any, name: str, rows: int) -> Array:
     return array
 
 
+def sample_shape(items: Items) -> tuple[int, ...] | None:
+    return items.shape[1:] if isinstance(items, np.ndarray) else items.row_shape
+
+
 def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tuple[Items, Items]:
     """Check that each row of scores has the shape of its labels, then `extra_axis`."""
     check_lengths(len(scores), labels, "labels")
@@ -142,6 +156,8 @@ def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tu
                 f"scores have shape {scores.shape}, but labels of shape {labels.shape} need scores of shape "
                 f"{labels.shape + extra_axis}: one label for each item"
             )
+        return scores, labels
+    if (shape := sample_shape(labels)) is not None and sample_shape(scores) == shape + extra_axis:
         return scores, labels
     for row, (mine, theirs) in enumerate(zip(scores, labels, strict=True)):
         if mine.shape != theirs.shape + extra_axis and (mine.size or theirs.size):
@@ -154,7 +170,9 @@ def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tu
 def flat(items: Items) -> Array:
     if isinstance(items, np.ndarray):
         return items.reshape(-1)
-    return items.rows[0].reshape(-1) if len(items) == 1 else np.concatenate(items.rows or [np.empty(0)], axis=None)
+    if len(items) <= 1:
+        return items.rows[0].reshape(-1) if items.rows else np.empty(0)
+    return np.concatenate(items.rows, axis=0 if items.row_shape else None).reshape(-1)
 
 
 def offsets_of(items: Items) -> Array:
@@ -162,7 +180,7 @@ def offsets_of(items: Items) -> Array:
     if isinstance(items, Ragged):
         return np.concatenate([[0], items.sizes.cumsum()])
     width = items.size // max(len(items), 1)
-    return np.arange(0, items.size + 1, width, np.int64) if width else np.zeros(len(items) + 1, np.int64)
+    return np.arange(0, items.size + 1, width, dtype=np.int64) if width else np.zeros(len(items) + 1, np.int64)
 
 
 def contiguous(array: Any, dtype: Any) -> Array:
@@ -178,7 +196,7 @@ def floats(array: Array) -> Array:
     return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
 
 
-def refuse_first(bad: Array, values: Array, offsets: Array | None, name: str, problem: str) -> None:
+def refuse_first(bad: Any, values: Array, offsets: Array | None, name: str, problem: str) -> None:
     """Raise for the first flat item marked `bad`, if any. `problem` is formatted with its value."""
     if bad.any():
         item = int(bad.argmax())

@@ -1,12 +1,11 @@
 """Errors, warnings, and checks of scalar arguments."""
 
-import importlib
 import math
 import numbers
 import sys
 import warnings
 from collections.abc import Collection
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -31,17 +30,6 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "crcx":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, CalibrationWarning, stacklevel=level)
-
-
-def optional_module(name: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise missing_extra(name, extra) from error
-
-
-def missing_extra(name: str, extra: str) -> ImportError:
-    return ImportError(f'This needs {name.partition(".")[0]}: pip install "crcx-conformal[{extra}]"')
 
 
 def real(value: Any, name: str) -> float:

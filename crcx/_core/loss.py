@@ -68,8 +68,8 @@ class Loss(ABC):
         raise dataclasses.FrozenInstanceError(f"a loss is frozen: make a new one to change {name}")
 
     def _parameters(self) -> dict[str, Any]:
-        fields = {field.name: getattr(self, field.name) for field in getattr(self, "__dataclass_fields__", {}).values()}
-        return fields | vars(self)
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {field.name: getattr(self, field.name) for field in fields} or dict(vars(self))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and _hashable(self._parameters()) == _hashable(other._parameters())
@@ -110,13 +110,16 @@ class Loss(ABC):
         frame.joined(steps._frame)
         return steps._steps
 
+    def _has_sizes(self) -> bool:
+        return type(self).measure is not Loss.measure
+
     def _mask(self, scores: Any, lam: float) -> Any:
         sets = self.predict(scores, lam)
         if any(np.asarray(part).dtype != bool for part in (sets if isinstance(sets, list) else [sets])):
             raise TypeError(f"the sets of {type(self).__name__} are not sets of classes or items. Use predict.")
         return sets
 
-    def _check_shape(self, calibrated: tuple[int, ...], scores: Any) -> None:
+    def _check_shape(self, calibrated: tuple[int, ...], scores: Any) -> None:  # noqa: B027
         """Refuse new scores that cannot come from the model that was calibrated."""
 
     def _describe(self) -> Description:

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -29,7 +30,8 @@ def thread_count(workers: int | None) -> int:
 
 def run(task: Callable[[int], T], count: int, workers: int | None = None) -> list[T]:
     """task(0) to task(count - 1). Of several errors, the earliest task's is raised."""
-    if count <= 1 or (workers := min(thread_count(workers), count)) == 1:
+    threads = min(thread_count(workers), count) if count > 1 else 1
+    if threads == 1:
         return [task(index) for index in range(count)]
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
@@ -46,10 +48,11 @@ def run(task: Callable[[int], T], count: int, workers: int | None = None) -> lis
             except BaseException as error:
                 errors[index if isinstance(error, Exception) else -1] = error
 
-    helpers = [threading.Thread(target=work, name="crcx") for _ in range(workers - 1)]
+    helpers = [threading.Thread(target=work, name="crcx") for _ in range(threads - 1)]
     try:
-        for helper in helpers:
-            helper.start()
+        with suppress(RuntimeError):  # where the system has no more threads to give, fewer do the same work
+            for helper in helpers:
+                helper.start()
         work()  # this thread works too, and so sees Ctrl-C between tasks
     except BaseException as error:
         errors[-1] = error

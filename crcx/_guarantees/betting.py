@@ -21,6 +21,11 @@ def _tally(steps: Steps, frame: Frame, window: Window) -> Tally:
     return tally
 
 
+def shuffled(rows: Array, seed: int) -> Array:
+    """Sorted rows would void the bound, so the bets are placed in a random order."""
+    return np.random.default_rng(seed).permutation(rows)
+
+
 @dataclass(frozen=True)
 class Betting(Probable):
     name = "betting"
@@ -45,9 +50,8 @@ class Betting(Probable):
         tally = _tally(steps, frame, Window() if curve else Window(0, 0))
         summary = Summary(*tally.summary())
         whole = RiskCurve(tally, frame, source.workers) if curve else None
-        # Sorted rows would void the bound, so the bets are placed in a random order.
         counted = np.flatnonzero(~np.isnan(steps.parts()[0]))
-        steps = steps.take(np.random.default_rng(self.seed).permutation(counted))
+        steps = steps.take(shuffled(counted, self.seed))
         stakes, alpha = self._stakes(steps, frame), frame.scale(self.alpha)
         candidates = np.append(frame.ends[0], np.sort(steps.parts()[1]))
         first = bisect_left(
@@ -67,4 +71,4 @@ class Betting(Probable):
         return wealth >= math.log(1 / self.delta)
 
     def method(self) -> str:
-        return f"The betting inequality, on rows shuffled with seed={self.seed}. Trying seeds for a better result voids it."
+        return f"The betting inequality, on rows shuffled with seed={self.seed}. Picking the best seed voids it."

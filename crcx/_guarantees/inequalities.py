@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.errors import one_of, optional_module
+from crcx._core.errors import one_of
 from crcx._core.frame import Frame
+from crcx._support import optional_module
 
 PValue = Callable[[Any, Any, float], Any]
 

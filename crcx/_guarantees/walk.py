@@ -41,7 +41,7 @@ class Walk:
         return len(self.sums)
 
     def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
-        """Walk from each start at its share of delta. With `hand_on`, a walk that passes the next start adds its own."""
+        """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on."""
         best, level, failure = None, 0.0, -1
         for start in sorted(starts):
             piece = self.piece(start)
@@ -63,7 +63,7 @@ def default_starts(pilot: RiskCurve, p: PValue, alpha: float, delta: float, test
         return sorted({float(points[best // 2]), float(points[best])})
 
     def keeping(rows: float) -> float:
-        return float(points[min(np.searchsorted(counts, rows, "right"), len(points) - 1)])
+        return float(points[min(int(np.searchsorted(counts, rows, "right")), len(points) - 1)])
 
     # In rows of the pilot: where the evidence is strongest, and the least that could pass with no error.
     strongest = counts[np.argmax((alpha * counts - sums) / np.sqrt(counts))]

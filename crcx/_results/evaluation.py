@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, contiguous, is_dask
-from crcx._core.errors import optional_module
 from crcx._core.keys import encode, members
 from crcx._results.text import cell, table
 from crcx._sources import dask
+from crcx._support import optional_module
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
 Measure = Callable[[Any, Any], tuple[Array, Array]]
-Moments = tuple[int, int, int, int]
+Moments = tuple[int, ...]  # as the kernel `moments` gives them
 
 
 @dataclass(frozen=True, eq=False)

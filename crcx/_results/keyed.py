@@ -119,7 +119,7 @@ class PerClass(Keyed):
     def _sets_note(self) -> str:
         widened = {
             "weighted": " The set is then widened to an interval.",
-            "divergence": " A class joins at the greatest lambda_hat of itself and the classes beyond it, seen from the start.",
+            "divergence": " A class also joins at that of any class beyond it, seen from the start.",
         }
         return "Each class joins at its own lambda_hat." + widened.get(getattr(self.loss, "_family", ""), "")
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from crcx._core.budget import Summary
 from crcx._core.errors import between, one_of
-from crcx._core.files import replacing
 from crcx._core.frame import Frame, checked_frame
 from crcx._core.keys import as_key, distinct_keys
 from crcx._core.loss import Loss
@@ -23,10 +22,13 @@ from crcx._results.calibration import Calibration, Data, Jumps, Result
 from crcx._results.keyed import Keyed, PerClass, PerGroup
 from crcx._results.report import describe
 from crcx._results.shifted import Shifted
-from crcx._results.strict_json import MOST_BYTES, member, parse, plain
-from crcx.losses._builtin import BY_NAME
+from crcx._results.strict_json import member, parse, plain
+from crcx._support import replacing
+from crcx.losses._builtin import BY_NAME, BuiltinLoss
+from crcx.losses._classes import ClassLoss, Layout
 
 VERSION = 1
+MOST_BYTES = 1 << 28
 KINDS: dict[str, type] = {"calibration": Calibration, "per_group": PerGroup, "per_class": PerClass, "shifted": Shifted}
 GUARANTEES: dict[str, type[Guarantee]] = {
     kind.name: kind for kind in (Expected, Drift, Probable, Betting, Shift, Walked)
@@ -94,16 +96,14 @@ def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:
     """
     if loss is not None and not isinstance(loss, Loss):
         raise TypeError(f"loss must be a crcx.Loss, not {loss!r}")
+    data = bytearray()
     with open(os.fspath(path), "rb") as file:
-        data = (
-            file.read(MOST_BYTES)
-            if not file.seekable()
-            else file.read()
-            if os.path.getsize(path) < MOST_BYTES
-            else None
-        )
+        too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
+        while not too_large and (block := file.read(1 << 20)):
+            data += block
+            too_large = len(data) > MOST_BYTES
     try:
-        if data is None:
+        if too_large:
             raise ValueError(f"it is larger than {MOST_BYTES:,} bytes")
         return _result(parse(data), loss)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -167,6 +167,15 @@ def _like(given: Any, parameters: dict[str, Any]) -> Loss:
     return given
 
 
+def _fits(loss: Any, cal: Calibration) -> bool:
+    """Whether the saved bounds, domain and direction are this loss's own, which no count of classes changes."""
+    if loss._overrides("steps"):
+        return True
+    if not isinstance(loss, ClassLoss):
+        return bool(getattr(loss, "_frame", Frame())[:3] == cal._frame[:3])
+    return bool(loss._frame(Layout((0, 1), (0, 1), None))[:3] == cal._frame[:3])
+
+
 def _calibration(record: Any, loss: Loss | None) -> Calibration:
     frame, summary = member(Frame, record, "frame"), member(Summary, record, "summary")
     checked_frame(*frame[:3])
@@ -188,6 +197,7 @@ def _calibration(record: Any, loss: Loss | None) -> Calibration:
         member(Jumps | None, record, "jumps"),
         member(int | None, record, "declared_M"),
     )
+    _require(not isinstance(loss, BuiltinLoss) or _fits(loss, cal), "frame")
     _require(frame.domain[0] <= cal.lambda_hat <= frame.domain[1], "lambda_hat")
     _require(all(0 <= part <= summary.n * (1 + 1e-9) for part in summary) and summary.n < 2**63, "summary")
     _require(summary.mass > 0 or not cal.feasible, "feasible")

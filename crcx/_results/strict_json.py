@@ -1,6 +1,7 @@
 """Typed records to and from strict JSON, which has no NaN or infinity."""
 
 import dataclasses
+import json
 import math
 import reprlib
 import types
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
-MOST_BYTES = 1 << 30
 
 
 def plain(value: Any) -> Any:
@@ -57,9 +57,7 @@ def member(kind: Any, record: Any, name: str) -> Any:
     return typed(kind, record[name], name)
 
 
-def parse(data: bytes) -> Any:
-    import json
-
+def parse(data: bytes | bytearray) -> Any:
     def refuse_constant(word: str) -> None:
         raise ValueError(f"{word} is not strict JSON")
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import as_array, check_lengths, is_dask
-from crcx._core.errors import optional_module
 from crcx._core.loss import Loss
 from crcx._core.rows import check_traits
 from crcx._core.solver import PILOTS, Window
 from crcx._core.source import MemorySource, guess_from
+from crcx._support import optional_module
 from crcx_ext.kernels import RowError, Steps, Tally
 
 TRAVELLING_EVENTS = 1 << 15  # a tally that holds more turns coarse, so none is above 0.8 MB
@@ -19,10 +19,13 @@ CURVE_EVENTS = 50_000_000
 FAN_IN = 8
 
 
+def _sized(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
 def whole_rows(array: Any) -> Any:
     """With known sizes, and chunked along the rows alone."""
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
+    array = _sized(array)
     if array.ndim == 0:
         raise ValueError("a Dask array must have one row for each sample, not be a single number")
     if max(array.numblocks[1:], default=1) == 1:
@@ -35,11 +38,10 @@ def row_blocks(scores: Any, *others: Any) -> list[tuple[Any, ...]]:
     dask_array, scores = optional_module("dask.array", "dask"), whole_rows(scores)
     arrays = [scores]
     for other in others:
-        other = other if is_dask(other) else as_array(other, "labels")
-        other = other.copy().compute_chunk_sizes() if np.isnan(other.shape).any() else other
+        other = _sized(other if is_dask(other) else as_array(other, "labels"))
         check_lengths(len(scores), other, "labels")
         chunks = (scores.chunks[0], *((size,) for size in other.shape[1:]))
-        arrays.append(other.rechunk(chunks) if is_dask(other) else dask_array.from_array(other, chunks, name=False))
+        arrays.append((other if is_dask(other) else dask_array.from_array(other, chunks, name=False)).rechunk(chunks))
     sizes = scores.chunks[0]
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     # Unoptimised, so that scores and labels made by one task share it.

@@ -48,6 +48,9 @@ class BuiltinLoss(Loss):
             else self._read(scores, labels)
         )
 
+    def _has_sizes(self) -> bool:
+        return self._overrides("measure") or not self._overrides("steps")
+
     def steps(self, scores: Any, labels: Any) -> StepLosses:
         rows = self._read(scores, labels)
         return StepLosses._of(rows.steps(), rows.frame)

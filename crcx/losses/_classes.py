@@ -168,7 +168,7 @@ class ClassLoss(BuiltinLoss):
         return super()._mask(scores, lam) if self._overrides("predict") else self._predict_mask(scores, lam)
 
     def _check_shape(self, calibrated: tuple[int, ...], scores: Any) -> None:
-        shape = tuple(getattr(scores, "shape", None) or as_numbers(scores, "scores").shape)
+        shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
         if shape[1:] != calibrated:
             raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, refuse_first
+from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, refuse_first, sample_shape
 from crcx._core.errors import real
 from crcx._core.frame import Frame
 from crcx._core.loss import Description
 from crcx._core.rows import Rows
 from crcx.losses._builtin import BuiltinLoss
-from crcx.losses._items import predict_items, sample_shape, unflatten
+from crcx.losses._items import predict_items, unflatten
 from crcx_ext import kernels
 
 

@@ -7,7 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, as_items, contiguous, flat, floats, offsets_of, paired, refuse_first
+from crcx._core.arrays import (
+    Array,
+    Items,
+    as_items,
+    contiguous,
+    flat,
+    floats,
+    offsets_of,
+    paired,
+    refuse_first,
+    sample_shape,
+)
 from crcx._core.errors import real
 from crcx._core.frame import Frame
 from crcx._core.rows import Rows
@@ -71,16 +82,10 @@ def unflatten(out: Array, offsets: Array, scores: Items, shape_of: Callable[...,
     """An array if the rows are alike, else a list of arrays."""
     if isinstance(scores, np.ndarray):
         return out.reshape(shape_of(scores.shape))
-    if len(shapes := {row.shape for row in scores}) == 1:
-        return out.reshape(len(scores), *shape_of(shapes.pop()))
+    if scores.row_shape is not None:
+        return out.reshape(len(scores), *shape_of(scores.row_shape))
     starts = offsets.tolist()
     return [out[starts[i] : starts[i + 1]].reshape(shape_of(row.shape)) for i, row in enumerate(scores)]
-
-
-def sample_shape(scores: Items) -> tuple[int, ...] | None:
-    if isinstance(scores, np.ndarray):
-        return scores.shape[1:]
-    return scores.rows[0].shape if len({row.shape for row in scores}) == 1 else None
 
 
 class ItemLoss(BuiltinLoss):

@@ -43,7 +43,9 @@ class Miscoverage(OneDropLoss, name="miscoverage"):
         self._set(rule=one_of(self.rule, "rule", SETS))
 
     def _frame(self, layout: Layout) -> Frame:
-        return unit_frame(layout.binary) if self.rule == "aps" else Frame(cutoff=True, binary=layout.binary, vanishes=True)
+        return (
+            unit_frame(layout.binary) if self.rule == "aps" else Frame(cutoff=True, binary=layout.binary, vanishes=True)
+        )
 
     def _tiles(self, layout: Layout, scores: Array, otherwise: str = "any") -> kernels.Tiles:
         return super()._tiles(layout, scores, "probabilities" if self.rule == "aps" else otherwise)

@@ -167,7 +167,9 @@ class OrdinalWeighted(OrdinalLoss, OneDropLoss, name="ordinal_weighted"):
         return unit_frame(layout.binary)
 
     def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
-        return kernels.ordinal_entries(self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights)
+        return kernels.ordinal_entries(
+            self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights
+        )
 
     def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]:
         low, high = sets.T
@@ -200,7 +202,9 @@ class OrdinalDivergence(OrdinalLoss, name="ordinal_divergence"):
         return unit_frame(len(layout.order) == 2)
 
     def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
-        return kernels.divergence_steps(self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights)
+        return kernels.divergence_steps(
+            self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights
+        )
 
     def _limits(self, lams: Array) -> Array:
         # A true class is reached through all the classes between it and the start, so they share its threshold.

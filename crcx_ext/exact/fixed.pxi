@@ -62,8 +62,8 @@ cdef inline Fixed to_fixed(double x) noexcept nogil:
 
 cdef inline double to_double(Fixed x) noexcept nogil:
     """A sum that is not negative, as a double. Monotone, so every path compares with a budget alike."""
-    cdef double low = <double><int64_t>(x.low >> 11) * 2048.0 + <double><int64_t>(x.low & 2047)
-    return (<double><int64_t>x.high + low * (1 / 18446744073709551616.0)) * (1 / 16777216.0)
+    cdef double low = <double><int64_t>(x.low >> 1 | x.low & 1)  # signed conversions are the fast ones
+    return <double><int64_t>x.high * (1 / 16777216.0) + low * (1 / 154742504910672534362390528.0)  # 2^24, 2^87
 
 
 cdef inline double to_signed_double(Fixed x) noexcept nogil:

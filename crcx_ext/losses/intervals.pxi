@@ -71,7 +71,7 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
                 if not fabs(y) <= DBL_MAX:
                     refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", 0)
                 sorter.events[i] = event(least_covering_key(band, y), whole(0), 0)
-            sorter.sort(sorter.events, count)
+            sorter.sort(count)
             begin_row(&out, 1)
             for i in range(count):
                 add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / count)

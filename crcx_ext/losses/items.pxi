@@ -80,7 +80,7 @@ def share_steps(flat_scores, flat_truth, offsets, bint discoveries, bint skip_em
                 if (discoveries or truth[i]) and out.count + count < capacity:
                     sorter.events[count] = ranked(score, not truth[i])
                     count += 1
-            sorter.sort(sorter.events, count)
+            sorter.sort(count)
             begin_row(&out, 0 if discoveries else 1 if count else NAN if skip_empty else 0)
             for i in range(count):
                 wrong += sorter.events[i].low
@@ -117,7 +117,7 @@ def best_candidate_steps(flat_scores, flat_quality, offsets):
                 score, value = score_at(scores, i), score_at(quality, i)
                 sorter.events[count] = ranked(score, i)
                 count += (score >= best_score) & (value >= top_value) & (value > 0)
-            sorter.sort(sorter.events, count)
+            sorter.sort(count)
             begin_row(&out, 1)
             best_value = 0
             for i in range(count):

@@ -22,7 +22,7 @@ cdef inline int64_t rank_classes(Tiles tiles, int64_t lane, double least, int64_
         count += (p > least) | ((p == least) & (k < tied_before))
     for k in range(count):
         sorter.events[k] = ranked(tiles.tile[sorter.events[k].low * LANES + lane], sorter.events[k].low)
-    sorter.sort(sorter.events, count)
+    sorter.sort(count)
     return count
 
 

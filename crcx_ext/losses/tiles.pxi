@@ -46,7 +46,7 @@ cdef class Tiles:
         crcx_load_tile(scores_from(self.scores, row * self.K), self.scores.single, count, self.K, self.columns,
                        self.tile)
         crcx_survey(self.tile, self.K, self.facts)
-        for lane in range(count):
+        for lane in range(LANES):  # spare lanes repeat a row that comes before them
             if self.kind == PROBABILITIES:
                 if not (fabs(self.facts[TOTAL + lane] - 1) <= self.slack and self.facts[LEAST + lane] >= 0
                         and self.facts[MOST + lane] <= 1.1):

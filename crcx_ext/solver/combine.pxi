@@ -83,7 +83,7 @@ def cluster_means(Steps steps not None, bounds, offsets):
                         after = to_fixed(scaled(steps.values[j], scale))
                         sorter.events[count] = event(to_key(steps.points[j]), minus(before, after), 0)
                         before, count = after, count + 1
-            sorter.sort(sorter.events, count)
+            sorter.sort(count)
             begin_row(&out, mean_loss(total, counted, scale, upper) if counted else NAN)
             for j in range(count):
                 total = minus(total, drop_of(sorter.events + j))

@@ -5,11 +5,11 @@
 from threading import Lock
 
 cdef enum:
-    PIECE_EVENTS = 4096
+    PIECE_EVENTS = 8192
     MOST_PIECES = 4096
     SAMPLES_A_PIECE = 12
     CELL_BITS = 15
-    SPAN_EVENTS = 1 << 17
+    RUN_EVENTS = 32  # of one piece in one span, on average
     TASK_EVENTS = 1 << 15
 
 
@@ -63,25 +63,26 @@ cdef tuple choose_splitters(Splitters* splitters, list spans, int64_t count, int
     return keys, cells
 
 
-cdef struct Progress:
-    int64_t written  # breakpoints
-    Fixed left  # the sum of the losses after them
+cdef struct Point:
+    uint64_t key
+    Fixed dropped  # here and at the task's earlier points
 
 
-cdef inline Progress progress(int64_t written, Fixed left) noexcept nogil:
-    cdef Progress made
-    made.written, made.left = written, left
-    return made
+cdef int64_t coalesce(const Event* events, int64_t count, Point* points, uint32_t* samples) noexcept nogil:
+    """One point for each key, with running totals of drops and of samples. Returns how many.
 
-
-cdef Progress advance(Progress before, const Event* events, int64_t count) noexcept nogil:
-    cdef int64_t i, written = before.written
-    cdef uint64_t last = 0
-    cdef Fixed left = before.left
-    for i in range(count):
-        written += events[i].key != last
-        left, last = minus(left, drop_of(events + i)), events[i].key
-    return progress(written, left)
+    The sort was stable, so the events of one sample at one key are neighbours, and count once.
+    """
+    cdef int64_t i, at = -1
+    cdef uint64_t key = 0, row = 0
+    cdef uint32_t seen = 0
+    cdef Fixed dropped = whole(0)
+    for i in range(count):  # no branch, since ties come unpredictably
+        at += events[i].key != key
+        seen += (events[i].key != key) | (row_of(events + i) != row)
+        key, row, dropped = events[i].key, row_of(events + i), plus(dropped, drop_of(events + i))
+        points[at].key, points[at].dropped, samples[at] = key, dropped, seen
+    return at + 1
 
 
 cdef struct Curve:
@@ -89,24 +90,23 @@ cdef struct Curve:
     double* sums
     double* jumps
     int64_t* ties
+    int64_t written
+    Fixed left  # the sum of the losses after the points written
     int64_t most_ties
     double largest_jump
 
 
-cdef Curve write_curve(Curve out, Progress before, const Event* events, int64_t count) noexcept nogil:
-    """The sort was stable, so the events of one sample at one key are neighbours, and count once."""
-    cdef int64_t i, at = before.written - 1, tied = 0
-    cdef uint64_t last = 0, row = 0, same
-    cdef Fixed jump = whole(0), left = before.left, drop
-    cdef double size
-    for i in range(count):  # masks in place of branches, since ties come unpredictably
-        same, drop = -<uint64_t>(events[i].key == last), drop_of(events + i)
-        at += 1 + <int64_t>same
-        tied = (tied & <int64_t>same) + ((same == 0) | (row_of(events + i) != row))
-        jump, left = plus(fixed(jump.low & same, jump.high & same), drop), minus(left, drop)
-        last, row, size = events[i].key, row_of(events + i), to_signed_double(jump)
-        out.points[at], out.sums[at + 1], out.jumps[at], out.ties[at] = from_key(last), to_double(left), size, tied
-        out.most_ties, out.largest_jump = max(out.most_ties, tied), max(out.largest_jump, size)
+cdef Curve write_points(Curve out, const Point* points, const uint32_t* samples, int64_t count) noexcept nogil:
+    cdef int64_t i, at, tied
+    cdef uint32_t seen = 0
+    cdef Fixed dropped = whole(0)
+    cdef double jump
+    for i in range(count):
+        jump, tied = to_signed_double(minus(points[i].dropped, dropped)), samples[i] - seen
+        at, dropped, seen = out.written + i, points[i].dropped, samples[i]
+        out.points[at], out.sums[at + 1] = from_key(points[i].key), to_double(minus(out.left, dropped))
+        out.jumps[at], out.ties[at] = jump, tied
+        out.most_ties, out.largest_jump = max(out.most_ties, tied), max(out.largest_jump, jump)
     return out
 
 
@@ -114,93 +114,96 @@ cdef Curve write_curve(Curve out, Progress before, const Event* events, int64_t 
 @cython.internal
 @cython.auto_pickle(False)
 cdef class Merger:
-    """The two stages of a merge. Each takes a task's number, and tasks write to disjoint memory."""
+    """The two stages of a merge, each called once for every task. Tasks write to disjoint memory."""
 
     cdef list spans, tasks, turns, idle
-    cdef object starts, sizes, addresses
-    cdef int64_t pieces
+    cdef object starts, addresses, arrays  # what the pointers here point into
+    cdef int64_t pieces, span_count, drawn
+    cdef Event** sources  # each span's events
+    cdef uint32_t* piece_starts  # for each span, where each piece begins and the last one ends
     cdef Splitters splitters
-    cdef Progress done
     cdef Curve curve
 
     cdef Sorter borrow(self, int64_t events):
         """Room that an earlier task left is still in cache, and costs no page faults."""
         cdef Sorter sorter = self.idle.pop() if self.idle else None
-        return sorter if sorter is not None and sorter.capacity >= events else Sorter(events)
+        return sorter if sorter is not None and sorter.capacity >= events else Sorter(events + min(events // 4, 16384))
 
     def group(self, int64_t task):
         cdef int64_t count = len(self.spans[task])
         cdef Sorter room = self.borrow(count)
-        cdef Event* events = <Event*>address(self.spans[task])
-        cdef uint32_t* starts = <uint32_t*>address(self.starts[task])
+        cdef Event* events = self.sources[task]
         with nogil:
             memcpy(room.spare, events, count * sizeof(Event))
             find_pieces(room.spare, count, self.splitters, room.homes)
-            deal(room.spare, events, count, room.homes, self.pieces, starts + 1)
+            deal(room.spare, events, count, room.homes, self.pieces, self.piece_starts + task * (self.pieces + 1) + 1)
         self.idle.append(room)
 
-    def write(self, int64_t task):
-        cdef int64_t first = self.tasks[task], stop = self.tasks[task + 1], count = 0, piece, span, size
-        cdef int64_t spans = len(self.spans), stride = self.pieces + 1
-        cdef const int64_t* sizes = <const int64_t*>address(self.sizes)
-        cdef const uint32_t* starts = <const uint32_t*>address(self.starts)
-        cdef const Event** sources = <const Event**>address(self.addresses)
-        cdef Progress own = progress(0, whole(0)), before
-        cdef Curve curve = self.curve
-        cdef Sorter sorter
-        cdef Event* events
-        cdef int64_t ends[MOST_PIECES]
+    cdef void sort_pieces(self, int64_t first, int64_t stop, Sorter room) noexcept nogil:
+        cdef int64_t piece, span, size, gathered, done = 0
+        cdef const uint32_t* starts
+        for piece in range(first, stop):
+            gathered = 0
+            for span in range(self.span_count):
+                starts = self.piece_starts + span * (self.pieces + 1) + piece
+                if span + 2 < self.span_count:
+                    for size in range(starts[2 * self.pieces + 2], starts[2 * self.pieces + 3], 2):
+                        prefetch(self.sources[span + 2] + size)
+                size = starts[1] - starts[0]
+                memcpy(room.spare + gathered, self.sources[span] + starts[0], size * sizeof(Event))
+                gathered += size
+            radix_sort(room.spare, room.events + done, gathered, room.homes, room.ends)
+            done += gathered
+
+    def write(self, _number):
+        # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
+        cdef int64_t task = self.drawn, first, stop, count
+        cdef Curve curve
+        cdef Sorter room
+        cdef Point* points
+        self.drawn += 1
         try:
-            for piece in range(first, stop):
-                ends[piece], count = count, count + sizes[piece]
-            sorter = self.borrow(count)
-            events = sorter.events
+            first, stop, count = self.tasks[task]
+            room = self.borrow(count)
+            points = <Point*>room.spare
             with nogil:
-                for span in range(spans):
-                    if span + 1 < spans:
-                        for piece in range(starts[(span + 1) * stride + first], starts[(span + 1) * stride + stop], 2):
-                            prefetch(sources[span + 1] + piece)
-                    for piece in range(first, stop):
-                        size = starts[span * stride + piece + 1] - starts[span * stride + piece]
-                        memcpy(events + ends[piece], sources[span] + starts[span * stride + piece], size * sizeof(Event))
-                        ends[piece] += size
-                for piece in range(first, stop):
-                    sorter.sort(events + ends[piece] - sizes[piece], sizes[piece])
-                    own = advance(own, events + ends[piece] - sizes[piece], sizes[piece])
-            # Where a task writes, and from what sum, is known once the task before it has sorted.
+                self.sort_pieces(first, stop, room)
+                count = coalesce(room.events, count, points, <uint32_t*>room.homes)
+            # Where a task writes, and from what sum, is known once the task before it has come this far.
             self.turns[task].acquire()
-            before = self.done
-            self.done = progress(before.written + own.written, plus(before.left, own.left))
+            curve = self.curve
+            if count:
+                self.curve.written, self.curve.left = curve.written + count, minus(curve.left, points[count - 1].dropped)
         finally:
             self.turns[task + 1].release()
         with nogil:
-            curve = write_curve(curve, before, events, count)
+            curve = write_points(curve, points, <uint32_t*>room.homes, count)
         self.curve.most_ties = max(self.curve.most_ties, curve.most_ties)
         self.curve.largest_jump = max(self.curve.largest_jump, curve.largest_jump)
-        self.idle.append(sorter)
+        self.idle.append(room)
 
     cdef int partition(self, list blocks, int64_t count, object run) except -1:
-        self.spans = [block[at:at + SPAN_EVENTS] for block in blocks for at in range(0, len(block), SPAN_EVENTS)]
+        cdef int64_t i, first = 0, held = 0
         self.pieces = min(count // PIECE_EVENTS, <int64_t>MOST_PIECES) if count > TASK_EVENTS else 1
-        self.starts, self.addresses = zeros((len(self.spans), self.pieces + 1), np.uint32), empty(len(self.spans), np.intp)
-        cdef void** addresses = <void**>address(self.addresses)
-        cdef uint32_t* starts = <uint32_t*>address(self.starts)
-        cdef int64_t i, held = 0
-        for i in range(len(self.spans)):
-            addresses[i] = address(self.spans[i])
+        longest = max(<int64_t>TASK_EVENTS, RUN_EVENTS * self.pieces)
+        self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
+        self.span_count = len(self.spans)
+        self.starts, self.addresses = zeros((self.span_count, self.pieces + 1), np.uint32), empty(self.span_count, np.intp)
+        self.piece_starts, self.sources = <uint32_t*>address(self.starts), <Event**>address(self.addresses)
+        for i in range(self.span_count):
+            self.sources[i] = <Event*>address(self.spans[i])
+            self.piece_starts[(i + 1) * (self.pieces + 1) - 1] = len(self.spans[i])
         if self.pieces == 1:
-            for i in range(len(self.spans)):
-                starts[2 * i + 1] = len(self.spans[i])
-            self.sizes, self.tasks = np.array([count], INT64), [0, 1]
+            self.tasks = [(0, 1, count)]
             return 0
-        _arrays = choose_splitters(&self.splitters, self.spans, count, self.pieces)
-        run(self.group, len(self.spans))
-        self.sizes, self.tasks = np.diff(self.starts.sum(0, INT64)), [0]
-        for i, size in enumerate(self.sizes.tolist()):
+        self.arrays = choose_splitters(&self.splitters, self.spans, count, self.pieces)
+        run(self.group, self.span_count)
+        self.tasks = []
+        for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
             held += size
             if held >= TASK_EVENTS or i == self.pieces - 1:
-                self.tasks.append(i + 1)
-                held = 0
+                self.tasks.append((first, i + 1, held))
+                first, held = i + 1, 0
         return 0
 
 
@@ -210,7 +213,7 @@ def in_turn(task, count):
 
 
 def merge(Tally tally not None, run):
-    """Use up a tally of the widest window. `run(task, count)` starts task(0) to task(count - 1) in order.
+    """Use up a tally of the widest window. `run(task, count)` calls task(0) to task(count - 1).
 
     Returns the distinct t, the sum of the losses before the first and after each, the drop and
     the number of samples at each, and the greatest of those numbers and of those drops.
@@ -218,17 +221,17 @@ def merge(Tally tally not None, run):
     require(tally.bins == NULL, "a tally that is not coarse")
     cdef int64_t count = tally.sealed_count + tally.filled
     cdef Merger merger = Merger()
-    merger.idle, run = [], run if count > SPAN_EVENTS else in_turn
+    merger.idle, run = [], run if count > 4 * TASK_EVENTS else in_turn
     merger.partition(tally.take_blocks(), count, run)
-    merger.turns = [Lock() for _ in merger.tasks]
+    merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
     for turn in merger.turns[1:]:
         turn.acquire()
-    points, sums, jumps, ties = empty(count), empty(count + 1), empty(count), empty(count, INT64)
-    merger.curve = Curve(<double*>address(points), <double*>address(sums), <double*>address(jumps),
-                         <int64_t*>address(ties), 0, 0)
-    merger.done, merger.curve.sums[0] = progress(0, tally.sums.start), to_double(tally.sums.start)
-    run(merger.write, len(merger.tasks) - 1)
-    if merger.done.written < count:
+    points, sums, jumps, ties = merger.arrays = empty(count), empty(count + 1), empty(count), empty(count, INT64)
+    merger.curve.points, merger.curve.sums = <double*>address(points), <double*>address(sums)
+    merger.curve.jumps, merger.curve.ties = <double*>address(jumps), <int64_t*>address(ties)
+    merger.curve.left, merger.curve.sums[0] = tally.sums.start, to_double(tally.sums.start)
+    run(merger.write, len(merger.tasks))
+    if merger.curve.written < count:
         for array in (points, sums, jumps, ties):
-            array.resize(merger.done.written + (array is sums), refcheck=False)
+            array.resize(merger.curve.written + (array is sums), refcheck=False)
     return points, sums, jumps, ties, merger.curve.most_ties, merger.curve.largest_jump

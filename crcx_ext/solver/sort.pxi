@@ -7,7 +7,7 @@ cdef struct Event:
 
 cdef enum:
     EVENT_WORDS = 3
-    SORT_BITS = 14
+    SORT_BITS = 15
     FEW_EVENTS = 24
     BATCH = 8  # Cython needs it as a literal in the step of a range
 
@@ -93,29 +93,34 @@ cdef inline uint32_t deal(const Event* source, Event* target, int64_t count, con
     return fullest
 
 
-cdef void radix_sort(Event* events, Event* spare, int64_t count, uint16_t* homes, uint32_t* ends) noexcept nogil:
-    """Stable. Deals the keys' own range into about one bin an event, so skew costs only depth."""
-    cdef KeyRange keys = key_range(events, count)
-    cdef int shift = max(0, bit_length(keys.most - keys.least) - min(bit_length(count) + 1, <int>SORT_BITS))
-    cdef int64_t at, fullest, i, size
-    if keys.least == keys.most:
+cdef void radix_sort(Event* source, Event* target, int64_t count, uint16_t* homes, uint32_t* ends) noexcept nogil:
+    """Stable; overwrites the source. Deals the keys' own range into about one bin an event: skew costs only depth."""
+    cdef uint64_t least = ~<uint64_t>0, most = 0, varying = 0
+    cdef int64_t at = 0, fullest, i, size
+    cdef int shift
+    if count <= FEW_EVENTS:
+        insertion_sort(source, target, count)
         return
     for i in range(count):
-        homes[i] = <uint16_t>((events[i].key - keys.least) >> shift)
-    fullest = deal(events, spare, count, homes, ((keys.most - keys.least) >> shift) + 1, ends)
-    at = 0
+        least, most, varying = min(least, source[i].key), max(most, source[i].key), varying | source[i].key ^ source[0].key
+    if not varying:
+        memcpy(target, source, count * sizeof(Event))
+        return
+    shift = max(lowest_bit(varying), bit_length(most - least) - min(bit_length(count) + 1, <int>SORT_BITS))
+    for i in range(count):
+        homes[i] = <uint16_t>((source[i].key - least) >> shift)
+    fullest = deal(source, target, count, homes, ((most - least) >> shift) + 1, ends)
+    if shift == lowest_bit(varying):  # each bin holds one key, as is usual for many float32 scores
+        return
     while fullest > FEW_EVENTS and at + FEW_EVENTS < count:
         size = FEW_EVENTS
-        while at + size < count and (
-            (spare[at + size].key - keys.least) >> shift == (spare[at].key - keys.least) >> shift
-        ):
+        while at + size < count and (target[at + size].key - least) >> shift == (target[at].key - least) >> shift:
             size += 1
         if size > FEW_EVENTS:
-            radix_sort(spare + at, events + at, size, homes, ends)
-            at += size
-        else:
-            at += 1
-    insertion_sort(spare, events, count)
+            memcpy(source + at, target + at, size * sizeof(Event))
+            radix_sort(source + at, target + at, size, homes, ends)
+        at += size if size > FEW_EVENTS else 1
+    insertion_sort(target, target, count)
 
 
 @cython.final
@@ -128,21 +133,22 @@ cdef class Sorter:
     cdef Event* events
     cdef Event* spare
     cdef uint32_t* ends
-    cdef uint16_t* homes
+    cdef uint16_t* homes  # with room for a uint32 an event
     cdef int64_t capacity
 
     def __cinit__(self, int64_t capacity):
         cdef int64_t bins = min(4 * capacity, <int64_t>1 << SORT_BITS)
         if capacity >> 32:
             raise ValueError("a row, a cluster or a tie has more than 2**32 breakpoints, which is past crcx's limit")
-        self.memory, self.capacity = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 4 + 1, UINT64), capacity
+        self.memory, self.capacity = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 2 + 1, UINT64), capacity
         self.events = <Event*>address(self.memory)
         self.spare = self.events + capacity
         self.ends = <uint32_t*>(self.spare + capacity)
         self.homes = <uint16_t*>(self.ends + bins)
 
-    cdef inline void sort(self, Event* events, int64_t count) noexcept nogil:
+    cdef inline void sort(self, int64_t count) noexcept nogil:
         if count <= FEW_EVENTS:
-            insertion_sort(events, events, count)
+            insertion_sort(self.events, self.events, count)
         else:
-            radix_sort(events, self.spare, count, self.homes, self.ends)
+            self.events, self.spare = self.spare, self.events
+            radix_sort(self.spare, self.events, count, self.homes, self.ends)

@@ -1,9 +1,18 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Plumbing that knows nothing of crcx, for every layer: optional packages, and safe writes."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
+
+
+def optional_module(name: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(f'This needs {name.partition(".")[0]}: pip install "crcx-conformal[{extra}]"') from error
 
 
 @contextmanager

@@ -1,0 +1,92 @@
+"""Precision guarantees: the share of answers kept and of promises broken, beside MAPIE's."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import crcx
+from benchmarks.measure import ms, peak_bytes, seconds, show
+from benchmarks.workloads import Pair
+
+ALPHA, DELTA = 0.15, 0.1
+TRIALS = {200: 400, 500: 400, 3000: 150}
+
+
+def simulated(rng: np.random.Generator) -> dict[str, Pair]:
+    """Populations of confidences and outcomes. Samples are drawn from them, so their risks are the true ones."""
+    size = 50_000
+    flat, high, middle = rng.uniform(0.5, 1, size), rng.beta(8, 0.6, size), rng.beta(2, 2, size)
+    models = {
+        "calibrated": (flat, flat),
+        "overconfident": (high, 0.5 + 0.45 * high**8),
+        "underconfident": (middle, 1 / (1 + np.exp(4 - 10 * middle))),
+        "wrong when surest": (flat, np.where(flat > 0.98, 0.7, 0.45 + 0.55 * flat)),
+    }
+    return {name: (scores, (rng.random(size) < right).astype(int)) for name, (scores, right) in models.items()}
+
+
+def ours(scores: Any, right: Any, seed: int) -> float:
+    try:
+        return crcx.learn_then_test(
+            scores, right, loss="selective_risk", alpha=ALPHA, delta=DELTA, seed=seed
+        ).lambda_hat
+    except crcx.InfeasibleError:
+        return np.inf
+
+
+def mapie(scores: Any, right: Any, _seed: int, **options: Any) -> float:
+    from mapie.risk_control import BinaryClassificationController
+
+    controller = BinaryClassificationController(
+        lambda x: np.column_stack([1 - x[:, 0], x[:, 0]]), "precision", 1 - ALPHA, 1 - DELTA, **options
+    )
+    with warnings.catch_warnings(action="ignore"):
+        controller.calibrate(scores[:, None], right)
+    return np.inf if controller.best_predict_param is None else float(controller.best_predict_param)
+
+
+METHODS: dict[str, Callable[..., float]] = {
+    "crcx": ours,
+    "MAPIE": mapie,
+    "MAPIE fixed_sequence": partial(mapie, fwer_method="fixed_sequence"),
+}
+
+
+def resample(scores: Any, right: Any, n: int, rng: np.random.Generator) -> Any:
+    """For each method: the mean share kept, and the share of trials whose true risk is above alpha."""
+    outcomes = []
+    for trial in range(TRIALS[n]):
+        rows = rng.integers(len(scores), size=n)
+        kept = [scores >= method(scores[rows], right[rows], trial) for method in METHODS.values()]
+        outcomes.append([(mask.mean(), mask.any() and 1 - right[mask].mean() > ALPHA) for mask in kept])
+    return np.mean(outcomes, 0)
+
+
+def speed(rng: np.random.Generator) -> None:
+    scores = rng.uniform(0.5, 1, 10**7)
+    call = partial(ours, scores, rng.random(len(scores)) < scores, 0)
+    time = seconds(call)
+    show("10,000,000 samples", time / seconds(scores.argsort), "x argsort", most=3, note=ms(time))
+    show("10,000,000 samples", peak_bytes(call) / len(scores), "B a sample", most=64)
+
+
+def run(confidences: str | None) -> None:
+    rng = np.random.default_rng(0)
+    speed(rng)
+    populations = simulated(rng)
+    names = list(populations)
+    if confidences:
+        table = np.genfromtxt(confidences, delimiter=",", names=True)
+        populations["file"] = table["confidence"], table["correct"].astype(int)
+    print(f"\nShare kept (share of promises broken) at alpha = {ALPHA}, delta = {DELTA}")
+    print(f"{'':<28}", *(f"{name:<22}" for name in METHODS))
+    for n in TRIALS:
+        found = {name: resample(*population, n, rng) for name, population in populations.items()}
+        found["mean of simulated"] = np.mean([found[name] for name in names], 0)
+        for name, outcome in found.items():
+            print(f"n = {n:<5} {name:<18}", *(f"{kept:.3f} ({broken:.3f})".ljust(22) for kept, broken in outcome))
+        for name in sorted(found.keys() - set(names)):
+            show(f"n = {n}, {name}", found[name][0, 0] / found[name][1, 0], "x MAPIE's share", least=1)

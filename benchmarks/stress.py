@@ -1,0 +1,117 @@
+"""Unfriendly input, memory, growth with size, and Ctrl-C."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import crcx
+from benchmarks import workloads
+from benchmarks.core import misses_call, ordinal_call
+from benchmarks.measure import Call, peak_bytes, seconds, show
+
+PATHS = {"curve": True, "no curve": False}
+
+
+def reordered(scores: Any) -> Iterator[tuple[str, Any]]:
+    ascending = np.sort(scores, axis=None)
+    yield "sorted", ascending.reshape(scores.shape)
+    yield "reversed", ascending[::-1].reshape(scores.shape).copy()
+    yield "all tied", np.full_like(scores, 0.5)
+    yield "256 values", np.round(scores * 255) / 255
+
+
+def compare(name: str, friendly: Callable[..., Any], others: Iterator[tuple[str, Any]], size: int | None) -> None:
+    """With the input's `size` in bytes, also the memory without the curve."""
+    times = {path: seconds(partial(friendly, curve=curve), 0.5) for path, curve in PATHS.items()}
+    worst = peak_bytes(partial(friendly, curve=False))
+    for form, call in others:
+        for path, curve in PATHS.items():
+            show(f"{name} {form}, {path}", seconds(partial(call, curve=curve), 0.3) / times[path], "x friendly", most=3)
+        worst = max(worst, peak_bytes(partial(call, curve=False)))
+    if size:
+        show(f"{name} memory, no curve, worst form", 100 * worst / size, "% of input", most=15)
+
+
+def curve_memory(name: str, call: Call, breakpoints: int) -> None:
+    show(f"{name} memory, curve", peak_bytes(call) / breakpoints, "B a breakpoint", most=64)
+
+
+def misses(name: str, scores: Any, truth: Any) -> None:
+    curve_memory(name, misses_call(scores, truth), int(truth.sum()))
+    others = ((form, misses_call(changed, truth)) for form, changed in reordered(scores))
+    compare(name, misses_call(scores, truth), others, scores.nbytes + truth.nbytes)
+
+
+def huge_row(scores: Any, truth: Any) -> None:
+    """Against 1,000 even rows of the same items."""
+    flat_scores, flat_truth = scores.ravel(), truth.ravel()
+    tiny = [np.split(part[:80_000], 1000) for part in (flat_scores, flat_truth)]
+    lopsided = misses_call(
+        [*tiny[0][:500], flat_scores[80_000:], *tiny[0][500:]], [*tiny[1][:500], flat_truth[80_000:], *tiny[1][500:]]
+    )
+    even = misses_call(list(scores.reshape(1000, -1)), list(truth.reshape(1000, -1)))
+    compare("ragged", even, iter([("one huge row", lopsided)]), scores.nbytes + truth.nbytes)
+
+
+def ordinal() -> None:
+    call = ordinal_call()
+    p, y = call.args
+    curve_memory("ordinal", call, len(y))
+    order = np.argsort(p[np.arange(len(y)), y])
+    rows = {"sorted": order, "reversed": order[::-1], "all tied": order[:1].repeat(len(y)), "256 values": order % 256}
+    others = ((form, partial(crcx.calibrate, p[picked], y[picked], **call.keywords)) for form, picked in rows.items())
+    compare("ordinal", call, others, p.nbytes + y.nbytes)
+
+
+def merge_call(points: Any, values: Any) -> Callable[..., Any]:
+    return partial(crcx.StepLosses(points, values).calibrate, alpha=0.1)
+
+
+def merge() -> None:
+    points, values = workloads.step_functions()
+    curve_memory("merge", merge_call(points, values), points.size)
+    others = ((form, merge_call(np.sort(changed), values)) for form, changed in reordered(points))
+    compare("merge", merge_call(points, values), others, None)
+
+
+def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None:
+    small, large = make(n), make(10 * n)
+    for path, curve in PATHS.items():
+        ratios = [
+            cost(partial(large, curve=curve)) / cost(partial(small, curve=curve)) for cost in (seconds, peak_bytes)
+        ]
+        show(f"{name}, {n:,} to {10 * n:,} rows, {path}", ratios[0], "x time", most=13)
+        show(f"{name}, {n:,} to {10 * n:,} rows, {path}", ratios[1], "x memory", most=11)
+
+
+def interrupt(call: Call) -> None:
+    """The longest wait for KeyboardInterrupt, with the signal sent at nine points of the call."""
+    whole, waits = seconds(call, least=1), []
+    for tenth in range(1, 10):
+        timer = threading.Timer(whole * tenth / 10, signal.raise_signal, [signal.SIGINT])
+        start = time.perf_counter()
+        try:
+            timer.start()
+            while True:
+                call()
+        except KeyboardInterrupt:
+            waits.append(time.perf_counter() - start - timer.interval)
+    show(f"Ctrl-C in a call of {whole:.1f} s", max(waits), "s", most=1)
+
+
+def run() -> None:
+    misses("segmentation", *workloads.segmentation())
+    misses("multilabel", *workloads.multilabel())
+    huge_row(*workloads.multilabel())
+    ordinal()
+    merge()
+    growth("segmentation", lambda n: misses_call(*workloads.segmentation(n)), 500)
+    growth("multilabel", lambda n: misses_call(*workloads.multilabel(n)), 500_000)
+    growth("ordinal", ordinal_call, 1_000_000)
+    growth("merge", lambda n: merge_call(*workloads.step_functions(n)), 50_000)
+    interrupt(misses_call(*workloads.segmentation(5000)))

@@ -1,0 +1,110 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import crcx
+from crcx import _demo
+from crcx._cli import commands
+from crcx._cli.problem import LOSSES
+
+EXAMPLES = {
+    "calibrate": "crcx calibrate scores.csv --label grade --scores 'logit_*' --logits \\\n"
+    "      --loss ordinal_divergence --alpha 0.01 --output cal.json",
+    "predict": "crcx predict cal.json new.csv --output sets.csv",
+    "evaluate": "crcx evaluate cal.json test.csv --by site",
+    "validate": "crcx validate scores.csv --label 'has_*' --scores 'score_*' --loss false_negative_rate --alpha 0.1",
+    "show": "crcx show cal.json",
+    "demo": "crcx demo",
+}
+
+
+def _data(command: Any, saved: bool, labels: bool = True) -> Any:
+    command.add_argument("file", help="a CSV, TSV, xlsx, Parquet or npy file with one row for each sample")
+    default = "; default: those calibrated" * saved
+    group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
+    group.add_argument("--scores", nargs="+", metavar="COLUMN", help=f"patterns match in natural order{default}")
+    if labels:
+        group.add_argument(
+            "--label", "--labels", nargs="+", metavar="COLUMN", help=f"the truth, or a second npy file{default}"
+        )
+        group.add_argument("--clusters", metavar="COLUMN", help="each row's patient or document")
+    reading = command.add_argument_group("where the file is ambiguous")
+    reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
+    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    reading.add_argument("--sheet", help="the name of the sheet in an xlsx file")
+    if saved:
+        group.add_argument("--by", metavar="COLUMN", help="each row's group")
+        group.add_argument("--ratios", metavar="COLUMN", help="likelihood ratios, for a calibration under shift")
+    return group
+
+
+def _problem(command: Any) -> Any:
+    loss = command.add_argument_group("loss")
+    loss.add_argument("--loss", required=True, choices=LOSSES, metavar="NAME", help=", ".join(LOSSES))
+    loss.add_argument("--rule", help="how sets grow: hull, quantile, greedy, cutoff, nonempty or aps, by loss")
+    loss.add_argument("--classes", nargs="+", metavar="LABEL", help="the labels in column order, unless 0 to K-1")
+    loss.add_argument("--order", nargs="+", metavar="LABEL", help="ordinal labels from low to high")
+    loss.add_argument("--class-weights", nargs="+", metavar="WEIGHT", help="one for each class, in column order")
+    loss.add_argument("--empty", choices=["skip", "zero"], help="for rows with no positive; default: skip")
+    loss.add_argument("--ignore", type=float, metavar="VALUE", help="a label to set aside; nan for empty cells")
+    for flag, meaning in (
+        ("--logits", "the scores are logits, not probabilities"),
+        ("--cumulative", "the scores are P(y > k)"),
+        ("--quantiles", "interval_miss: the scores are a lower and an upper quantile"),
+        ("--scaled", "interval_miss: the last score is a scale"),
+    ):
+        loss.add_argument(flag, action="store_const", const=True, help=meaning)
+    promise = command.add_argument_group("promise")
+    promise.add_argument("--alpha", required=True, type=float, help="the risk to allow, between 0 and 1")
+    promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
+    promise.add_argument("--inequality", help="with --delta: binomial, hoeffding_bentkus, hoeffding or betting")
+    promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
+    return promise
+
+
+def parser() -> argparse.ArgumentParser:
+    main = argparse.ArgumentParser(prog="crcx", description="Exact conformal risk control on files of scores.")
+    main.add_argument("--version", action="version", version=crcx.__version__)
+    choices = main.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[..., None], saved: bool = False, plot: str = "") -> argparse.ArgumentParser:
+        made = choices.add_parser(
+            run.__name__,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=f"example:\n  {EXAMPLES[run.__name__]}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        made.set_defaults(run=run)
+        if saved:
+            made.add_argument("calibration", help="the file that calibrate --output wrote")
+        if run is not _demo.demo:
+            made.add_argument("--json", action="store_true", help="print JSON in place of text")
+        if plot:
+            made.add_argument("--plot", metavar="PICTURE", help=f"draw {plot} into a png, svg or pdf file")
+        return made
+
+    calibrate = command(commands.calibrate, plot="the risk curve, or the risk of each group or class")
+    calibrate.add_argument("--output", "-o", metavar="FILE", help="save the calibration, which crcx.load opens too")
+    columns, promise = _data(calibrate, saved=False), _problem(calibrate)
+    columns.add_argument("--by", metavar="COLUMN", help="calibrate within each group")
+    columns.add_argument("--weights", metavar="COLUMN", help="weights in [0, 1], for drift")
+    promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
+    promise.add_argument("--starts", nargs="+", type=float, metavar="SCORE", help="selective_risk: where to test from")
+
+    predict = command(commands.predict, saved=True)
+    predict.add_argument("--output", "-o", metavar="FILE", help="csv, tsv, xlsx, parquet or npy; default: print CSV")
+    _data(predict, saved=True, labels=False)
+
+    _data(command(commands.evaluate, saved=True, plot="the risk of each group or class"), saved=True)
+
+    validate = command(commands.validate, plot="the histogram of risks")
+    _data(validate, saved=False)
+    _problem(validate).add_argument("--splits", type=int, default=100, help="default: 100")
+
+    command(commands.show, saved=True)
+    command(_demo.demo)
+    return main

@@ -1,0 +1,79 @@
+"""Finding columns by name or pattern, whatever their letter case and the spaces around them."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
+
+Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
+
+
+def folded(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\ufeff", "").casefold().split())
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,100})", folded(name)))]
+
+
+def matches(header: Sequence[str], spec: str, taken: Collection[int] = ()) -> list[list[int]]:
+    """For each column that `spec` stands for, the places that it could be. A pattern passes over those `taken`."""
+    for same in (str, folded):
+        if places := [place for place, name in enumerate(header) if same(name) == same(spec)]:
+            return [places]
+    if "," in spec:
+        parts = [matches(header, part, taken) for part in spec.split(",")]
+        return [places for part in parts for places in part] if all(parts) else []
+    found: dict[str, list[int]] = {}
+    for place, name in enumerate(header):
+        if place not in taken and folded(name) and fnmatch.fnmatchcase(folded(name), folded(spec)):
+            found.setdefault(folded(name), []).append(place)
+    return [found[name] for name in sorted(found, key=_natural)]
+
+
+def fit(header: Sequence[str], wanted: Wanted) -> tuple[bool, int, int]:
+    """How well a row would serve as the header: whether all is found, how much is, and how many cells it has."""
+    specs = [spec for specs in wanted.values() for spec in specs]
+    found = [{places[0] for places in matches(header, spec)} for spec in specs]
+    return all(found) and len(set().union(*found)) >= len(wanted), sum(map(bool, found)), sum(map(bool, header))
+
+
+def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
+    """The places of each flag's columns."""
+    chosen: dict[str, list[int]] = {}
+    for flag in sorted(wanted, key=lambda flag: flag == "scores"):
+        taken = {place for places in chosen.values() for place in places}
+        chosen[flag] = []
+        for spec in wanted[flag]:
+            if not (found := matches(header, spec, taken)):
+                listed = ", ".join(repr(name[:40]) for name in header[:30]) + ", ..." * (len(header) > 30)
+                raise ValueError(f"no column matches --{flag} {spec!r}. The columns are {listed or 'missing'}")
+            for places in found:
+                if len(places) > 1:
+                    raise ValueError(
+                        f"--{flag} {spec!r} is ambiguous: {len(places)} columns are named {header[places[0]]!r}"
+                    )
+                if places[0] in chosen[flag] or (flag == "scores" and places[0] in taken):
+                    raise ValueError(f"--{flag} names the column {header[places[0]]!r}, which is in use already")
+                chosen[flag] += places
+    return chosen
+
+
+def check_pairing(scores: Sequence[str], partners: Sequence[object], flag: str) -> None:
+    """Refuse p_high, p_low beside the classes low, high: the names say that the order is wrong."""
+    ours, theirs = _distinguishing(scores), _distinguishing(partners)
+    if len(ours) > 1 and ours != theirs and sorted(ours) == sorted(theirs):
+        raise ValueError(
+            f"the score columns come in the order {', '.join(scores)}, but --{flag} in the order "
+            f"{', '.join(map(str, partners))}. List the columns by name, in the same order."
+        )
+
+
+def _distinguishing(names: Sequence[object]) -> list[str]:
+    """The names less the beginning and the end that all share."""
+    plain = [re.sub(r"[\W_]", "", folded(name)) for name in names]
+    for _ in range(2):
+        shared = sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*plain, strict=False)))
+        plain = [name[shared:][::-1] for name in plain]
+    return plain

@@ -1,0 +1,112 @@
+"""A file's columns as numbers, labels or names. Every error names the file, the row and the column."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crcx._cli import numerals
+from crcx._support import optional_module
+
+
+@dataclass
+class Table:
+    path: str
+    header: list[str]
+    cells: Any  # a DataFrame whose columns are 0, 1, ... and whose index is each row's number in the file
+    places: dict[str, list[int]]  # the columns of each flag
+    mark: str | None = None
+    delimiter: str = ","
+    encoding: str = "utf-8"
+
+    def column_names(self, flag: str) -> list[str]:
+        return [self.header[place].strip() for place in self.places.get(flag, [])]
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, row {self.cells.index[row]}"
+
+    def _refuse(self, row: Any, place: int, problem: str) -> NoReturn:
+        raise ValueError(f"{self.where(int(row))}, column {self.header[place].strip()!r}: {problem}")
+
+    def _distinct(self, place: int) -> tuple[NDArray[Any], list[Any]]:
+        """Each row's code, and the value of each code. Strings are stripped, and an empty cell is ""."""
+        try:
+            codes, values = optional_module("pandas", "files").factorize(self.cells[place])
+        except (TypeError, NotImplementedError):
+            self._refuse(0, place, "a cell holds a list. Give each value a column of its own.")
+        return codes, [*(value.strip() if isinstance(value, str) else value for value in values.tolist()), ""]
+
+    def _number(self, value: Any) -> float | None:
+        if isinstance(value, str):
+            return numerals.parse(value, self.mark or ".")
+        return float(value) if hasattr(value, "__float__") else None
+
+    def _numbers(self, place: int, truth: bool, gaps: bool) -> NDArray[Any]:
+        column = self.cells[place]
+        if column.dtype.kind in "fiub":
+            found = column.to_numpy(
+                np.float32 if column.dtype.kind == "f" and column.dtype.itemsize < 8 else float, na_value=np.nan
+            )
+            if not gaps and np.isnan(found).any():
+                self._refuse(np.isnan(found).argmax(), place, "the cell is empty or NaN. Fill it, or remove the row.")
+            return found
+        codes, values = self._distinct(place)
+        words = (numerals.TRUTH if truth else {}) | (dict.fromkeys(("", "nan", "na"), math.nan) if gaps else {})
+        numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
+        if (bad := np.array([number is None for number in numbers])[codes]).any():
+            value = values[codes[bad.argmax()]]
+            other = self._number(value) is None and numerals.evident_mark([value])
+            hint = f" with the decimal mark {self.mark or '.'!r} of the other cells" if other else ""
+            problem = "the cell is empty" if value == "" else f"{str(value)[:40]!r} is not a number{hint}"
+            self._refuse(bad.argmax(), place, f"{problem}. Mend it, or remove the row.")
+        return np.array(numbers, float)[codes]
+
+    def settle_mark(self, places: list[int]) -> None:
+        """Find the decimal mark from all the cells, where the first rows did not show it."""
+        texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
+        self.mark = self.mark or numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
+        for place in texts if self.mark is None else ():
+            for row, cell in enumerate(self.cells[place]):
+                if numerals.EITHER_WAY.fullmatch(text := str(cell).strip()) and ("," in text or self.delimiter == ";"):
+                    self._refuse(
+                        row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal."
+                    )
+
+    def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> NDArray[Any]:
+        """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
+        return np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
+
+    def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
+        if len(self.places[flag]) != 1:
+            raise ValueError(f"--{flag} must name one column here, not {', '.join(self.column_names(flag))}")
+        codes, values = self._distinct(self.places[flag][0])
+        if (empty := np.array([value == "" or value != value for value in values])[codes]).any():
+            self._refuse(empty.argmax(), self.places[flag][0], "the cell is empty. Fill it, or remove the row.")
+        return codes, values[:-1]
+
+    def names(self, flag: str) -> NDArray[Any]:
+        """As text, so that 007 is not 7."""
+        codes, values = self._filled(flag)
+        return np.array([as_text(value) for value in values], object)[codes]
+
+    def labels(self, flag: str, classes: Any) -> NDArray[Any]:
+        codes, values = self._filled(flag)
+        by_text = {as_text(label): label for label in classes or ()}
+        labels = [by_text.get(as_text(value), as_label(value, self.mark or ".")) for value in values]
+        return np.array(labels, object if len(set(map(type, labels))) > 1 else None)[codes]
+
+
+def as_text(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def as_label(value: Any, mark: str = ".") -> Any:
+    """2, "2" and "2.0" are one class."""
+    number = numerals.parse(value, mark) if isinstance(value, str) else value
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if not isinstance(number, (int, float)) or not math.isfinite(number):
+        return str(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number

@@ -1,0 +1,138 @@
+"""Pictures of results, with Matplotlib. Each function takes `ax=` and returns it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from crcx import Calibration, RiskCurve
+from crcx._support import optional_module
+
+__all__ = ["risk_by_group", "risk_curve", "set_size", "validation_risks"]
+
+optional_module("matplotlib", "plot")
+
+_DATA, _TARGET, _MARK = "#1f5fa8", "#c2410c", "#374151"
+_COLUMNS = 2000  # more than a picture has pixels across
+
+
+def _axes(ax: Any, xlabel: str, ylabel: str) -> Any:
+    ax = ax or optional_module("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
+    """Corners from `low` to `high`. Steps that share a pixel become the least and greatest risk among them."""
+    first, stop = np.searchsorted(curve.breakpoints, low), np.searchsorted(curve.breakpoints, high, "right")
+    points, risk = curve.breakpoints[first:stop], curve.risk[first : stop + 1]
+    if len(points) <= 4 * _COLUMNS:
+        return np.concatenate([[low], points, [high]]), np.append(risk, risk[-1])
+    even_in_lambda = np.searchsorted(points, np.linspace(points[0], points[-1], _COLUMNS))
+    starts = np.union1d(even_in_lambda, np.arange(0, len(points), len(points) // _COLUMNS))
+    after = risk[1:]
+    last = after[np.append(starts[1:], len(after)) - 1]
+    corners = np.column_stack([np.minimum.reduceat(after, starts), np.maximum.reduceat(after, starts), last])
+    return np.concatenate([[low], points[starts].repeat(3), [high]]), np.concatenate(
+        [risk[:1], corners.ravel(), last[-1:]]
+    )
+
+
+def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = None) -> Any:
+    """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
+    curve = cal if isinstance(cal, RiskCurve) else cal.curve
+    ax, points = _axes(ax, "threshold λ", "empirical risk"), curve.breakpoints
+    lam = float(getattr(cal, "lambda_hat", np.nan)) if isinstance(cal, Calibration) else np.nan
+    shown = [*points[:1], *points[-1:], *[lam] * int(np.isfinite(lam))] or [0.0]
+    margin = 0.03 * (max(shown) - min(shown)) or 0.5
+    views = [(ax, min(shown) - margin, max(shown) + margin)]
+    if zoom and np.isfinite(lam) and len(points) > 200:
+        at = int(np.searchsorted(points, lam))
+        near = points[max(at - 12, 0) : at + 13]
+        # The inset goes where the staircase is not.
+        box = (
+            (0.6, 0.56, 0.38, 0.4)
+            if curve.risk[0] > curve.risk[-1] and curve(np.mean(shown[:2])) < 0.6 * curve.risk[0]
+            else None
+        )
+        box = box or (
+            (0.12, 0.56, 0.38, 0.4)
+            if curve.risk[0] <= curve.risk[-1] and curve(np.mean(shown[:2])) < 0.6 * curve.risk[-1]
+            else None
+        )
+        if box is None:
+            ax.set_ylim(0, 1.9 * curve.risk.max())
+        views.append((ax.inset_axes(box or (0.6, 0.6, 0.38, 0.36)), min(near[0], lam), max(near[-1], lam)))
+    for view, low, high in views:
+        x, y = _staircase(curve, low, high)
+        view.plot(x, y, drawstyle="steps-post", color=_DATA, label="empirical risk")
+        if isinstance(cal, Calibration):
+            view.axhline(cal.alpha, color=_TARGET, linestyle="--", linewidth=1, label=f"α = {cal.alpha:g}")
+        if isinstance(cal, Calibration) and np.isfinite(lam):
+            view.axvline(lam, color=_MARK, linestyle=":", linewidth=1, label=f"$\\hat\\lambda$ = {lam:.6g}")
+            view.plot(lam, cal.empirical_risk, "o", color=_MARK, markersize=4)
+        if view is not ax:
+            view.tick_params(labelsize="x-small")
+            view.locator_params(nbins=3)
+            view.ticklabel_format(useOffset=False)
+    _legend(ax)
+    return ax
+
+
+def _legend(ax: Any) -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.2)
+
+
+def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:
+    """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
+    if cal.loss is None or cal.delta is not None:
+        raise ValueError("set_size needs a calibration of the expected loss, made from scores: one without delta")
+    lower, upper = cal.bounds
+    if alphas is None:
+        alphas = lower + (cal.alpha - lower) * np.linspace(0.2, 3, 29)
+        least = (min(cal.curve.risk[[0, -1]]) * cal.n + upper) / (cal.n + 1)
+        alphas = alphas[(alphas < upper) & (alphas >= least)]
+    alphas = np.sort(np.asarray(alphas, float))
+    sizes = [
+        np.mean(cal.loss.measure(scores, labels, lam)[1]) for lam in (*cal.curve.lambda_hat(alphas), cal.lambda_hat)
+    ]
+    ax = _axes(ax, "level α", "mean set size")
+    ax.plot(alphas, sizes[:-1], ".-", color=_DATA)
+    ax.plot(cal.alpha, sizes[-1], "o", color=_TARGET, label=f"α = {cal.alpha:g}: size {sizes[-1]:.3g}")
+    _legend(ax)
+    return ax
+
+
+def validation_risks(validation: Any, *, ax: Any = None) -> Any:
+    """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound."""
+    ax, risks = _axes(ax, "risk on held-out rows", "splits"), validation.risks[~np.isnan(validation.risks)]
+    ax.hist(risks, bins="sqrt", color=_DATA, alpha=0.45, rwidth=0.94)
+    ax.axvline(validation.risk, color=_DATA, label=f"mean {validation.risk:.4g}")
+    ax.axvline(validation.alpha, color=_TARGET, linestyle="--", label=f"α = {validation.alpha:g}")
+    if validation.risk_lower_bound is not None:
+        ax.axvline(
+            validation.risk_lower_bound,
+            color=_MARK,
+            linestyle=":",
+            label=f"lower bound {validation.risk_lower_bound:.4g}",
+        )
+    _legend(ax)
+    return ax
+
+
+def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None = None, ax: Any = None) -> Any:
+    """The risk of each group or class in an evaluation, with two standard errors. `alpha` may be a mapping."""
+    groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
+    ax, places, parts = _axes(ax, "risk, with two standard errors", ""), range(len(groups)), groups.values()
+    errors = np.nan_to_num([2 * part.standard_error for part in parts])
+    ax.barh(places, [part.risk for part in parts], 0.6, xerr=errors, color=_DATA, alpha=0.6, ecolor=_MARK, capsize=3)
+    # Users' names are never read as formulas.
+    ax.set_yticks(places, [f"{name} (n = {part.n:,})" for name, part in groups.items()], parse_math=False, usetex=False)
+    if alpha is not None:
+        levels = [alpha.get(name, np.nan) if isinstance(alpha, Mapping) else alpha for name in groups]
+        ax.vlines(levels, np.subtract(places, 0.5), np.add(places, 0.5), color=_TARGET, linestyle="--", label="α")
+        _legend(ax)
+    ax.set_xlim(left=min(0, *(part.risk for part in parts)))
+    ax.set_ylim(len(groups) - 0.5, -0.5)
+    return ax

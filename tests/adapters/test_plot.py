@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from cases import CASES
+
+import crcx
+
+figure = pytest.importorskip("matplotlib.figure")
+plot = pytest.importorskip("crcx.plot")
+P, Y = CASES["quantile"].make(400)
+CAL = crcx.calibrate(P, Y, loss="ordinal_divergence", alpha=0.05)
+
+
+@pytest.fixture
+def ax():
+    made = figure.Figure().add_subplot()
+    yield made
+    made.figure.draw_without_rendering()
+
+
+def test_the_staircase_is_exact_and_marked(ax):
+    assert plot.risk_curve(CAL, ax=ax) is ax
+    stairs, level, threshold, _ = ax.lines
+    assert np.array_equal(stairs.get_xdata()[1:-1], CAL.curve.breakpoints)
+    assert np.array_equal(stairs.get_ydata()[:-1], CAL.curve.risk)
+    assert (level.get_ydata()[0], threshold.get_xdata()[0]) == (0.05, CAL.lambda_hat)
+
+
+def test_a_long_staircase_is_thinned_but_keeps_its_peaks(ax):
+    rng = np.random.default_rng(0)
+    values = rng.random(300_001) / 2
+    values[123_457] = 1
+    plot.risk_curve(crcx.StepLosses([np.sort(rng.random(300_000))], [values]).risk_curve(), ax=ax)
+    heights = ax.lines[0].get_ydata()
+    assert len(heights) < 15_000
+    assert (heights.max(), heights[0], heights[-1]) == (1, values[0], values[-1])
+
+
+def test_an_infinite_threshold(ax):
+    with pytest.warns(crcx.CalibrationWarning):
+        cal = crcx.StepLosses.from_scores([1]).calibrate(alpha=0.1)
+    assert len(plot.risk_curve(cal, ax=ax).lines) == 2
+
+
+def test_set_size(ax):
+    assert plot.set_size(CAL, P, Y, alphas=[0.1, 0.05], ax=ax) is ax
+    sizes = [crcx.calibrate(P, Y, loss=CAL.loss, alpha=alpha).evaluate(P, Y).mean_size for alpha in (0.05, 0.1)]
+    assert ax.lines[0].get_ydata() == pytest.approx(sizes)
+
+
+def test_validation_risks(ax):
+    assert plot.validation_risks(crcx.validate(P, Y, loss=CAL.loss, alpha=0.05, splits=9, seed=0), ax=ax) is ax
+    assert sum(bar.get_height() for bar in ax.patches) == 9
+
+
+def test_group_names_are_not_formulas(ax):
+    found = CAL.evaluate(P, Y, by=["$\\nonsense{$", "b"] * 200)
+    assert plot.risk_by_group(found, alpha=0.05, ax=ax) is ax
+    assert [bar.get_width() for bar in ax.patches] == [part.risk for part in found.values()]
+    assert ax.get_yticklabels()[0].get_text().startswith("$\\nonsense{$")

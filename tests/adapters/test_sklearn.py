@@ -1,0 +1,87 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import crcx
+
+pytest.importorskip("sklearn")
+pd = pytest.importorskip("pandas")
+
+from sklearn.base import clone  # noqa: E402
+from sklearn.frozen import FrozenEstimator  # noqa: E402
+from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.naive_bayes import GaussianNB  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+from sklearn.preprocessing import StandardScaler  # noqa: E402
+from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
+
+from crcx.sklearn import RiskControlClassifier  # noqa: E402
+
+ORDER = ["low", "medium", "high"]
+RNG = np.random.default_rng(0)
+X = pd.DataFrame({"a": RNG.normal(size=600), "b": RNG.normal(size=600)}, index=np.arange(600)[::-1])
+Y = np.array(ORDER)[np.digitize(X["a"] + RNG.normal(size=600), [-0.6, 0.6])]
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([RiskControlClassifier(LogisticRegression())])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(600) // 4])
+def test_it_never_calibrates_on_rows_that_it_trained_on(clusters):
+    class Watching(GaussianNB):
+        def fit(self, X, y):
+            self.trained_, self.scored_ = set(X.index), set()
+            return super().fit(X, y)
+
+        def predict_proba(self, X):
+            self.scored_ |= set(X.index)
+            return super().predict_proba(X)
+
+    model = RiskControlClassifier(Watching(), random_state=0).fit(X, Y, clusters=clusters).estimator_
+    size = 1 if clusters is None else 4
+    assert len(model.trained_) + len(model.scored_) == 600
+    assert not {row // size for row in model.trained_} & {row // size for row in model.scored_}
+
+
+def test_a_fitted_estimator_is_used_as_it_is_when_the_user_says_so():
+    fitted = GaussianNB().fit(X[:300], Y[:300])
+    with pytest.raises(ValueError, match="prefit=True"):
+        RiskControlClassifier(fitted).fit(X, Y)
+    loss = crcx.losses.Miscoverage(classes=fitted.classes_)
+    expected = crcx.calibrate(fitted.predict_proba(X[300:]), Y[300:], loss=loss, alpha=0.1)
+    for wrapper in (RiskControlClassifier(fitted, prefit=True), RiskControlClassifier(FrozenEstimator(fitted))):
+        assert clone(wrapper).fit(X[300:], Y[300:]).calibration_ == expected
+
+
+def test_ordinal_strings_need_an_order():
+    wrapper = RiskControlClassifier(GaussianNB(), loss="ordinal_divergence", alpha=0.03, random_state=0)
+    with pytest.raises(ValueError, match="order="):
+        wrapper.fit(X, Y)
+    categorical = clone(wrapper).fit(X, pd.Series(pd.Categorical(Y, ORDER, ordered=True)))
+    intervals = wrapper.set_params(order=ORDER).fit(X, Y).predict_interval(X)
+    assert np.array_equal(intervals, categorical.predict_interval(X))
+    assert {("low", "medium"), ("medium", "high")} <= set(map(tuple, intervals))
+    assert all(ORDER.index(low) <= ORDER.index(high) for low, high in intervals)
+
+
+def test_class_weights_follow_their_classes():
+    loss = crcx.losses.OrdinalWeighted([1, 2, 3], classes=ORDER, order=ORDER)
+    fitted = RiskControlClassifier(GaussianNB(), loss=loss).fit(X, Y).calibration_.loss
+    assert dict(zip(fitted.classes, fitted.class_weights, strict=True)) == {"low": 1, "medium": 2, "high": 3}
+
+
+def test_pipelines_and_pickles():
+    inside = RiskControlClassifier(make_pipeline(StandardScaler(), GaussianNB()), per_class=True, random_state=0).fit(
+        X, Y
+    )
+    outside = make_pipeline(StandardScaler(), RiskControlClassifier(GaussianNB(), per_class=True, random_state=0)).fit(
+        X, Y
+    )
+    sets = pickle.loads(pickle.dumps(inside)).predict_set(X)
+    assert np.array_equal(sets, outside[-1].predict_set(outside[:-1].transform(X)))
+    assert sets[inside.classes_ == Y[:, None]].mean() > 0.85
+    assert inside.feature_names_in_.tolist() == ["a", "b"]

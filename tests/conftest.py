@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from crcx._core import source, threads
+from crcx_ext import kernels
+
+os.environ["MPLBACKEND"] = "Agg"
+settings.register_profile(
+    "crcx", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("crcx")
+
+
+@pytest.fixture(params=kernels.cpu_paths())
+def cpu_path(request):
+    kernels.use_cpu_path(request.param)
+    yield request.param
+    kernels.use_cpu_path(kernels.cpu_paths()[0])
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes small input take the road of large input: many chunks, pilots, threads and coarse tallies."""
+    monkeypatch.setattr(threads, "CHUNK", 128)
+    monkeypatch.setattr(source, "PILOT_STRIDE", 11)
+    monkeypatch.setattr(source, "LEAST_LIMIT", 8)
+    monkeypatch.setattr(source, "EVENTS_A_CHUNK", 1)

@@ -1,0 +1,71 @@
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cases import curve_facts, facts
+
+import crcx
+from crcx._core import threads
+
+SCORES = np.random.default_rng(0).random((3000, 800), np.float32)
+
+
+def calibrate(**how):
+    return crcx.calibrate(SCORES, SCORES > 0.9, loss="false_negative_rate", alpha=0.1, **how)
+
+
+def test_one_worker_starts_no_thread(monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    for options in ({}, {"curve": False}, {"clusters": np.arange(3000) // 2}, {"delta": 0.1, "inequality": "betting"}):
+        calibrate(workers=1, **options)
+    assert not started
+    calibrate(workers=2)
+    assert started
+    assert not any(thread.is_alive() for thread in started)
+
+
+def test_calls_from_several_threads_at_once():
+    expected = calibrate(workers=1)
+    with ThreadPoolExecutor(4) as pool:
+        cals = list(pool.map(lambda index: calibrate(workers=3, curve=index % 2 == 0), range(6)))
+    assert {facts(cal) for cal in cals} == {facts(expected)}
+    assert curve_facts(cals[0].curve) == curve_facts(expected.curve)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_calibrate():
+    expected, context = calibrate(workers=2), multiprocessing.get_context("fork")
+    child = context.Process(target=lambda: os._exit(calibrate(workers=2) != expected))
+    with warnings.catch_warnings(action="ignore"):
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_ctrl_c_stops_all_threads_before_the_work_is_done():
+    done, interrupted = [], threading.Event()
+
+    def task(index):
+        done.append(index)
+        if threading.current_thread() is threading.main_thread():
+            interrupted.set()
+            signal.raise_signal(signal.SIGINT)
+        interrupted.wait()
+
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        threads.run(task, 10**7, 3)
+    assert len(done) < 10**7 // 2
+    assert threading.active_count() == before
+
+
+def test_chunks_cover_ragged_rows_and_isolate_a_huge_one():
+    rows = crcx._core.arrays.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
+    assert threads.chunks(rows, 200) == [slice(0, 3), slice(3, 4), slice(4, 6)]

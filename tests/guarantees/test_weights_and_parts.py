@@ -1,0 +1,190 @@
+"""Weights, clusters, groups and classes."""
+
+import math
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import oracle
+import pytest
+import twins
+from cases import CASES, Overrun, facts, probabilities
+from hypothesis import given
+from hypothesis import strategies as st
+
+import crcx
+from crcx import CalibrationWarning, StepLosses, losses
+
+ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
+
+
+class Given(crcx.Loss):
+    def steps(self, scores, labels):
+        return StepLosses(scores, labels)
+
+
+def or_largest(lam):
+    return math.inf if lam is None else lam
+
+
+@given(ROWS, oracle.LEVELS, st.randoms(), st.booleans())
+def test_drift_equals_the_oracle(small_chunks, rows, alpha, random, curve):
+    weights = [Fraction(random.randint(0, 10), 10) for _ in rows]
+    with warnings.catch_warnings(action="ignore"):
+        cal = StepLosses(*oracle.as_floats(rows)).calibrate(
+            alpha=float(alpha), weights=list(map(float, weights)), curve=curve
+        )
+    assert cal.lambda_hat == or_largest(oracle.lambda_hat(rows, alpha, weights=weights))
+
+
+@given(ROWS, oracle.LEVELS, st.randoms(), st.sampled_from([1, 1e-200, 3e200]))
+def test_shift_equals_the_oracle_on_any_scale(rows, alpha, random, unit):
+    ratios, new = [1] + [random.randint(0, 10) for _ in rows[1:]], [0, 1, 3, 10, 1000]
+    with warnings.catch_warnings(action="ignore"):
+        cal = crcx.calibrate_shifted(
+            *oracle.as_floats(rows), np.multiply(ratios, unit), loss=Given(), alpha=float(alpha)
+        )
+        found = cal.lambda_hat(np.multiply(new, unit))
+    assert found.tolist() == [or_largest(oracle.lambda_hat(rows, alpha, weights=ratios, test_weight=w)) for w in new]
+
+
+def test_too_little_weight_says_how_much_is_needed():
+    with pytest.warns(CalibrationWarning, match="total weight, 5, is too small.*total weight of 9"):
+        StepLosses.from_scores(range(10)).calibrate(alpha=0.1, weights=np.full(10, 0.5))
+    cal = crcx.calibrate_shifted(np.zeros(20), np.arange(20), np.ones(20), loss="interval_miss", alpha=0.1)
+    with pytest.warns(CalibrationWarning, match="1 of 2 rows.*total weight of 20; 45 is needed"):
+        assert cal.predict([0, 0], [1, 5]).tolist() == [[-18, 18], [-math.inf, math.inf]]
+    assert cal.evaluate([0, 0], [18.5, 18.5], [1, 2]).losses.tolist() == [1, 0]
+    for option in ({"delta": 0.1}, {"clusters": [1]}, {"weights": [1]}, {"curve": False}):
+        with pytest.raises(ValueError, match=next(iter(option))):
+            crcx.calibrate_shifted([0], [0], [1], loss="interval_miss", alpha=0.1, **option)
+
+
+@given(ROWS, oracle.LEVELS, st.randoms())
+def test_a_cluster_is_one_sample_with_its_rows_mean(rows, alpha, random):
+    names, counted = [random.choice("abcdefgh") for _ in rows], [True] + [random.random() < 0.8 for _ in rows[1:]]
+    points, means = [float(point) for point in range(10)], []
+    for name in set(np.compress(counted, names)):
+        own = [row for row, its, counts in zip(rows, names, counted, strict=True) if its == name and counts]
+        means.append((points, [oracle.risk(own, lam) for lam in [-1, *points]]))
+    with warnings.catch_warnings(action="ignore"):
+        cal = StepLosses(*oracle.as_floats(rows), counted=counted).calibrate(alpha=float(alpha), clusters=names)
+    assert (cal.lambda_hat, cal.n) == (or_largest(oracle.lambda_hat(means, alpha)), len(means))
+    assert cal.curve.ties.tolist() == [ties for _, _, ties in oracle.jumps(means)]
+
+
+def test_a_rise_inside_a_cluster_names_the_users_row():
+    with pytest.raises(ValueError, match="row 2"):
+        StepLosses([[0]] * 3, [[1, 0], [1, 0], [0, 0.1]]).calibrate(alpha=0.6, clusters=[0, 0, 0])
+
+
+ROW_OPTIONS = {"clusters": np.arange(400) // 3, "weights": np.linspace(0.5, 1, 400)}
+
+
+@pytest.mark.parametrize("name", ["quantile", "misses", "interval"])
+@pytest.mark.parametrize("option", ["none", "curve", "delta", "betting", *ROW_OPTIONS])
+def test_each_group_is_calibrated_alone(name, option):
+    (scores, labels), loss = CASES[name].make(400), CASES[name].loss
+    by, alpha = np.random.default_rng(0).choice(["x", "y"], 400), {"x": 0.1, "y": 0.12}
+    plain = {
+        "curve": {"curve": False},
+        "delta": {"delta": 0.2},
+        "betting": {"delta": 0.2, "inequality": "betting", "seed": 3},
+    }
+
+    def options(rows):
+        return {option: ROW_OPTIONS[option][rows]} if option in ROW_OPTIONS else plain.get(option, {})
+
+    result = crcx.calibrate_per_group(scores, labels, by, loss=loss, alpha=alpha, **options(slice(None)))
+    sets, evaluation = result.predict(scores, by), result.evaluate(scores, labels, by)
+    assert list(result) == list(evaluation) == ["x", "y"]
+    for group, cal in result.items():
+        rows = by == group
+        alone = crcx.calibrate(scores[rows], labels[rows], loss=loss, alpha=alpha[group], **options(rows))
+        assert (cal.lambda_hat, cal.n, cal._data) == (alone.lambda_hat, alone.n, alone._data)
+        assert np.array_equal(sets[rows], alone.predict(scores[rows]))
+        assert repr(evaluation[group]) == repr(alone.evaluate(scores[rows], labels[rows]))
+
+
+def test_small_empty_hopeless_and_unseen_groups_get_the_largest_set():
+    scores = [[0.9]] * 20 + [[0.5]] * 2 + [[-math.inf]] * 20
+    by, alpha = (
+        ["big"] * 20 + ["small"] * 2 + ["hopeless"] * 20,
+        dict.fromkeys(["big", "small", "hopeless", "empty"], 0.1),
+    )
+    with pytest.warns(CalibrationWarning, match=r"(?s)'hopeless'.*'small'.*n = 9.*'empty'.*n = 9"):
+        result = crcx.calibrate_per_group(scores, [[1]] * 42, by, loss="false_negative_rate", alpha=alpha)
+    assert [cal.lambda_hat for cal in result.values()] == [0.9, -math.inf, -math.inf, -math.inf]
+    assert str(result).count("infeasible") == 3
+    with pytest.warns(CalibrationWarning, match="'new'"):
+        assert result.predict([[0.1]] * 3, ["new", "big", "small"]).tolist() == [[True], [False], [True]]
+    with pytest.raises(ValueError, match="scores, row 1"):
+        result.predict([[0.1], [math.nan], [math.nan]], ["big", "big", "small"])
+    with pytest.raises(ValueError, match="'small'"):
+        crcx.calibrate_per_group(
+            scores, [[1]] * 42, by, loss="false_negative_rate", alpha={"big": 0.1, "hopeless": 0.1}
+        )
+
+
+def test_groups_with_a_users_loss():
+    result = crcx.calibrate_per_group([0] * 6, [1, 2, 3, 7, 8, 9], [5, 5, 5, -1, -1, -1], loss=Overrun(), alpha=5)
+    assert result.predict([0, 0], [-1, 5]).tolist() == [8, 2]
+
+
+@pytest.mark.parametrize(
+    "name", ["hull", "weighted-greedy", "quantile", "divergence-greedy", "cutoff", "nonempty", "aps"]
+)
+def test_per_class_sets_equal_the_twin(name):
+    (p, y), loss, alpha = CASES[name].make(300), CASES[name].loss, [0.05, 0.1, 0.15, 0.1, 0.08]
+    result = crcx.calibrate_per_class(p, y, loss=loss, alpha=alpha)
+    lams = [result[k].lambda_hat for k in range(5)]
+    assert lams == [crcx.calibrate(p[y == k], y[y == k], loss=loss, alpha=alpha[k]).lambda_hat for k in range(5)]
+    for row, found in zip(p.tolist(), result.predict(p).tolist(), strict=True):
+        if isinstance(loss, losses.Miscoverage):
+            assert found == [twins.miscoverage(loss, row, 0, lams[k])[0][k] for k in range(5)]
+            continue
+        entries, limits = twins.ordinal_entries(loss, row), lams
+        if isinstance(loss, losses.OrdinalDivergence):
+            limits = [max(lams[k:] if k > entries.index(0) else lams[: k + 1]) for k in range(5)]
+        inside = [k for k in range(5) if entries[k] <= limits[k]]
+        assert found == [min(inside), max(inside)]
+    assert all(part.risk <= result[k].empirical_risk + 1e-15 for k, part in result.evaluate(p, y).items())
+
+
+def test_per_class_in_the_users_labels_with_a_class_that_is_absent():
+    (p, y), names = probabilities(np.random.default_rng(0), 200, 3), np.array(["high", "low", "medium"])
+    loss = losses.OrdinalWeighted(classes=names, order=["low", "medium", "high"])
+    with pytest.warns(CalibrationWarning, match="Class 'high': 0 samples"):
+        result = crcx.calibrate_per_class(p[y > 0], names[y[y > 0]], loss=loss, alpha=dict.fromkeys(names, 0.1))
+    assert list(result) == ["high", "low", "medium"]
+    assert result.predict_mask(p)[:, 0].all()
+    assert set(result.predict(p)[:, 1]) == {"high"}
+
+
+@pytest.mark.parametrize("form", ["masks", "map", "ragged map"])
+def test_per_channel_recall(form):
+    rng = np.random.default_rng(0)
+    scores, classes = rng.random((40, 3, 4, 5)), rng.choice([0, 1, 2, 255], (40, 4, 5))
+    masks = classes[:, None] == np.arange(3)[:, None, None]
+    if form == "ragged map":
+        masks[0, :, 2:] = False
+    given = {
+        "masks": (scores, masks),
+        "map": (scores, classes),
+        "ragged map": ([scores[0, :, :2], *scores[1:]], [classes[0, :2], *classes[1:]]),
+    }[form]
+    result = crcx.calibrate_per_class(*given, loss=losses.FalseNegativeRate(ignore=255), alpha=0.1)
+    for k in range(3):
+        alone = crcx.calibrate(scores[:, k], masks[:, k], loss="false_negative_rate", alpha=0.1)
+        assert facts(result[k]) == facts(alone)
+        assert np.array_equal(result.predict(given[0])[1][k], scores[1, k] >= alone.lambda_hat)
+        assert result.evaluate(*given)[k].risk == pytest.approx(alone.empirical_risk)
+
+
+def test_what_per_class_refuses():
+    with pytest.raises(ValueError, match="labels, row 1: 3 is not a class"):
+        crcx.calibrate_per_class(np.ones((2, 3)), [0, 3], loss="false_negative_rate", alpha=0.1)
+    with pytest.raises(ValueError, match="not IntervalMiss"):
+        crcx.calibrate_per_class([1], [1], loss="interval_miss", alpha=0.1)
+    with pytest.raises(ValueError, match="each of the 2 classes"):
+        crcx.calibrate_per_class([[1, 0]], [1], loss="miscoverage", alpha=[0.1] * 3)

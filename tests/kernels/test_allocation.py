@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import resource, tracemalloc
+import numpy as np
+import crcx
+
+scores = np.random.default_rng(0).random((2000, 1000), np.float32)
+truth = scores >= 0
+calibrate = lambda: crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1, workers=1).lambda_hat
+expected, failures = calibrate(), 0
+tracemalloc.start()
+for spare in range(4, 140, 12):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare * 2**20, -1))
+    try:
+        assert calibrate() == expected
+    except MemoryError:
+        failures += 1
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    assert tracemalloc.get_traced_memory()[0] < 100_000
+assert failures > 3 and calibrate() == expected
+"""
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or "LD_PRELOAD" in os.environ, reason="needs Linux's limit, and no sanitizer"
+)
+def test_a_failed_allocation_raises_memory_error_and_leaks_nothing():
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}  # so that freed memory leaves the process
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, env=environment, timeout=120)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,100 @@
+import math
+import os
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crcx import StepLosses
+from crcx_ext import kernels
+
+
+def exact_sums(tally):
+    """The 128-bit words of mass and start, which follow n."""
+    raw = tally.__reduce__()[2][0]
+    return [int.from_bytes(raw[at : at + 16], "little") for at in (8, 24)]
+
+
+@given(st.lists(st.floats(0, 1) | st.floats(0, 2.0**-30) | st.sampled_from([2.0**-89, 3 * 2.0**-89, 2.0**-36, -0.0])))
+def test_losses_are_rounded_once_and_added_exactly(values):
+    tally = kernels.Tally()
+    kernels.scan_steps(StepLosses([[]] * len(values), [[value] for value in values])._steps, (0, 1), None, False, tally)
+    total = sum(round(Fraction(value) * 2**88) for value in values)
+    assert exact_sums(tally) == [len(values) << 88, total]
+    assert tally.summary()[2] == pytest.approx(total / 2**88, rel=3e-16, abs=2.0**-88)
+
+
+@pytest.mark.parametrize("count", [1, 3, 255, 256, 257, 65_537, 3_000_001])
+def test_a_share_is_a_count_times_a_reciprocal(cpu_path, count):
+    tally = kernels.Tally(0, 0)
+    kernels.scan_misses(np.ones(count, np.float32), np.ones(count, bool), np.array([0, count]), True, tally)
+    assert exact_sums(tally)[1] == count * round(Fraction(2**88, count))
+
+
+def test_the_plain_c_build_really_has_no_int128():
+    if "CRCX_PLAIN_C" not in os.environ.get("CFLAGS", ""):
+        pytest.skip("only for the build that forces it")
+    assert not kernels.NATIVE_INT128
+
+
+@given(st.lists(st.floats()))
+def test_moments_are_exact(values):
+    finite = [Fraction(value) * 2**kernels.MOMENT_SHIFT for value in values if math.isfinite(value)]
+    expected = (
+        sum(value == value for value in values),
+        sum(map(math.isinf, values)),
+        sum(finite),
+        sum(x * x for x in finite),
+    )
+    assert kernels.moments(np.array(values, float)) == expected
+
+
+def test_every_float16_widens_as_numpy_does(cpu_path):
+    halves = np.arange(2**16 + 5).astype(np.uint16).view(np.float16)
+    np.testing.assert_array_equal(kernels.widen(halves), halves.astype(np.float32))
+
+
+def test_any_nonzero_byte_is_true(cpu_path):
+    tally, truth = kernels.Tally(), np.arange(256, dtype=np.uint8).view(bool)
+    kernels.scan_misses(np.arange(256.0), truth, np.array([0, 256]), True, tally)
+    assert tally.events == 255
+
+
+@pytest.mark.parametrize("limit", [None, 4])
+def test_tallies_pickle_and_add_without_changing_their_parts(limit):
+    steps, parts = StepLosses.from_scores(range(400))._steps, [kernels.Tally(100, 299, limit) for _ in range(2)]
+    for half, part in enumerate(parts):
+        kernels.scan_steps(steps.between(200 * half, 200 * half + 200), (0, 1), None, False, part)
+    for _ in range(2):
+        total = kernels.Tally(100, 299, limit)
+        total.absorb(parts[0])
+        total.absorb(pickle.loads(pickle.dumps(parts[1])))
+        assert (total.coarse, total.above, total.locate(249)) == (bool(limit), 100, (150, 150, 249))
+
+
+F, T, ROW = np.ones(4), np.ones(4, bool), np.array([0, 4])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: kernels.scan_misses(F, T[:3], ROW, True, kernels.Tally()),
+        lambda: kernels.scan_misses(F, T, ROW + 1, True, kernels.Tally()),
+        lambda: kernels.scan_misses(F[::2], T[:2], ROW // 2, True, kernels.Tally()),
+        lambda: kernels.scan_misses(F, T, ROW, True, None),
+        lambda: kernels.keep(F, ROW, 0, np.broadcast_to(T, 4)),
+        lambda: kernels.Tiles(F.reshape(2, 2), np.array([0, 2]), "any"),
+        lambda: kernels.drop_steps(F, np.array([0, 0, 0, -1]), F, (0, 1)),
+        lambda: kernels.restore_steps(F, F, F, ROW),
+        lambda: kernels.Tally(1, 0),
+        lambda: kernels.Tally().absorb(kernels.Tally(0, 1)),
+        lambda: kernels.Steps(),
+        lambda: StepLosses.from_scores(F)._steps.take(np.array([4])),
+    ],
+)
+def test_kernels_check_what_they_index(call):
+    with pytest.raises((ValueError, TypeError)):
+        call()

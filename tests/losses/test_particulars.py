@@ -1,0 +1,179 @@
+import dataclasses
+import math
+import pickle
+
+import numpy as np
+import pytest
+import twins
+from cases import CASES, TREE, Overrun, facts, probabilities
+from hypothesis import given
+from hypothesis import strategies as st
+
+import crcx
+from crcx import losses
+
+
+@pytest.mark.parametrize("classes", [2, 3, 40])
+@pytest.mark.parametrize("family", [losses.OrdinalWeighted, losses.OrdinalDivergence])
+@pytest.mark.parametrize("greedy", [False, True])
+def test_entry_points_for_any_number_of_classes(cpu_path, classes, family, greedy):
+    loss, p = family(rule="greedy") if greedy else family(), np.random.default_rng(0).dirichlet(np.ones(classes), 7)
+    for row in p:
+        points = loss.steps(np.tile(row, (classes, 1)), range(classes)).risk_curve().breakpoints
+        assert points == pytest.approx(sorted(set(twins.ordinal_entries(loss, row.tolist())) - {0}), abs=1e-15)
+
+
+def test_softmax_is_accurate_and_the_same_on_every_path():
+    logits = np.random.default_rng(0).normal(size=(301, 9)) * np.geomspace(0.1, 400, 301)[:, None] + 50
+    logits[::7, 3], found = -np.inf, []
+    p = np.exp(logits - logits.max(1, keepdims=True))
+    for path in reversed(crcx._kernels.cpu_paths()):
+        crcx._kernels.use_cpu_path(path)
+        found.append(-losses.Miscoverage(logits=True).steps(logits, [3] * 301)._steps.parts()[1])
+    np.testing.assert_allclose(found[0], p[:, 3] / p.sum(1), rtol=2e-15, atol=1e-322)
+    assert found[0].tobytes() == found[-1].tobytes()
+
+
+@pytest.mark.parametrize("row", [[math.inf, 0], [-math.inf, -math.inf]])
+def test_logits_without_a_softmax(row):
+    with pytest.raises(ValueError, match="row 1.*softmax"):
+        losses.OrdinalWeighted(logits=True).predict([[0, 0], row], 0.5)
+
+
+def test_columns_may_come_in_any_order():
+    (p, y), names, weights = (
+        probabilities(np.random.default_rng(0), 200),
+        np.array([10, 20, 30, 40, 50]),
+        np.arange(1, 6),
+    )
+    columns = [3, 0, 4, 2, 1]
+    plain = crcx.calibrate(p, y, loss=losses.OrdinalWeighted(weights), alpha=0.05)
+    mixed = crcx.calibrate(
+        p[:, columns], names[y], loss=losses.OrdinalWeighted(weights[columns], classes=names[columns]), alpha=0.05
+    )
+    assert facts(mixed) == facts(plain)
+    assert np.array_equal(mixed.predict(p[:, columns]), names[plain.predict(p)])
+    assert np.array_equal(mixed.predict_mask(p[:, columns]), plain.predict_mask(p)[:, columns])
+    with pytest.raises(ValueError, match=r"\(m, 5\)"):
+        plain.predict(p[:, :4])
+
+
+@pytest.mark.parametrize("logits", [False, True])
+def test_cumulative_scores_are_their_differences(logits):
+    p, y = np.random.default_rng(0).dirichlet(np.ones(4), 100), np.arange(100) % 4
+    beyond = 1 - p.cumsum(1)[:, :-1]
+    scores = np.log(beyond / (1 - beyond)) if logits else beyond
+    cal = crcx.calibrate(scores, y, loss=losses.OrdinalDivergence(cumulative=True, logits=logits), alpha=0.1)
+    assert cal.lambda_hat == pytest.approx(crcx.calibrate(p, y, loss="ordinal_divergence", alpha=0.1).lambda_hat)
+    assert cal.predict_mask(scores).shape == (100, 4)
+
+
+FINITE = st.floats(allow_nan=False, allow_infinity=False) | st.floats(-10, 10) | st.sampled_from([0.0, 1.0, 1e5 + 0.1])
+
+
+@given(FINITE, FINITE, FINITE, st.floats(5e-324, 1e308) | st.floats(0.1, 10))
+def test_an_interval_covers_from_its_breakpoint_on_and_not_before(lower, upper, y, scale):
+    loss, scores = losses.IntervalMiss(quantiles=True, scaled=True), [[lower, upper, scale]]
+    steps = loss.steps(scores, [y])
+    for point in steps.risk_curve().breakpoints.tolist() or [np.finfo(float).max]:
+        for lam in (point, math.nextafter(point, -math.inf)):
+            [[low, high]] = loss.predict(scores, lam)
+            assert (low <= y <= high) == (steps(lam)[0] == 0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: losses.HierarchicalDistance({0: "a", 1: "b"}), "one root"),
+        (lambda: losses.HierarchicalDistance({0: "r", 1: "a", "a": "b", "b": "a"}), "cycle"),
+        (lambda: losses.HierarchicalDistance({0: 1, 1: 0}), "tree"),
+        (lambda: losses.HierarchicalDistance([(0, "a"), (0, "r"), ("a", "r")]), "twice"),
+        (lambda: losses.HierarchicalDistance({}), "tree"),
+        (lambda: losses.HierarchicalDistance({"x": "r", "y": "r"}), "classes="),
+        (lambda: losses.HierarchicalDistance(TREE).predict([[0.5, 0.5]], 0.5), "5 leaves"),
+        (lambda: losses.OrdinalWeighted([1, math.nan]), "class_weights"),
+        (lambda: losses.OrdinalWeighted([0, 0]), "class_weights"),
+        (lambda: losses.OrdinalWeighted(rule="quantile"), "'hull', 'greedy'"),
+        (lambda: losses.OrdinalWeighted(classes=[1, 1]), "twice"),
+        (lambda: losses.OrdinalWeighted(classes=["a", "b"], order=["a", "c"]), "order"),
+        (lambda: losses.FalseNegativeRate(empty="drop"), "empty"),
+        (lambda: losses.FalseNegativeRate(ignore=0), "ignore"),
+        (lambda: losses.IntervalMiss(scaled=True).predict([[1, 0]], 1), "row 0.*scale"),
+        (lambda: losses.IntervalMiss(quantiles=True).predict([1, 2], 1), "last axis of 2"),
+        (lambda: losses.SelectiveRisk().steps([[1, 2]], [[1, 0]]), "FalseDiscoveryRate"),
+    ],
+)
+def test_bad_parameters(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_a_deep_tree_needs_no_recursion():
+    loss = losses.HierarchicalDistance({0: "0", 1: "5000"} | {str(level): str(level + 1) for level in range(5000)})
+    assert loss.measure([[0.6, 0.4]], [1], 0.5)[0].tolist() == [1]
+
+
+def test_ignoring_nan_is_equal_to_itself(tmp_path):
+    loss = losses.FalseNegativeRate(ignore=float("nan"))
+    crcx.calibrate([[1, 2]] * 3, [[1, math.nan]] * 3, loss=loss, alpha=0.5).save(tmp_path / "cal.json")
+    assert len({loss, pickle.loads(pickle.dumps(loss)), crcx.load(tmp_path / "cal.json").loss}) == 1
+
+
+def test_a_label_that_changes_between_chunks_is_refused(small_chunks):
+    labels = np.ones((100, 3))
+    labels[60:] = 255
+    with pytest.raises(ValueError, match="labels, row 60: 255"):
+        crcx.calibrate(labels, labels, loss="false_negative_rate", alpha=0.1)
+
+
+@pytest.mark.parametrize("name", ["misses", "hull"])
+def test_a_subclass_with_its_own_steps_loses_the_fused_scan(small_chunks, name):
+    parent = CASES[name].loss
+
+    class AnyLoss(type(parent)):
+        def steps(self, scores, labels):
+            return super().steps(scores, labels).exceeds(0)
+
+    (scores, labels), loss = CASES[name].make(), AnyLoss(**dataclasses.asdict(parent))
+    cal = crcx.calibrate(scores, labels, loss=loss, alpha=0.1, curve=False)
+    assert cal.lambda_hat == parent.steps(scores, labels).exceeds(0).calibrate(alpha=0.1).lambda_hat
+    assert cal.lambda_hat != crcx.calibrate(scores, labels, loss=parent, alpha=0.1).lambda_hat
+    assert cal.evaluate(scores, labels).risk == cal.empirical_risk
+
+
+def test_a_users_own_loss(small_chunks):
+    cal = crcx.calibrate(np.zeros(99), np.arange(99), loss=Overrun(), alpha=1, curve=False)
+    assert (cal.lambda_hat, cal.bounds, cal.predict([1]).tolist()) == (89, (0, 10), [90])
+    assert cal.evaluate([0, 0], [0, 100]).losses.tolist() == [0, 10]
+    with pytest.raises(TypeError, match="not sets of classes"):
+        cal.predict_mask([1])
+
+
+def test_a_plain_subclass_is_frozen_and_checked():
+    class Dropping(crcx.Loss):
+        def __init__(self, count):
+            self.count = count
+
+        def steps(self, scores, labels):
+            return crcx.StepLosses.from_scores(scores[self.count :])
+
+    assert len({Dropping(1), Dropping(1), Dropping(2)}) == 2
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        Dropping(1).count = 2
+    with pytest.raises(ValueError, match="2 rows for 3.*counted="):
+        crcx.calibrate([1, 2, 3], [1, 2, 3], loss=Dropping(1), alpha=0.5)
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("alpha", [0.053, 0.107, 0.311])
+def test_miscoverage_gives_the_sets_of_crepes(per_class, alpha):
+    crepes = pytest.importorskip("crepes")
+    p, y = probabilities(np.random.default_rng(0), 700)
+    scores, new, y = p[:500], p[500:], y[:500]
+    peer = crepes.ConformalClassifier().fit(-scores[np.arange(500), y], bins=y if per_class else None)
+    expected = [
+        peer.predict_set(-new, np.full(200, k) if per_class else None, confidence=1 - alpha, smoothing=False)[:, k]
+        for k in range(5)
+    ]
+    cal = (crcx.calibrate_per_class if per_class else crcx.calibrate)(scores, y, loss="miscoverage", alpha=alpha)
+    assert np.array_equal(cal.predict(new), np.transpose(expected))

@@ -1,0 +1,79 @@
+"""Every example in the docstrings, the README and the docs runs, and prints what it shows."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crcx
+from crcx import _demo
+from crcx._cli import main
+
+ROOT = Path(__file__).parents[2]
+PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if path.exists()]
+MODULES = [module.name for module in pkgutil.walk_packages(crcx.__path__, "crcx.")]
+
+
+def docstring_examples(name):
+    """Public classes say that they live in crcx, so doctest's own search would pass them over."""
+    source = Path(importlib.util.find_spec(name).origin).read_text("utf-8")
+    return [text for text in re.findall(r'"""(.*?)"""', source, re.DOTALL) if ">>>" in text]
+
+
+@pytest.mark.parametrize("name", [name for name in MODULES if docstring_examples(name)])
+def test_docstrings(name):
+    pytest.importorskip(name, exc_type=ImportError)
+    for text in docstring_examples(name):
+        outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, name, name, 0))
+        assert outcome.attempted
+        assert not outcome.failed
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(python|console)", page.read_text("utf-8"))],
+    ids=lambda page: page.name,
+)
+def test_pages(page, tmp_path, monkeypatch, capsys):
+    """A text block after a python block is what it prints. A console block holds crcx commands, run on scores.csv."""
+    monkeypatch.chdir(tmp_path)
+    p, cuts = _demo.diamonds()
+    table = np.column_stack(
+        [np.arange(len(p)) // 2, np.arange(len(p)) % 3, list(map(_demo.CUTS.index, cuts)), np.log(p)]
+    )
+    np.savetxt(
+        "scores.csv",
+        table,
+        "%.9g",
+        ",",
+        header="patient,site,grade," + ",".join(f"logit_{k}" for k in range(5)),
+        comments="",
+    )
+    names, printed = {"__name__": "example"}, None
+    for kind, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if kind == "text" and printed is not None:
+            assert printed == code
+        printed = None
+        if kind == "python":
+            needs = re.findall(
+                r"^(?:from|import) (torch|dask|distributed|sklearn|crcx\.plot|matplotlib)", code, re.MULTILINE
+            )
+            if all(importlib.util.find_spec(name.replace("crcx.plot", "matplotlib")) for name in needs):
+                exec(code, names)
+                printed = capsys.readouterr().out
+        elif kind == "console":
+            pytest.importorskip("pandas")
+            for line in code.replace("\\\n", "").splitlines():
+                assert main(shlex.split(line, comments=True)[1:]) == 0
+            capsys.readouterr()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

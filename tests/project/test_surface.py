@@ -1,0 +1,87 @@
+"""The promises: public names and signatures stay, and layers import only from those below them."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import crcx
+from crcx._results import evaluation, keyed, shifted, validation
+
+PINNED = Path(__file__).with_name("signatures.txt")
+PACKAGE = Path(crcx.__file__).parent
+
+
+def signature(thing):
+    found = inspect.signature(thing)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def surface(module, returned=()):
+    for name, thing in [
+        *((name, getattr(module, name)) for name in module.__all__),
+        *((kind.__name__, kind) for kind in returned),
+    ]:
+        name, made_by_crcx = f"{module.__name__}.{name}", thing in (*returned, crcx.Calibration, crcx.RiskCurve)
+        if inspect.ismodule(thing):
+            yield from surface(thing)
+            continue
+        plain = made_by_crcx or (inspect.isclass(thing) and issubclass(thing, Exception))
+        yield name + ("" if plain else signature(thing))
+        ours = [kind for kind in getattr(thing, "__mro__", ()) if kind.__module__.startswith("crcx")]
+        members = {member for kind in ours for member in (*vars(kind), *getattr(kind, "__dataclass_fields__", ()))}
+        for member in sorted(member for member in members if member[0] != "_" and not member.endswith("_request")):
+            value = getattr(thing, member, None)
+            yield f"{name}.{member}{signature(value) if callable(value) else ''}"
+
+
+def whole_surface():
+    returned = evaluation.Evaluation, keyed.PerGroup, keyed.PerClass, shifted.Shifted, validation.Validation
+    adapters = (pytest.importorskip(name, exc_type=ImportError) for name in ("crcx.plot", "crcx.sklearn"))
+    return [*surface(crcx, returned), *(line for module in adapters for line in surface(module))]
+
+
+def test_the_public_surface_is_the_pinned_one():
+    """A line may be added, or gain an optional argument. No other change is allowed."""
+    assert whole_surface() == PINNED.read_text().splitlines()
+
+
+LAYERS = ["_support", "_core", "_sources", "losses", "_guarantees", "_results", "_calls"]
+ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
+
+
+@pytest.mark.parametrize("layer", LAYERS + ADAPTERS)
+def test_layers(layer):
+    files = [*PACKAGE.glob(f"{layer}/*.py"), *PACKAGE.glob(f"{layer}.py")]
+    statements = [node for path in files for node in ast.parse(path.read_text("utf-8")).body]
+    modules = {
+        node.module for node in statements if isinstance(node, ast.ImportFrom) and node.module.startswith("crcx")
+    }
+    if layer in LAYERS:
+        used = {module.split(".")[1] for module in modules if not module.startswith("crcx_ext")}
+        assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
+    else:
+        assert {module for module in modules if not module.startswith("crcx._cli")} <= {
+            "crcx",
+            "crcx.losses",
+            "crcx._support",
+        }
+    assert files
+
+
+def test_import_and_the_demo_need_numpy_alone():
+    script = """
+import sys, numpy
+before = set(sys.modules)
+from crcx._cli import main
+assert main(["demo"]) == 0
+added = {name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
+print(sorted(name for name in added if "cython" not in name and name != "numpy"))
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines()[-1] == "['crcx', 'crcx_ext']"
+    assert "Held out: risk 0.01" in printed

@@ -1,0 +1,149 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from cases import CASES
+
+import crcx
+from crcx import CalibrationWarning, StepLosses
+
+STEPS = StepLosses.from_scores(range(99))
+
+
+def words(result):
+    return " ".join(str(result).split())
+
+
+def test_the_report_says_what_is_promised_and_how_tightly():
+    p, y = CASES["quantile"].make(399)
+    cal = crcx.calibrate(p, y, loss="ordinal_divergence", alpha=0.02)
+    for part in (
+        "at most alpha = 0.02 (0.08 grades)",
+        "exchangeable",
+        "0 < 1 < 2 < 3 < 4",
+        "399 samples of shape (5,)",
+        f"lambda_hat = {cal.lambda_hat}",
+        f"M = {cal.M}, observed",
+        f"is {cal.max_jump:.6g}; its bound is (M+1)B/n = {(cal.M + 1) / 399:.6g}",
+        "<= risk <= 0.02",
+    ):
+        assert part in words(cal)
+    assert "may not apply" not in words(cal)
+
+
+def test_bounds_that_do_not_start_at_zero():
+    cal = StepLosses(np.arange(99)[:, None], [[5, 2]] * 99, bounds=(2, 5)).calibrate(alpha=2.6)
+    assert (cal.lambda_hat, cal.max_jump, cal.jump_bound, cal.risk_lower_bound) == pytest.approx(
+        (79, 3 / 99, 6 / 99, 2.51)
+    )
+    assert "(M+1)(B-A)/n" in words(cal)
+    assert cal.assuming(M=50).risk_lower_bound == 2
+
+
+def test_declaring_m():
+    cal = StepLosses.from_scores([1, 1, 1, *range(2, 98)]).calibrate(alpha=0.2)
+    assert (cal.M, cal.assuming(M=2).M, cal.assuming(M=2).jump_bound) == (3, 2, 3 / 99)
+    assert "M = 2, declared" in words(cal.assuming(M=2))
+    with pytest.raises(ValueError, match="refute M=1: 3 samples"):
+        cal.assuming(M=1)
+    with pytest.raises(TypeError, match="M"):
+        cal.assuming(M=2.5)
+
+
+def test_without_the_curve():
+    cal = STEPS.calibrate(alpha=0.2, curve=False)
+    for name in ("M", "max_jump", "jump_bound", "risk_lower_bound", "curve"):
+        with pytest.raises(AttributeError, match="curve=True"):
+            getattr(cal, name)
+    assert "curve=True" in words(cal)
+    assert (cal.assuming(M=0).jump_bound, cal.assuming(M=0).risk_lower_bound) == (1 / 99, 0.2 - 2 / 100)
+    assert "not checked" in words(cal.assuming(M=0))
+
+
+@pytest.mark.parametrize(("losing", "saturated", "doubt"), [(5, True, False), (21, False, True), (23, False, False)])
+def test_the_lower_bound_at_and_near_saturation(losing, saturated, doubt):
+    cal = StepLosses.from_scores([*range(losing), *[-math.inf] * (100 - losing)]).calibrate(alpha=0.1)
+    assert (cal.saturated, cal.risk_lower_bound is None, "may not apply" in words(cal)) == (saturated, saturated, doubt)
+    assert ("does not apply" in words(cal)) == saturated
+
+
+def test_a_loss_that_ends_above_alpha_gets_the_weaker_promise():
+    with pytest.warns(CalibrationWarning, match="delta="):
+        cal = StepLosses.from_scores([math.inf, *range(98)]).calibrate(alpha=0.2)
+    assert cal.feasible
+    assert "Less than usual" in words(cal)
+    assert "risk <= 0.2" not in words(cal)
+
+
+@pytest.mark.parametrize(
+    ("steps", "promise"), [(STEPS[:3], "least possible"), (StepLosses([[1]], [[1, 0]]), "nothing is promised")]
+)
+def test_an_infeasible_report(steps, promise):
+    with pytest.warns(CalibrationWarning):
+        cal = steps.calibrate(alpha=0.1)
+    assert cal.risk_lower_bound is None
+    assert promise in words(cal)
+
+
+@pytest.mark.parametrize(
+    ("options", "promise"), [({"delta": 0.1}, "probability at least 0.9"), ({"weights": [0.9] * 99}, "drift term")]
+)
+def test_other_guarantees_show_no_bound_that_is_not_theirs(options, promise):
+    cal = STEPS.calibrate(alpha=0.2, **options)
+    assert (cal.jump_bound, cal.risk_lower_bound) == (None, None)
+    assert promise in words(cal)
+    assert "(M+" not in words(cal)
+    with pytest.raises(ValueError, match="M belongs"):
+        cal.assuming(M=1)
+
+
+def test_a_calibration_is_frozen_and_needs_a_loss_to_predict():
+    cal = STEPS.calibrate(alpha=0.2)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        cal.alpha = 0.5
+    with pytest.raises(TypeError, match="StepLosses"):
+        cal.predict([1])
+
+
+def test_evaluation_by_group_and_by_cluster():
+    scores, truth = CASES["misses"].make(300)
+    cal, by, clusters = (
+        crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.2),
+        np.arange(300) % 2,
+        np.arange(300) // 7,
+    )
+    found, losses = cal.evaluate(scores, truth, by=by), cal.loss.steps(scores, truth)(cal.lambda_hat)
+    for part, rows in ((found, by >= 0), (found[0], by == 0), (found[1], by == 1)):
+        counted = losses[rows & truth.any(1)]
+        expected = counted.mean(), counted.std(ddof=1) / len(counted) ** 0.5, cal.predict(scores[rows]).sum(1).mean()
+        assert (part.risk, part.standard_error, part.mean_size) == pytest.approx(expected, rel=1e-14)
+    means = np.array([np.nanmean(losses[clusters == cluster]) for cluster in range(43)])
+    found = cal.evaluate(scores, truth, clusters=clusters)
+    assert (found.risk, found.standard_error, found.n) == pytest.approx((means.mean(), means.std(ddof=1) / 43**0.5, 43))
+
+
+def test_validate_equals_resplitting_by_hand_and_makes_steps_once(monkeypatch):
+    (p, y), made, steps = CASES["quantile"].make(300), [], crcx.losses.OrdinalDivergence._steps
+    monkeypatch.setattr(crcx.losses.OrdinalDivergence, "_steps", lambda *given: made.append(1) or steps(*given))
+    for clusters in (None, np.arange(300) // 3):
+        made.clear()
+        found = crcx.validate(p, y, loss="ordinal_divergence", alpha=0.05, splits=20, seed=4, clusters=clusters)
+        assert len(made) == 1
+        codes = np.arange(300) if clusters is None else clusters
+        held = (np.random.default_rng(4).permutation(codes.max() + 1) > codes.max() // 2)[codes]
+        cal = crcx.calibrate(p[~held], y[~held], loss="ordinal_divergence", alpha=0.05, clusters=codes[~held])
+        by_hand = cal.evaluate(p[held], y[held], clusters=codes[held])
+        assert (found.lambda_hats[0], found.risks[0], found.sizes[0]) == pytest.approx(
+            (cal.lambda_hat, by_hand.risk, by_hand.mean_size)
+        )
+        assert all(part in words(found) for part in ("standard error", "lower bound", "That is normal", "Set size"))
+
+
+def test_validate_a_precision_guarantee_and_too_few_rows():
+    scores = np.random.default_rng(0).random(1000)
+    found = crcx.validate(scores, scores > 0.3, loss="selective_risk", alpha=0.1, delta=0.1, splits=10, seed=0)
+    assert 0.04 < found.risk < 0.11
+    assert 0.7 < found.sizes.mean() < 0.8
+    with pytest.warns(CalibrationWarning, match="In 3 of 3 splits.*n = 9"):
+        crcx.validate(scores[:10], scores[10:20], loss="interval_miss", alpha=0.1, splits=3)

@@ -1,0 +1,129 @@
+import contextlib
+import json
+import os
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from cases import Overrun
+from saved_kinds import FOLDER, results
+
+import crcx
+from crcx._results import saved
+
+PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_files_of_released_versions_load_and_predict_the_same(tmp_path, name):
+    result, (arguments, expected) = (
+        crcx.load(FOLDER / f"{name}.json", loss=Overrun() if name == "own" else None),
+        PINNED[name],
+    )
+    assert (result.predict(*arguments).tolist() if arguments else result.lambda_hat) == expected
+    result.save(tmp_path / "again.json")
+    before, after = (json.loads(path.read_text()) for path in (FOLDER / f"{name}.json", tmp_path / "again.json"))
+    assert before | {"sets": ""} == after | {"sets": ""}
+
+
+def test_every_kind_has_a_fixture_and_survives_saving_and_pickling(tmp_path):
+    path = tmp_path / "result.json"
+    for name, result, arguments in results():
+        assert name in PINNED
+        result.save(path)
+        json.loads(path.read_text(), parse_constant=pytest.fail)
+        for copy in (crcx.load(path, loss=result.loss), pickle.loads(pickle.dumps(result))):
+            assert (str(copy), repr(copy)) == (str(result), repr(result))
+            assert not arguments or np.array_equal(copy.predict(*arguments), result.predict(*arguments))
+    with pytest.raises(AttributeError, match="curve=True"):
+        _ = crcx.load(path).curve
+
+
+def test_infinite_thresholds_are_strict_json(tmp_path):
+    with pytest.warns(crcx.CalibrationWarning):
+        crcx.calibrate([[1]], [[1]], loss="false_negative_rate", alpha=0.1).save(tmp_path / "cal.json")
+    assert json.loads((tmp_path / "cal.json").read_text())["lambda_hat"] == "-inf"
+    assert crcx.load(tmp_path / "cal.json").predict([[-1e308]]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "message"),
+    [
+        ("own", None, "Overrun.*loss="),
+        ("own", Overrun(9.0), "cost"),
+        ("own", crcx.losses.FalseClaim(), "not FalseClaim"),
+        ("hull", crcx.losses.OrdinalWeighted(), "not OrdinalWeighted"),
+    ],
+)
+def test_a_loss_that_is_passed_in_is_checked(name, loss, message):
+    with pytest.raises(ValueError, match=message):
+        crcx.load(FOLDER / f"{name}.json", loss=loss)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2.*upgrade"),
+        ('"format": "crcx"', '"format": "other"', "format"),
+        ('"ordinal_weighted"', '"this.s"', "the loss must be one of"),
+        ('"alpha": 0.05', '"alpha": NaN', "strict JSON"),
+        ('"alpha": 0.05', '"alpha": 5', "alpha"),
+        ('"alpha": 0.05', '"alpha": 0.05, "alpha": 0.5', "twice"),
+        ('"lambda_hat": 0.', '"lambda_hat": 7.', "lambda_hat"),
+        ('"feasible": true', '"feasible": 1', "feasible"),
+        ('"rule": "hull",', "", "loss is damaged"),
+        ('"cutoff": false', '"cutoff": true', "frame"),
+        ('"n": 150', '"n": -1', "n cannot be"),
+        ("{", "[" * 100_000, "nested too deeply"),
+        ("}", "", "cannot load"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_damaged_file_gets_a_clear_error(tmp_path, old, new, message):
+    text = (FOLDER / "hull.json").read_text()
+    assert old in text
+    (tmp_path / "cal.json").write_text(text.replace(old, new, 1))
+    with pytest.raises(ValueError, match=message):
+        crcx.load(tmp_path / "cal.json")
+    assert "this" not in sys.modules
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(min(len(node), 2)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+@pytest.mark.parametrize("name", ["hierarchy", "per-group", "shifted", "selective"])
+def test_any_damaged_field_is_refused_or_leaves_a_result_that_prints(tmp_path, name):
+    document, refused = json.loads((FOLDER / f"{name}.json").read_text()), 0
+    for node, key in list(places(document)):
+        original = node[key]
+        for node[key] in (None, 0, -1.5, 10**400, "nan", [], {}, True):
+            (tmp_path / "cal.json").write_text(json.dumps(document))
+            result = None
+            with contextlib.suppress(ValueError):
+                result = crcx.load(tmp_path / "cal.json")
+            refused += result is None
+            assert result is None or "Promise" in str(result)
+        node[key] = original
+    assert refused > 200
+
+
+def test_a_file_past_the_limit_is_not_read(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(saved.MOST_BYTES + 1)
+    with pytest.raises(ValueError, match="larger than"):
+        crcx.load(tmp_path / "huge.json")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "cal.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="cal.json"):
+        crcx.load(FOLDER / "hull.json").save(tmp_path / "cal.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

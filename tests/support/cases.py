@@ -1,0 +1,108 @@
+"""Each built-in loss with its twin and awkward data, and a loss of a user's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import twins
+
+import crcx
+from crcx import losses
+
+TREE = {0: "a", 1: "a", 2: "b", 3: "c", 4: "root", "a": "b", "b": "root", "c": "d", "d": "root"}
+
+
+def probabilities(rng, n, classes=5):
+    """Half are in 64ths, so that they tie, hold zeros, and add up exactly in any order."""
+    p = rng.dirichlet(np.full(classes, 0.7), n)
+    p[::2] = [rng.multinomial(64, row) / 64 for row in p[::2]]
+    return p, np.array([rng.choice(classes, p=row) for row in p])
+
+
+def sixty_fourths(rng, n):
+    p, y = probabilities(rng, 2 * n)
+    return p[::2], y[::2]
+
+
+def items(rng, n, width=7):
+    truth = rng.random((n, width)) < 0.3
+    scores = rng.normal(2 * truth, 1)
+    scores[::2] = scores[::2].round()
+    scores[(rng.random(truth.shape) < 0.05) & ~truth] = -np.inf
+    scores[(rng.random(truth.shape) < 0.05) & truth] = np.inf
+    return scores, truth
+
+
+def candidates(rng, n):
+    scores, truth = items(rng, n)
+    quality = np.where(truth, 1, rng.integers(0, 4, truth.shape) / 4)
+    scores[:, 0], quality[:, 0] = rng.normal(size=n), 1
+    return scores, quality
+
+
+def bands(loss):
+    def make(rng, n):
+        point = rng.normal(size=(n, 3)) * 1000
+        targets = point + rng.normal(size=(n, 3)) * rng.choice([0, 1e-3, 1], (n, 3))
+        columns = [point - 0.5, point + 0.25] if loss.quantiles else [point]
+        columns += [rng.uniform(0.1, 3, (n, 3))] * loss.scaled
+        return np.stack(columns, -1) if len(columns) > 1 else point, targets
+
+    return make
+
+
+class Case(NamedTuple):
+    loss: crcx.Loss
+    twin: Callable
+    data: Callable
+
+    def make(self, n=150, seed=0):
+        return self.data(np.random.default_rng(seed), n)
+
+
+WEIGHTS = [1, 2, 0, 3, 4]
+INTERVALS = {
+    f"interval{'-quantiles' * q}{'-scaled' * s}": losses.IntervalMiss(quantiles=q, scaled=s)
+    for q in (False, True)
+    for s in (False, True)
+}
+CASES = {
+    "hull": Case(losses.OrdinalWeighted(WEIGHTS), twins.ordinal, probabilities),
+    "weighted-greedy": Case(losses.OrdinalWeighted(WEIGHTS, rule="greedy"), twins.ordinal, probabilities),
+    "quantile": Case(losses.OrdinalDivergence(), twins.ordinal, probabilities),
+    # These two twins add in another order than the kernels, so they get sums that are exact.
+    "divergence-greedy": Case(losses.OrdinalDivergence(rule="greedy"), twins.ordinal, sixty_fourths),
+    "hierarchy": Case(losses.HierarchicalDistance(TREE), twins.hierarchy, sixty_fourths),
+    "cutoff": Case(losses.Miscoverage(), twins.miscoverage, probabilities),
+    "nonempty": Case(losses.Miscoverage(WEIGHTS, rule="nonempty"), twins.miscoverage, probabilities),
+    "aps": Case(losses.Miscoverage(rule="aps"), twins.miscoverage, probabilities),
+    "misses": Case(losses.FalseNegativeRate(), twins.misses, items),
+    "misses-wide": Case(losses.FalseNegativeRate(empty="zero"), twins.misses, lambda rng, n: items(rng, n, 131)),
+    "best": Case(losses.BestCandidate(), twins.best_candidate, candidates),
+    "claims": Case(losses.FalseClaim(), twins.false_claim, items),
+    **{name: Case(loss, twins.interval, bands(loss)) for name, loss in INTERVALS.items()},
+}
+
+
+@dataclass(frozen=True)
+class Overrun(crcx.Loss):
+    """A user's loss, in minutes from 0 to 10."""
+
+    cost: float = 10.0
+
+    def steps(self, scores, labels):
+        gaps = np.subtract(labels, scores).reshape(-1, 1)
+        return crcx.StepLosses(gaps, np.tile([self.cost, 0], (len(gaps), 1)), bounds=(0, 10))
+
+    def predict(self, scores, lam):
+        return np.add(scores, lam)
+
+
+def facts(cal):
+    """What must have the same bits on every path."""
+    return cal.lambda_hat.tobytes(), cal.empirical_risk, cal.feasible, cal.saturated, cal._summary
+
+
+def curve_facts(curve):
+    return [array.tobytes() for array in (curve.breakpoints, curve.risk, curve.jumps, curve.ties)]

@@ -1,0 +1,60 @@
+"""One result of every kind and loss. Run this file to add the fixtures that are missing; it never rewrites one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from cases import CASES, Overrun, items
+
+import crcx
+from crcx import losses
+
+FOLDER = Path(__file__).parents[1] / "results" / "saved"
+
+
+def results():
+    """(name, result, the arguments of its predict)"""
+    for name, case in CASES.items():
+        scores, labels = case.make()
+        yield name, crcx.calibrate(scores, labels, loss=case.loss, alpha=0.05), [scores[:8]]
+    p, y = CASES["quantile"].make(600)
+    names, by, ratios = np.array(["e", "d", "é", "b", "a"]), np.arange(600) % 2, np.linspace(0.5, 2, 600)
+    grades = {"loss": losses.OrdinalDivergence(classes=names, order=names[::-1]), "alpha": 0.1}
+    for name, options in {
+        "no-curve": {"curve": False},
+        "delta": {"delta": 0.1},
+        "betting": {"delta": 0.1, "inequality": "betting", "seed": 1},
+        "drift": {"weights": ratios / 2},
+        "clusters": {"clusters": np.arange(600) // 3},
+    }.items():
+        yield name, crcx.calibrate(p, names[y], **grades, **options), [p[:8]]
+    yield "declared", crcx.calibrate(p, names[y], **grades).assuming(M=40), [p[:8]]
+    yield "per-group", crcx.calibrate_per_group(p, names[y], by, **grades), [p[:8], by[:8]]
+    yield "per-class", crcx.calibrate_per_class(p, names[y], **grades), [p[:8]]
+    yield "shifted", crcx.calibrate_shifted(p, names[y], ratios, **grades), [p[:8], np.arange(8) * 9]
+    cumulative = losses.OrdinalWeighted(cumulative=True, logits=True)
+    yield "cumulative", crcx.calibrate(-p.cumsum(1)[:, :-1], y, loss=cumulative, alpha=0.1), [-p.cumsum(1)[:8, :-1]]
+    scores, truth = items(np.random.default_rng(0), 600)
+    ignoring = losses.FalseNegativeRate(ignore=np.nan)
+    yield "per-channel", crcx.calibrate_per_class(scores, truth, loss=ignoring, alpha=0.1), [scores[:8]]
+    walk = {"alpha": 0.3, "delta": 0.1, "seed": 0}
+    yield "discoveries", crcx.learn_then_test(scores, truth, loss="false_discovery_rate", **walk), [scores[:8]]
+    yield (
+        "selective",
+        crcx.learn_then_test(scores.ravel(), truth.ravel(), loss="selective_risk", **walk),
+        [scores[:8, 0]],
+    )
+    yield "own", crcx.calibrate(p[:, 0], y, loss=Overrun(), alpha=1), [p[:8, 0]]
+    yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    index = FOLDER.with_name("saved_predictions.json")
+    known = json.loads(index.read_text()) if index.exists() else {}
+    for name, result, arguments in results():
+        if name not in known:
+            result.save(FOLDER / f"{name}.json")
+            sets = result.predict(*arguments).tolist() if arguments else result.lambda_hat
+            known[name] = [[argument.tolist() for argument in arguments], sets]
+    index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(entry)}' for name, entry in known.items()) + "\n}\n")
