@@ -68,7 +68,7 @@ def mapie() -> None:
     try:
         from mapie.risk_control import MultiLabelClassificationController as Controller
     except ImportError:
-        print('MAPIE is not installed: pip install ".[benchmarks]"')
+        print("MAPIE is not installed: pip install mapie")
         return
     scores, truth = workloads.multilabel(5000)
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Never, Self, TypeAlias, final
 
 from numpy.typing import NDArray
 
@@ -53,6 +53,7 @@ class Tally:
 
 @final
 class Steps:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def __len__(self) -> int: ...
     def parts(self) -> tuple[_Array, _Array, _Array, _Array]: ...
     def between(self, start: int, stop: int) -> Steps: ...

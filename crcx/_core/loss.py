@@ -68,7 +68,7 @@ class Loss(ABC):
         raise dataclasses.FrozenInstanceError(f"a loss is frozen: make a new one to change {name}")
 
     def _parameters(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: tuple[Any, ...] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return {field.name: getattr(self, field.name) for field in fields} or dict(vars(self))
 
     def __eq__(self, other: object) -> bool:

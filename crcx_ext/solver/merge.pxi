@@ -173,7 +173,8 @@ cdef class Merger:
             self.turns[task].acquire()
             curve = self.curve
             if count:
-                self.curve.written, self.curve.left = curve.written + count, minus(curve.left, points[count - 1].dropped)
+                self.curve.written += count
+                self.curve.left = minus(curve.left, points[count - 1].dropped)
         finally:
             self.turns[task + 1].release()
         with nogil:
@@ -188,7 +189,8 @@ cdef class Merger:
         longest = max(<int64_t>TASK_EVENTS, RUN_EVENTS * self.pieces)
         self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
         self.span_count = len(self.spans)
-        self.starts, self.addresses = zeros((self.span_count, self.pieces + 1), np.uint32), empty(self.span_count, np.intp)
+        self.starts = zeros((self.span_count, self.pieces + 1), np.uint32)
+        self.addresses = empty(self.span_count, np.intp)
         self.piece_starts, self.sources = <uint32_t*>address(self.starts), <Event**>address(self.addresses)
         for i in range(self.span_count):
             self.sources[i] = <Event*>address(self.spans[i])

@@ -102,7 +102,8 @@ cdef void radix_sort(Event* source, Event* target, int64_t count, uint16_t* home
         insertion_sort(source, target, count)
         return
     for i in range(count):
-        least, most, varying = min(least, source[i].key), max(most, source[i].key), varying | source[i].key ^ source[0].key
+        least, most = min(least, source[i].key), max(most, source[i].key)
+        varying |= source[i].key ^ source[0].key
     if not varying:
         memcpy(target, source, count * sizeof(Event))
         return

@@ -5,24 +5,25 @@ import sys
 import pytest
 
 SCRIPT = """
-import resource, tracemalloc
+import gc, resource
 import numpy as np
 import crcx
 
+gc.disable()
 scores = np.random.default_rng(0).random((2000, 1000), np.float32)
 truth = scores >= 0
 calibrate = lambda: crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1, workers=1).lambda_hat
 expected, failures = calibrate(), 0
-tracemalloc.start()
+used = lambda: int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+before = used()
 for spare in range(4, 140, 12):
-    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + spare * 2**20, -1))
+    resource.setrlimit(resource.RLIMIT_AS, (before + spare * 2**20, -1))
     try:
         assert calibrate() == expected
     except MemoryError:
         failures += 1
     resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
-    assert tracemalloc.get_traced_memory()[0] < 100_000
+    assert used() - before < 2**20
 assert failures > 3 and calibrate() == expected
 """
 

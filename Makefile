@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.pxi crcx_ext/*/*.h)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint build benchmarks wheel compilers sanitize fuzz arm clean
+
+demo: build
+	$(BIN)/crcx demo
+
+test: .venv/extra-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(filter %.pyx %.pxi,$(KERNELS))
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest crcx_ext.kernels
+
+build: .venv/built
+
+benchmarks: .venv/extra-benchmarks
+	$(BIN)/python -m benchmarks $(SUITES)
+
+wheel: .venv/extra-wheel
+	tools/check_wheel.sh
+
+compilers sanitize: .venv/extra-test .venv/extra-lint
+	tools/check_native.sh $@
+
+fuzz: .venv/extra-test .venv/extra-lint .venv/extra-fuzz
+	tools/check_native.sh $@
+
+arm: .venv/extra-test .venv/extra-lint
+	tools/check_arm.sh
+
+clean:
+	rm -rf .venv build dist wheelhouse *.egg-info crcx_ext/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/built: pyproject.toml $(KERNELS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# Installs an extra's packages without building the kernels again.
+.venv/extra-%: pyproject.toml | .venv/built
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['dependency-groups']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Builds the kernels in special ways, each in a folder of its own, and tests each build.
+#   compilers  gcc and clang without a warning, and the plain C that MSVC gets
+#   sanitize   bounds checks with ASan and UBSan, then TSan; QUICK=1 runs fewer tests
+#   fuzz       atheris on an ASan build, for SECONDS_EACH on each target; needs clang
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD
+python=$(python -c 'import sys; print(sys.executable)')
+
+build() {
+    lib=$root/build/$1/lib
+    "$python" setup.py --quiet build --force --build-base "build/$1" --build-lib "$lib"
+}
+
+# From that folder, so that neither the checkout nor an installed copy is imported.
+in_build() (
+    cd "$lib"
+    export PYTHONPATH=$lib LD_PRELOAD=${preload:-}
+    "$python" -c "import crcx_ext.kernels as k; assert k.__file__.startswith('$lib'), k.__file__"
+    "$python" "$@"
+)
+
+tests() { in_build -m pytest -q -p no:cacheprovider --capture=sys "$@"; }
+
+export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
+core=("$root"/tests/{kernels,losses,core/test_solver.py,core/test_steps.py})
+
+case $1 in
+compilers)
+    for compiler in gcc clang; do
+        CC=$compiler CFLAGS="-Wall -Wextra -Werror" build $compiler
+        tests -n 2 "${core[@]}"
+    done
+    export CFLAGS=-DCRCX_PLAIN_C
+    build plain
+    tests -n 2 "${core[@]}"
+    ;;
+sanitize)
+    export CC=gcc CRCX_CHECKED=1
+    CFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -DCRCX_PLAIN_C" build address
+    preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
+    if [ -n "${QUICK:-}" ]; then tests -n 2 "${core[@]}"; else tests -n 2 "$root/tests"; fi
+    CFLAGS=-fsanitize=thread build thread
+    preload=$(gcc -print-file-name=libtsan.so)
+    tests "$root"/tests/{core/test_threads.py,core/test_solver.py,losses/test_contract.py} \
+        -k "several_threads or large_merges${QUICK:+ and uniform} or (change_no_bit and misses)"
+    ;;
+fuzz)
+    CC=clang CRCX_CHECKED=1 CFLAGS=-fsanitize=address,fuzzer-no-link build fuzz
+    preload=$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so
+    for target in ${TARGETS:-load from_flat kernels table}; do
+        mkdir -p "build/fuzz/$target"
+        in_build "$root/tools/fuzz.py" "$target" "$root/build/fuzz/$target" -max_total_time="${SECONDS_EACH:-60}" \
+            -timeout=20 -max_len=4096 -verbosity=0 -print_final_stats=1
+    done
+    ;;
+esac

@@ -1,0 +1,41 @@
+"""Prints one hash of many results for each CPU path. The inputs go through a file, so that machines share them."""
+
+import dataclasses
+import hashlib
+import importlib
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+import crcx
+from crcx_ext import kernels
+
+CASES: dict[str, Any] = importlib.import_module("cases").CASES
+
+
+def main(path: str) -> None:
+    if not os.path.exists(path):
+        made = {f"{name} {part}": array for name, case in CASES.items() for part, array in enumerate(case.make(6001))}
+        np.savez(path, **made)
+    inputs = np.load(path)
+    for cpu_path in kernels.cpu_paths():
+        kernels.use_cpu_path(cpu_path)
+        digest = hashlib.sha256()
+        for name, case in CASES.items():
+            logits = [dataclasses.replace(case.loss, logits=True)] if hasattr(case.loss, "logits") else []
+            for loss in (case.loss, *logits):
+                for dtype in (np.float16, np.float32, np.float64):
+                    scores, labels = inputs[f"{name} 0"].astype(dtype), inputs[f"{name} 1"]
+                    cal = crcx.calibrate(scores, labels, loss=loss, alpha=0.05)
+                    selected = crcx.calibrate(scores, labels, loss=loss, alpha=0.05, curve=False)
+                    curve = cal.curve
+                    for array in (curve.breakpoints, curve.risk, curve.jumps, curve.ties, cal.predict(scores)):
+                        digest.update(array.tobytes())
+                    digest.update(selected.lambda_hat.tobytes())
+        print(cpu_path, digest.hexdigest())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

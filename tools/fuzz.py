@@ -1,0 +1,189 @@
+"""Fuzzes what crcx parses or indexes itself: python tools/fuzz.py TARGET CORPUS [libFuzzer's flags]
+
+A clear error is a pass. A crash, a sanitizer's report, a hang or another kind of exception is a finding.
+"""
+
+import contextlib
+import io
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(include=["crcx"]):
+    import crcx
+    from crcx._cli import main as command_line
+from crcx_ext import kernels
+
+SCRATCH = tempfile.TemporaryDirectory()
+FILE = Path(SCRATCH.name) / "input.csv"
+AWKWARD = [0.0, -0.0, 1.0, 0.5, 0.25, 0.1, -1.0, 2.0, 5e-324, 1e308, -1e308, np.inf, -np.inf, np.nan]
+SEED_TABLES = [
+    b"grade,p0,p1,site\n0,0.9,0.1,=a\n1,0.25,0.75,007\n",
+    b'title\r\n\r\nGrade; p0 ;p1\r\n0;0,9;"0,1"\r\n;;\r\n1;25%;75%\r\n',
+    "grade\tp0\tp1\n0\t1\t0\n".encode("utf-16"),
+]
+
+
+def load(data: bytes) -> None:
+    FILE.write_bytes(data)
+    try:
+        result = crcx.load(FILE)
+    except ValueError:
+        return
+    str(result)
+    with contextlib.suppress(ValueError, TypeError):
+        result.predict(np.full((3, 5), 0.2))
+
+
+class Draw:
+    def __init__(self, data: bytes) -> None:
+        self.provider = atheris.FuzzedDataProvider(data)
+
+    def integer(self, low: int, high: int) -> int:
+        return self.provider.ConsumeIntInRange(low, high)
+
+    def pick(self, *choices: Any) -> Any:
+        return choices[self.integer(0, len(choices) - 1)]
+
+    def number(self) -> float:
+        return self.pick(*AWKWARD) if self.integer(0, 3) else self.provider.ConsumeFloat()
+
+    def size(self, right: int) -> int:
+        """Mostly right, so that the fuzzer gets past the checks."""
+        return right if self.integer(0, 31) < 31 else self.integer(0, 9)
+
+    def floats(self, count: int, dtype: Any = float) -> Any:
+        return np.array([self.number() for _ in range(self.size(count))]).astype(dtype)
+
+    def indices(self, count: int, limit: int) -> Any:
+        return np.array([self.size(self.integer(0, max(limit - 1, 0))) for _ in range(self.size(count))], np.int64)
+
+    def offsets(self) -> tuple[Any, int]:
+        offsets = np.cumsum([0, *(self.integer(0, self.pick(3, 90)) for _ in range(self.integer(0, 5)))])
+        size = int(offsets[-1])
+        if self.integer(0, 15) == 15:
+            offsets[self.integer(0, len(offsets) - 1)] = self.pick(-1, 3, 2**63 - 1, -(2**63))
+        return offsets, size
+
+    def pair(self) -> tuple[float, float]:
+        return self.pick((0, 1), (-np.inf, np.inf), None) or (self.number(), self.number())
+
+    def tally(self) -> kernels.Tally:
+        window = self.pick((-sys.float_info.max, sys.float_info.max), None) or self.pair()
+        return kernels.Tally(
+            window[0], window[1], self.pick(None, 0, 3, -1), self.pick(False, True), self.pick(False, True)
+        )
+
+
+def from_flat(data: bytes) -> None:
+    draw = Draw(data)
+    offsets, size = draw.offsets()
+    with contextlib.suppress(ValueError):
+        points, values = np.sort(draw.floats(size)), np.sort(draw.floats(size + len(offsets) - 1).clip(0, 1))
+        cutoff = draw.pick(False, True)
+        steps = crcx.StepLosses.from_flat(points, values[:: cutoff or -1], offsets, domain=draw.pair(), cutoff=cutoff)
+        steps = steps.maximum(steps[::-1]).envelope()
+        alpha = draw.pick(0.3, 0.6, 0.99)
+        with_curve, without = (steps.calibrate(alpha=alpha, curve=curve) for curve in (True, False))
+        assert with_curve.lambda_hat == without.lambda_hat
+        str(with_curve)
+
+
+def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
+    offsets, size = draw.offsets()
+    scores, truth = draw.floats(size, draw.pick("f4", "f8")), draw.indices(size, 2).astype(bool)
+    return draw.pick(
+        lambda: kernels.scan_misses(scores, truth, offsets, draw.pick(False, True), tally),
+        lambda: kernels.keep(scores, offsets, draw.number(), truth),
+        lambda: kernels.overlaps(truth, truth, offsets),
+        lambda: kernels.moments(scores),
+        lambda: kernels.share_steps(scores, truth, offsets, draw.pick(False, True), draw.pick(False, True)),
+        lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
+        lambda: kernels.false_claim_steps(scores, truth, offsets),
+        lambda: kernels.interval_steps(draw.floats(3 * size), scores, offsets, True, True),
+        lambda: kernels.widen_intervals(scores, offsets, False, False, draw.number(), draw.floats(2 * size)),
+        lambda: kernels.restore_steps(draw.floats(len(offsets) - 1), scores, draw.floats(size), offsets),
+    )()
+
+
+def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
+    rows, count = draw.integer(0, 6), draw.integer(0, 5)
+    scores = draw.floats(rows * count, draw.pick("f4", "f8")).reshape(rows, count)
+    tiles = kernels.Tiles(scores, draw.indices(count, count), draw.pick(*kernels.SCORE_KINDS))
+    labels, weights, rule = draw.indices(rows, count), draw.floats(count), draw.pick(*kernels.ORDINAL_RULES)
+    parents, sets = count + np.sort(draw.indices(count + 2, 3)), draw.pick(*kernels.SET_RULES)
+    return draw.pick(
+        lambda: kernels.drop_steps(kernels.ordinal_entries(tiles, labels, rule, weights), labels, weights, draw.pair()),
+        lambda: kernels.scan_drops(
+            kernels.miscoverage_entries(tiles, labels, sets), labels, weights, draw.pair(), tally
+        ),
+        lambda: kernels.divergence_steps(tiles, labels, rule, weights),
+        lambda: kernels.ordinal_intervals(tiles, rule, weights, draw.floats(2 * count), draw.indices(2 * rows, 1)),
+        lambda: kernels.miscoverage_sets(tiles, sets, weights, np.empty(draw.size(rows * count), bool)),
+        lambda: kernels.hierarchy_steps(tiles, labels, parents),
+        lambda: kernels.hierarchy_nodes(tiles, parents, draw.number(), labels),
+    )()
+
+
+def entry_points(data: bytes) -> None:
+    draw = Draw(data)
+    kernels.use_cpu_path(draw.pick(*kernels.cpu_paths()))
+    with contextlib.suppress(ValueError):
+        tally = draw.tally()
+        steps = draw.pick(_item_steps, _class_steps)(draw, tally)
+        if isinstance(steps, kernels.Steps):
+            steps = kernels.concatenate_steps([steps.take(draw.indices(3, len(steps))), steps.between(1, len(steps))])
+            steps = draw.pick(
+                lambda: steps,
+                lambda: kernels.maximum(kernels.envelope(steps), kernels.exceeds(steps, draw.number())),
+                lambda: kernels.cluster_means(steps, draw.pair(), np.array([0, draw.size(1), len(steps)])),
+            )()
+            kernels.bets_win(steps, (0, 1), draw.number(), 0.5, draw.floats((len(steps) - 1).bit_length() + 1), 10)
+            kernels.scan_steps(steps, draw.pair(), draw.pick(None, draw.floats(len(steps))), False, tally)
+            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), (tally, draw.tally()))
+        draw.pick(
+            lambda: tally.locate(draw.number()),
+            lambda: kernels.merge(tally, kernels.in_turn),
+            lambda: draw.tally().rescan(tally),
+            lambda: draw.tally().absorb(tally),
+        )()
+
+
+def table(data: bytes) -> None:
+    FILE.write_bytes(data)
+    saved, errors = str(FILE.with_suffix(".json")), io.StringIO()
+    flags = ["--label", "grade", "--scores", "p*", "--loss", "miscoverage", "--alpha", "0.5", "--output", saved]
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors):
+        if command_line(["calibrate", str(FILE), *flags]) == 0:
+            assert command_line(["predict", saved, str(FILE)]) == 0, errors.getvalue()
+        else:
+            assert FILE.name in errors.getvalue() or "--" in errors.getvalue() or "column" in errors.getvalue(), (
+                errors.getvalue()
+            )
+
+
+def main(name: str, corpus: str, *flags: str) -> None:
+    targets: dict[str, Callable[[bytes], None]] = {
+        "load": load,
+        "from_flat": from_flat,
+        "kernels": entry_points,
+        "table": table,
+    }
+    if name == "load":
+        shutil.copytree(Path(__file__).parents[1] / "tests/results/saved", corpus, dirs_exist_ok=True)
+    for index, seed in enumerate(SEED_TABLES if name == "table" else ()):
+        Path(corpus, f"seed{index}").write_bytes(seed)
+    warnings.simplefilter("ignore")
+    atheris.Setup([sys.argv[0], corpus, *flags], targets[name])
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
