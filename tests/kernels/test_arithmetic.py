@@ -54,7 +54,8 @@ def test_moments_are_exact(values):
 
 def test_every_float16_widens_as_numpy_does(cpu_path):
     halves = np.arange(2**16 + 5).astype(np.uint16).view(np.float16)
-    np.testing.assert_array_equal(kernels.widen(halves), halves.astype(np.float32))
+    with np.errstate(invalid="ignore"):  # on Arm, NumPy warns of signalling NaNs
+        np.testing.assert_array_equal(kernels.widen(halves), halves.astype(np.float32))
 
 
 def test_any_nonzero_byte_is_true(cpu_path):
