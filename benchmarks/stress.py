@@ -61,7 +61,7 @@ def huge_row(scores: Any, truth: Any) -> None:
 def ordinal() -> None:
     call = ordinal_call()
     p, y = call.args
-    curve_memory("ordinal", call, len(y))
+    curve_memory("ordinal", call, int(call().curve.ties.sum()))
     order = np.argsort(p[np.arange(len(y)), y])
     rows = {"sorted": order, "reversed": order[::-1], "all tied": order[:1].repeat(len(y)), "256 values": order % 256}
     others = ((form, partial(crcx.calibrate, p[picked], y[picked], **call.keywords)) for form, picked in rows.items())

@@ -19,6 +19,7 @@ _COLUMNS = 2000  # more than a picture has pixels across
 def _axes(ax: Any, xlabel: str, ylabel: str) -> Any:
     ax = ax or optional_module("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.locator_params("x", nbins=6)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -50,20 +51,7 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
     if zoom and np.isfinite(lam) and len(points) > 200:
         at = int(np.searchsorted(points, lam))
         near = points[max(at - 12, 0) : at + 13]
-        # The inset goes where the staircase is not.
-        box = (
-            (0.6, 0.56, 0.38, 0.4)
-            if curve.risk[0] > curve.risk[-1] and curve(np.mean(shown[:2])) < 0.6 * curve.risk[0]
-            else None
-        )
-        box = box or (
-            (0.12, 0.56, 0.38, 0.4)
-            if curve.risk[0] <= curve.risk[-1] and curve(np.mean(shown[:2])) < 0.6 * curve.risk[-1]
-            else None
-        )
-        if box is None:
-            ax.set_ylim(0, 1.9 * curve.risk.max())
-        views.append((ax.inset_axes(box or (0.6, 0.6, 0.38, 0.36)), min(near[0], lam), max(near[-1], lam)))
+        views.append((_inset(ax, curve), min(near[0], lam), max(near[-1], lam)))
     for view, low, high in views:
         x, y = _staircase(curve, low, high)
         view.plot(x, y, drawstyle="steps-post", color=_DATA, label="empirical risk")
@@ -80,8 +68,17 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
     return ax
 
 
+def _inset(ax: Any, curve: RiskCurve) -> Any:
+    """In the upper corner that the staircase leaves free, or else in room made above it."""
+    top, (first, last) = curve.risk.max(), curve.breakpoints[[0, -1]]
+    left, right = (curve(np.linspace(end, (first + last) / 2, 50)).max() for end in (first, last))
+    if min(left, right) > 0.56 * top:
+        ax.set_ylim(0, 2 * min(left, right))
+    return ax.inset_axes((0.13 if left < right else 0.61, 0.62, 0.36, 0.35))
+
+
 def _legend(ax: Any) -> None:
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.2)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderaxespad=0.2, fontsize="small")
 
 
 def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:

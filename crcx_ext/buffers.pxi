@@ -5,8 +5,10 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 
 cdef object empty = np.empty
 cdef object zeros = np.zeros
+cdef object ndarray = np.ndarray
 cdef object FLOAT32 = np.dtype(np.float32)
 cdef object FLOAT64 = np.dtype(np.float64)
+cdef object UINT32 = np.dtype(np.uint32)
 cdef object INT64 = np.dtype(np.int64)
 cdef object UINT64 = np.dtype(np.uint64)
 cdef object BOOL = np.dtype(np.bool_)
@@ -54,7 +56,7 @@ cdef void* address(object array) except NULL:
 
 cdef void* checked(object array, object dtype, int64_t size) except NULL:
     """The address of a caller's array, once it is known to hold `size` items of `dtype`."""
-    require(isinstance(array, np.ndarray) and array.dtype == dtype, "an array of another type")
+    require(isinstance(array, ndarray) and array.dtype == dtype, "an array of another type")
     require(array.size == size and array.flags.aligned, "an aligned array of another size")
     return address(array)
 
@@ -77,7 +79,7 @@ cdef struct Scores:
 
 cdef Scores read_scores(object array) except *:
     cdef Scores scores
-    require(isinstance(array, np.ndarray), "an array of scores")
+    require(isinstance(array, ndarray), "an array of scores")
     scores.single = array.dtype == FLOAT32
     scores.size = array.size
     scores.data = checked(array, FLOAT32 if scores.single else FLOAT64, scores.size)

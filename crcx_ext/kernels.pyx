@@ -5,7 +5,6 @@ uses only those above it. Every kernel works on t, the parameter along which set
 lambda, or -lambda for a cut-off.
 """
 cimport cython
-from cpython.object cimport PyObject
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf, rint
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -23,6 +22,7 @@ include "solver/tally.pxi"
 include "solver/merge.pxi"
 include "solver/steps.pxi"
 include "solver/scan.pxi"
+include "solver/groups.pxi"
 include "solver/drops.pxi"
 include "solver/combine.pxi"
 include "solver/betting.pxi"

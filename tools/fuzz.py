@@ -104,7 +104,8 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.keep(scores, offsets, draw.number(), truth),
         lambda: kernels.overlaps(truth, truth, offsets),
         lambda: kernels.moments(scores),
-        lambda: kernels.share_steps(scores, truth, offsets, draw.pick(False, True), draw.pick(False, True)),
+        lambda: kernels.miss_steps(scores, truth, offsets, draw.pick(False, True)),
+        lambda: kernels.discovery_steps(scores, truth, offsets),
         lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
         lambda: kernels.false_claim_steps(scores, truth, offsets),
         lambda: kernels.interval_steps(draw.floats(3 * size), scores, offsets, True, True),
@@ -147,10 +148,11 @@ def entry_points(data: bytes) -> None:
             )()
             kernels.bets_win(steps, (0, 1), draw.number(), 0.5, draw.floats((len(steps) - 1).bit_length() + 1), 10)
             kernels.scan_steps(steps, draw.pair(), draw.pick(None, draw.floats(len(steps))), False, tally)
-            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), (tally, draw.tally()))
+            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), draw.size(2), tally)
         draw.pick(
             lambda: tally.locate(draw.number()),
             lambda: kernels.merge(tally, kernels.in_turn),
+            lambda: kernels.split_groups(tally, draw.size(2)),
             lambda: draw.tally().rescan(tally),
             lambda: draw.tally().absorb(tally),
         )()

@@ -1,6 +1,7 @@
 """The whole empirical risk, as a step function."""
 
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,25 @@ def _numbers(value: Any, name: str) -> Array:
 
 def least_piece(sums: Array, budget: Any) -> Any:
     """The first piece whose sum is within budget, or one past the last. The sums never rise."""
-    return len(sums) - np.searchsorted(sums[::-1], budget, "right")
+    return len(sums) - sums[::-1].searchsorted(budget, "right")
 
 
 def piece_start(frame: Frame, points: Array, piece: Any) -> Any:
     """The t at which a piece begins. One past the last piece gives the end of the domain."""
     inner = points[np.clip(piece - 1, 0, len(points) - 1)] if len(points) else 0.0
     return np.where(piece == 0, frame.ends[0], np.where(piece > len(points), frame.ends[1], inner))
+
+
+def _kept(make: Callable[[Any], Array]) -> Any:
+    """A read-only property whose array is made when it is first asked for."""
+
+    @wraps(make)
+    def get(curve: "RiskCurve") -> Array:
+        if make.__name__ not in curve._made:
+            curve._made[make.__name__] = make(curve)
+        return curve._made[make.__name__]
+
+    return property(get)
 
 
 class RiskCurve:
@@ -48,6 +61,7 @@ class RiskCurve:
 
     def __init__(self, tally: Tally, frame: Frame, workers: int | None = None, rises: str | None = None) -> None:
         self._frame, self._summary, self._rises = frame, Summary(*tally.summary()), rises
+        self._made: dict[str, Array] = {}
         # These run along t, and hold sums of scaled losses.
         self._points, self._sums, self._drops, self._ties, self._most_ties, self._largest_drop = merge(
             tally, partial(run, workers=workers)
@@ -55,12 +69,7 @@ class RiskCurve:
 
     def __getstate__(self) -> dict[str, Any]:
         # The public arrays are made again on demand, since unpickled arrays are writeable.
-        return {name: value for name, value in vars(self).items() if name.startswith("_")}
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"a RiskCurve is read-only: cannot set {name}")
-        super().__setattr__(name, value)
+        return vars(self) | {"_made": {}}
 
     def __repr__(self) -> str:
         return f"<RiskCurve of {self._summary.n:,} samples, with {len(self._points):,} breakpoints>"
@@ -75,31 +84,32 @@ class RiskCurve:
         if not self._frame.selective:
             return np.broadcast_to(self._summary.mass, len(self._sums))
         counts = np.zeros(len(self._sums), np.int64)
-        np.cumsum(self._ties, out=counts[1:])
+        counts[1:] = self._ties
+        np.cumsum(counts, out=counts)
         return counts
 
-    @cached_property
+    @_kept
     def breakpoints(self) -> Array:
         """The distinct lambda at which some sample's loss jumps, ascending."""
         return self._along_lambda(self._frame.mirror(self._points))
 
-    @cached_property
+    @_kept
     def risk(self) -> Array:
         """The risk below the first breakpoint, between each two, and above the last."""
         counts = np.maximum(self._counts(), 1) if self._frame.selective else self._summary.mass or np.nan
         return self._along_lambda(self._frame.unscale(self._sums / counts))
 
-    @cached_property
+    @_kept
     def jumps(self) -> Array:
         """How far the risk falls at each breakpoint as the sets grow."""
         if self._frame.selective:
             return self._along_lambda(-np.diff(self._along_lambda(self.risk)))
         return self._along_lambda(self._drops / self._summary.mass * self._frame.span)
 
-    @cached_property
+    @_kept
     def ties(self) -> Array:
         """How many samples' losses jump at each breakpoint."""
-        return self._along_lambda(self._ties)
+        return self._along_lambda(self._ties.astype(np.int64))
 
     def __call__(self, lam: Any) -> Any:
         """The risk at a lambda, or at each of many, in O(log N). Beyond the domain it is that of the nearer end."""

@@ -62,7 +62,7 @@ def solve(source: Source, budget_for: Callable[[float], float], curve: bool, bin
     budget = budget_for(whole._summary.mass)
     if at_end := _at_an_end(source.frame, whole._summary, budget):
         return at_end._replace(curve=whole)
-    piece = least_piece(whole._sums, budget)
+    piece = int(least_piece(whole._sums, budget))
     return Solution(float(whole._points[piece - 1]), float(whole._sums[piece]), True, whole._summary, whole)
 
 

@@ -1,5 +1,6 @@
 """Risk at most alpha with probability 1 - delta: Bates et al. (2021), arXiv:2101.02703."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -16,15 +17,11 @@ from crcx._guarantees.inequalities import P_VALUES
 @lru_cache(maxsize=4096)
 def greatest_total(inequality: str, alpha: float, delta: float, n: float) -> float:
     """The greatest double that passes, found among the bit patterns, which p follows in order; -1 if none does."""
-    p = P_VALUES[inequality]
-    if p(0.0, n, alpha) > delta:
-        return -1.0
-    passing, failing = 0, int(np.float64(n).view(np.int64))
-    while failing - passing > 1:
-        tried = np.array([passing + (failing - passing) * eighth // 8 for eighth in range(9)], np.int64)
-        first = max(1, int(np.argmax(p(tried.view(np.float64), n, alpha) > delta)))
-        passing, failing = int(tried[first - 1]), int(tried[first])
-    return float(np.int64(passing).view(np.float64))
+    p, as_double = P_VALUES[inequality], lambda bits: float(np.int64(bits).view(np.float64))
+    failing = bisect_left(
+        range(np.float64(n).view(np.int64)), True, key=lambda bits: p(as_double(bits), n, alpha) > delta
+    )
+    return as_double(failing - 1) if failing else -1.0
 
 
 def least_alpha(frame: Frame, passes: Callable[[float], bool]) -> str | None:

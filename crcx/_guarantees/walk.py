@@ -8,7 +8,7 @@ import numpy as np
 from crcx._core.budget import least_n
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import listing
-from crcx._guarantees.inequalities import P_VALUES, PValue
+from crcx._guarantees.inequalities import P_VALUES, PValue, divergence
 from crcx._guarantees.probable import Probable
 
 AT_ONCE = 64  # pieces whose p-values are cheaper to compute than to bound
@@ -66,7 +66,7 @@ def default_starts(pilot: RiskCurve, p: PValue, alpha: float, delta: float, test
         return float(points[min(int(np.searchsorted(counts, rows, "right")), len(points) - 1)])
 
     # In rows of the pilot: where the evidence is strongest, and the least that could pass with no error.
-    strongest = counts[np.argmax((alpha * counts - sums) / np.sqrt(counts))]
+    strongest = counts[np.argmax(counts * divergence(sums / counts, alpha))]
     least = (fewest_passing(p, alpha, delta) or tested) * pilot._summary.n / tested
     if strongest < 20 * least:  # too few rows to afford two tests
         return [keeping(max(0.6 * strongest, 2 * least))]

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
+
+import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.keys import members
 from crcx._core.rows import Rows
 from crcx._core.solver import Window
-from crcx_ext.kernels import Steps, Tally, scan_groups
+from crcx._core.source import MemorySource
+from crcx_ext.kernels import Steps, Tally, scan_groups, split_groups
 
 
 class GroupSource:
@@ -32,11 +36,16 @@ class GroupSource:
 def split(
     rows: Rows, codes: Array, count: int, weights: Array | None, binary: bool, workers: int | None
 ) -> list[GroupSource]:
-    steps, tallies = rows.steps(workers), tuple(Tally(binary=binary) for _ in range(count))
-    sizes = scan_groups(steps, rows.frame.bounds, weights, codes, tallies)
-    rows_of = cache(partial(members, codes, count))
+    def scan(tally: Tally, *parts: Any) -> None:
+        *own, groups, weighed = parts
+        scan_groups(rows.to_steps(*own), rows.frame.bounds, None if weights is None else weighed, groups, count, tally)
+
+    grouped = rows._replace(parts=(*rows.parts, codes, codes if weights is None else weights), fused=scan)
+    tallies = split_groups(MemorySource(grouped, workers).fold(Window(binary=binary)), count)
+    sizes = np.bincount(codes, minlength=count).tolist()
+    whole = cache(lambda: (rows.steps(workers), members(codes, count)))
 
     def steps_of(code: int) -> Steps:
-        return steps.take(rows_of()[code])
+        return whole()[0].take(whole()[1][code])
 
     return [GroupSource(rows, tallies[code], sizes[code], workers, partial(steps_of, code)) for code in range(count)]

@@ -57,9 +57,7 @@ class FalseNegativeRate(ItemLoss, name="false_negative_rate"):
         return super()._read(scores, labels)._replace(fused=self._scan)
 
     def _steps(self, scores: Items, labels: Marks) -> kernels.Steps:
-        return kernels.share_steps(
-            floats(flat(scores)), labels.truth(), offsets_of(scores), False, self.empty == "skip"
-        )
+        return kernels.miss_steps(floats(flat(scores)), labels.truth(), offsets_of(scores), self.empty == "skip")
 
     def _scan(self, tally: kernels.Tally, scores: Items, labels: Marks) -> None:
         if tally.binary:  # only the steps show every value that a loss takes

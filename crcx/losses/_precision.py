@@ -73,7 +73,7 @@ class FalseDiscoveryRate(ItemLoss, name="false_discovery_rate"):
         return find_marks(labels, None)
 
     def _steps(self, scores: Items, labels: Marks) -> kernels.Steps:
-        return kernels.share_steps(floats(flat(scores)), labels.truth(), offsets_of(scores), True, False)
+        return kernels.discovery_steps(floats(flat(scores)), labels.truth(), offsets_of(scores))
 
     def _measure(self, scores: Items, labels: Marks, lam: float) -> tuple[Array, Array]:
         kept, _, true = self._overlaps(scores, labels, lam)

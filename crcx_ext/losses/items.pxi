@@ -60,32 +60,26 @@ cdef inline Event ranked(double score, uint64_t payload) noexcept nogil:
     return event(to_key(-score), fixed(payload, 0), 0)
 
 
-def share_steps(flat_scores, flat_truth, offsets, bint discoveries, bint skip_empty):
-    """The share of a row's positives left out, or with `discoveries` of its kept items that are false."""
+def discovery_steps(flat_scores, flat_truth, offsets):
+    """The share of a row's kept items that are false."""
     cdef Scores scores = read_scores(flat_scores)
     cdef Ragged shape = read_offsets(offsets, scores.size)
     cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
-    cdef int64_t capacity = scores.size if discoveries else np.count_nonzero(flat_truth), row, count, wrong, i
-    cdef Sorter sorter = Sorter(min(shape.longest, capacity + 1))
-    cdef double score
+    cdef int64_t row, first, count, wrong, i
+    cdef Sorter sorter = Sorter(shape.longest)
     cdef Writer out
-    steps = allocate_steps(&out, shape.rows, capacity, -INFINITY, INFINITY)
+    steps = allocate_steps(&out, shape.rows, scores.size, -INFINITY, INFINITY)
     with nogil:
+        find_nan(scores, shape, 0)
         for row in range(shape.rows):
-            count = wrong = 0
-            for i in range(shape.offsets[row], shape.offsets[row + 1]):
-                score = score_at(scores, i)
-                if score != score:
-                    refuse_nan(row)
-                if (discoveries or truth[i]) and out.count + count < capacity:
-                    sorter.events[count] = ranked(score, not truth[i])
-                    count += 1
+            first, count, wrong = shape.offsets[row], shape.offsets[row + 1] - shape.offsets[row], 0
+            for i in range(count):
+                sorter.events[i] = ranked(score_at(scores, first + i), not truth[first + i])
             sorter.sort(count)
-            begin_row(&out, 0 if discoveries else 1 if count else NAN if skip_empty else 0)
+            begin_row(&out, 0)
             for i in range(count):
                 wrong += sorter.events[i].low
-                add_step(&out, from_key(sorter.events[i].key),
-                         <double>wrong / (i + 1) if discoveries else <double>(count - 1 - i) / count)
+                add_step(&out, from_key(sorter.events[i].key), <double>wrong / (i + 1))
             end_row(&out)
     return steps
 

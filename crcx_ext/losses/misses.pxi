@@ -1,4 +1,4 @@
-# The fused scan of the false negative rate. One vector pass turns a stretch of rows into bits;
+# The false negative rate and its fused scan. One vector pass turns a stretch of rows into bits;
 # counting bits gives the sums, and only the positives inside the window are touched again.
 
 cdef enum:
@@ -55,27 +55,79 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     return 0
 
 
+@cython.final
+@cython.internal
+@cython.auto_pickle(False)
+cdef class Stretches:
+    """Rows as bits, a few thousand items at a time. Items of the current stretch count from `base`."""
+
+    cdef Scores scores, current
+    cdef Ragged shape
+    cdef const uint8_t* truth
+    cdef object memory
+    cdef uint64_t* words
+    cdef double low, past
+    cdef int64_t base
+    cdef bint infinities
+
+    def __cinit__(self, flat_scores, flat_truth, offsets, double low, double high):
+        self.scores = self.current = read_scores(flat_scores)
+        self.shape = read_offsets(offsets, self.scores.size)
+        self.truth = <const uint8_t*>checked(flat_truth, BOOL, self.scores.size)
+        self.low = round_up(-high, self.scores.single)
+        self.past = round_up(nextafter(-low, INFINITY), self.scores.single)
+        self.memory = empty(3 * ((STRETCH + self.shape.longest) // 64 + 1), UINT64)
+        self.words = <uint64_t*>address(self.memory)
+
+    cdef int64_t load(self, int64_t row) except -1 nogil:
+        """Classify the stretch that starts at `row`. Returns the row that it stops before."""
+        cdef int64_t stop = row + 1
+        self.base = self.shape.offsets[row]
+        while stop < self.shape.rows and self.shape.offsets[stop] - self.base < STRETCH:
+            stop += 1
+        self.current.data = scores_from(self.scores, self.base)
+        cdef int saw = crcx_classify(self.current.data, self.scores.single, self.truth + self.base,
+                                     self.shape.offsets[stop] - self.base, self.low, self.past, self.words)
+        if saw & SAW_NAN:
+            find_nan(self.scores, self.shape, row)
+        self.infinities = saw & SAW_INFINITY
+        return stop
+
+
 def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None):
-    cdef Scores scores = read_scores(flat_scores), stretch = scores
-    cdef Ragged shape = read_offsets(offsets, scores.size)
-    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
-    cdef double low = round_up(-tally.high, scores.single)
-    cdef double past = round_up(nextafter(-tally.low, INFINITY), scores.single)
-    cdef int64_t row = 0, stop, base
-    cdef int saw
-    memory = empty(3 * ((STRETCH + shape.longest) // 64 + 1), UINT64)
-    cdef uint64_t* words = <uint64_t*>address(memory)
-    tally.expect(scores.size // 16)
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
+    cdef const int64_t* starts = rows.shape.offsets
+    cdef int64_t row, stop = 0
+    tally.expect(rows.scores.size // 16)
     with nogil:
-        while row < shape.rows:
-            base, stop = shape.offsets[row], row + 1
-            while stop < shape.rows and shape.offsets[stop] - base < STRETCH:
-                stop += 1
-            stretch.data = scores_from(scores, base)
-            saw = crcx_classify(stretch.data, scores.single, truth + base, shape.offsets[stop] - base, low, past, words)
-            if saw & SAW_NAN:
-                find_nan(scores, shape, row)
+        while stop < rows.shape.rows:
+            row, stop = stop, rows.load(stop)
             while row < stop:
-                scan_misses_row(stretch, words, shape.offsets[row] - base, shape.offsets[row + 1] - base,
-                                saw & SAW_INFINITY, skip_empty, tally.next_row + row, tally)
+                scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
+                                rows.infinities, skip_empty, tally.next_row + row, tally)
                 row += 1
+
+
+def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty):
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), stop = 0, first, last, count, word, i
+    cdef Sorter sorter = Sorter(min(rows.shape.longest, capacity))
+    cdef uint64_t bits
+    cdef Writer out
+    steps = allocate_steps(&out, rows.shape.rows, capacity, -INFINITY, INFINITY)
+    with nogil:
+        while out.row < rows.shape.rows:
+            if out.row == stop:
+                stop = rows.load(stop)
+            first, last, count = rows.shape.offsets[out.row] - rows.base, rows.shape.offsets[out.row + 1] - rows.base, 0
+            for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
+                bits = bits_between(rows.words, word, first, last)
+                while bits and out.count + count < capacity:
+                    sorter.events[count] = ranked(score_at(rows.current, 64 * word + lowest_bit(bits)), 0)
+                    count, bits = count + 1, bits & (bits - 1)
+            sorter.sort(count)
+            begin_row(&out, 1 if count else NAN if skip_empty else 0)
+            for i in range(count):
+                add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / count)
+            end_row(&out)
+    return steps

@@ -89,7 +89,7 @@ cdef struct Curve:
     double* points
     double* sums
     double* jumps
-    int64_t* ties
+    uint32_t* ties
     int64_t written
     Fixed left  # the sum of the losses after the points written
     int64_t most_ties
@@ -155,6 +155,21 @@ cdef class Merger:
             radix_sort(room.spare, room.events + done, gathered, room.homes, room.ends)
             done += gathered
 
+    cdef void add_up_tie(self, int64_t piece, Point* point, uint32_t* samples) noexcept nogil:
+        """A piece of one key is coalesced where it lies, however large it is."""
+        cdef int64_t span, i
+        cdef uint64_t row = ~<uint64_t>0
+        cdef uint32_t seen = 0
+        cdef Fixed dropped = whole(0)
+        cdef const Event* events
+        for span in range(self.span_count):
+            events = self.sources[span]
+            for i in range(self.piece_starts[span * (self.pieces + 1) + piece],
+                           self.piece_starts[span * (self.pieces + 1) + piece + 1]):
+                seen += row_of(events + i) != row
+                row, dropped = row_of(events + i), plus(dropped, drop_of(events + i))
+        point.key, point.dropped, samples[0] = self.splitters.keys[piece - 1], dropped, seen
+
     def write(self, _number):
         # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
         cdef int64_t task = self.drawn, first, stop, count
@@ -167,8 +182,11 @@ cdef class Merger:
             room = self.borrow(count)
             points = <Point*>room.spare
             with nogil:
-                self.sort_pieces(first, stop, room)
-                count = coalesce(room.events, count, points, <uint32_t*>room.homes)
+                if stop == first:
+                    self.add_up_tie(first, points, <uint32_t*>room.homes)
+                else:
+                    self.sort_pieces(first, stop, room)
+                    count = coalesce(room.events, count, points, <uint32_t*>room.homes)
             # Where a task writes, and from what sum, is known once the task before it has come this far.
             self.turns[task].acquire()
             curve = self.curve
@@ -189,7 +207,7 @@ cdef class Merger:
         longest = max(<int64_t>TASK_EVENTS, RUN_EVENTS * self.pieces)
         self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
         self.span_count = len(self.spans)
-        self.starts = zeros((self.span_count, self.pieces + 1), np.uint32)
+        self.starts = zeros((self.span_count, self.pieces + 1), UINT32)
         self.addresses = empty(self.span_count, np.intp)
         self.piece_starts, self.sources = <uint32_t*>address(self.starts), <Event**>address(self.addresses)
         for i in range(self.span_count):
@@ -202,6 +220,11 @@ cdef class Merger:
         run(self.group, self.span_count)
         self.tasks = []
         for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
+            if size > PIECE_EVENTS and i and self.splitters.keys[i] == self.splitters.keys[i - 1] + 1:
+                require(size >> 32 == 0, "fewer than 2**32 breakpoints in one tie")
+                self.tasks += [(first, i, held)] * (held > 0) + [(i, i, 1)]  # the second stands for a tie
+                first, held = i + 1, 0
+                continue
             held += size
             if held >= TASK_EVENTS or i == self.pieces - 1:
                 self.tasks.append((first, i + 1, held))
@@ -228,9 +251,9 @@ def merge(Tally tally not None, run):
     merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
     for turn in merger.turns[1:]:
         turn.acquire()
-    points, sums, jumps, ties = merger.arrays = empty(count), empty(count + 1), empty(count), empty(count, INT64)
+    points, sums, jumps, ties = merger.arrays = empty(count), empty(count + 1), empty(count), empty(count, UINT32)
     merger.curve.points, merger.curve.sums = <double*>address(points), <double*>address(sums)
-    merger.curve.jumps, merger.curve.ties = <double*>address(jumps), <int64_t*>address(ties)
+    merger.curve.jumps, merger.curve.ties = <double*>address(jumps), <uint32_t*>address(ties)
     merger.curve.left, merger.curve.sums[0] = tally.sums.start, to_double(tally.sums.start)
     run(merger.write, len(merger.tasks))
     if merger.curve.written < count:

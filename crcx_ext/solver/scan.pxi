@@ -26,7 +26,7 @@ cdef int check_binary(Steps steps, int64_t row, Scale scale) except -1 nogil:
     return 0
 
 
-cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, bint level,
+cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, bint level, Sums* sums, int64_t tag,
                          Tally tally) except -1 nogil:
     cdef double loss = steps.firsts[row], at_high = loss, high = tally.high
     cdef int64_t j
@@ -40,7 +40,7 @@ cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, b
         if tally.holds(key):
             drop = minus(to_fixed(weight * scaled(loss, scale)), to_fixed(weight * scaled(steps.values[j], scale)))
             if drop.low | drop.high | level:
-                tally.push(event(key, drop, tally.next_row + row))
+                tally.push(event(key, drop, tag))
         rises |= steps.values[j] > loss
         loss = steps.values[j]
         at_high = choose(steps.points[j] <= high, loss, at_high)
@@ -50,10 +50,10 @@ cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, b
                "pass cutoff=True to StepLosses.", 0)
     if tally.binary:
         check_binary(steps, row, scale)
-    add_sample(&tally.sums, whole(1) if weight == 1 else to_fixed(weight),
+    add_sample(sums, whole(1) if weight == 1 else to_fixed(weight),
                to_fixed(weight * scaled(steps.firsts[row], scale)), to_fixed(weight * scaled(at_high, scale)))
     if loss != scale.lower:
-        add_end(&tally.sums, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
+        add_end(sums, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
     return 0
 
 
@@ -66,33 +66,8 @@ def scan_steps(Steps steps not None, bounds, weights, bint level, Tally tally no
     with nogil:
         if weight == NULL and scale.lower == 0 and scale.span == 1:  # lets the compiler drop the scaling
             for row in range(steps.rows):
-                scan_row(steps, row, Scale(0, 1), 1, level, tally)
+                scan_row(steps, row, Scale(0, 1), 1, level, &tally.sums, tally.next_row + row, tally)
         else:
             for row in range(steps.rows):
-                scan_row(steps, row, scale, 1 if weight == NULL else weight[row], level, tally)
-
-
-def scan_groups(Steps steps not None, bounds, weights, groups, tuple tallies not None):
-    """Add each row to the tally of its group. Returns how many rows each group has."""
-    cdef Scale scale = read_bounds(bounds)
-    cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
-    cdef int64_t count = len(tallies), row, i
-    cdef const int64_t* group = read_indices(groups, steps.rows, count)
-    cdef Tally tally
-    memory = zeros((3, count), INT64)
-    cdef int64_t* sizes = <int64_t*>address(memory)
-    cdef int64_t* members = sizes + count
-    cdef PyObject** targets = <PyObject**>(members + count)
-    with nogil:
-        for row in range(steps.rows):
-            members[group[row]] += 1
-            sizes[group[row]] += steps.offsets[row + 1] - steps.offsets[row]
-    for i in range(count):
-        tally = tallies[i]
-        require(tally is not None, "tallies")
-        tally.open_block(sizes[i])
-        targets[i] = <PyObject*>tally
-    with nogil:
-        for row in range(steps.rows):
-            scan_row(steps, row, scale, 1 if weight == NULL else weight[row], False, <Tally>targets[group[row]])
-    return memory[1].tolist()
+                scan_row(steps, row, scale, 1 if weight == NULL else weight[row], level, &tally.sums,
+                         tally.next_row + row, tally)

@@ -140,7 +140,7 @@ cdef class Sorter:
     def __cinit__(self, int64_t capacity):
         cdef int64_t bins = min(4 * capacity, <int64_t>1 << SORT_BITS)
         if capacity >> 32:
-            raise ValueError("a row, a cluster or a tie has more than 2**32 breakpoints, which is past crcx's limit")
+            raise ValueError("a row or a cluster has more than 2**32 breakpoints, which is past crcx's limit")
         self.memory, self.capacity = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 2 + 1, UINT64), capacity
         self.events = <Event*>address(self.memory)
         self.spare = self.events + capacity

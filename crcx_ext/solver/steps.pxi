@@ -78,14 +78,13 @@ cdef class Steps:
         return self.offsets[self.rows] - self.offsets[0] if self.rows else 0
 
     cdef inline double value_at(self, int64_t row, double t) noexcept nogil:
-        cdef int64_t first = self.offsets[row], low = first, high = self.offsets[row + 1], middle
-        while low < high:
-            middle = (low + high) // 2
-            if self.points[middle] <= t:
-                low = middle + 1
-            else:
-                high = middle
-        return self.values[low - 1] if low > first else self.firsts[row]
+        cdef int64_t first = self.offsets[row], low = first, left = self.offsets[row + 1] - first, half
+        if left == 0:
+            return self.firsts[row]
+        while left > 1:  # no branch on the data: betting asks this of every row, again and again
+            half = left >> 1
+            low, left = low + (half & -<int64_t>(self.points[low + half] <= t)), left - half
+        return choose(self.points[first] <= t, self.values[low], self.firsts[row])
 
     def parts(self):
         """Read-only views of the first values, points and values, and offsets that need not start at 0."""

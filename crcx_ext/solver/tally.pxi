@@ -65,6 +65,7 @@ cdef class Tally:
     cdef Event* first
     cdef int64_t filled, capacity
     cdef Bin* bins
+    cdef object group_memory  # for scan_groups: the sums of each group
 
     def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False):
         require(-DBL_MAX <= low <= high <= DBL_MAX, "a finite window")
@@ -120,6 +121,12 @@ cdef class Tally:
         self.sealed, self.sealed_count = [], 0
         return blocks
 
+    cdef Sums* group_sums(self, int64_t groups) except NULL:
+        if self.group_memory is None:
+            self.group_memory = zeros((groups, sizeof(Sums) // 8), UINT64)
+        require(len(self.group_memory) == groups, "one number of groups")
+        return <Sums*>address(self.group_memory)
+
     cdef int coarsen(self) except -1:
         cdef const Event* events
         cdef int64_t count
@@ -161,6 +168,9 @@ cdef class Tally:
         cdef int64_t i
         require(other is not self and (self.low, self.high) == (other.low, other.high), "tallies of one window")
         add_sums(&self.sums, &other.sums)
+        if other.group_memory is not None:
+            for i in range(len(other.group_memory)):
+                add_sums(self.group_sums(len(other.group_memory)) + i, <Sums*>address(other.group_memory) + i)
         for value, row in other.seen.items():
             self.seen[value] = min(row, self.seen.get(value, row))
         self.seal()

@@ -1,0 +1,63 @@
+"""The command line on a million rows, a plot of ten million steps, and the import."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import crcx
+from benchmarks import workloads
+from benchmarks.measure import ms, seconds, show
+
+IMPORT = "import time, numpy; start = time.perf_counter(); import crcx; print(time.perf_counter() - start)"
+
+
+def python(*arguments: str) -> str:
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def command_line(folder: Path) -> None:
+    import pandas
+
+    p, y = workloads.ordinal(classes=5)
+    table = (
+        pandas.DataFrame(np.log(p)).add_prefix("logit_").assign(grade=y, patient=[f"p{i // 2}" for i in range(len(y))])
+    )
+    for name, sep, decimal in (("commas", ",", "."), ("semicolons", ";", ",")):
+        table.to_csv(path := str(folder / "scores.csv"), index=False, sep=sep, decimal=decimal)
+        reading = partial(python, "-c", f"import pandas; pandas.read_csv({path!r}, sep={sep!r}, decimal={decimal!r})")
+        flags = "--label grade --scores logit_* --logits --loss ordinal_divergence --alpha 0.01"
+        time = seconds(partial(python, "-m", "crcx", "calibrate", path, *flags.split()), least=5)
+        show(
+            f"crcx calibrate, 1,000,000 rows, {name}",
+            time / seconds(reading, least=5),
+            "x pandas",
+            most=1.5,
+            note=ms(time),
+        )
+
+
+def staircase(folder: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from crcx.plot import risk_curve
+
+    def draw(cal: crcx.Calibration) -> None:
+        risk_curve(cal, ax=Figure().add_subplot()).figure.savefig(folder / "curve.png")
+
+    small, large = (
+        crcx.StepLosses.from_scores(np.random.default_rng(0).random(n)).calibrate(alpha=0.1) for n in (1000, 10**7)
+    )
+    time = seconds(partial(draw, large))
+    show("plot of 10,000,000 steps", time / seconds(partial(draw, small)), "x 1,000 steps", note=ms(time))
+
+
+def run() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command_line(Path(folder))
+        staircase(Path(folder))
+        cached = ["-X", f"pycache_prefix={folder}", "-c", f"import sys; sys.dont_write_bytecode = False; {IMPORT}"]
+        show("import crcx, after NumPy", 1e3 * min(float(python(*cached)) for _ in range(9)), "ms", most=30)
