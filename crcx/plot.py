@@ -24,6 +24,11 @@ def _axes(ax: Any, xlabel: str, ylabel: str) -> Any:
     return ax
 
 
+def _require_one(result: Any, *kinds: type) -> None:
+    if not isinstance(result, kinds):
+        raise TypeError(f"this plot needs one Calibration, such as result[group] or result[k], not {result!r}")
+
+
 def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
     """Corners from `low` to `high`. Steps that share a pixel become the least and greatest risk among them."""
     first, stop = np.searchsorted(curve.breakpoints, low), np.searchsorted(curve.breakpoints, high, "right")
@@ -42,6 +47,7 @@ def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
 
 def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = None) -> Any:
     """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
+    _require_one(cal, Calibration, RiskCurve)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
     ax, points = _axes(ax, "threshold λ", "empirical risk"), curve.breakpoints
     lam = float(getattr(cal, "lambda_hat", np.nan)) if isinstance(cal, Calibration) else np.nan
@@ -83,6 +89,7 @@ def _legend(ax: Any) -> None:
 
 def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:
     """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
+    _require_one(cal, Calibration)
     if cal.loss is None or cal.delta is not None:
         raise ValueError("set_size needs a calibration of the expected loss, made from scores: one without delta")
     lower, upper = cal.bounds
@@ -121,6 +128,8 @@ def validation_risks(validation: Any, *, ax: Any = None) -> Any:
 def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None = None, ax: Any = None) -> Any:
     """The risk of each group or class in an evaluation, with two standard errors. `alpha` may be a mapping."""
     groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
+    if not hasattr(evaluation, "mean_size"):
+        raise TypeError(f"risk_by_group needs what evaluate returns, not {evaluation!r}")
     ax, places, parts = _axes(ax, "risk, with two standard errors", ""), range(len(groups)), groups.values()
     errors = np.nan_to_num([2 * part.standard_error for part in parts])
     ax.barh(places, [part.risk for part in parts], 0.6, xerr=errors, color=_DATA, alpha=0.6, ecolor=_MARK, capsize=3)
@@ -130,6 +139,6 @@ def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None 
         levels = [alpha.get(name, np.nan) if isinstance(alpha, Mapping) else alpha for name in groups]
         ax.vlines(levels, np.subtract(places, 0.5), np.add(places, 0.5), color=_TARGET, linestyle="--", label="α")
         _legend(ax)
-    ax.set_xlim(left=min(0, *(part.risk for part in parts)))
+    ax.set_xlim(min(0, *(part.risk for part in parts)), max(ax.get_xlim()[1], 1e-9))
     ax.set_ylim(len(groups) - 0.5, -0.5)
     return ax

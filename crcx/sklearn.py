@@ -58,7 +58,8 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     calibration_
         The result of `crcx.calibrate`. Print it for the report.
     estimator_, classes_
-        The fitted estimator, and the label of each column of `predict_proba` and `predict_set`.
+        The fitted estimator, and the label of each column of `predict_proba` and `predict_set`. Labels
+        in `order` that y lacks come last, with probability 0.
 
     Examples
     --------
@@ -117,8 +118,10 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         frozen = self._frozen()
         self.classes_ = np.asarray(self.estimator.classes_) if frozen else np.unique(y)
         loss = self._loss(categories)
+        if len(getattr(loss, "classes", None) or ()) > len(self.classes_):
+            self.classes_ = np.array(loss.classes)
         if frozen:
-            self.estimator_ = self.estimator
+            self.estimator_ = copy.deepcopy(self.estimator)  # refitting the original must not move the sets
         else:
             # Not stratified, which would make calibration rows unlike new ones.
             splitter = ShuffleSplit if clusters is None else GroupShuffleSplit
@@ -168,7 +171,8 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             order = known.order or categories if self.order is None else list(self.order)
             if order is None and isinstance(classes[0], str):
                 raise ValueError(f"an ordinal loss needs the labels {classes} from low to high: pass order=")
-            changes["order"] = order and [label for label in order if label in classes]
+            # A grade that y lacks still counts towards distances.
+            changes["order"], classes = order, classes + [label for label in order or () if label not in classes]
         if known.classes and getattr(loss, "class_weights", None):  # the weights follow their classes into our columns
             weights = dict(zip(known.classes, known.class_weights, strict=True))
             if missing := set(classes) - set(weights):

@@ -11,7 +11,7 @@ from crcx._core.errors import InfeasibleError, between, seed_or_fresh
 from crcx._core.frame import Frame
 from crcx._core.keys import encode
 from crcx._core.loss import Loss
-from crcx._core.rows import Rows
+from crcx._core.rows import Rows, StepRows
 from crcx._core.solver import Solution, Window
 from crcx._core.source import MemorySource
 from crcx._guarantees.clusters import as_clusters
@@ -147,7 +147,7 @@ def _checked_starts(starts: Any, frame: Frame) -> list[float]:
 
 def _share_kept(rows: Rows, lam: float) -> float | None:
     loss, scores = rows.loss, rows.parts[0]
-    if not isinstance(loss, ItemLoss) or loss._overrides("steps", "predict"):
+    if not isinstance(loss, ItemLoss) or isinstance(scores, StepRows) or loss._overrides("steps", "predict"):
         return None
     kept = sum(int(np.count_nonzero(loss._keep(scores[chunk], lam))) for chunk in rows.chunks())
     return kept / max(int(offsets_of(scores)[-1]), 1)

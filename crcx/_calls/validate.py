@@ -48,6 +48,8 @@ def validate(
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
     given, workers = bind_in_memory(loss, scores, labels, "validate"), check_workers(workers)
     require_samples(given.size, given.size)
+    if not given.frame.monotone and chosen.delta is None:
+        raise ValueError("this loss is not monotone, so it is validated through learn_then_test: pass delta")
     rows, codes, frame, unit = given.with_steps(given.steps(workers)), np.arange(given.size), given.frame, "rows"
     if chosen.clusters is not None:
         names, codes = encode(chosen.clusters, "clusters", rows.size)
@@ -91,7 +93,7 @@ def _check_whole(rows: Rows, alpha: float, workers: int | None, options: Options
 
 
 def _fit(rows: Rows, alpha: float, workers: int | None, options: Options) -> Calibration | None:
-    if rows.frame.monotone or options.delta is None:
+    if rows.frame.monotone:
         return calibrate_quietly(rows, alpha, options.delta is None, workers, options)
     try:
         return certify_rows(rows, alpha=alpha, delta=options.delta, inequality=options.inequality, seed=options.seed)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
 
@@ -68,6 +69,27 @@ def check_pairing(scores: Sequence[str], partners: Sequence[object], flag: str) 
             f"the score columns come in the order {', '.join(scores)}, but --{flag} in the order "
             f"{', '.join(map(str, partners))}. List the columns by name, in the same order."
         )
+
+
+def check_class_order(scores: Sequence[str], places: Sequence[int], specs: Sequence[str], classes: Any) -> None:
+    """Where a column's place gives its meaning, a pattern must not move words such as low and high about."""
+    suffixes = _distinguishing(scores)
+    numbered = [bool(re.search(r"\d", suffix)) for suffix in suffixes]
+    if (
+        all(numbered)
+        or suffixes == _distinguishing(classes or [])
+        or not any(re.search(r"[*?\[]", spec) for spec in specs)
+    ):
+        return
+    if list(places) != sorted(places) or any(numbered):
+        raise ValueError(
+            f"--scores matches {', '.join(scores)}, in that order, which may not be what is meant. "
+            "List the columns by name."
+        )
+
+
+def numbered_from_one(scores: Sequence[str]) -> bool:
+    return [suffix.lstrip("0") for suffix in _distinguishing(scores)] == [str(k + 1) for k in range(len(scores))]
 
 
 def _distinguishing(names: Sequence[object]) -> list[str]:

@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 import os
+import warnings
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import crcx
 from crcx import losses
 from crcx._cli import writing
+from crcx._cli.columns import folded
 from crcx._cli.problem import FLAGS, Inputs, make_loss
 from crcx._cli.table import as_text
 from crcx._support import optional_module, replacing
@@ -92,8 +94,11 @@ def evaluate(arguments: Namespace) -> None:
         found = result.evaluate(
             inputs["scores"], inputs["label"], *_extras(result, inputs), clusters=inputs["clusters"], **by
         )
+    levels = {key: cal.alpha for key, cal in result.items()} if isinstance(result, Mapping) else {None: result.alpha}
+    alpha = levels if len(set(levels.values())) > 1 else next(iter(levels.values()))
+    if not arguments.json:
+        print(f"Calibrated for alpha = {alpha}. On {arguments.file}:")
     if arguments.plot:
-        alpha = {key: cal.alpha for key, cal in result.items()} if isinstance(result, Mapping) else result.alpha
         _draw(arguments.plot, "risk_by_group", found, alpha=alpha)
     _print(arguments, found, EVALUATION, inputs.columns)
 
@@ -127,14 +132,14 @@ def _promise(arguments: Namespace, loss: crcx.Loss) -> dict[str, Any]:
 
 def _check_targets(arguments: Namespace) -> None:
     """Before any work, so that nothing is lost and no work is wasted."""
-    sources = [getattr(arguments, name, None) for name in ("file", "calibration")] + (
-        getattr(arguments, "label", None) or []
-    )
+    given = [getattr(arguments, name, None) for name in ("file", "calibration", *FLAGS)]
+    paths = [
+        os.path.realpath(one) for names in given if names for one in ([names] if isinstance(names, str) else names)
+    ]
     for target in filter(None, (getattr(arguments, name, None) for name in ("output", "plot"))):
-        if os.path.exists(target) and any(
-            os.path.exists(one) and os.path.samefile(target, one) for one in filter(None, sources)
-        ):
-            raise ValueError(f"{target} is an input too, and would be overwritten. Choose another name.")
+        if os.path.realpath(target) in paths:
+            raise ValueError(f"{target} is named twice, and would be overwritten. Choose another name.")
+        paths.append(os.path.realpath(target))
     if getattr(arguments, "plot", None):
         optional_module("matplotlib", "plot")
         if Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
@@ -160,9 +165,12 @@ def _loaded(arguments: Namespace, needed: list[str], **how: Any) -> tuple[Any, I
         if getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
     inputs = Inputs(arguments, result.loss, needed + extras, saved, **how)
-    given, calibrated = inputs.columns.get("scores", []), saved.get("scores", [])
+    given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))
     if given != calibrated and sorted(given) == sorted(calibrated):
-        raise ValueError(f"the score columns were calibrated in another order: {', '.join(calibrated)}")
+        raise ValueError(f"the score columns were calibrated in another order: {', '.join(saved['scores'])}")
+    if "label" in needed and saved.get("clusters") and not arguments.clusters:
+        note = f"the promise is for the mean over clusters. To measure that, pass --clusters {saved['clusters'][0]}"
+        warnings.warn(note, stacklevel=1)
     return result, inputs
 
 
@@ -175,7 +183,12 @@ def _extras(result: Any, inputs: Inputs) -> list[Any]:
     if _extra_flags(result) != ["by"]:
         return [inputs[flag] for flag in _extra_flags(result)]
     groups = {as_text(group): group for group in result}  # those saved from Python may be numbers
-    return [np.array([groups.get(as_text(name), name) for name in inputs["by"].tolist()], object)]
+    names = list(map(as_text, inputs["by"].tolist()))
+    if groups.keys().isdisjoint(names):
+        raise ValueError(
+            f"--by must name the groups that were calibrated, such as {next(iter(groups))!r}: none is there"
+        )
+    return [np.array([groups.get(name, name) for name in names], object)]
 
 
 def _set_columns(sets: Any, names: list[str]) -> dict[str, Any]:
@@ -192,9 +205,10 @@ def _set_columns(sets: Any, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _draw(path: str, name: str, *subjects: Any, **options: Any) -> None:
-    figure = optional_module("matplotlib.figure", "plot").Figure(figsize=(7, 4.4), layout="constrained")
-    getattr(optional_module("crcx.plot", "plot"), name)(*subjects, ax=figure.add_subplot(), **options)
+def _draw(path: str, name: str, subject: Any, **options: Any) -> None:
+    height = min(max(4.4, 0.25 * len(subject)), 100) if isinstance(subject, Mapping) else 4.4
+    figure = optional_module("matplotlib.figure", "plot").Figure(figsize=(7, height), layout="constrained")
+    getattr(optional_module("crcx.plot", "plot"), name)(subject, ax=figure.add_subplot(), **options)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from crcx import Loss, losses
-from crcx._cli.columns import check_pairing
+from crcx._cli.columns import check_class_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Request, load_array, read
-from crcx._cli.table import Table, as_label
+from crcx._cli.table import Table, as_label, as_text
 
 LOSSES: dict[str, Any] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): getattr(losses, name)
@@ -28,7 +28,11 @@ def make_loss(arguments: Namespace) -> Loss:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
     for name, values in given.items():
         if isinstance(values, list):
-            given[name] = [as_label(value.strip()) for value in (values[0].split(",") if len(values) == 1 else values)]
+            texts = [value.strip() for value in (values[0].split(",") if len(values) == 1 else values)]
+            numbers = list(map(as_label, texts))
+            given[name] = (
+                numbers if name == "class_weights" or list(map(as_text, numbers)) == texts else texts
+            )  # 010 stays
     return kind(**given)
 
 
@@ -61,6 +65,11 @@ class Inputs:
         self.columns = {flag: self.table.column_names(flag) for flag in wanted} if self.table else {}
         for flag, partners in (("classes", getattr(loss, "classes", None)), ("label", self.columns.get("label"))):
             check_pairing(self.columns.get("scores", []), partners or [], flag)
+        ends = isinstance(loss, losses.IntervalMiss) and (loss.quantiles or loss.scaled)
+        if self.table and (ends or hasattr(loss, "classes")):
+            check_class_order(
+                self.columns["scores"], self.table.places["scores"], wanted["scores"], getattr(loss, "classes", None)
+            )
 
     def __getitem__(self, flag: str) -> Any:
         if flag not in self.flags or flag in self.files:
@@ -69,7 +78,12 @@ class Inputs:
         if flag in ("by", "clusters"):
             return self.table.names(flag)
         if flag == "label" and hasattr(self.loss, "classes"):
-            return self.table.labels(flag, self.loss.classes)
+            labels = self.table.labels(flag, self.loss.classes)
+            if self.loss.classes is None and numbered_from_one(self.columns["scores"]) and not self._zero_based(labels):
+                raise ValueError(
+                    "the columns are numbered from 1, and no label is 0. List their labels with --classes."
+                )
+            return labels
         ignore = getattr(self.loss, "ignore", None)
         values = self.table.numbers(flag, truth=flag == "label", gaps=flag == "label" and ignore != ignore)
         if (
@@ -83,6 +97,9 @@ class Inputs:
             values = values.reshape(len(values), -1, width)
         single = values.shape[1] == 1 and isinstance(self.loss, (losses.IntervalMiss, losses.SelectiveRisk))
         return values[:, 0] if single else values
+
+    def _zero_based(self, labels: Any) -> bool:
+        return bool(getattr(self.loss, "cumulative", False) or getattr(self.loss, "order", None) or (labels == 0).any())
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:

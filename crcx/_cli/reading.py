@@ -3,9 +3,10 @@
 import csv
 import io
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from crcx._cli.table import Table, as_text
 from crcx._support import optional_module
 
 HEAD = 200  # rows in which the header must lie
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # the last takes any bytes
 
 
 @dataclass
@@ -38,6 +39,8 @@ def read(path: str, request: Request) -> Table:
     pandas = optional_module("pandas", "files")
     readers = {".xlsx": _excel, ".xlsm": _excel, ".parquet": _parquet, ".pq": _parquet, ".npy": _npy}
     suffix = Path(path).suffix.lower()
+    if suffix in (".xls", ".ods", ".gz", ".zip", ".npz"):
+        raise ValueError(f"{path}: {suffix} files are not read. Unpack it, or save it as CSV, xlsx, Parquet or npy.")
     try:
         with warnings.catch_warnings(action="ignore"):
             table = readers.get(suffix, _text)(pandas, path, request)
@@ -74,11 +77,13 @@ def _header_row(rows: list[list[str]], wanted: Wanted) -> tuple[tuple[bool, int,
     return best
 
 
-def _records(data: bytes, encoding: str, delimiter: str) -> Iterator[list[str]]:
-    try:
-        yield from csv.reader(io.TextIOWrapper(io.BytesIO(data), encoding, newline=""), delimiter=delimiter)
-    except csv.Error:  # with the wrong delimiter, a cell can be overlong
-        return
+def _head(data: bytes, encoding: str, delimiter: str, count: int = HEAD) -> tuple[list[list[str]], io.TextIOWrapper]:
+    """The first rows, and the text after them."""
+    text, rows = io.TextIOWrapper(io.BytesIO(data), encoding, newline=""), []
+    with suppress(csv.Error):  # with the wrong delimiter, a cell can be overlong
+        for row in islice(csv.reader(text, delimiter=delimiter), count):
+            rows.append(row)
+    return rows, text
 
 
 def _encoding(data: bytes) -> str:
@@ -91,23 +96,23 @@ def _encoding(data: bytes) -> str:
 def _text(pandas: Any, path: str, request: Request) -> Table:
     data = Path(path).read_bytes()
     encoding = request.encoding or _encoding(data)
-    heads = {delimiter: list(islice(_records(data, encoding, delimiter), HEAD)) for delimiter in ",;\t|"}
+    heads = {delimiter: _head(data, encoding, delimiter)[0] for delimiter in ",;\t|"}
     found = {delimiter: _header_row(rows, request.wanted) for delimiter, rows in heads.items()}
     delimiter = max(found, key=lambda delimiter: found[delimiter][0])
+    if found[delimiter][0][2] == 1:  # in a file of one column, a comma is a decimal mark
+        delimiter = "\t"
     above = found[delimiter][1]
     header, *body = heads[delimiter][above:] or [[]]
     try:
         places = resolve(header, request.wanted)
     except ValueError as error:
-        doubt = not request.encoding and not encoding.startswith("utf")
+        doubt = not request.encoding and (not encoding.startswith("utf") or b"\0" in data[:99])
         raise ValueError(f"{error}{f'. It was read as {encoding}; --encoding names another.' * doubt}") from None
     numeric, cells = request.numeric_places(places), None
     mark = request.decimal or numerals.evident_mark(row[place] for row in body for place in numeric if place < len(row))
     options = {
         "sep": delimiter,
-        "encoding": encoding,
         "decimal": mark or ".",
-        "skiprows": above + 1,
         "header": None,
         "names": range(max([len(header), *map(len, body)]) + 1),  # rows may end in delimiters that the header lacks
         "keep_default_na": False,
@@ -119,21 +124,48 @@ def _text(pandas: Any, path: str, request: Request) -> Table:
     if mark and mark != delimiter and not request.as_typed:
         texts = {place: "category" if flag == "label" else str for flag in places for place in places[flag]}
         with suppress(ValueError):  # some cell is not a plain number: as text, it is read or named
-            cells = pandas.read_csv(io.BytesIO(data), dtype=texts | dict.fromkeys(numeric, float), **options)
+            cells = pandas.read_csv(
+                _head(data, encoding, delimiter, above + 1)[1], dtype=texts | dict.fromkeys(numeric, float), **options
+            )
     if cells is None:
-        cells = pandas.read_csv(io.BytesIO(data), dtype=str, **options)
+        cells = pandas.read_csv(_head(data, encoding, delimiter, above + 1)[1], dtype=str, **options)
     cells.index = range(above + 2, above + 2 + len(cells))
+    if b'"' in data:
+        _check_quotes(cells, delimiter, len(header))
     for place in cells.columns[len(header) :]:
         if len(extra := cells.pop(place).dropna().astype(str).str.strip().loc[lambda cell: cell != ""]):
             raise ValueError(f"row {extra.index[0]} has more cells than the header. Is a {delimiter!r} not quoted?")
     return Table(path, header, cells, places, mark, delimiter, encoding)
 
 
+def _check_quotes(cells: Any, delimiter: str, width: int) -> None:
+    """A quote that is not closed swallows rows: the cell then has a row's worth of delimiters for each line break."""
+    for place in (place for place in cells.columns if cells[place].dtype.kind not in "fiub"):
+        text = cells[place].astype(str)
+        for row, cell in text[text.str.contains("[\r\n]", na=False)].items():
+            breaks = sum(map(bool, cell.splitlines())) - 1
+            if breaks > 0 and cell.count(delimiter) >= max(width - 1, 2) * breaks:
+                raise ValueError(f"row {row} has a quote that is not closed, so that one cell holds the rows below")
+
+
+def _shown(sheet: Any, cells: Any) -> None:
+    """Puts back what pandas drops: the zeros of a format such as 000, the text of an error, and dates as dates."""
+    for row in sheet.iter_rows():
+        for cell in (cell for cell in row if cell.value is not None):
+            if isinstance(cell.value, int) and set(cell.number_format) == {"0"} and len(cell.number_format) > 1:
+                cells.iat[cell.row - 1, cell.column - 1] = f"{cell.value:0{len(cell.number_format)}}"
+            elif cell.data_type == "e":
+                cells.iat[cell.row - 1, cell.column - 1] = cell.value
+            elif isinstance(cell.value, datetime) and cell.value.time() == datetime.min.time():
+                cells.iat[cell.row - 1, cell.column - 1] = cell.value.date()
+
+
 def _excel(pandas: Any, path: str, request: Request) -> Table:
     optional_module("openpyxl", "files")
-    sheets = pandas.read_excel(
-        path, [request.sheet] if request.sheet else None, header=None, dtype=object, na_filter=False
-    )
+    with pandas.ExcelFile(Path(path), engine="openpyxl") as book:
+        sheets = book.parse([request.sheet] if request.sheet else None, header=None, dtype=object, na_filter=False)
+        for name in sheets if request.as_typed else ():
+            _shown(book.book[name], sheets[name])
     heads = {name: [list(map(as_text, row)) for row in sheet.head(HEAD).to_numpy()] for name, sheet in sheets.items()}
     found = {name: _header_row(rows, request.wanted) for name, rows in heads.items()}
     if len(fitting := [name for name in found if found[name][0][0]]) > 1:

@@ -19,7 +19,7 @@ class Table:
     places: dict[str, list[int]]  # the columns of each flag
     mark: str | None = None
     delimiter: str = ","
-    encoding: str = "utf-8"
+    encoding: str | None = None  # of a text file
 
     def column_names(self, flag: str) -> list[str]:
         return [self.header[place].strip() for place in self.places.get(flag, [])]
@@ -68,15 +68,25 @@ class Table:
         texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
         self.mark = self.mark or numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
         for place in texts if self.mark is None else ():
-            for row, cell in enumerate(self.cells[place]):
-                if numerals.EITHER_WAY.fullmatch(text := str(cell).strip()) and ("," in text or self.delimiter == ";"):
+            cells = [cell.strip() if isinstance(cell, str) else "" for cell in self.cells[place]]
+            # Outside a file with commas, 1.487 may be a thousand and more where it stands beside 987.
+            grouped = self.delimiter == ";" or (
+                (self.delimiter != "," or not self.encoding) and any(map(str.isdigit, cells))
+            )
+            for row, text in enumerate(cells):
+                if numerals.EITHER_WAY.fullmatch(text) and ("," in text or grouped):
                     self._refuse(
                         row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal."
                     )
 
     def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> NDArray[Any]:
         """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
-        return np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
+        found = np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
+        with np.errstate(all="ignore"):
+            totals = len(found) > 10 and np.allclose(found[-1], found[:-1].sum(0), rtol=1e-5, atol=0)
+        if flag == "scores" and totals and 0 < np.abs(found[:-1]).max() < np.abs(found[-1]).max() < math.inf:
+            self._refuse(len(found) - 1, self.places[flag][0], "this row is the sum of the others. Remove it.")
+        return found
 
     def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
         if len(self.places[flag]) != 1:

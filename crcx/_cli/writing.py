@@ -1,6 +1,8 @@
 """Writing a table, atomically. Users' text stays text."""
 
 import sys
+import warnings
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +39,19 @@ def _delimited(header: list[str], cells: Any, target: Any, delimiter: str, mark:
     )
 
 
+def _fits_a_cell(value: Any) -> bool:
+    """A spreadsheet has 15 digits, no time zones and no lists."""
+    if isinstance(value, (date, time)):
+        return getattr(value, "tzinfo", None) is None
+    return abs(value) < 10**15 if isinstance(value, int) else value is None or isinstance(value, (str, float))
+
+
 def _excel(header: list[str], cells: Any, target: Path) -> None:
     openpyxl = optional_module("openpyxl", "files")
     if len(cells) >= 2**20 or len(header) > 2**14:
         raise ValueError("the table has more rows or columns than an xlsx sheet. Write csv or parquet.")
     rows = [header, *cells.astype(object).where(cells.notna(), None).to_numpy().tolist()]
+    rows = [[value if _fits_a_cell(value) else str(value) for value in row] for row in rows]
     for value in (value for row in rows for value in row if isinstance(value, str)):
         if len(value) > 32767 or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(value):
             raise ValueError(f"xlsx cannot hold {value[:40]!r}: it is too long, or has a control character. Write csv.")
@@ -69,9 +79,13 @@ def write(table: Table, added: dict[str, Any], path: str | None) -> None:
     header, cells, mark = [*table.header, *added], table.cells.copy(), table.mark or "."
     for column in added.values():
         cells[len(cells.columns)] = column
+    suffix = Path(path or "").suffix.lower()
+    if table.encoding in ("cp1252", "latin_1") and suffix not in (".csv", ".tsv", ".txt"):
+        warnings.warn(
+            f"{table.path} was read as {table.encoding}. If its text comes out wrong, pass --encoding.", stacklevel=1
+        )
     if path is None:
         return _delimited(header, cells, sys.stdout, table.delimiter, mark, "utf-8")
-    suffix = Path(path).suffix.lower()
     with replacing(path) as draft:
         if suffix == ".xlsx":
             _excel(header, cells, draft)
@@ -87,4 +101,4 @@ def write(table: Table, added: dict[str, Any], path: str | None) -> None:
             delimiter = (
                 "\t" if suffix == ".tsv" else "," if (suffix, table.delimiter) == (".csv", "\t") else table.delimiter
             )
-            _delimited(header, cells, draft, delimiter, mark, table.encoding)
+            _delimited(header, cells, draft, delimiter, mark, table.encoding or "utf-8")

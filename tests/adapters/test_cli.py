@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import json
 import re
@@ -55,7 +56,11 @@ SAVED_AS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "another code page": CLEAN.replace("\n", ",\u0165\u0179\n")
+    .replace("\u00fc", "u")
+    .encode("cp1250")
+    .replace(b"Zurich", b"Z\xfcrich"),
+    "old mac": ("\n\n" + CLEAN).replace("\n", "\r").encode(),
     "decimal commas": ("sep=;\n" + CLEAN.replace(",", ";").replace(".", ",")).encode(),
     "semicolons and points": CLEAN.replace(",", ";").encode(),
     "quoted decimal commas": TABLE.to_csv(index=False, decimal=",").encode(),
@@ -154,6 +159,13 @@ SMALL = "id,grade,p0,p1\n\na,0,0.5,0.5\n{}\n"
         ("grade,p0,p1,P1\n0,1,0,0\n", "", "ambiguous"),
         ("label,p0,p1\n0,1,0\n", "", "no column matches --label 'grade'.*'label', 'p0', 'p1'"),
         ("grade,p_high,p_low\nlow,1,0\n", "--classes low high", "order p_high, p_low, but --classes"),
+        ("grade,p_low,p_high\n0,1,0\n", "", "p_high, p_low, in that order"),
+        ("grade,p0,p1,patient\n0,1,0,7\n", "--logits", "p0, p1, patient, in that order"),
+        ("grade,p1,p2,p3\n1,1,0,0\n", "", "numbered from 1.*--classes"),
+        (SMALL.format('"b,1,0.5,0.5\nc,1,0.5,0.5\nd",1,0.5,0.5'), "", "row 4 has a quote that is not closed"),
+        ("grade\tp0\tp1\n0\t987\t1\n0\t1.487\t1\n", "--logits", "row 3, column 'p0'.*ambiguous"),
+        ("grade,p0,p1\n" + "0,1,2\n" * 20 + "0,20,40\n", "--logits", "row 22.*sum of the others"),
+        (SMALL.format(""), "--output a.png --plot a.png", "overwritten"),
         ("grade,p0,p1\n", "", "no rows"),
         ("", "", "bad.csv"),
         (SMALL.format(""), "--quantiles", "--quantiles does not apply"),
@@ -197,6 +209,21 @@ def test_predict_keeps_text_as_text(run, tmp_path, suffix):
             written, given = list(csv.reader(out, delimiter="," if suffix == "csv" else "\t")), list(csv.reader(new))
         assert [row[13] for row in written] == ["'" * (note in ("=note", *NOTES[1:5])) + note for note in expected]
         assert [row[:13] for row in written] == [row[:13] for row in given]
+
+
+def test_predict_keeps_what_a_sheet_shows_and_the_spelling_of_classes(run, tmp_path):
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    book.active.append(["id", "seen", "note", "grade", "p0", "p1"])
+    for _ in range(30):
+        book.active.append([7, datetime.date(2020, 1, 2), "#N/A", "020", 0.25, 0.75])
+    book.active["A2"].number_format = "000"
+    book.save("in.xlsx")
+    run(f"calibrate in.xlsx {FLAGS} --classes 010 020 --order 010 020 -o cal.json")
+    assert run("predict cal.json in.xlsx").splitlines()[1] == "007,2020-01-02,#N/A,020,0.25,0.75,020,020"
+    pd.DataFrame({"id": [2**62 + 1], "tags": [[1, 2]], "p0": 0.5, "p1": 0.5}).to_parquet("in.parquet")
+    run("predict cal.json in.parquet -o out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active[2][:2]] == [str(2**62 + 1), "[1 2]"]
 
 
 def test_a_failed_predict_leaves_the_old_output(run, tmp_path):

@@ -55,6 +55,9 @@ def test_a_fitted_estimator_is_used_as_it_is_when_the_user_says_so():
     expected = crcx.calibrate(fitted.predict_proba(X[300:]), Y[300:], loss=loss, alpha=0.1)
     for wrapper in (RiskControlClassifier(fitted, prefit=True), RiskControlClassifier(FrozenEstimator(fitted))):
         assert clone(wrapper).fit(X[300:], Y[300:]).calibration_ == expected
+    sets = wrapper.fit(X[300:], Y[300:]).predict_set(X)
+    fitted.fit(X[:20], Y[:20])
+    assert np.array_equal(wrapper.predict_set(X), sets)
 
 
 def test_ordinal_strings_need_an_order():
@@ -66,6 +69,13 @@ def test_ordinal_strings_need_an_order():
     assert np.array_equal(intervals, categorical.predict_interval(X))
     assert {("low", "medium"), ("medium", "high")} <= set(map(tuple, intervals))
     assert all(ORDER.index(low) <= ORDER.index(high) for low, high in intervals)
+
+
+def test_a_grade_that_y_lacks_still_counts_towards_distances():
+    y = np.array([0, 1, 4])[np.unique(Y, return_inverse=True)[1]]
+    wrapper = RiskControlClassifier(GaussianNB(), loss="ordinal_divergence", order=range(5), random_state=0).fit(X, y)
+    assert (wrapper.calibration_.loss.order, wrapper.classes_.tolist()) == ((0, 1, 2, 3, 4), [0, 1, 4, 2, 3])
+    assert not wrapper.predict_proba(X)[:, 3:].any()
 
 
 def test_class_weights_follow_their_classes():

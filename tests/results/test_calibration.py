@@ -147,3 +147,13 @@ def test_validate_a_precision_guarantee_and_too_few_rows():
     assert 0.7 < found.sizes.mean() < 0.8
     with pytest.warns(CalibrationWarning, match="In 3 of 3 splits.*n = 9"):
         crcx.validate(scores[:10], scores[10:20], loss="interval_miss", alpha=0.1, splits=3)
+
+
+@pytest.mark.parametrize("name", [*CASES, "discoveries"])
+def test_validate_takes_every_loss(name):
+    loss, delta = (CASES[name].loss, None) if name in CASES else ("false_discovery_rate", 0.3)
+    found = crcx.validate(
+        *CASES.get(name, CASES["misses"]).make(400), loss=loss, alpha=0.3, delta=delta, splits=4, seed=0
+    )
+    assert found.risk < 0.36
+    assert (found.sizes >= 0).all()
