@@ -95,7 +95,7 @@ def calibrate_rows(
 
 def named_options(options: dict[str, Any]) -> Options:
     if unknown := set(options) - set(Options._fields):
-        raise TypeError(f"calibrate has no option {min(unknown)!r}")
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     return Options(**options)
 
 

@@ -19,6 +19,7 @@ from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.probable import least_alpha
 from crcx._guarantees.walk import Walk, Walked, default_starts, why_not
 from crcx._results.calibration import Calibration, Data
+from crcx.losses import FalseClaim
 from crcx.losses._builtin import bind_in_memory
 from crcx.losses._items import ItemLoss
 from crcx_ext.kernels import RowError
@@ -44,7 +45,7 @@ def learn_then_test(
     Parameters
     ----------
     loss
-        `SelectiveRisk` for precision, `FalseDiscoveryRate`, or any other loss.
+        `SelectiveRisk` for precision, `FalseDiscoveryRate`, or your own. The walk goes the way that sets grow.
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
         rows, not even on their scores. Default: a random tenth of the rows is set aside to choose them.
@@ -69,6 +70,8 @@ def learn_then_test(
     27.0
     """
     rows = bind_in_memory(loss, scores, labels, "learn_then_test")
+    if type(rows.loss) is FalseClaim:
+        raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
     return certify_rows(
         rows, alpha=alpha, delta=delta, starts=starts, inequality=inequality, clusters=clusters, seed=seed
     )

@@ -11,6 +11,7 @@ from crcx._core.errors import InfeasibleError, between, seed_or_fresh, warn, who
 from crcx._core.keys import encode
 from crcx._core.loss import Loss
 from crcx._core.rows import Rows
+from crcx._core.steps import StepLosses
 from crcx._core.threads import check_workers
 from crcx._guarantees.clusters import as_clusters
 from crcx._guarantees.options import Options
@@ -33,8 +34,8 @@ def validate(
 ) -> Validation:
     """Calibrate on a random `fraction` of the rows and measure on the rest, `splits` times. Print the result.
 
-    `delta`, `inequality` and `clusters` are those of `calibrate`, and clusters are kept whole. A loss that is
-    not monotone goes through `learn_then_test`. Each row's steps are computed once.
+    `delta`, `inequality` and `clusters` are those of `calibrate`, and clusters are kept whole. `SelectiveRisk`
+    and `FalseDiscoveryRate` go through `learn_then_test`. Each row's steps are computed once.
 
     >>> import numpy as np
     >>> import crcx
@@ -68,9 +69,8 @@ def validate(
             continue
         if concern := cal._concern():
             notes.append(concern.text)
-        losses, sizes = _measure(cal, scores, labels, np.flatnonzero(held_out[codes]))
-        if not frame.selective:  # a mean of clusters is in the steps alone
-            losses = rows.steps().at(frame.mirror(cal.lambda_hat))[held_out]
+        losses = StepLosses._of(rows.steps(), frame)(cal.lambda_hat)[held_out]
+        sizes = _sizes(cal, scores, labels, np.flatnonzero(held_out[codes]))
         lower = None if cal.delta else cal.risk_lower_bound
         found[:3, split] = mean_of_known(losses), mean_of_known(sizes), cal.lambda_hat
         found[3, split] = frame.bounds[0] if lower is None else lower
@@ -101,8 +101,7 @@ def _fit(rows: Rows, alpha: float, workers: int | None, options: Options) -> Cal
         return None
 
 
-def _measure(cal: Calibration, scores: Any, labels: Any, rows: Array) -> tuple[Array, Array]:
+def _sizes(cal: Calibration, scores: Any, labels: Any, rows: Array) -> Array:
     if cal.loss is None or not cal.loss._has_sizes():  # its measure would only compute the steps again
-        return np.empty(0), np.empty(0)
-    losses, sizes = cal.loss.measure(take_rows(scores, rows), take_rows(labels, rows), cal.lambda_hat)
-    return np.asarray(losses, float), np.asarray(sizes, float)
+        return np.empty(0)
+    return np.asarray(cal.loss.measure(take_rows(scores, rows), take_rows(labels, rows), cal.lambda_hat)[1], float)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -65,12 +66,17 @@ def as_array(value: Any, name: str) -> Array:
 
 def _stack(rows: Any, name: str) -> Array:
     """Rows of differing shapes come back as a 1-D array of objects."""
-    plain = (list, tuple, np.ndarray)
-    if any(kind not in plain and hasattr(kind, "__len__") and not issubclass(kind, (str, bytes))
-           for kind in set(map(type, rows))):  # fmt: skip
+    items, kinds = rows, set(map(type, rows))
+    while kinds and kinds <= {list, tuple}:
+        items = list(chain.from_iterable(items))
+        kinds = set(map(type, items))
+    if any(
+        hasattr(kind, "__len__") and not issubclass(kind, (str, bytes)) for kind in kinds - {list, tuple, np.ndarray}
+    ):
         rows = [as_array(row, name) for row in rows]  # NumPy would drop a mask and refuse a gradient
+    mixed = len({issubclass(kind, str) for kind in kinds}) > 1  # NumPy would turn 1 and NaN into strings
     try:
-        return np.asarray(rows)
+        return np.asarray(rows, object if mixed else None)
     except ValueError:
         return np.fromiter(rows, object, len(rows))
 

@@ -76,11 +76,12 @@ def mean_concern(
         )
     floor = summary.end / summary.mass if summary.mass else 0.0
     least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
+    usable = float(least_alpha) < frame.bounds[1]
     if not ends_low:
         risk = frame.unscale(floor)
         return Concern(
             f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{out_of_reach(risk)}. "
-            f"The least alpha within reach is {least_alpha}.",
+            + (f"The least alpha within reach is {least_alpha}." if usable else "No alpha is within reach."),
             fatal=True,
         )
     needed = least_n(lambda n: floor * n <= mean_budget(frame, alpha, n))
@@ -88,8 +89,9 @@ def mean_concern(
         have, need = f"{summary.n:,} samples are too few", f"n = {needed}"
     else:
         have, need = f"The total weight, {summary.mass:.6g}, is too small", f"a total weight of {needed}"
-    remedy = f"It takes {need}, or alpha" if needed else "No number of such samples would do; it takes alpha"
-    return Concern(f"{have} for alpha = {alpha:g}, so the sets are the largest. {remedy} = {least_alpha}.")
+    remedies = [need] * bool(needed) + [f"alpha = {least_alpha}"] * usable
+    remedy = f"It takes {', or '.join(remedies)}" if remedies else "No number of such samples would do"
+    return Concern(f"{have} for alpha = {alpha:g}, so the sets are the largest. {remedy}.")
 
 
 def required_n(alpha: float) -> int:

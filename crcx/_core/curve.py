@@ -9,7 +9,7 @@ import numpy as np
 from crcx._core.arrays import Array, as_numbers
 from crcx._core.budget import Summary, mean_budget, mean_concern
 from crcx._core.errors import InfeasibleError, warn
-from crcx._core.frame import Frame
+from crcx._core.frame import NOT_MONOTONE, Frame
 from crcx._core.threads import run
 from crcx_ext.kernels import Tally, merge
 
@@ -118,8 +118,8 @@ class RiskCurve:
 
     def lambda_hat(self, alpha: Any) -> Any:
         """The threshold that keeps the expected loss at most `alpha`, for one level or many, in O(log N) each."""
-        if self._rises:
-            raise ValueError(self._rises)
+        if self._rises or not self._frame.monotone:
+            raise ValueError(self._rises or NOT_MONOTONE)
         frame, levels = self._frame, _numbers(alpha, "alpha")
         if levels.size:
             frame.check_alpha(levels.max())

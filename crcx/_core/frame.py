@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from crcx._core.errors import between, flag, real
 
 EVERYWHERE = (-math.inf, math.inf)
+NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control promises nothing. Use learn_then_test."
 
 
 class Frame(NamedTuple):

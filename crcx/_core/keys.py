@@ -42,6 +42,7 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     if column.dtype.kind != "O":
         refuse_first(column != column, column, None, name, missing)
         keys, codes = np.unique(column, return_inverse=True)
+        keys = np.datetime_as_string(keys, "auto") if keys.dtype.kind == "M" else keys  # one name in any unit
         return keys.tolist(), contiguous(codes, np.int64)
     first_seen: dict[Any, int] = {}
     codes = np.array([first_seen.setdefault(key, len(first_seen)) for key in column.tolist()], np.int64)

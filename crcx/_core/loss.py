@@ -3,8 +3,9 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sized
-from functools import partial
+from collections.abc import Mapping
+from functools import cached_property, partial
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Loss(ABC):
     """How scores become sets, and what a set costs. A loss holds its parameters and no data.
 
     Write `steps` and `predict`, and `measure` if sets have a size. A row's answer must depend on
-    that row alone: crcx may call them on any rows of a large array, from several threads.
+    that row alone: crcx may call them on any rows of a large array, or on none, from several threads.
     Attributes are set once, and two losses are equal if their class and attributes are.
 
     >>> import numpy as np
@@ -68,8 +69,16 @@ class Loss(ABC):
         raise dataclasses.FrozenInstanceError(f"a loss is frozen: make a new one to change {name}")
 
     def _parameters(self) -> dict[str, Any]:
+        """Dataclass fields, slots and other attributes, but not what is only cached."""
+        kinds = type(self).__mro__
+        slots = [
+            name for kind in kinds for name, value in vars(kind).items() if isinstance(value, MemberDescriptorType)
+        ]
         fields: tuple[Any, ...] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name) for field in fields} or dict(vars(self))
+        names = [name for name in (*(field.name for field in fields), *slots, *vars(self)) if hasattr(self, name)]
+        return {
+            name: getattr(self, name) for name in names if not isinstance(getattr(kinds[0], name, 0), cached_property)
+        }
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and _hashable(self._parameters()) == _hashable(other._parameters())
@@ -97,8 +106,9 @@ class Loss(ABC):
         steps = self.steps(scores, labels)
         if not isinstance(steps, StepLosses):
             raise TypeError(f"{type(self).__name__}.steps must return StepLosses, not {type(steps).__name__}")
-        lengths = [len(part) for part in (scores, labels) if isinstance(part, Sized)]
-        if lengths and len(steps) not in lengths:
+        # A tuple or a mapping may hold several columns rather than rows.
+        sized = [part for part in (scores, labels) if isinstance(part, list) or getattr(part, "ndim", 0)]
+        if lengths := [len(part) for part in sized if len(part) != len(steps)]:
             raise ValueError(
                 f"{type(self).__name__}.steps gave {len(steps):,} rows for {lengths[0]:,} input rows. "
                 "To skip rows, mark the others with counted=."
@@ -141,8 +151,8 @@ class Loss(ABC):
 def _hashable(value: Any) -> Any:
     if isinstance(value, Mapping):
         return frozenset((key, _hashable(item)) for key, item in value.items())
-    if isinstance(value, np.ndarray):
-        return _hashable(value.tolist())
+    if getattr(value, "ndim", 0):
+        return _hashable(np.asarray(value).tolist())
     if isinstance(value, (list, tuple)):
         return tuple(map(_hashable, value))
     if isinstance(value, set):

@@ -164,7 +164,14 @@ class StepLosses:
 
     def __call__(self, lam: float) -> Array:
         """Each row's loss at `lam`, NaN where it is not counted. Beyond the domain it is that of the nearer end."""
-        return self._steps.at(self._frame.mirror(real(lam, "lam")))
+        t = self._frame.mirror(real(lam, "lam"))
+        losses = self._steps.at(t)
+        if self._frame.selective:  # a row counts from its one breakpoint on
+            _, points, _, offsets = self._steps.parts()
+            unanswered = np.ones(len(self), bool)
+            unanswered[np.diff(offsets) > 0] = points > t
+            losses[unanswered] = np.nan
+        return losses
 
     def __getitem__(self, index: Any) -> "StepLosses":
         """Some rows: by an integer, a slice, integers or booleans."""
@@ -203,9 +210,9 @@ class StepLosses:
 
     def risk_curve(self) -> RiskCurve:
         """The mean loss at every lambda. The losses need not be monotone."""
-        source, rises = MemorySource(self._rows()), None if self._frame.monotone else NOT_MONOTONE
+        source, rises = MemorySource(self._rows()), None
         try:
-            tally = source.fold(Window(monotone=not rises))
+            tally = source.fold(Window(monotone=self._frame.monotone))
         except kernels.RowError as error:
             tally, rises = source.fold(Window(monotone=False)), str(error)
         if not tally.summary()[0]:
@@ -225,9 +232,6 @@ class StepLosses:
         from crcx._calls.learn_then_test import certify_rows
 
         return certify_rows(self._rows(), alpha=alpha, delta=delta, **options)
-
-
-NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control promises nothing. Use learn_then_test."
 
 
 def build(points: Array, values: Array, offsets: Array, frame: Frame, counted: Any = None) -> kernels.Steps:

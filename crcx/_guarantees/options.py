@@ -6,8 +6,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, as_column, as_numbers, contiguous, refuse_first
 from crcx._core.errors import between, seed_or_fresh, whole_number
-from crcx._core.frame import Frame
-from crcx._core.steps import NOT_MONOTONE
+from crcx._core.frame import NOT_MONOTONE, Frame
 from crcx._guarantees.base import Drift, Expected, Guarantee
 from crcx._guarantees.betting import Betting
 from crcx._guarantees.inequalities import choose_inequality

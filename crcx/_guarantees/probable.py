@@ -17,11 +17,13 @@ from crcx._guarantees.inequalities import P_VALUES
 @lru_cache(maxsize=4096)
 def greatest_total(inequality: str, alpha: float, delta: float, n: float) -> float:
     """The greatest double that passes, found among the bit patterns, which p follows in order; -1 if none does."""
-    p, as_double = P_VALUES[inequality], lambda bits: float(np.int64(bits).view(np.float64))
-    failing = bisect_left(
-        range(np.float64(n).view(np.int64)), True, key=lambda bits: p(as_double(bits), n, alpha) > delta
-    )
-    return as_double(failing - 1) if failing else -1.0
+    p, patterns = P_VALUES[inequality], range(np.float64(n).view(np.int64))
+    failing = bisect_left(patterns, True, key=lambda bits: p(_from_bits(bits), n, alpha) > delta)
+    return _from_bits(failing - 1) if failing else -1.0
+
+
+def _from_bits(bits: int) -> float:
+    return float(np.int64(bits).view(np.float64))
 
 
 def least_alpha(frame: Frame, passes: Callable[[float], bool]) -> str | None:
@@ -78,7 +80,7 @@ class Probable(Guarantee):
 
     def promise(self, level: str) -> str:
         return (
-            f"With probability at least {1 - self.delta:.6g} (delta = {self.delta:g}) over calibration sets, the risk, "
+            f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, the risk, "
             f"which is the mean loss on new {{unit}}s, is at most {level}. Nothing is promised for one {{unit}} or "
             "one subgroup."
         )

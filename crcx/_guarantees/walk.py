@@ -126,7 +126,7 @@ class Walked(Probable):
 
     def promise(self, level: str) -> str:
         return (
-            f"With probability at least {1 - self.delta:.6g} (delta = {self.delta:g}) over calibration sets, either "
+            f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, either "
             f"nothing is certified or the risk on new {{unit}}s is at most {level}. There is no bound on the "
             "expected risk, and nothing is promised for one {unit} or one subgroup."
         )

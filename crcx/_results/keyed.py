@@ -84,6 +84,7 @@ def _state(cal: Calibration) -> str:
     return "ok; lower bound may not apply" if cal._guarantee.has_jump_bounds and cal._near_saturation() else "ok"
 
 
+@dataclass(frozen=True, repr=False)
 class PerGroup(Keyed):
     """A mapping from each group to its `Calibration`. A group that was never seen gets the largest sets."""
 
@@ -111,6 +112,7 @@ class PerGroup(Keyed):
         return summarise(*measure_each(measure, self._thresholds(scores, by), scores, labels), by, clusters)
 
 
+@dataclass(frozen=True, repr=False)
 class PerClass(Keyed):
     """A mapping from each class, in the order of axis 1, to its `Calibration`."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, is_dask, take_rows
+from crcx._core.arrays import Array, as_array, is_dask, take_rows
 from crcx._core.keys import members
 from crcx_ext.kernels import RowError
 
@@ -31,7 +31,12 @@ def _each_threshold(method: Callable[..., Any], lams: Array, *inputs: Any) -> li
 
 def _in_row_order(done: list[tuple[Array, Any]]) -> Any:
     order = np.argsort(np.concatenate([rows for rows, _ in done]))
-    parts = [part for _, part in done]
+    parts = [as_array(part, "sets") if hasattr(part, "shape") else part for _, part in done]
+    if any(
+        not isinstance(part, (list, np.ndarray)) or len(part) != len(rows)
+        for (rows, _), part in zip(done, parts, strict=True)
+    ):
+        raise TypeError("where rows have their own thresholds, predict must give an array or a list with one set a row")
     if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
         return np.concatenate(parts)[order]
     together = [row for part in parts for row in part]

@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -84,8 +86,14 @@ def _loss_record(loss: Loss | None) -> dict[str, Any] | None:
 def _parameter(value: Any) -> Any:
     try:
         return plain(sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value)
-    except TypeError:  # a function or another object of the user's: only its name can be checked
-        return {"object": getattr(value, "__name__", type(value).__name__)}
+    except TypeError:
+        pass
+    if hasattr(value, "__array__") and np.asarray(value).dtype != object:
+        return plain(np.asarray(value))
+    if isinstance(value, (Mapping, list, tuple)):
+        return [_parameter(item) for item in (value.items() if isinstance(value, Mapping) else value)]
+    # Of another object, only its printed form can be checked, less its address.
+    return {"object": re.sub(r" at 0x\w+", "", repr(value))}
 
 
 def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:

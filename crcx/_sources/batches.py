@@ -77,6 +77,8 @@ class BatchSource:
             self.starts.append(self.size)
             if not isinstance(batch, (tuple, list)) or len(batch) != 2:
                 raise TypeError(f"batch {number} must be a pair (scores, labels), not {type(batch).__name__}")
+            if all(isinstance(part, list) and not part for part in batch):  # no shape to check
+                continue
             assert self.loss is not None
             try:
                 rows = self.loss._bind(*batch)

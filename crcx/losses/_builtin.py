@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,9 @@ class BuiltinLoss(Loss):
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
             cls._name, cls.__module__, BY_NAME[name] = name, "crcx.losses", cls
+        if cls._overrides("steps", "predict"):  # a user's variant must not be reported in its parent's words
+            for words in ("_describe", "_in_units", "_out_of_reach", "_caveat"):
+                setattr(cls, words, getattr(Loss, words))
 
     @abstractmethod
     def _read(self, scores: Any, labels: Any) -> Rows:
@@ -32,14 +36,18 @@ class BuiltinLoss(Loss):
         """`measure` for a chunk of what `_read` gave, from the sets."""
 
     def _set(self, **checked: Any) -> None:
-        vars(self).update(checked)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
 
     def _set_flags(self, *names: str) -> None:
         self._set(**{name: flag(getattr(self, name), name) for name in names})
 
-    def _overrides(self, *methods: str) -> bool:
+    @classmethod
+    @cache
+    def _overrides(cls, *methods: str) -> bool:
         """Whether a user's subclass has its own version of a method, which our kernels would bypass."""
-        return any(not getattr(type(self), name).__module__.startswith("crcx.") for name in methods)
+        owners = (next(kind for kind in cls.__mro__ if name in vars(kind)) for name in methods)
+        return any(owner.__module__.partition(".")[0] != "crcx" for owner in owners)
 
     def _bind(self, scores: Any, labels: Any) -> Rows:
         return (
@@ -49,7 +57,7 @@ class BuiltinLoss(Loss):
         )
 
     def _has_sizes(self) -> bool:
-        return self._overrides("measure") or not self._overrides("steps")
+        return self._overrides("measure") or not self._overrides("steps", "predict")
 
     def steps(self, scores: Any, labels: Any) -> StepLosses:
         rows = self._read(scores, labels)
@@ -59,6 +67,8 @@ class BuiltinLoss(Loss):
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
         if self._overrides("steps"):
             return super().measure(scores, labels, lam)
+        if self._overrides("predict") and not self._overrides("measure"):
+            raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
         lam, rows = real(lam, "lam"), self._read(scores, labels)
         assert isinstance(rows.loss, BuiltinLoss)
         return measure_rows(rows, lambda *parts, loss=rows.loss: loss._measure(*parts, lam))

@@ -60,8 +60,9 @@ def _layout(classes: Any, order: Any, weights: Any, _types: Any) -> Layout:
 def checked_weights(class_weights: Any) -> tuple[float, ...] | None:
     if class_weights is None:
         return None
-    if isinstance(class_weights, dict):
-        raise TypeError("class_weights must be a list in the order of the columns, not a dict")
+    keys = list(class_weights.keys()) if hasattr(class_weights, "keys") else []
+    if isinstance(class_weights, dict) or keys != list(range(len(keys))):
+        raise TypeError("class_weights must be a list in the order of the columns, not keyed by class")
     weights = as_numbers(class_weights, "class_weights")
     if weights.ndim != 1 or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise ValueError(f"class_weights must be finite, not negative and not all 0, not {weights.tolist()}")

@@ -84,7 +84,7 @@ class HierarchicalDistance(ClassLoss, name="hierarchical_distance"):
             error = ValueError if isinstance(self.parents, Mapping) else TypeError
             raise error("parents must be a tree: a mapping from each node but the root to its parent") from None
         above = (as_key(parent, "parents (one for each node of a tree)") for parent in parents)
-        self._set(parents=tuple(zip(distinct_keys(nodes, "parents"), above, strict=True)))
+        self._set(parents=tuple(sorted(zip(distinct_keys(nodes, "parents"), above, strict=True), key=repr)))
         _tree(self.parents, self.classes)
 
     def _class_count(self, columns: int) -> int:

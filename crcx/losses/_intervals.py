@@ -1,5 +1,6 @@
 """Intervals for regression."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,8 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
     def _read(self, scores: Any, labels: Any) -> Rows:
         scores, labels = self._scores(scores), as_items(labels, "labels")
         scores, labels = paired(scores, labels, (self._width,) if self._width > 1 else ())
-        frame = Frame(binary=isinstance(labels, np.ndarray) and labels.size == len(labels), vanishes=True)
+        shape = sample_shape(labels)
+        frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
         return Rows(self, frame, (scores, labels), self._steps, None, sample_shape(scores))
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:

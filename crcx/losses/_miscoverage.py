@@ -13,8 +13,8 @@ from crcx.losses._classes import Layout, OneDropLoss, unit_frame
 from crcx_ext import kernels
 
 SETS = {
-    "cutoff": "The classes with score >= lambda_hat, and never one scored -inf",
-    "nonempty": "The first top-scored class and all with score >= lambda_hat, and never one scored -inf",
+    "cutoff": "The classes with score >= lambda_hat",
+    "nonempty": "The first top-scored class and all with score >= lambda_hat",
     "aps": "Rank the classes by falling p, ties by column. The set is those whose mass ranked before is <= lambda_hat",
 }
 
@@ -65,7 +65,8 @@ class Miscoverage(OneDropLoss, name="miscoverage"):
         return super()._caveat(lam) if self.rule == "aps" else ""
 
     def _describe(self) -> Description:
-        scores = f"; {self._probabilities()}" if self.rule == "aps" else "; scores are the row's softmax" * self.logits
+        scores = ", where scores are the row's softmax" if self.logits else ", and never one scored -inf"
+        scores = f"; {self._probabilities()}" if self.rule == "aps" else scores
         return Description(
             f"h if the true class is not in the set, else 0.{self._weighting()}",
             f"{SETS[self.rule]}{scores}.",

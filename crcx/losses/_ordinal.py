@@ -1,5 +1,6 @@
 """Intervals of ordered classes."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -61,15 +62,19 @@ class OrdinalLoss(ClassLoss):
         return classes
 
     def _ordered(self, order: tuple[Key, ...]) -> "OrdinalLoss":
-        filled = object.__new__(type(self))
-        filled._set(**vars(self) | {"order": order})
+        filled = copy.copy(self)
+        filled._set(order=order)
         return filled
 
     def _with_order(self, layout: Layout) -> "OrdinalLoss":
         return self if self.order else self._ordered(layout.order)
 
     def _settled(self, labels: Any) -> "OrdinalLoss":
-        dtype = getattr(labels, "dtype", None)
+        dtype = (
+            next(iter(labels.dtypes), None)
+            if hasattr(type(labels), "columns") and hasattr(labels, "dtypes")
+            else getattr(labels, "dtype", None)
+        )
         if self.order or not (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
             return self
         order = distinct_keys(dtype.categories, "the labels' categories")  # type: ignore[union-attr]

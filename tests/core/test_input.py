@@ -120,6 +120,8 @@ def test_masked_and_sparse_input_is_refused_by_name():
         for loss, labels in (("false_negative_rate", np.eye(3)), ("miscoverage", [0, 1, 2])):
             with pytest.raises(TypeError, match="scores is a masked array"):
                 crcx.calibrate(scores, labels, loss=loss, alpha=0.5)
+    with pytest.raises(TypeError, match="scores is a masked array"):
+        crcx.calibrate([[row] for row in masked], np.ones((3, 1, 3)), loss="false_negative_rate", alpha=0.5)
     with pytest.raises(TypeError, match="labels is a sparse"):
         crcx.calibrate(np.eye(3), pytest.importorskip("scipy.sparse").eye(3), loss="false_negative_rate", alpha=0.5)
 
@@ -166,3 +168,20 @@ P, Y = np.full((4, 2), 0.5), [0, 1, 0, 1]
 def test_bad_input_names_its_cause(changes, error, message):
     with pytest.raises(error, match=message):
         crcx.calibrate(**{"scores": P, "labels": Y, "loss": "ordinal_weighted", "alpha": 0.5} | changes)
+
+
+def test_keys_keep_their_kinds():
+    cal = crcx.calibrate(np.eye(3), [0, 1, "x"], loss=Miscoverage(classes=[0, 1, "x"]), alpha=0.5)
+    days = np.array(["2020-01-01"] * 3, "M8[D]")
+    by_day = crcx.calibrate_per_group(np.eye(3), [0, 1, 2], days.astype("M8[ns]"), loss="miscoverage", alpha=0.5)
+    assert (cal.lambda_hat, list(by_day)) == (1, ["2020-01-01"])
+    assert np.array_equal(by_day.predict(np.eye(3), days), np.eye(3))
+
+
+def test_what_pandas_knows_is_used_or_refused():
+    pd = pytest.importorskip("pandas")
+    labels = pd.DataFrame({"grade": pd.Categorical(["mid", "lo", "hi"], ["lo", "mid", "hi"], ordered=True)})
+    cal = crcx.calibrate(np.eye(3), labels, loss=OrdinalWeighted(classes=["mid", "lo", "hi"]), alpha=0.5)
+    assert cal.loss.order == ("lo", "mid", "hi")
+    with pytest.raises(TypeError, match="class_weights"):
+        OrdinalWeighted(pd.Series({2: 5, 0: 1, 1: 2}))

@@ -89,6 +89,8 @@ def test_the_default_inequality_comes_from_the_loss_and_never_from_the_data():
     assert (
         crcx.calibrate(p, one_positive, loss="false_negative_rate", inequality="binomial", **options).lambda_hat == 0.3
     )
+    for form in (np.asarray, list):
+        assert crcx.calibrate(form(p[:, :1]), form(p[:, 1:]), loss="interval_miss", **options).inequality == "binomial"
     one_positive[7] = 1
     for labels, loss, row in ((one_positive, "false_negative_rate", 7), (1 - y, crcx.losses.Miscoverage([1, 2]), 1)):
         with pytest.raises(ValueError, match=f"row {row}.*binomial.*0.5"):
@@ -116,6 +118,7 @@ def test_a_risk_that_stays_above_alpha():
         *[({"weights": [1, bad]}, "weights, row 1") for bad in (-0.1, math.nan, 1.5)],
         ({"weights": [1]}, "weights"),
         ({"clusters": ["a", None]}, "clusters, row 1"),
+        ({"clusters": ["a", math.nan]}, "clusters, row 1"),
         ({"clusters": [1, math.nan]}, "clusters, row 1"),
     ],
 )

@@ -119,6 +119,8 @@ def test_the_result_reports_predicts_and_evaluates():
     assert (evaluation.risk, evaluation.mean_size, evaluation.n) == (cal.empirical_risk, 0.45, 18) == (1 / 18, 0.45, 18)
     assert cal.predict([22.9, 23]).tolist() == [False, True]
     assert cal.curve([23, 41]).tolist() == [1 / 18, 0]
+    with pytest.raises(ValueError, match="not monotone"):
+        cal.curve.lambda_hat(0.25)
 
 
 def test_infinite_confidences():

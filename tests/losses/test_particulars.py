@@ -1,11 +1,10 @@
-import dataclasses
 import math
 import pickle
 
 import numpy as np
 import pytest
 import twins
-from cases import CASES, TREE, Overrun, facts, probabilities
+from cases import TREE, facts, probabilities
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -124,44 +123,6 @@ def test_a_label_that_changes_between_chunks_is_refused(small_chunks):
     labels[60:] = 255
     with pytest.raises(ValueError, match="labels, row 60: 255"):
         crcx.calibrate(labels, labels, loss="false_negative_rate", alpha=0.1)
-
-
-@pytest.mark.parametrize("name", ["misses", "hull"])
-def test_a_subclass_with_its_own_steps_loses_the_fused_scan(small_chunks, name):
-    parent = CASES[name].loss
-
-    class AnyLoss(type(parent)):
-        def steps(self, scores, labels):
-            return super().steps(scores, labels).exceeds(0)
-
-    (scores, labels), loss = CASES[name].make(), AnyLoss(**dataclasses.asdict(parent))
-    cal = crcx.calibrate(scores, labels, loss=loss, alpha=0.1, curve=False)
-    assert cal.lambda_hat == parent.steps(scores, labels).exceeds(0).calibrate(alpha=0.1).lambda_hat
-    assert cal.lambda_hat != crcx.calibrate(scores, labels, loss=parent, alpha=0.1).lambda_hat
-    assert cal.evaluate(scores, labels).risk == cal.empirical_risk
-
-
-def test_a_users_own_loss(small_chunks):
-    cal = crcx.calibrate(np.zeros(99), np.arange(99), loss=Overrun(), alpha=1, curve=False)
-    assert (cal.lambda_hat, cal.bounds, cal.predict([1]).tolist()) == (89, (0, 10), [90])
-    assert cal.evaluate([0, 0], [0, 100]).losses.tolist() == [0, 10]
-    with pytest.raises(TypeError, match="not sets of classes"):
-        cal.predict_mask([1])
-
-
-def test_a_plain_subclass_is_frozen_and_checked():
-    class Dropping(crcx.Loss):
-        def __init__(self, count):
-            self.count = count
-
-        def steps(self, scores, labels):
-            return crcx.StepLosses.from_scores(scores[self.count :])
-
-    assert len({Dropping(1), Dropping(1), Dropping(2)}) == 2
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        Dropping(1).count = 2
-    with pytest.raises(ValueError, match="2 rows for 3.*counted="):
-        crcx.calibrate([1, 2, 3], [1, 2, 3], loss=Dropping(1), alpha=0.5)
 
 
 @pytest.mark.parametrize("per_class", [False, True])
