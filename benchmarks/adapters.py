@@ -12,7 +12,13 @@ import crcx
 from benchmarks import workloads
 from benchmarks.measure import ms, seconds, show
 
-IMPORT = "import time, numpy; start = time.perf_counter(); import crcx; print(time.perf_counter() - start)"
+IMPORT = """
+import sys, time, numpy
+sys.dont_write_bytecode = False
+start = time.perf_counter()
+{}
+print(time.perf_counter() - start)
+"""
 
 
 def python(*arguments: str) -> str:
@@ -59,5 +65,6 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command_line(Path(folder))
         staircase(Path(folder))
-        cached = ["-X", f"pycache_prefix={folder}", "-c", f"import sys; sys.dont_write_bytecode = False; {IMPORT}"]
-        show("import crcx, after NumPy", 1e3 * min(float(python(*cached)) for _ in range(9)), "ms", most=30)
+        for statement, most in (("import crcx", 30), ("from crcx import calibrate", None)):
+            times = [float(python("-X", f"pycache_prefix={folder}", "-c", IMPORT.format(statement))) for _ in range(9)]
+            show(f"{statement}, after NumPy", 1e3 * min(times), "ms", most=most)

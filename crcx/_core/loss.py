@@ -107,7 +107,7 @@ class Loss(ABC):
         if not isinstance(steps, StepLosses):
             raise TypeError(f"{type(self).__name__}.steps must return StepLosses, not {type(steps).__name__}")
         # A tuple or a mapping may hold several columns rather than rows.
-        sized = [part for part in (scores, labels) if isinstance(part, list) or getattr(part, "ndim", 0)]
+        sized = [part for part in (scores, labels) if isinstance(part, list) or getattr(part, "ndim", False)]
         if lengths := [len(part) for part in sized if len(part) != len(steps)]:
             raise ValueError(
                 f"{type(self).__name__}.steps gave {len(steps):,} rows for {lengths[0]:,} input rows. "

@@ -1,6 +1,7 @@
 """The scan seam: checked input, bound to its loss, that can be cut by rows and scanned."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,10 @@ class Rows(NamedTuple):
     def note_traits(self, tally: Tally, first_row: int) -> None:
         for name, value, row in (("the losses' bounds, domain and cutoff", self.frame[:3], 0), *self.traits):
             tally.seen.setdefault((name, value), first_row + row)
+
+
+def rows_of(steps: Steps, frame: Frame) -> Rows:
+    return Rows(None, frame, (StepRows(steps),), attrgetter("steps"))
 
 
 def check_traits(seen: dict[tuple[str, Any], int]) -> None:

@@ -11,7 +11,7 @@ from crcx._core.arrays import Array, Items, as_column, as_items, as_numbers, con
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import real
 from crcx._core.frame import EVERYWHERE, Frame, checked_frame
-from crcx._core.rows import Rows, StepRows
+from crcx._core.rows import Rows, StepRows, rows_of
 from crcx._core.solver import Window
 from crcx._core.source import MemorySource
 from crcx_ext import kernels
@@ -206,7 +206,7 @@ class StepLosses:
         return self._of(kernels.exceeds(self._steps, a), frame)
 
     def _rows(self) -> Rows:
-        return Rows(None, self._frame, (StepRows(self._steps),), operator.attrgetter("steps"))
+        return rows_of(self._steps, self._frame)
 
     def risk_curve(self) -> RiskCurve:
         """The mean loss at every lambda. The losses need not be monotone."""

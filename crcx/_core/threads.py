@@ -73,7 +73,8 @@ def chunks(rows: Sized, size: int | None = None) -> list[slice]:
     if isinstance(rows, np.ndarray):
         step = max(1, size // (math.prod(rows.shape[1:]) + ROW_COST))
         return [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
-    ends = np.cumsum(rows.sizes + ROW_COST)  # type: ignore[attr-defined]
+    ends = rows.sizes + ROW_COST  # type: ignore[attr-defined]
+    np.cumsum(ends, out=ends)
     if not count or ends[-1] <= size:
         return [slice(0, count)]
     # A row that crosses two marks is huge, and gets a chunk to itself so that it is never copied.

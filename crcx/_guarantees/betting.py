@@ -2,23 +2,35 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.budget import Summary, tolerant_level
 from crcx._core.curve import RiskCurve
-from crcx._core.frame import Frame
-from crcx._core.solver import Solution, Source, Window
+from crcx._core.rows import Rows, rows_of
+from crcx._core.solver import FAR, Solution, Source, Window, solve
+from crcx._core.source import MemorySource
 from crcx._guarantees.probable import Probable
-from crcx_ext.kernels import Steps, Tally, bets_win, scan_steps
+from crcx_ext.kernels import Tally, bets_win
 
 
-def _tally(steps: Steps, frame: Frame, window: Window) -> Tally:
-    tally = Tally(*window)
-    scan_steps(steps, frame.bounds, None, False, tally)
-    return tally
+def _fold(rows: Rows, window: Window, workers: int | None) -> Tally:
+    return MemorySource(rows, workers).fold(window)
+
+
+def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
+    """Bisection, in a bracket that widens around a guess. Gives `count` if the test never holds."""
+    test, reach = cache(test), 2 * math.isqrt(count) + 1
+    low, high = max(near - 1, 0), min(near + reach, count)
+    while high < count and not test(high):
+        low, high, reach = high, min(high + reach, count), 2 * reach
+    while low > 0 and test(low):
+        low, high, reach = max(low - reach, 0), low, 2 * reach
+    return bisect_left(range(count), True, low, high, key=test)
 
 
 def shuffled(rows: Array, seed: int) -> Array:
@@ -34,33 +46,39 @@ class Betting(Probable):
     def _stake(self, n: int, variance: float) -> float:
         return min(1.0, math.sqrt(2 * math.log(1 / self.delta) / (max(n, 1) * variance)))
 
-    def _stakes(self, steps: Steps, frame: Frame) -> Array:
-        """Rows m + 1 to 2m are bet on with the variance of the first m, where their own mean comes down to alpha."""
-        variances, m = [0.25], 1
-        while m < len(steps):
-            earlier = steps.between(0, m)
-            low, high, total = _tally(earlier, frame, Window()).locate(tolerant_level(frame, self.alpha) * m)
-            losses = frame.scale(earlier.at(low if total is not None else math.inf if high > 0 else -math.inf))
-            variances.append((0.25 + np.square(losses - losses.mean()).sum()) / (m + 1))
+    def _stakes(self, rows: Rows, workers: int | None) -> tuple[Array, float]:
+        """Rows m + 1 to 2m are bet on with the variance of the first m, where their own mean comes down to alpha.
+
+        Also gives the last such t, which is near the answer.
+        """
+        variances, m, t = [0.25], 1, -math.inf
+        while m < rows.size:
+            earlier = rows.cut(slice(m))
+            t = solve(MemorySource(earlier, workers), lambda n: tolerant_level(rows.frame, self.alpha) * n, False).t
+            variances.append((0.25 + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
             m *= 2
-        return np.array([self._stake(len(steps), variance) for variance in variances])
+        return np.array([self._stake(rows.size, variance) for variance in variances]), t
 
     def solve(self, source: Source, curve: bool) -> Solution:
-        frame, steps = source.frame, source.steps()
-        tally = _tally(steps, frame, Window() if curve else Window(0, 0))
+        frame, workers, steps = source.frame, source.workers, source.steps()
+        rows = rows_of(steps, frame)
+        tally = _fold(rows, Window() if curve else Window(FAR, FAR), workers)
         summary = Summary(*tally.summary())
-        whole = RiskCurve(tally, frame, source.workers) if curve else None
-        counted = np.flatnonzero(~np.isnan(steps.parts()[0]))
-        steps = steps.take(shuffled(counted, self.seed))
-        stakes, alpha = self._stakes(steps, frame), frame.scale(self.alpha)
-        candidates = np.append(frame.ends[0], np.sort(steps.parts()[1]))
-        first = bisect_left(
-            candidates, True, key=lambda t: bets_win(steps, frame.bounds, t, alpha, stakes, 1 / self.delta)
-        )
+        whole = RiskCurve(tally, frame, workers) if curve else None
+        order = shuffled(np.flatnonzero(~np.isnan(steps.parts()[0])), self.seed)
+        steps = Rows(None, frame, (order,), steps.take).steps(workers)
+        stakes, near = self._stakes(rows_of(steps, frame), workers)
+        candidates = np.append(frame.ends[0], steps.parts()[1])
+        candidates.sort()
+
+        def wins(index: int) -> bool:
+            return bets_win(steps, frame.bounds, candidates[index], frame.scale(self.alpha), stakes, 1 / self.delta)
+
+        first = _first_true(wins, len(candidates), int(candidates[:-1].searchsorted(near)))
         if first == len(candidates):
             return Solution(frame.ends[1], summary.end, False, summary, whole)
         t = float(candidates[first])
-        return Solution(t, _tally(steps, frame, Window(t, t)).above if first else summary.start, True, summary, whole)
+        return Solution(t, _fold(rows, Window(t, t), workers).above if first else summary.start, True, summary, whole)
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """For n equal losses. Losses that vary take more."""

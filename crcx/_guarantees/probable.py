@@ -80,9 +80,9 @@ class Probable(Guarantee):
 
     def promise(self, level: str) -> str:
         return (
-            f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, the risk, "
-            f"which is the mean loss on new {{unit}}s, is at most {level}. Nothing is promised for one {{unit}} or "
-            "one subgroup."
+            f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, the "
+            f"risk, which is the mean loss on new {{unit}}s, is at most {level}. Nothing is promised for one {{unit}} "
+            "or one subgroup."
         )
 
     def method(self) -> str:

@@ -36,29 +36,32 @@ cdef class Tree:
     cdef inline double mass(self, int64_t node, int64_t lane) noexcept nogil:
         return min(self.masses[node * LANES + lane], 1.0)
 
-    cdef inline int64_t meet(self, int64_t a, int64_t b) noexcept nogil:
-        """The lowest common ancestor."""
-        while a != b:
-            a, b = self.parents[min(a, b)], max(a, b)
-        return a
+    cdef inline int64_t climb(self, int64_t node, int64_t other, int64_t lane, double* masses) noexcept nogil:
+        """The masses from a node up to its lowest common ancestor with another, which is left out. Returns how many."""
+        cdef int64_t count = 0, lower, own
+        while node != other:
+            masses[count], own = self.mass(node, lane), -<int64_t>(node < other)
+            lower, count = self.parents[min(node, other)], count - own
+            node, other = lower & own | node & ~own, other & own | lower & ~own
+        return count
 
 
 def hierarchy_steps(Tiles tiles not None, positions, parents):
     cdef Tree tree = Tree(parents, tiles)
     cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
-    cdef int64_t height = tree.memory[1].max(), lane, node, distance
+    cdef int64_t height = tree.memory[1].max(), lane, distance, i
     cdef Writer out
+    memory = np.array([np.arange(height + 1) / height] * 2)
+    cdef const double* losses = <const double*>address(memory)
+    cdef double* masses = <double*>losses + height + 1
     steps = allocate_steps(&out, tiles.rows, tiles.rows * height, 0, 1)
     with nogil:
         while out.row < tiles.rows:
             for lane in range(tree.weigh(tiles, out.row)):
-                node = tiles.top(lane)
-                distance = tree.depths[node] - tree.depths[tree.meet(node, labels[out.row])]
-                begin_row(&out, <double>distance / height)
-                while distance:
-                    distance -= 1
-                    add_step(&out, tree.mass(node, lane), <double>distance / height)
-                    node = tree.parents[node]
+                distance = tree.climb(tiles.top(lane), labels[out.row], lane, masses)
+                begin_row(&out, losses[distance])
+                for i in range(distance):
+                    add_step(&out, masses[i], losses[distance - 1 - i])
                 end_row(&out)
     return steps
 

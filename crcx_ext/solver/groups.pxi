@@ -5,10 +5,8 @@ def scan_groups(Steps steps not None, bounds, weights, groups, int64_t count, Ta
     cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
     cdef const int64_t* group = read_indices(groups, steps.rows, count)
     cdef Sums* sums = tally.group_sums(count)
-    cdef int64_t row
     with nogil:
-        for row in range(steps.rows):
-            scan_row(steps, row, scale, 1 if weight == NULL else weight[row], False, sums + group[row], group[row], tally)
+        scan_rows(steps, scale, weight, False, group, sums, tally)
 
 
 def split_groups(Tally tally not None, int64_t count):

@@ -26,34 +26,46 @@ cdef int check_binary(Steps steps, int64_t row, Scale scale) except -1 nogil:
     return 0
 
 
-cdef inline int scan_row(Steps steps, int64_t row, Scale scale, double weight, bint level, Sums* sums, int64_t tag,
-                         Tally tally) except -1 nogil:
-    cdef double loss = steps.firsts[row], at_high = loss, high = tally.high
-    cdef int64_t j
+cdef int scan_rows(Steps steps, Scale scale, const double* weights, bint level, const int64_t* groups, Sums* sums,
+                   Tally tally) except -1 nogil:
+    """Without `groups`, all rows add to sums[0], and events carry their row. With them, they carry their group."""
+    cdef const double* firsts = steps.firsts
+    cdef const double* points = steps.points
+    cdef const double* values = steps.values
+    cdef const int64_t* offsets = steps.offsets
+    cdef KeyRange keys = tally.keys
+    cdef double loss, at_high, weight = 1
+    cdef int64_t row, j, tag
     cdef uint64_t key
-    cdef bint rises = False
-    cdef Fixed drop
-    if loss != loss:
-        return 0
-    for j in range(steps.offsets[row], steps.offsets[row + 1]):
-        key = to_key(steps.points[j])
-        if tally.holds(key):
-            drop = minus(to_fixed(weight * scaled(loss, scale)), to_fixed(weight * scaled(steps.values[j], scale)))
-            if drop.low | drop.high | level:
-                tally.push(event(key, drop, tag))
-        rises |= steps.values[j] > loss
-        loss = steps.values[j]
-        at_high = choose(steps.points[j] <= high, loss, at_high)
-    if rises and tally.monotone:
-        refuse("losses", row, "the loss rises as the sets grow, so this guarantee does not hold. Calibrate "
-               "steps.envelope(), or use learn_then_test. If larger values of lambda mean smaller sets, "
-               "pass cutoff=True to StepLosses.", 0)
-    if tally.binary:
-        check_binary(steps, row, scale)
-    add_sample(sums, whole(1) if weight == 1 else to_fixed(weight),
-               to_fixed(weight * scaled(steps.firsts[row], scale)), to_fixed(weight * scaled(at_high, scale)))
-    if loss != scale.lower:
-        add_end(sums, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
+    cdef bint rises
+    cdef Fixed drop, mass = whole(1)
+    cdef Sums* own = sums
+    for row in range(steps.rows):
+        loss = at_high = firsts[row]
+        if loss != loss:
+            continue
+        tag, rises = tally.next_row + row, False
+        if groups != NULL:
+            tag, own = groups[row], sums + groups[row]
+        if weights != NULL:
+            weight, mass = weights[row], to_fixed(weights[row])
+        for j in range(offsets[row], offsets[row + 1]):
+            key = to_key(points[j])
+            if key - keys.least <= keys.most - keys.least:
+                drop = minus(to_fixed(weight * scaled(loss, scale)), to_fixed(weight * scaled(values[j], scale)))
+                if drop.low | drop.high | level:
+                    tally.push(event(key, drop, tag))
+            rises, loss = rises | (values[j] > loss), values[j]
+            at_high = choose(key <= keys.most, loss, at_high)
+        if rises and tally.monotone:
+            refuse("losses", row, "the loss rises as the sets grow, so this guarantee does not hold. Calibrate "
+                   "steps.envelope(), or use learn_then_test. If larger values of lambda mean smaller sets, "
+                   "pass cutoff=True to StepLosses.", 0)
+        if tally.binary:
+            check_binary(steps, row, scale)
+        add_sample(own, mass, to_fixed(weight * scaled(firsts[row], scale)), to_fixed(weight * scaled(at_high, scale)))
+        if loss != scale.lower:
+            add_end(own, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
     return 0
 
 
@@ -61,13 +73,6 @@ def scan_steps(Steps steps not None, bounds, weights, bint level, Tally tally no
     """Add the rows to the tally. Weights lie in [0, 1]. With `level`, a drop of zero is an event too."""
     cdef Scale scale = read_bounds(bounds)
     cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
-    cdef int64_t row
     tally.expect(steps.size())
     with nogil:
-        if weight == NULL and scale.lower == 0 and scale.span == 1:  # lets the compiler drop the scaling
-            for row in range(steps.rows):
-                scan_row(steps, row, Scale(0, 1), 1, level, &tally.sums, tally.next_row + row, tally)
-        else:
-            for row in range(steps.rows):
-                scan_row(steps, row, scale, 1 if weight == NULL else weight[row], level, &tally.sums,
-                         tally.next_row + row, tally)
+        scan_rows(steps, scale, weight, level, NULL, &tally.sums, tally)

@@ -8,23 +8,27 @@ cdef struct Writer:
     double* values
     int64_t* offsets
     int64_t row, count
-    double t_min, t_max
+    double t_min, t_max, last_point, last_value
     bint level  # keep points where the loss does not move
 
 
 cdef inline void begin_row(Writer* out, double value) noexcept nogil:
-    out.firsts[out.row] = value
+    out.firsts[out.row] = out.last_value = value
+    out.last_point = NAN
 
 
 cdef inline void add_step(Writer* out, double point, double value) noexcept nogil:
     """Points must not fall within a row. Brings them to the normal form."""
-    cdef int64_t start = out.offsets[out.row]
     if point <= out.t_min:
-        out.firsts[out.row] = value
+        begin_row(out, value)
     elif point <= out.t_max:
-        out.count -= out.count > start and out.points[out.count - 1] == point
-        out.points[out.count], out.values[out.count] = point, value
-        out.count += out.level | (value != (out.values[out.count - 1] if out.count > start else out.firsts[out.row]))
+        if point == out.last_point:  # the earlier value here never holds
+            out.count -= 1
+            out.last_value = out.values[out.count - 1] if out.count > out.offsets[out.row] else out.firsts[out.row]
+            out.last_point = NAN
+        if value != out.last_value or out.level:
+            out.points[out.count], out.values[out.count] = point, value
+            out.count, out.last_point, out.last_value = out.count + 1, point, value
 
 
 cdef inline void end_row(Writer* out) noexcept nogil:

@@ -24,7 +24,7 @@ def test_a_subclass_with_its_own_steps_loses_the_fused_scan(small_chunks, name):
     assert cal.lambda_hat == parent.steps(scores, labels).exceeds(0).calibrate(alpha=0.1).lambda_hat
     assert cal.lambda_hat != crcx.calibrate(scores, labels, loss=parent, alpha=0.1).lambda_hat
     assert cal.evaluate(scores, labels).risk == cal.empirical_risk
-    assert "Your own: " in str(cal)
+    assert "Your own:" in str(cal)
     assert "recall" not in str(cal)
 
 
