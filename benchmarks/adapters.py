@@ -10,7 +10,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import ms, seconds, show
+from benchmarks.measure import ms, seconds, show, side_by_side
 
 IMPORT = """
 import sys, time, numpy
@@ -36,14 +36,8 @@ def command_line(folder: Path) -> None:
         table.to_csv(path := str(folder / "scores.csv"), index=False, sep=sep, decimal=decimal)
         reading = partial(python, "-c", f"import pandas; pandas.read_csv({path!r}, sep={sep!r}, decimal={decimal!r})")
         flags = "--label grade --scores logit_* --logits --loss ordinal_divergence --alpha 0.01"
-        time = seconds(partial(python, "-m", "crcx", "calibrate", path, *flags.split()), least=5)
-        show(
-            f"crcx calibrate, 1,000,000 rows, {name}",
-            time / seconds(reading, least=5),
-            "x pandas",
-            most=1.5,
-            note=ms(time),
-        )
+        ours, theirs = side_by_side(partial(python, "-m", "crcx", "calibrate", path, *flags.split()), reading, rounds=9)
+        show(f"crcx calibrate, 1,000,000 rows, {name}", ours / theirs, "x pandas", most=1.5, note=ms(ours))
 
 
 def staircase(folder: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import ms, reading, seconds, show
+from benchmarks.measure import ms, reading, show, side_by_side
 from benchmarks.workloads import Pair, first_over
 from crcx.losses import BestCandidate, FalseClaim, HierarchicalDistance, IntervalMiss, Miscoverage
 
@@ -60,10 +60,12 @@ def compare(name: str, loss: crcx.Loss, drops: Callable[..., Pair], scores: Any,
         points, sizes = drops(scores, labels)
         found.append(first_over(-points, sizes, alpha * (N + 1) - 1 - floor))
 
-    baseline, time = seconds(numpy, least=1), seconds(call, 0.5)
+    baseline, time, once = side_by_side(
+        numpy, call, reading(scores, labels), rounds=1 if scores.size > 10**7 else 4, budget=0.4
+    )
     # NumPy's masses and residuals are rounded in another order, so the last bits may differ.
     np.testing.assert_allclose(abs(found[0]), abs(call().lambda_hat), rtol=1e-9)
-    reads = time / reading(scores, labels)
+    reads = time / once
     name = f"{scores.shape[1]} columns, {name}"
     if reads <= 2 and baseline / time < 3:
         show(name, reads, "reads", most=2, note=f"{baseline / time:.2f} x NumPy; {ms(time)}")
@@ -74,13 +76,13 @@ def compare(name: str, loss: crcx.Loss, drops: Callable[..., Pair], scores: Any,
 def guarantees(name: str, loss: str, scores: Any, labels: Any) -> None:
     options: dict[str, Any] = {"loss": loss, "alpha": 0.1, "curve": False}
     call, by = partial(crcx.calibrate, scores, labels, **options), np.random.default_rng(1).integers(0, 1000, N)
-    plain, deltas = seconds(call), iter(np.linspace(0.05, 0.1, 10_000))  # a new delta each time defeats a cache
+    deltas = iter(np.linspace(0.05, 0.1, 10_000))  # a new delta each time defeats a cache
     for variant, other, most in (
         ("delta", lambda: call(delta=next(deltas)), 1.5),
         ("betting", partial(call, delta=0.1, inequality="betting"), 20),
         ("1,000 groups", partial(crcx.calibrate_per_group, scores, labels, by, **options), 3),
     ):
-        time = seconds(other)
+        time, plain = side_by_side(other, call)
         show(f"{scores.shape[1]} columns, {name}, {variant}", time / plain, "x plain", most=most, note=ms(time))
 
 

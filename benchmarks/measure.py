@@ -1,5 +1,6 @@
 """Timing, memory, and the table of ratios."""
 
+import math
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -10,18 +11,27 @@ figures: dict[str, float] = {}
 misses: list[str] = []
 
 
-def seconds(call: Call, budget: float = 1.0, least: int = 3) -> float:
-    """The best of at least `least` runs, and of as many more as fit in `budget` seconds."""
-    times: list[float] = []
-    while len(times) < least or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def side_by_side(*calls: Call, rounds: int = 5, budget: float = 0.15) -> list[float]:
+    """Each call's best time. They take turns, so that a machine's slow spells fall on all alike.
+
+    In each round a call runs once, and again for as long as `budget` seconds allow.
+    """
+    best = [math.inf] * len(calls)
+    for _ in range(rounds):
+        for index, call in enumerate(calls):
+            deadline = time.perf_counter() + budget
+            while (start := time.perf_counter()) < deadline:
+                call()
+                best[index] = min(best[index], time.perf_counter() - start)
+    return best
 
 
-def reading(*arrays: Any) -> float:
-    return seconds(lambda: [array.max() for array in arrays], 0.3)
+def seconds(call: Call, rounds: int = 3) -> float:
+    return side_by_side(call, rounds=rounds)[0]
+
+
+def reading(*arrays: Any) -> Call:
+    return lambda: [array.max() for array in arrays]
 
 
 def peak_bytes(call: Call) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import crcx
-from benchmarks.measure import ms, peak_bytes, seconds, show
+from benchmarks.measure import ms, peak_bytes, show, side_by_side
 from benchmarks.workloads import Pair
 
 ALPHA, DELTA = 0.15, 0.1
@@ -68,8 +68,8 @@ def resample(scores: Any, right: Any, n: int, rng: np.random.Generator) -> Any:
 def speed(rng: np.random.Generator) -> None:
     scores = rng.uniform(0.5, 1, 10**7)
     call = partial(ours, scores, rng.random(len(scores)) < scores, 0)
-    time = seconds(call)
-    show("10,000,000 samples", time / seconds(scores.argsort), "x argsort", most=3, note=ms(time))
+    time, sort = side_by_side(call, scores.argsort, rounds=3)
+    show("10,000,000 samples", time / sort, "x argsort", most=3, note=ms(time))
     show("10,000,000 samples", peak_bytes(call) / len(scores), "B a sample", most=64)
 
 

@@ -36,7 +36,7 @@ def batches(count: int) -> Iterator[Pair]:
 
 def stream(count: int) -> tuple[float, float, float]:
     """In a new process: the threshold, the seconds less the generator's, and the peak resident megabytes."""
-    generating = seconds(lambda: sum(1 for _ in batches(count)), least=1)
+    generating = seconds(lambda: sum(1 for _ in batches(count)), 1)
     start = time.perf_counter()
     cal = crcx.calibrate_batches(batches(count), loss="false_negative_rate", alpha=0.1)
     elapsed = time.perf_counter() - start - generating
@@ -66,7 +66,7 @@ def spilling() -> None:
     call = partial(misses_call(scores.reshape(-1, 352, 352), truth.reshape(-1, 352, 352)), curve=False)
     same(threshold, call().lambda_hat)
     spill = (int(np.count_nonzero(truth)) * EVENT_BYTES) - 128 * 2**20
-    floor = seconds(call) + seconds(partial(write_and_reread, spill), least=2)
+    floor = seconds(call) + seconds(partial(write_and_reread, spill), 2)
     show(
         "6 GB of batches",
         elapsed / floor,
@@ -123,7 +123,7 @@ def on_cluster(workers: int, scores: Any, truth: Any, expected: float) -> float:
             same(call().lambda_hat, expected)
         print(f"  {workers} worker(s): a pilot and {len(sizes)} passes; {moved() - before:,} bytes between workers")
         print(f"  and tallies of {sizes} bytes to the client")
-        return seconds(call, 3)
+        return seconds(call, 5)
 
 
 def _pack(*parts: Any) -> Any:

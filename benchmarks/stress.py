@@ -12,7 +12,7 @@ import numpy as np
 import crcx
 from benchmarks import workloads
 from benchmarks.core import misses_call, ordinal_call
-from benchmarks.measure import Call, peak_bytes, seconds, show
+from benchmarks.measure import Call, peak_bytes, seconds, show, side_by_side
 
 PATHS = {"curve": True, "no curve": False}
 
@@ -27,11 +27,11 @@ def reordered(scores: Any) -> Iterator[tuple[str, Any]]:
 
 def compare(name: str, friendly: Callable[..., Any], others: Iterator[tuple[str, Any]], size: int | None) -> None:
     """With the input's `size` in bytes, also the memory without the curve."""
-    times = {path: seconds(partial(friendly, curve=curve), 0.5) for path, curve in PATHS.items()}
     worst = peak_bytes(partial(friendly, curve=False))
     for form, call in others:
         for path, curve in PATHS.items():
-            show(f"{name} {form}, {path}", seconds(partial(call, curve=curve), 0.3) / times[path], "x friendly", most=3)
+            ours, usual = side_by_side(partial(call, curve=curve), partial(friendly, curve=curve), rounds=3)
+            show(f"{name} {form}, {path}", ours / usual, "x friendly", most=3)
         worst = max(worst, peak_bytes(partial(call, curve=False)))
     if size:
         show(f"{name} memory, no curve, worst form", 100 * worst / size, "% of input", most=15)
@@ -82,16 +82,17 @@ def merge() -> None:
 def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None:
     small, large = make(n), make(10 * n)
     for path, curve in PATHS.items():
-        ratios = [
-            cost(partial(large, curve=curve)) / cost(partial(small, curve=curve)) for cost in (seconds, peak_bytes)
-        ]
-        show(f"{name}, {n:,} to {10 * n:,} rows, {path}", ratios[0], "x time", most=13)
-        show(f"{name}, {n:,} to {10 * n:,} rows, {path}", ratios[1], "x memory", most=11)
+        calls, label = (
+            [partial(call, curve=curve) for call in (large, small)],
+            f"{name}, {n:,} to {10 * n:,} rows, {path}",
+        )
+        show(label, np.divide(*side_by_side(*calls)), "x time", most=13)
+        show(label, np.divide(*map(peak_bytes, calls)), "x memory", most=11)
 
 
 def interrupt(call: Call) -> None:
     """The longest wait for KeyboardInterrupt, with the signal sent at nine points of the call."""
-    whole, waits = seconds(call, least=1), []
+    whole, waits = seconds(call, 1), []
     for tenth in range(1, 10):
         timer = threading.Timer(whole * tenth / 10, signal.raise_signal, [signal.SIGINT])
         start = time.perf_counter()

@@ -8,16 +8,16 @@ import numpy as np
 import crcx
 from benchmarks import workloads
 from benchmarks.core import misses_call
-from benchmarks.measure import Call, ms, reading, seconds, show
+from benchmarks.measure import Call, ms, reading, show, side_by_side
 from crcx.losses import OrdinalDivergence, OrdinalWeighted
 
 
-def in_reads(name: str, call: Call, read: float) -> None:
-    time = seconds(call, 0.4)
-    show(name, time / read, "reads", note=ms(time))
+def in_reads(name: str, call: Call, read: Call) -> None:
+    time, once = side_by_side(call, read, rounds=3)
+    show(name, time / once, "reads", note=ms(time))
 
 
-def verbs(name: str, cal: crcx.Calibration, scores: Any, labels: Any, read: float) -> None:
+def verbs(name: str, cal: crcx.Calibration, scores: Any, labels: Any, read: Call) -> None:
     in_reads(f"{name}, predict", partial(cal.predict, scores), read)
     in_reads(f"{name}, evaluate", partial(cal.evaluate, scores, labels), read)
 

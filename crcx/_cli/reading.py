@@ -19,7 +19,7 @@ from crcx._cli.table import Table, as_text
 from crcx._support import optional_module
 
 HEAD = 200  # rows in which the header must lie
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # the last takes any bytes
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # the last takes any bytes
 
 
 @dataclass
@@ -87,10 +87,11 @@ def _head(data: bytes, encoding: str, delimiter: str, count: int = HEAD) -> tupl
 
 
 def _encoding(data: bytes) -> str:
+    data = data[:1000] if data.isascii() else data  # the rest of an ASCII file says no more, and takes time
     guess = optional_module("charset_normalizer", "files").from_bytes(data, threshold=9, cp_isolation=ENCODINGS).best()
     if guess is None:
         raise ValueError("it is not text in a known encoding. Name one with --encoding, or use xlsx, Parquet or npy.")
-    return "utf-8-sig" if (guess.encoding, guess.bom) == ("utf_8", True) else guess.encoding.replace("ascii", "utf-8")
+    return "utf-8-sig" if (guess.encoding, guess.bom) == ("utf_8", True) else guess.encoding
 
 
 def _text(pandas: Any, path: str, request: Request) -> Table:
@@ -121,14 +122,18 @@ def _text(pandas: Any, path: str, request: Request) -> Table:
     }
     if tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1):  # later ones round correctly by default
         options["float_precision"] = "round_trip"
+
+    def parse(dtype: Any) -> Any:
+        if (encoding, above) == ("utf_8", 0) and Path(path).is_file():  # given a path, pandas reads in parallel
+            return pandas.read_csv(Path(path).absolute(), skiprows=1, compression=None, dtype=dtype, **options)
+        return pandas.read_csv(_head(data, encoding, delimiter, above + 1)[1], dtype=dtype, **options)
+
     if mark and mark != delimiter and not request.as_typed:
         texts = {place: "category" if flag == "label" else str for flag in places for place in places[flag]}
         with suppress(ValueError):  # some cell is not a plain number: as text, it is read or named
-            cells = pandas.read_csv(
-                _head(data, encoding, delimiter, above + 1)[1], dtype=texts | dict.fromkeys(numeric, float), **options
-            )
+            cells = parse(texts | dict.fromkeys(numeric, float))
     if cells is None:
-        cells = pandas.read_csv(_head(data, encoding, delimiter, above + 1)[1], dtype=str, **options)
+        cells = parse(str)
     cells.index = range(above + 2, above + 2 + len(cells))
     if b'"' in data:
         _check_quotes(cells, delimiter, len(header))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 FAR = sys.float_info.max
 PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
+MARGIN = 0.125  # of the guesses' range, added on each side
 
 
 class Window(NamedTuple):
@@ -80,12 +81,13 @@ def _select(source: Source, budget_for: Callable[[float], float], window: Window
         guesses = [found for found in source.guesses(budget_for(source.size) / source.size, window) if found]
         if guesses:
             window = window._replace(low=min(low for low, _ in guesses), high=max(high for _, high in guesses))
+            window = _widened(window, MARGIN, -FAR, FAR)
     tally = source.fold(window)
     summary = Summary(*tally.summary())
     budget = budget_for(summary.mass)
     if at_end := _at_an_end(source.frame, summary, budget):
         return at_end
-    least, most = -FAR, FAR
+    least, most, near_miss = -FAR, FAR, True
     while tally.summary() == summary:
         low, high, total = tally.locate(budget)
         if total is not None:
@@ -93,8 +95,16 @@ def _select(source: Source, budget_for: Callable[[float], float], window: Window
         least, most = max(least, low), min(most, high)
         if least > most:
             break
-        tally = source.fold(window._replace(low=least, high=most))
+        # A bracket misses by little, so the first new window is its neighbour. After that, it is all that is left.
+        wider = _widened(window, 2, least, most)
+        window = wider if near_miss and wider.low <= wider.high else window._replace(low=least, high=most)
+        tally, near_miss = source.fold(window), False
     raise ValueError("the input changed between two passes over it. It must give the same rows each time it is read.")
+
+
+def _widened(window: Window, widths: float, least: float, most: float) -> Window:
+    margin = widths * (window.high - window.low) if window.low > -FAR and window.high < FAR else 0
+    return window._replace(low=max(window.low - margin, least), high=min(window.high + margin, most))
 
 
 def guess(tally: Tally, share: float) -> tuple[float, float] | None:

@@ -53,7 +53,7 @@ cdef inline double choose(bint condition, double yes, double no) noexcept nogil:
 cdef inline Fixed to_fixed(double x) noexcept nogil:
     """The multiple of 2^-88 nearest to x, which lies in [0, 1]."""
     cdef uint64_t bits = bits_of(x) << 1
-    cdef uint64_t mantissa = bits << 11 >> 12 | <uint64_t>(bits != 0) << 52
+    cdef uint64_t mantissa = bits << 11 >> 12 | (bits | -bits) >> 63 << 52  # a test for 0 would become a branch
     cdef uint64_t shift = ((bits >> 53) - 987) & 63
     if bits - 1 < (<uint64_t>987 << 53) - 1:  # only below 2^-36 is there anything to round
         return fixed(<uint64_t>rint(ldexp(x, 88)), 0)

@@ -24,13 +24,17 @@ cdef class Tree:
 
     cdef inline int64_t weigh(self, Tiles tiles, int64_t row) except -1 nogil:
         cdef int64_t count = tiles.load(row), node, lane
-        cdef double[LANES] child
-        memcpy(self.masses, tiles.tile, tiles.K * LANES * 8)
-        memset(self.masses + tiles.K * LANES, 0, (self.nodes - tiles.K) * LANES * 8)
+        cdef double[LANES] child, parent  # copies, which compilers can add as vectors
+        cdef double* masses = self.masses
+        cdef const int64_t* parents = self.parents
+        memcpy(masses, tiles.tile, tiles.K * LANES * 8)
+        memset(masses + tiles.K * LANES, 0, (self.nodes - tiles.K) * LANES * 8)
         for node in range(self.nodes - 1):
-            memcpy(child, self.masses + node * LANES, sizeof(child))
+            memcpy(child, masses + node * LANES, sizeof(child))
+            memcpy(parent, masses + parents[node] * LANES, sizeof(parent))
             for lane in range(LANES):
-                self.masses[self.parents[node] * LANES + lane] += child[lane]
+                parent[lane] += child[lane]
+            memcpy(masses + parents[node] * LANES, parent, sizeof(parent))
         return count
 
     cdef inline double mass(self, int64_t node, int64_t lane) noexcept nogil:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import StepLosses
-from crcx._core import source
+from crcx._core import solver, source
 from crcx._core.source import MemorySource
 
 DOMAINS = st.sampled_from([oracle.EVERYWHERE, (0.0, 1.0), (-2.0, math.inf), (0.3, 0.3)])
@@ -78,22 +78,24 @@ def test_large_merges_equal_a_plain_sort(shape):
 
 
 @pytest.mark.parametrize("name", ["hull", "quantile", "misses"])
-@pytest.mark.parametrize("side", ["below", "above", "just below", "just above"])
+@pytest.mark.parametrize("side", ["below", "above", "just below", "just above", "far below"])
 def test_a_bracket_that_misses_costs_only_a_pass(monkeypatch, name, side):
     (scores, labels), loss = CASES[name].make(), CASES[name].loss
     expected = crcx.calibrate(scores, labels, loss=loss, alpha=0.03)
     t = float(expected._frame.mirror(expected.lambda_hat))
     brackets = {
         "below": (t - 0.2, t - 0.1),
+        "far below": (t - 0.2, t - 0.199),
         "above": (t + 0.01, t + 0.02),
         "just below": (t - 1, math.nextafter(t, -math.inf)),
         "just above": (math.nextafter(t, math.inf), t + 1),
     }
     windows, fold = [], MemorySource.fold
+    monkeypatch.setattr(solver, "MARGIN", 0)
     monkeypatch.setattr(MemorySource, "guesses", lambda *_: [brackets[side]])
     monkeypatch.setattr(MemorySource, "fold", lambda self, window: windows.append(window) or fold(self, window))
     assert facts(crcx.calibrate(scores, labels, loss=loss, alpha=0.03, curve=False)) == facts(expected)
-    assert [window[:2] == brackets[side] for window in windows] == [True, False]
+    assert [window[:2] == brackets[side] for window in windows] == [True, False] + [False] * (side == "far below")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
