@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import truediv
 from typing import Any
 
 import numpy as np
@@ -86,8 +87,8 @@ def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None
             [partial(call, curve=curve) for call in (large, small)],
             f"{name}, {n:,} to {10 * n:,} rows, {path}",
         )
-        show(label, np.divide(*side_by_side(*calls)), "x time", most=13)
-        show(label, np.divide(*map(peak_bytes, calls)), "x memory", most=11)
+        show(label, truediv(*side_by_side(*calls)), "x time", most=13)
+        show(label, truediv(*map(peak_bytes, calls)), "x memory", most=11)
 
 
 def interrupt(call: Call) -> None:

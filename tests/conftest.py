@@ -26,4 +26,4 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(threads, "CHUNK", 128)
     monkeypatch.setattr(source, "PILOT_STRIDE", 11)
     monkeypatch.setattr(source, "LEAST_LIMIT", 8)
-    monkeypatch.setattr(source, "EVENTS_A_CHUNK", 1)
+    monkeypatch.setattr(source, "COST_AN_EVENT", 128)

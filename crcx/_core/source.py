@@ -4,17 +4,18 @@ from threading import get_ident
 
 import numpy as np
 
+from crcx._core.arrays import Array
 from crcx._core.rows import Rows
 from crcx._core.solver import PILOTS, Window, guess
-from crcx._core.threads import over_chunks, run, thread_count
+from crcx._core.threads import over_chunks, row_costs, run, thread_count
 from crcx_ext.kernels import RowError, Steps, Tally
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
-EVENTS_A_CHUNK = 4096  # about 2% of a chunk's bytes
+COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
 LEAST_LIMIT = 1 << 16
 
 
-def guess_from(rows: Rows, index: slice, share: float, window: Window) -> tuple[float, float] | None:
+def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -> tuple[float, float] | None:
     tally = Tally(*window)
     try:
         rows.scan(index, tally)
@@ -30,7 +31,9 @@ class MemorySource:
         self.rows, self.workers, self.first_row = rows, workers, first_row
         self.loss, self.frame, self.size, self.shape = rows.loss, rows.frame, rows.size, rows.shape
         self.chunks = rows.chunks()
-        self.limit: int | None = max(LEAST_LIMIT, EVENTS_A_CHUNK * len(self.chunks))
+        self.costs = row_costs(rows.parts[0])
+        self.cost = self.costs * self.size if isinstance(self.costs, int) else int(self.costs.sum())
+        self.limit: int | None = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
 
     def fold(self, window: Window) -> Tally:
         total = Tally(*window)
@@ -56,8 +59,13 @@ class MemorySource:
         if len(self.chunks) == 1 or self.size < 4 * PILOTS:
             return []
         stride = PILOT_STRIDE * (1 + len(self.chunks) // PILOT_STRIDE)
+        usual = None
+        if not isinstance(self.costs, int) and (huge := self.costs > self.cost // PILOTS).any():
+            # A huge row weighs no more than another, so the time goes into more of the others.
+            usual = np.flatnonzero(~huge)
+            stride = max(PILOTS, stride * int(self.costs[usual].sum()) // self.cost)
         starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
-        pilots = [slice(start, None, stride) for start in starts]
+        pilots = [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
         return run(lambda index: guess_from(self.rows, pilots[index], share, window), PILOTS, self.workers)
 
     def steps(self) -> Steps:

@@ -67,14 +67,18 @@ def run(task: Callable[[int], T], count: int, workers: int | None = None) -> lis
     return [results[index] for index in range(count)]
 
 
+def row_costs(rows: Sized) -> Any:
+    """The cost of a row of an array, or of each row of anything else, which has their `sizes`."""
+    return (math.prod(rows.shape[1:]) if isinstance(rows, np.ndarray) else rows.sizes) + ROW_COST  # type: ignore[attr-defined]
+
+
 def chunks(rows: Sized, size: int | None = None) -> list[slice]:
-    """At least one run of whole rows. `rows` is an array, or has the `sizes` of its rows."""
-    count, size = len(rows), size or CHUNK
-    if isinstance(rows, np.ndarray):
-        step = max(1, size // (math.prod(rows.shape[1:]) + ROW_COST))
+    """At least one run of whole rows."""
+    count, size, costs = len(rows), size or CHUNK, row_costs(rows)
+    if isinstance(costs, int):
+        step = max(1, size // costs)
         return [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
-    ends = rows.sizes + ROW_COST  # type: ignore[attr-defined]
-    np.cumsum(ends, out=ends)
+    ends = np.cumsum(costs, out=costs)
     if not count or ends[-1] <= size:
         return [slice(0, count)]
     # A row that crosses two marks is huge, and gets a chunk to itself so that it is never copied.

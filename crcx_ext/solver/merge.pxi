@@ -10,7 +10,7 @@ cdef enum:
     SAMPLES_A_PIECE = 12
     CELL_BITS = 15
     RUN_EVENTS = 32  # of one piece in one span, on average
-    TASK_EVENTS = 1 << 15
+    TASK_EVENTS = 1 << 14
 
 
 cdef struct Splitters:
@@ -203,7 +203,7 @@ cdef class Merger:
 
     cdef int partition(self, list blocks, int64_t count, object run) except -1:
         cdef int64_t i, first = 0, held = 0
-        self.pieces = min(count // PIECE_EVENTS, <int64_t>MOST_PIECES) if count > TASK_EVENTS else 1
+        self.pieces = min(count // PIECE_EVENTS, <int64_t>MOST_PIECES) if count > 2 * TASK_EVENTS else 1
         longest = max(<int64_t>TASK_EVENTS, RUN_EVENTS * self.pieces)
         self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
         self.span_count = len(self.spans)
@@ -246,7 +246,7 @@ def merge(Tally tally not None, run):
     require(tally.bins == NULL, "a tally that is not coarse")
     cdef int64_t count = tally.sealed_count + tally.filled
     cdef Merger merger = Merger()
-    merger.idle, run = [], run if count > 4 * TASK_EVENTS else in_turn
+    merger.idle, run = [], run if count > 8 * TASK_EVENTS else in_turn
     merger.partition(tally.take_blocks(), count, run)
     merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
     for turn in merger.turns[1:]:

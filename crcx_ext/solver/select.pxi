@@ -23,11 +23,16 @@ cdef inline void add_to_bin(Bin* target, Fixed drops, uint64_t least_inverted, u
 
 cdef void fill_bins(Bin* bins, int bits, KeyRange keys, const Event* events, int64_t count) noexcept nogil:
     cdef int shift = bin_shift(keys, bits)
-    cdef int64_t i
-    cdef uint64_t key
-    for i in range(count):
-        key = events[i].key
-        add_to_bin(bins + ((key - keys.least) >> shift), drop_of(events + i), ~key, key)
+    cdef int64_t i = 0
+    cdef uint64_t home, least, most
+    cdef Fixed drops
+    while i < count:  # a run in one bin, as sorted or tied scores give, is added up in registers
+        least = most = events[i].key
+        home, drops, i = (least - keys.least) >> shift, drop_of(events + i), i + 1
+        while i < count and (events[i].key - keys.least) >> shift == home:
+            least, most = min(least, events[i].key), max(most, events[i].key)
+            drops, i = plus(drops, drop_of(events + i)), i + 1
+        add_to_bin(bins + home, drops, ~least, most)
 
 
 cdef bint find_bin(const Bin* bins, int bits, double budget, Fixed* above, KeyRange* keys) noexcept nogil:

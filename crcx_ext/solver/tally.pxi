@@ -11,7 +11,7 @@ cdef struct Sums:
 
 cdef enum:
     COARSE_BITS = 12
-    LARGEST_BLOCK = 1 << 19
+    LARGEST_BLOCK = 1 << 21  # events; large, since the ends of a block miss out on huge pages
 
 cdef int64_t UNLIMITED = <int64_t>1 << 62
 
@@ -93,7 +93,7 @@ cdef class Tally:
         with gil:
             if held >= self.limit:
                 self.coarsen()
-            held = min(max(held // 2, min(4 * held, 32768)), self.limit - held, <int64_t>LARGEST_BLOCK)
+            held = min(max(held // 4, min(4 * held, 32768)), self.limit - held, <int64_t>LARGEST_BLOCK)
             return self.open_block(2048 if self.bins != NULL else max(held, 64))
 
     cdef int expect(self, int64_t events) except -1:

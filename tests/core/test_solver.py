@@ -109,7 +109,7 @@ def test_a_tally_keeps_to_its_limit_whatever_the_ties(monkeypatch, shape):
         return tally
 
     monkeypatch.setattr(source, "LEAST_LIMIT", 100)
-    monkeypatch.setattr(source, "EVENTS_A_CHUNK", 1)
+    monkeypatch.setattr(source, "COST_AN_EVENT", 10**9)
     monkeypatch.setattr(MemorySource, "fold", watched)
     assert facts(calibrate(curve=False)) == facts(expected)
     assert max(held) <= 2048
@@ -143,3 +143,13 @@ def test_a_row_of_a_million_positives_adds_up_exactly():
     for curve in (True, False):
         cal = crcx.calibrate(scores, scores >= 0, loss="false_negative_rate", alpha=0.6, curve=curve)
         assert cal.lambda_hat == 1_400_000  # (1.4 + 1) / 4 ties with alpha
+
+
+def test_one_huge_row_among_tiny_ones(small_chunks):
+    rng = np.random.default_rng(0)
+    scores = [rng.random(size) for size in [3] * 40 + [20_000] + [2] * 40]
+    cals = [
+        crcx.calibrate(scores, [row > 0.1 for row in scores], loss="false_negative_rate", alpha=0.3, curve=curve)
+        for curve in (True, False)
+    ]
+    assert facts(cals[0]) == facts(cals[1])
