@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import is_dask
+from crcx._core.budget import MOST_SAMPLES
 from crcx._core.errors import InfeasibleError, flag, warn
 from crcx._core.keys import encode
 from crcx._core.loss import Loss
@@ -135,6 +136,8 @@ def from_solution(source: Source, guarantee: Guarantee, found: Solution, mass: f
 def require_samples(n: int, rows: int) -> None:
     if not rows:
         raise ValueError("scores have no rows to calibrate on")
+    if n > MOST_SAMPLES:
+        raise ValueError(f"{n:,} samples are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
     if not n:
         raise ValueError(
             f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: the false "

@@ -94,7 +94,7 @@ def calibrate_per_class(
         layout = rows.loss._layout(rows.parts[0].shape[1])
         codes = layout.columns[layout.positions(rows.parts[1])]
         return _announced(PerClass, _within(rows, layout.classes, codes, alpha, curve, workers, shared), rows.size)
-    count, channels = _channels.split(loss, scores, labels)
+    count, channels = _channels.split(loss, scores, labels, workers=check_workers(workers))
     curve, workers, levels = flag(curve, "curve"), check_workers(workers), _levels(alpha, range(count))
     members = {
         index: calibrate_quietly(loss._bind(*pair), levels[index], curve, workers, shared)

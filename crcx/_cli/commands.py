@@ -156,7 +156,7 @@ def _saved_columns(path: str) -> dict[str, list[str]]:
     return columns
 
 
-def _loaded(arguments: Namespace, needed: list[str], **how: Any) -> tuple[Any, Inputs]:
+def _loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> tuple[Any, Inputs]:
     result = crcx.load(arguments.calibration)
     if result.loss is None:
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
@@ -164,7 +164,7 @@ def _loaded(arguments: Namespace, needed: list[str], **how: Any) -> tuple[Any, I
     for flag in {"ratios", "by"} - {*extras, *["by"] * ("label" in needed)}:
         if getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, result.loss, needed + extras, saved, **how)
+    inputs = Inputs(arguments, result.loss, needed + extras, saved, as_typed)
     given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))
     if given != calibrated and sorted(given) == sorted(calibrated):
         raise ValueError(f"the score columns were calibrated in another order: {', '.join(saved['scores'])}")

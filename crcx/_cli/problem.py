@@ -26,80 +26,79 @@ def make_loss(arguments: Namespace) -> Loss:
     given = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
     if unfit := set(given) - {field.name for field in dataclasses.fields(kind)}:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
-    for name, values in given.items():
-        if isinstance(values, list):
-            texts = [value.strip() for value in (values[0].split(",") if len(values) == 1 else values)]
-            numbers = list(map(as_label, texts))
-            given[name] = (
-                numbers if name == "class_weights" or list(map(as_text, numbers)) == texts else texts
-            )  # 010 stays
-    return kind(**given)
+    return kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
+
+
+def _listed(name: str, words: list[str]) -> list[Any]:
+    """Labels are numbers only if all are spelled as such, so that 010 stays 010."""
+    texts = [word.strip() for word in (words[0].split(",") if len(words) == 1 else words)]
+    numbers = list(map(as_label, texts))
+    return numbers if name == "class_weights" or list(map(as_text, numbers)) == texts else texts
+
+
+def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
+    """What each flag names: as given, or else as it was when calibrating."""
+    specs = {"scores": [arguments.file]} if arguments.file.lower().endswith(".npy") else {}
+    for flag in FLAGS:
+        if spec := getattr(arguments, flag, None) or (flag in needed and saved.get(flag)):
+            specs[flag] = [spec] if isinstance(spec, str) else spec
+        elif flag in needed and flag not in specs:
+            raise ValueError(f"--{flag} is needed, to say which columns of {arguments.file} to use")
+    return specs
 
 
 class Inputs:
     """The arrays that the flags name: columns of one file, or whole npy files."""
 
     def __init__(
-        self, arguments: Namespace, loss: Any, needed: list[str], saved: dict[str, list[str]], **how: Any
+        self, arguments: Namespace, loss: Any, needed: list[str], saved: dict[str, list[str]], as_typed: bool = False
     ) -> None:
-        self.path, self.loss = arguments.file, loss
-        given = {
-            flag: getattr(arguments, flag, None) or (saved.get(flag) if flag in needed else None) for flag in FLAGS
-        }
-        specs = {flag: [spec] if isinstance(spec, str) else spec for flag, spec in given.items() if spec}
-        if self.path.lower().endswith(".npy"):
-            specs.setdefault("scores", [self.path])
-        if missing := [flag for flag in needed if flag not in specs]:
-            raise ValueError(f"--{missing[0]} is needed, to say which columns of {self.path} to use")
+        specs = _specs(arguments, needed, saved)
+        self.loss, self.on_classes = loss, hasattr(loss, "classes")
+        self.band = 1 + getattr(loss, "quantiles", 0) + getattr(loss, "scaled", 0)  # score columns for one output
         self.files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
-        wanted = {flag: spec for flag, spec in specs.items() if flag not in self.files}
-        self.flags, self.table = list(specs), None
-        if wanted and "scores" in self.files:
-            wanted["scores"] = ["*"]
-            del self.files["scores"]
-        if wanted:
-            numeric = {"scores", "weights", "ratios"} | (set() if hasattr(loss, "classes") else {"label"})
-            self.table = read(
-                self.path, Request(wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, **how)
-            )
-        self.columns = {flag: self.table.column_names(flag) for flag in wanted} if self.table else {}
-        for flag, partners in (("classes", getattr(loss, "classes", None)), ("label", self.columns.get("label"))):
-            check_pairing(self.columns.get("scores", []), partners or [], flag)
-        ends = isinstance(loss, losses.IntervalMiss) and (loss.quantiles or loss.scaled)
-        if self.table and (ends or hasattr(loss, "classes")):
-            check_class_order(
-                self.columns["scores"], self.table.places["scores"], wanted["scores"], getattr(loss, "classes", None)
-            )
+        self.table: Table | None = None
+        self.columns: dict[str, list[str]] = {}
+        if wanted := {flag: spec for flag, spec in specs.items() if flag not in self.files}:
+            if self.files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
+                wanted["scores"] = ["*"]
+            numeric = {"scores", "weights", "ratios"} | (set() if self.on_classes else {"label"})
+            request = Request(wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed)
+            self.table = read(arguments.file, request)
+            self.columns = {flag: self.table.column_names(flag) for flag in wanted}
+            self._check_order(self.table.places["scores"], wanted["scores"])
+
+    def _check_order(self, places: list[int], specs: list[str]) -> None:
+        scores, classes = self.columns["scores"], getattr(self.loss, "classes", None) or []
+        check_pairing(scores, classes, "classes")
+        check_pairing(scores, self.columns.get("label", []), "label")
+        if self.on_classes or self.band > 1:
+            check_class_order(scores, places, specs, classes)
 
     def __getitem__(self, flag: str) -> Any:
-        if flag not in self.flags or flag in self.files:
-            return load_array(self.files[flag]) if flag in self.files else None
-        assert isinstance(self.table, Table)
+        if flag in self.files:
+            return load_array(self.files[flag])
+        if self.table is None or flag not in self.columns:
+            return None
         if flag in ("by", "clusters"):
             return self.table.names(flag)
-        if flag == "label" and hasattr(self.loss, "classes"):
-            labels = self.table.labels(flag, self.loss.classes)
-            if self.loss.classes is None and numbered_from_one(self.columns["scores"]) and not self._zero_based(labels):
-                raise ValueError(
-                    "the columns are numbered from 1, and no label is 0. List their labels with --classes."
-                )
-            return labels
+        if flag == "label" and self.on_classes:
+            return self._class_labels(self.table)
         ignore = getattr(self.loss, "ignore", None)
         values = self.table.numbers(flag, truth=flag == "label", gaps=flag == "label" and ignore != ignore)
-        if (
-            isinstance(self.loss, losses.IntervalMiss)
-            and flag == "scores"
-            and (self.loss.quantiles or self.loss.scaled)
-        ):
-            width = 1 + self.loss.quantiles + self.loss.scaled
-            if values.shape[1] % width:
-                raise ValueError(f"--scores must name {width} columns for each output, not {values.shape[1]} in all")
-            values = values.reshape(len(values), -1, width)
+        if flag == "scores" and self.band > 1:
+            if values.shape[1] % self.band:
+                raise ValueError(f"--scores must name {self.band} columns for each output, not {values.shape[1]}")
+            values = values.reshape(len(values), -1, self.band)
         single = values.shape[1] == 1 and isinstance(self.loss, (losses.IntervalMiss, losses.SelectiveRisk))
         return values[:, 0] if single else values
 
-    def _zero_based(self, labels: Any) -> bool:
-        return bool(getattr(self.loss, "cumulative", False) or getattr(self.loss, "order", None) or (labels == 0).any())
+    def _class_labels(self, table: Table) -> Any:
+        labels = table.labels("label", self.loss.classes)
+        stated = any(getattr(self.loss, name, None) for name in ("classes", "order", "cumulative"))
+        if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
+            raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
+        return labels
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -111,8 +110,5 @@ class Inputs:
                 raise
             found: Any = error
             names = self.columns.get({"labels": "label"}.get(found.argument, found.argument), [])
-            columns = (
-                f", column{'s' * (len(names) > 1)} {' to '.join(map(repr, names[:: max(len(names) - 1, 1)]))}"
-                * bool(names)
-            )
-            raise ValueError(f"{self.table.where(found.row)}{columns}: {found.problem}") from None
+            ends = f"s {names[0]!r} to {names[-1]!r}" if len(names) > 1 else "".join(f" {name!r}" for name in names)
+            raise ValueError(f"{self.table.where(found.row)}{ends and ', column' + ends}: {found.problem}") from None

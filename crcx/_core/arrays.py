@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from crcx_ext.kernels import RowError, widen
 
 Array: TypeAlias = NDArray[Any]
+MOST_AXES = 64  # NumPy's own limit
 
 
 SIZE, SHAPE, DTYPE = map(attrgetter, ("size", "shape", "dtype"))  # mapped over a million rows, these stay in C
@@ -67,9 +68,13 @@ def as_array(value: Any, name: str) -> Array:
 def _stack(rows: Any, name: str) -> Array:
     """Rows of differing shapes come back as a 1-D array of objects."""
     items, kinds = rows, set(map(type, rows))
-    while kinds and kinds <= {list, tuple}:
+    for _ in range(MOST_AXES):
+        if not kinds or kinds - {list, tuple}:
+            break
         items = list(chain.from_iterable(items))
         kinds = set(map(type, items))
+    else:
+        raise ValueError(f"{name} is nested more than {MOST_AXES} lists deep")
     if any(
         hasattr(kind, "__len__") and not issubclass(kind, (str, bytes)) for kind in kinds - {list, tuple, np.ndarray}
     ):

@@ -3,8 +3,6 @@
 import json
 import math
 import os
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,11 +21,10 @@ from crcx._guarantees.walk import Walked
 from crcx._results.calibration import Calibration, Data, Jumps, Result
 from crcx._results.keyed import Keyed, PerClass, PerGroup
 from crcx._results.report import describe
+from crcx._results.saved_loss import fits, loss_record, recorded_loss
 from crcx._results.shifted import Shifted
-from crcx._results.strict_json import member, parse, plain
+from crcx._results.strict_json import member, parse, plain, require, typed
 from crcx._support import replacing
-from crcx.losses._builtin import BY_NAME, BuiltinLoss
-from crcx.losses._classes import ClassLoss, Layout
 
 VERSION = 1
 MOST_BYTES = 1 << 28
@@ -49,7 +46,7 @@ def save(result: Result, path: Any) -> None:
         assert isinstance(result, Calibration)
         first, note, body = result, "", _record(result)
     kind = next(name for name, known in KINDS.items() if isinstance(result, known))
-    head = {"format": "crcx", "version": VERSION, "kind": kind, "loss": _loss_record(first.loss)}
+    head = {"format": "crcx", "version": VERSION, "kind": kind, "loss": loss_record(first.loss)}
     text = json.dumps(plain({**head, "sets": describe(first).sets + note, **body}), indent=1, allow_nan=False)
     if len(text) >= MOST_BYTES:
         raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
@@ -69,31 +66,6 @@ def _record(cal: Calibration) -> dict[str, Any]:
         "jumps": cal._jumps,
         "declared_M": cal._declared,
     }
-
-
-def _loss_record(loss: Loss | None) -> dict[str, Any] | None:
-    if loss is None:
-        return None
-    builtin = type(loss) in BY_NAME.values()
-    name = loss._name if builtin else type(loss).__name__  # type: ignore[attr-defined]
-    return {
-        "name": name,
-        "builtin": builtin,
-        "parameters": {key: _parameter(value) for key, value in loss._parameters().items()},
-    }
-
-
-def _parameter(value: Any) -> Any:
-    try:
-        return plain(sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value)
-    except TypeError:
-        pass
-    if hasattr(value, "__array__") and np.asarray(value).dtype != object:
-        return plain(np.asarray(value))
-    if isinstance(value, (Mapping, list, tuple)):
-        return [_parameter(item) for item in (value.items() if isinstance(value, Mapping) else value)]
-    # Of another object, only its printed form can be checked, less its address.
-    return {"object": re.sub(r" at 0x\w+", "", repr(value))}
 
 
 def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:
@@ -125,70 +97,29 @@ def _result(file: Any, given: Loss | None) -> Result:
         raise ValueError(
             f"it has format version {version}, and this release reads {VERSION}. A newer one needs an upgrade."
         )
-    kind, loss = KINDS[one_of(file.get("kind"), "kind", KINDS)], _loss(member(dict | None, file, "loss"), given)
+    kind, loss = KINDS[one_of(file.get("kind"), "kind", KINDS)], recorded_loss(member(dict | None, file, "loss"), given)
     if issubclass(kind, Keyed):
         records = member(list, file, "members")
         calibrations = [_calibration(record, loss) for record in records]
         keys = distinct_keys([record.get("key") for record in records], "members")
-        _require(len({(cal._frame, cal._guarantee.name, not cal._jumps) for cal in calibrations}) == 1, "members")
+        require(len({(cal._frame, cal._guarantee.name, not cal._jumps) for cal in calibrations}) == 1, "members")
         return kind(dict(zip(keys, calibrations, strict=True)))
     cal = _calibration(file, loss)
-    _require((kind is Shifted) == isinstance(cal._guarantee, Shift), "kind")
+    require((kind is Shifted) == isinstance(cal._guarantee, Shift), "kind")
     if kind is Calibration:
         return cal
     points, sums = (np.array(member(tuple[float, ...], file, name)) for name in ("points", "sums"))
     finite = np.isfinite(points).all() and np.isfinite(sums).all() and len(sums) == len(points) + 1
-    _require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
-    _require(cal._summary.mass > 0, "summary")
+    require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
+    require(cal._summary.mass > 0, "summary")
     return Shifted(cal, between(member(float, file, "unit"), "unit", 0, math.inf), points, sums)
-
-
-def _require(condition: Any, name: str) -> None:
-    if not condition:
-        raise ValueError(f"the field {name} is damaged")
-
-
-def _loss(record: dict[str, Any] | None, given: Loss | None) -> Loss | None:
-    if record is None:
-        if given:
-            raise ValueError("it came from StepLosses, so there is no loss to check yours against")
-        return None
-    name, parameters = member(str, record, "name"), member(dict, record, "parameters")
-    if not member(bool, record, "builtin"):
-        if given is None:
-            raise ValueError(f"it was calibrated with your own loss, {name}. Pass that as loss=.")
-        if _loss_record(given) != record and _loss_record(_like(given, parameters)) != record:
-            raise ValueError(f"it was calibrated with the loss {name} and the parameters {parameters}, not {given!r}")
-        return _like(given, parameters)
-    nan = {"ignore": float(parameters["ignore"])} if isinstance(parameters.get("ignore"), str) else {}
-    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan)
-    _require(_loss_record(loss) == record, "loss")
-    if given is not None and _like(given, parameters) != loss:
-        raise ValueError(f"it was calibrated with the loss {loss!r}, not {given!r}")
-    return loss
-
-
-def _like(given: Any, parameters: dict[str, Any]) -> Loss:
-    """Calibration fills in an ordinal loss's order, which the user's copy may lack."""
-    if hasattr(given, "_ordered") and given.order is None and parameters.get("order"):
-        return given._ordered(distinct_keys(parameters["order"], "order"))
-    return given
-
-
-def _fits(loss: Any, cal: Calibration) -> bool:
-    """Whether the saved bounds, domain and direction are this loss's own, which no count of classes changes."""
-    if loss._overrides("steps"):
-        return True
-    if not isinstance(loss, ClassLoss):
-        return bool(getattr(loss, "_frame", Frame())[:3] == cal._frame[:3])
-    return bool(loss._frame(Layout((0, 1), (0, 1), None))[:3] == cal._frame[:3])
 
 
 def _calibration(record: Any, loss: Loss | None) -> Calibration:
     frame, summary = member(Frame, record, "frame"), member(Summary, record, "summary")
     checked_frame(*frame[:3])
     fields = dict(member(dict, record, "guarantee"))
-    guarantee = member(GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)], {"it": fields}, "it")
+    guarantee = typed(GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)], fields, "guarantee")
     frame.check_alpha(guarantee.alpha)
     if isinstance(guarantee, Probable):
         between(guarantee.delta, "delta")
@@ -205,9 +136,9 @@ def _calibration(record: Any, loss: Loss | None) -> Calibration:
         member(Jumps | None, record, "jumps"),
         member(int | None, record, "declared_M"),
     )
-    _require(not isinstance(loss, BuiltinLoss) or _fits(loss, cal), "frame")
-    _require(frame.domain[0] <= cal.lambda_hat <= frame.domain[1], "lambda_hat")
-    _require(all(0 <= part <= summary.n * (1 + 1e-9) for part in summary) and summary.n < 2**63, "summary")
-    _require(summary.mass > 0 or not cal.feasible, "feasible")
-    _require(max(cal._declared or 0, cal._jumps.most_ties if cal._jumps else 0) < 2**63, "jumps")
+    require(fits(loss, frame), "frame")
+    require(frame.domain[0] <= cal.lambda_hat <= frame.domain[1], "lambda_hat")
+    require(all(0 <= part <= summary.n * (1 + 1e-9) for part in summary) and summary.n < 2**63, "summary")
+    require(summary.mass > 0 or not cal.feasible, "feasible")
+    require(max(cal._declared or 0, cal._jumps.most_ties if cal._jumps else 0) < 2**63, "jumps")
     return cal

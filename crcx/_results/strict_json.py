@@ -57,6 +57,11 @@ def member(kind: Any, record: Any, name: str) -> Any:
     return typed(kind, record[name], name)
 
 
+def require(condition: Any, name: str) -> None:
+    if not condition:
+        raise ValueError(f"the field {name} is damaged")
+
+
 def parse(data: bytes | bytearray) -> Any:
     def refuse_constant(word: str) -> None:
         raise ValueError(f"{word} is not strict JSON")

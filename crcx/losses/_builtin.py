@@ -50,11 +50,9 @@ class BuiltinLoss(Loss):
         return any(owner.__module__.partition(".")[0] != "crcx" for owner in owners)
 
     def _bind(self, scores: Any, labels: Any) -> Rows:
-        return (
-            Loss._bind(self._settled(labels), scores, labels)
-            if self._overrides("steps")
-            else self._read(scores, labels)
-        )
+        if self._overrides("steps"):
+            return Loss._bind(self._settled(labels), scores, labels)
+        return self._read(scores, labels)
 
     def _has_sizes(self) -> bool:
         return self._overrides("measure") or not self._overrides("steps", "predict")

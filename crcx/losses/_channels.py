@@ -24,7 +24,7 @@ def _channel(items: Items, index: int) -> Items:
 
 
 def split(
-    loss: Any, scores: Any, labels: Any, expected: int | None = None
+    loss: Any, scores: Any, labels: Any, expected: int | None = None, workers: int | None = None
 ) -> tuple[int, Iterator[tuple[Items, Items]]]:
     """How many classes, and each one's scores and labels.
 
@@ -48,7 +48,7 @@ def split(
         problem = f"{{}} is not a class from 0 to {count - 1}. FalseNegativeRate(ignore=...) sets one value aside."
         refuse_first(~known, values, offsets_of(labels[chunk]), "labels", problem)
 
-    over_chunks(check, chunks(labels))
+    over_chunks(check, chunks(labels), workers)
     truths = (_of_class(labels, index, loss.ignore) if is_map else _channel(labels, index) for index in range(count))
     return count, ((_channel(scores, index), truth) for index, truth in enumerate(truths))
 

@@ -242,7 +242,7 @@ cdef class Tally:
         sums, self.seen, blocks, bin_memory = state
         require(len(sums) == sizeof(Sums), "the state of a tally")
         memcpy(&self.sums, <char*>sums, sizeof(Sums))
-        self.sealed = [np.require(block, UINT64, "CA").reshape(-1, EVENT_WORDS) for block in blocks]
+        self.sealed = [np.require(block, UINT64, "CAW").reshape(-1, EVENT_WORDS) for block in blocks]
         self.sealed_count = sum(map(len, self.sealed))
         if bin_memory is not None:
             self.bin_memory = np.array(bin_memory)

@@ -185,3 +185,13 @@ def test_what_pandas_knows_is_used_or_refused():
     assert cal.loss.order == ("lo", "mid", "hi")
     with pytest.raises(TypeError, match="class_weights"):
         OrdinalWeighted(pd.Series({2: 5, 0: 1, 1: 2}))
+
+
+def test_the_limits_on_nesting_and_on_samples(monkeypatch):
+    endless = []
+    endless.append(endless)
+    with pytest.raises(ValueError, match="nested more than 64"):
+        crcx.calibrate(endless, endless, loss="false_negative_rate", alpha=0.5)
+    monkeypatch.setattr("crcx._calls.calibrate.MOST_SAMPLES", 3)
+    with pytest.raises(ValueError, match="4 samples are past"):
+        crcx.calibrate(P, Y, loss="miscoverage", alpha=0.5)

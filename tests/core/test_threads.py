@@ -24,6 +24,9 @@ def test_one_worker_starts_no_thread(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
     for options in ({}, {"curve": False}, {"clusters": np.arange(3000) // 2}, {"delta": 0.1, "inequality": "betting"}):
         calibrate(workers=1, **options)
+    crcx.calibrate_per_class(
+        SCORES.reshape(3000, 2, -1), SCORES.reshape(3000, 2, -1) > 0.9, loss="false_negative_rate", alpha=0.1, workers=1
+    )
     assert not started
     calibrate(workers=2)
     assert started

@@ -1,0 +1,51 @@
+"""Known answers on real models' scores, which cannot be shipped. CRCX_DATA names a folder that holds them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crcx
+from crcx.losses import OrdinalDivergence, OrdinalWeighted
+
+pytestmark = pytest.mark.skipif("CRCX_DATA" not in os.environ, reason="CRCX_DATA is not set")
+RISING = [1, 2, 3, 4, 5]
+
+
+def read(name):
+    return np.genfromtxt(Path(os.environ["CRCX_DATA"], name), delimiter=",", skip_header=1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "alpha", "expected"),
+    [
+        (OrdinalWeighted(logits=True), 0.05, "0.798346564874 0.049691 1.3298"),
+        (OrdinalWeighted(rule="greedy", logits=True), 0.05, "0.783501791517 0.047256 1.3668"),
+        (OrdinalWeighted(RISING, logits=True), 0.02, "0.919311228161 0.019519 1.3413"),
+        (OrdinalWeighted(RISING, rule="greedy", logits=True), 0.02, "0.355533748945 0.021111 3.2506"),
+        (OrdinalDivergence(logits=True), 0.01, "0.830070900577 0.009500 1.4245"),
+        (OrdinalDivergence(rule="greedy", logits=True), 0.01, "0.953897739399 0.009500 1.4570"),
+        (OrdinalDivergence(rule="greedy", logits=True), 0.08, "0.000000000000 0.042749 1.0000"),
+    ],
+)
+def test_retinopathy(cpu_path, loss, alpha, expected):
+    first, second = np.split(read("retinopathy_scores.csv"), 2)
+    cal = crcx.calibrate(first[:, 2:], first[:, 1], loss=loss, alpha=alpha)
+    found = cal.evaluate(second[:, 2:], second[:, 1])
+    assert (f"{cal.lambda_hat:.12f} {found.risk:.6f} {found.mean_size:.4f}", cal.M) == (expected, 1)
+
+
+def test_electrocardiograms():
+    truth, scores = np.split(read("ecg_scores.csv"), 2, axis=1)
+    cal = crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1)
+    assert (cal.n, cal.lambda_hat) == (146, 0.1903975)
+    per_class = crcx.calibrate_per_class(scores, truth, loss="false_negative_rate", alpha=0.1)
+    expected = [0.018401802, 0.18537849, 0.27724397, 0.05025831, 0.033195347, 0.34538454]
+    assert [cal.lambda_hat for cal in per_class.values()] == expected
+
+
+def test_a_judge():
+    scores, right = read("judge_scores.csv").T
+    cal = crcx.learn_then_test(scores, right, loss="selective_risk", alpha=0.2, delta=0.1, starts=0.9)
+    assert (cal.lambda_hat, cal.predict(scores).sum(), cal.empirical_risk) == (0.6547077294441662, 364, 62 / 364)
