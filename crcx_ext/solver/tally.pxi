@@ -11,7 +11,7 @@ cdef struct Sums:
 
 cdef enum:
     COARSE_BITS = 12
-    LARGEST_BLOCK = 1 << 21  # events; large, since the ends of a block miss out on huge pages
+    LARGEST_BLOCK = 1 << 19
 
 cdef int64_t UNLIMITED = <int64_t>1 << 62
 
