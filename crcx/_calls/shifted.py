@@ -8,6 +8,7 @@ import numpy as np
 from crcx._calls.calibrate import checked, from_solution, named_options, require_samples
 from crcx._core.budget import mean_budget
 from crcx._core.loss import Loss
+from crcx._core.rows import counted_rows
 from crcx._core.solver import solve
 from crcx._core.source import MemorySource
 from crcx._core.threads import check_workers
@@ -43,7 +44,7 @@ def calibrate_shifted(
     rows, workers = bind_in_memory(loss, scores, labels, "calibrate_shifted"), check_workers(workers)
     frame, guarantee = rows.frame, Shift(Options().guarantee(rows.frame, alpha).alpha)
     steps = rows.steps(workers)
-    counted = ~np.isnan(steps.parts()[0])
+    counted = counted_rows(steps)
     require_samples(counted.sum(), rows.size)
     weights = row_weights(ratios, "ratios", rows.size) * counted
     if not weights.any():

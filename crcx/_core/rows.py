@@ -97,6 +97,11 @@ class Rows(NamedTuple):
             tally.seen.setdefault((name, value), first_row + row)
 
 
+def counted_rows(steps: Steps) -> Array:
+    """For each row, whether it counts towards n. The kernels mark the others with a first value of NaN."""
+    return ~np.isnan(steps.parts()[0])
+
+
 def rows_of(steps: Steps, frame: Frame) -> Rows:
     return Rows(None, frame, (StepRows(steps),), attrgetter("steps"))
 

@@ -11,7 +11,7 @@ from crcx._core.arrays import Array, Items, as_column, as_items, as_numbers, con
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import real
 from crcx._core.frame import EVERYWHERE, Frame, checked_frame
-from crcx._core.rows import Rows, StepRows, rows_of
+from crcx._core.rows import Rows, StepRows, counted_rows, rows_of
 from crcx._core.solver import Window
 from crcx._core.source import MemorySource
 from crcx_ext import kernels
@@ -151,7 +151,7 @@ class StepLosses:
     @property
     def counted(self) -> Array:
         """For each row, whether it counts towards n."""
-        return ~np.isnan(self._steps.parts()[0])
+        return counted_rows(self._steps)
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -189,7 +189,7 @@ class StepLosses:
         """Each sample's worst of several losses, as `StepLosses.maximum([a, b])` or `a.maximum(b)`."""
         many, frame = _gather(self, *others)
         _refuse_selective(frame, "maximum")
-        if any(not np.array_equal(np.isnan(steps.parts()[0]), np.isnan(many[0].parts()[0])) for steps in many):
+        if any(not np.array_equal(counted_rows(steps), counted_rows(many[0])) for steps in many):
             raise ValueError("maximum needs losses with the same number of rows, and the same rows counted")
         return StepLosses._of(reduce(kernels.maximum, many), frame)
 

@@ -11,15 +11,11 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.budget import Summary, tolerant_level
 from crcx._core.curve import RiskCurve
-from crcx._core.rows import Rows, rows_of
+from crcx._core.rows import Rows, counted_rows, rows_of
 from crcx._core.solver import FAR, Solution, Source, Window, solve
 from crcx._core.source import MemorySource
 from crcx._guarantees.probable import Probable
-from crcx_ext.kernels import Tally, bets_win
-
-
-def _fold(rows: Rows, window: Window, workers: int | None) -> Tally:
-    return MemorySource(rows, workers).fold(window)
+from crcx_ext.kernels import bets_win
 
 
 def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
@@ -61,11 +57,11 @@ class Betting(Probable):
 
     def solve(self, source: Source, curve: bool) -> Solution:
         frame, workers, steps = source.frame, source.workers, source.steps()
-        rows = rows_of(steps, frame)
-        tally = _fold(rows, Window() if curve else Window(FAR, FAR), workers)
+        in_order = MemorySource(rows_of(steps, frame), workers)
+        tally = in_order.fold(Window() if curve else Window(FAR, FAR))
         summary = Summary(*tally.summary())
         whole = RiskCurve(tally, frame, workers) if curve else None
-        order = shuffled(np.flatnonzero(~np.isnan(steps.parts()[0])), self.seed)
+        order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = Rows(None, frame, (order,), steps.take).steps(workers)
         stakes, near = self._stakes(rows_of(steps, frame), workers)
         candidates = np.append(frame.ends[0], steps.parts()[1])
@@ -78,7 +74,7 @@ class Betting(Probable):
         if first == len(candidates):
             return Solution(frame.ends[1], summary.end, False, summary, whole)
         t = float(candidates[first])
-        return Solution(t, _fold(rows, Window(t, t), workers).above if first else summary.start, True, summary, whole)
+        return Solution(t, in_order.fold(Window(t, t)).above if first else summary.start, True, summary, whole)
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """For n equal losses. Losses that vary take more."""
