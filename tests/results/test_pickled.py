@@ -1,0 +1,24 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from pickled_kinds import FOLDER, INDEX, answer, facts, subjects
+
+PINNED = json.loads(INDEX.read_text())
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_pickles_of_released_versions_open_whole(name):
+    if name.startswith("classifier"):
+        pytest.importorskip("sklearn")
+    released, pinned = pickle.loads((FOLDER / f"{name}.pickle").read_bytes()), PINNED[name]
+    for subject in (released, pickle.loads(pickle.dumps(released))):
+        np.testing.assert_equal(answer(subject, pinned["arguments"]), pinned["answer"])
+        np.testing.assert_equal(facts(subject), pinned["facts"])
+        assert str(subject) == str(released)
+
+
+def test_everything_has_a_pinned_pickle():
+    pytest.importorskip("sklearn")
+    assert [name for name, _, _ in subjects()] == list(PINNED)

@@ -1,0 +1,83 @@
+"""One of everything that users pickle. Run this file to add the fixtures that are missing; it never rewrites one."""
+
+import json
+import math
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import saved_kinds
+from cases import CASES
+
+import crcx
+
+FOLDER = Path(__file__).parents[1] / "results" / "pickled"
+INDEX = FOLDER.with_name("pickled_facts.json")
+ATTRIBUTES = {
+    "Calibration": "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk bounds M max_jump",
+    "Shifted": "alpha n",
+    "Evaluation": "risk standard_error mean_size n losses sizes",
+    "Breakdown": "risk standard_error mean_size n",
+    "Validation": "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats",
+    "RiskCurve": "breakpoints risk jumps ties",
+    "StepLosses": "bounds domain cutoff counted",
+    "RiskControlClassifier": "classes_",
+}
+
+
+def facts(subject):
+    """What a user can read off it, in JSON's types."""
+    names = ATTRIBUTES.get(type(subject).__name__, "").split()
+    found = {name: np.asarray(getattr(subject, name)).tolist() for name in names if hasattr(subject, name)}
+    if hasattr(subject, "curve"):
+        found["curve"] = {name: math.fsum(values) for name, values in facts(subject.curve).items()}
+    if isinstance(subject, Mapping):
+        found["members"] = [[key, facts(member)] for key, member in subject.items()]
+    return found
+
+
+def answer(subject, arguments):
+    """Its sets for these arguments, or its losses or risks at them."""
+    if not arguments:
+        return None
+    method = getattr(subject, "predict_set", None) or getattr(subject, "predict", subject)
+    return np.asarray(method(*arguments)).tolist()
+
+
+def subjects():
+    """(name, subject, the arguments of its answer)"""
+    from estimators import NearestMean
+
+    from crcx.sklearn import RiskControlClassifier
+
+    yield from saved_kinds.results()
+    p, y = CASES["quantile"].make(80)
+    options = {"loss": "ordinal_divergence", "alpha": 0.1}
+    cal = crcx.calibrate(p, y, **options)
+    yield "evaluation", cal.evaluate(p, y), []
+    yield "breakdown", cal.evaluate(p, y, by=["a", "b"] * 40), []
+    yield "validation", crcx.validate(p, y, splits=5, seed=0, **options), []
+    yield "validation-delta", crcx.validate(p, y, splits=5, seed=0, delta=0.3, **options), []
+    yield "curve", cal.curve, [np.linspace(0, 1, 5)]
+    yield "step-losses", cal.loss.steps(p, y), [np.float64(0.7)]
+    yield "selective-steps", crcx.losses.SelectiveRisk().steps(p[:, 0], y == 0), [np.float64(0.2)]
+    yield "loss", crcx.losses.OrdinalWeighted([1, 2, 3, 4, 5]), [p[:8], np.float64(0.9)]
+    for name, labels, settings in (
+        ("classifier", np.array(list("abcde"))[y], {}),
+        ("classifier-per-class", y % 2, {"per_class": True}),
+        ("classifier-missing-grade", np.where(y == 1, 0, y), {"loss": "ordinal_divergence", "order": range(5)}),
+    ):
+        model = RiskControlClassifier(NearestMean(), calibration_size=0.5, random_state=0, **settings)
+        yield name, model.fit(p, labels), [p[:8]]
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    known = json.loads(INDEX.read_text()) if INDEX.exists() else {}
+    for name, subject, arguments in subjects():
+        if name not in known:
+            (FOLDER / f"{name}.pickle").write_bytes(pickle.dumps(subject, 4))
+            listed = [argument.tolist() for argument in arguments]
+            known[name] = {"arguments": listed, "answer": answer(subject, arguments), "facts": facts(subject)}
+    INDEX.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(entry)}' for name, entry in known.items()) + "\n}\n")
