@@ -117,7 +117,7 @@ cdef class Merger:
     """The two stages of a merge, each called once for every task. Tasks write to disjoint memory."""
 
     cdef list spans, tasks, turns, idle
-    cdef object starts, addresses, arrays  # what the pointers here point into
+    cdef object starts, addresses, splitter_memory, curve_memory  # what the pointers here point into
     cdef int64_t pieces, span_count, drawn
     cdef Event** sources  # each span's events
     cdef uint32_t* piece_starts  # for each span, where each piece begins and the last one ends
@@ -216,7 +216,7 @@ cdef class Merger:
         if self.pieces == 1:
             self.tasks = [(0, 1, count)]
             return 0
-        self.arrays = choose_splitters(&self.splitters, self.spans, count, self.pieces)
+        self.splitter_memory = choose_splitters(&self.splitters, self.spans, count, self.pieces)
         run(self.group, self.span_count)
         self.tasks = []
         for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
@@ -251,7 +251,8 @@ def merge(Tally tally not None, run):
     merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
     for turn in merger.turns[1:]:
         turn.acquire()
-    points, sums, jumps, ties = merger.arrays = empty(count), empty(count + 1), empty(count), empty(count, UINT32)
+    points, sums, jumps, ties = empty(count), empty(count + 1), empty(count), empty(count, UINT32)
+    merger.curve_memory = points, sums, jumps, ties
     merger.curve.points, merger.curve.sums = <double*>address(points), <double*>address(sums)
     merger.curve.jumps, merger.curve.ties = <double*>address(jumps), <uint32_t*>address(ties)
     merger.curve.left, merger.curve.sums[0] = tally.sums.start, to_double(tally.sums.start)
