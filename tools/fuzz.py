@@ -148,7 +148,7 @@ def entry_points(data: bytes) -> None:
             )()
             kernels.bets_win(steps, (0, 1), draw.number(), 0.5, draw.floats((len(steps) - 1).bit_length() + 1), 10)
             kernels.scan_steps(steps, draw.pair(), draw.pick(None, draw.floats(len(steps))), False, tally)
-            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), draw.size(2), tally)
+            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), draw.floats(2), tally)
         draw.pick(
             lambda: tally.locate(draw.number()),
             lambda: kernels.merge(tally, kernels.in_turn),

@@ -9,7 +9,6 @@ from typing import Any
 from crcx._calls.calibrate import checked, named_options, result
 from crcx._core.errors import flag, whole_number
 from crcx._core.loss import Loss
-from crcx._core.solver import Window
 from crcx._core.threads import check_workers
 from crcx._results.calibration import Calibration
 from crcx.losses._builtin import as_loss
@@ -61,7 +60,7 @@ def calibrate_batches(
             loss, _with_bar(batches, cleanup) if flag(progress, "progress") else batches, spill, workers
         )
         guarantee = chosen.guarantee(source.frame, alpha)
-        source.read(Window(binary=guarantee.binary))
+        source.read(guarantee.window(source.frame))
         return checked(result(source, guarantee, curve))
 
 

@@ -134,7 +134,7 @@ def _within(
         pairs, clusters = np.unique(codes * len(names) + clusters, return_inverse=True)
         sizes = np.bincount(codes, minlength=len(keys)).tolist()
         rows, codes = as_clusters(rows, clusters, len(pairs), workers), pairs // len(names)
-    sources = split(rows, codes, len(keys), weights, guarantees[levels[0]].binary, workers)
+    sources = split(rows, codes, [guarantees[level].window(frame) for level in levels], weights, workers)
     return {
         key: result(source, guarantees[level], curve, Data(sizes[code], rows.shape, True) if sizes else None)
         for code, (key, source, level) in enumerate(zip(keys, sources, levels, strict=True))

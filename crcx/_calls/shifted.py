@@ -51,7 +51,7 @@ def calibrate_shifted(
         raise ValueError("ratios are all 0, so the total weight is 0 and the calibration samples say nothing")
     unit = float(weights.max())
     source = MemorySource(rows.with_steps(steps, weights / unit), workers)
-    found = solve(source, lambda mass: mean_budget(frame, guarantee.alpha, mass, 0.0), True)
+    found = solve(source, lambda mass: mean_budget(frame, guarantee.alpha, mass, 0.0), True, guarantee.window(frame))
     base = from_solution(source, guarantee, found, found.summary.mass, Data(rows.size, rows.shape))
     assert found.curve is not None
     first = int(np.searchsorted(found.curve._points, found.t, "right"))

@@ -22,6 +22,9 @@ class Summary(NamedTuple):
     squares: float  # the sum of squares there
     end: float  # the sum at the largest sets
     worst_end: float  # the greatest single loss there
+    # Results of 0.1.0 lack these two.
+    lossless: int | None = None  # samples with no loss even at the smallest sets
+    unreachable: int | None = None  # samples whose loss is above alpha even at the largest sets
 
 
 class Concern(NamedTuple):

@@ -25,6 +25,7 @@ class Window(NamedTuple):
     limit: int | None = None
     monotone: bool = True
     binary: bool = False
+    level: float = 1.0
 
 
 class Source(Protocol):
@@ -55,11 +56,11 @@ class Solution(NamedTuple):
     curve: RiskCurve | None = None
 
 
-def solve(source: Source, budget_for: Callable[[float], float], curve: bool, binary: bool = False) -> Solution:
+def solve(source: Source, budget_for: Callable[[float], float], curve: bool, widest: Window) -> Solution:
     """`budget_for` takes the samples' total weight. With the curve or without, the bits are the same."""
     if not curve:
-        return _select(source, budget_for, Window(limit=source.limit, binary=binary))
-    whole = RiskCurve(source.fold(Window(binary=binary)), source.frame, source.workers)
+        return _select(source, budget_for, widest._replace(limit=source.limit))
+    whole = RiskCurve(source.fold(widest), source.frame, source.workers)
     budget = budget_for(whole._summary.mass)
     if at_end := _at_an_end(source.frame, whole._summary, budget):
         return at_end._replace(curve=whole)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from crcx._core.budget import Concern, Summary, mean_budget, mean_concern
+from crcx._core.budget import Concern, Summary, mean_budget, mean_concern, tolerant_level
 from crcx._core.frame import Frame
-from crcx._core.solver import Solution, Source, solve
+from crcx._core.solver import Solution, Source, Window, solve
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Guarantee(ABC):
     def binary(self) -> bool:
         """Whether scans must check that every loss is 0 or 1."""
         return False
+
+    def window(self, frame: Frame) -> Window:
+        """The widest window, with what scans must check and count for this guarantee."""
+        return Window(binary=self.binary, level=tolerant_level(frame, self.alpha))
 
     @abstractmethod
     def solve(self, source: Source, curve: bool) -> Solution: ...
@@ -54,7 +58,7 @@ class Expected(Guarantee):
     has_jump_bounds: ClassVar[bool] = True
 
     def solve(self, source: Source, curve: bool) -> Solution:
-        return solve(source, partial(mean_budget, source.frame, self.alpha), curve)
+        return solve(source, partial(mean_budget, source.frame, self.alpha), curve, self.window(source.frame))
 
     def concern(
         self, frame: Frame, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str]

@@ -48,9 +48,10 @@ class Betting(Probable):
         Also gives the last such t, which is near the answer.
         """
         variances, m, t = [0.25], 1, -math.inf
+        level = tolerant_level(rows.frame, self.alpha)
         while m < rows.size:
             earlier = rows.cut(slice(m))
-            t = solve(MemorySource(earlier, workers), lambda n: tolerant_level(rows.frame, self.alpha) * n, False).t
+            t = solve(MemorySource(earlier, workers), lambda n: level * n, False, Window()).t
             variances.append((0.25 + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
             m *= 2
         return np.array([self._stake(rows.size, variance) for variance in variances]), t
@@ -58,7 +59,7 @@ class Betting(Probable):
     def solve(self, source: Source, curve: bool) -> Solution:
         frame, workers, steps = source.frame, source.workers, source.steps()
         in_order = MemorySource(rows_of(steps, frame), workers)
-        tally = in_order.fold(Window() if curve else Window(FAR, FAR))
+        tally = in_order.fold(self.window(frame)._replace(low=-FAR if curve else FAR))
         summary = Summary(*tally.summary())
         whole = RiskCurve(tally, frame, workers) if curve else None
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)

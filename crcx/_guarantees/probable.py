@@ -53,7 +53,7 @@ class Probable(Guarantee):
 
     def solve(self, source: Source, curve: bool) -> Solution:
         budget = partial(greatest_total, self.inequality, source.frame.scale(self.alpha), self.delta)
-        return solve(source, budget, curve, self.binary)
+        return solve(source, budget, curve, self.window(source.frame))
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""

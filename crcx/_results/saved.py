@@ -138,7 +138,7 @@ def _calibration(record: Any, loss: Loss | None) -> Calibration:
     )
     require(fits(loss, frame), "frame")
     require(frame.domain[0] <= cal.lambda_hat <= frame.domain[1], "lambda_hat")
-    require(all(0 <= part <= summary.n * (1 + 1e-9) for part in summary) and summary.n < 2**63, "summary")
+    require(all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary) and summary.n < 2**63, "summary")
     require(summary.mass > 0 or not cal.feasible, "feasible")
     require(max(cal._declared or 0, cal._jumps.most_ties if cal._jumps else 0) < 2**63, "jumps")
     return cal

@@ -57,7 +57,7 @@ class Shifted(Result):
         ratios = row_weights(given.reshape(-1), "ratios", given.size)
         pieces = self._pieces(ratios)
         if (beyond := pieces > len(self._points)).any():
-            frame, (_, mass, _, _, end, _) = self._base._frame, self._base._summary
+            frame, mass, end = self._base._frame, self._base._summary.mass, self._base._summary.end
             level, margin = frame.scale(self.alpha), frame.scale(self.alpha) - end / mass
             needed = f"{ratios.max() * (1 - level) / margin:.6g} is needed" if margin > 0 else "none would do"
             warn(

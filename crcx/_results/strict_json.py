@@ -14,6 +14,11 @@ import numpy as np
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 
 
+def _added(record: Any, name: str) -> bool:
+    """Whether a field came after the first release, so that a file may lack it."""
+    return getattr(record, "_field_defaults", {}).get(name, 0) is None
+
+
 def plain(value: Any) -> Any:
     """Numbers, strings, lists and objects. What has no such form raises TypeError."""
     if isinstance(value, (np.ndarray, np.generic)):
@@ -22,8 +27,10 @@ def plain(value: Any) -> Any:
         return value if math.isfinite(value) else repr(value)
     if value is None or isinstance(value, (str, int)):
         return value
-    if hasattr(value, "_asdict") or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        value = value._asdict() if isinstance(value, tuple) else vars(value)  # type: ignore[attr-defined]
+    if hasattr(value, "_asdict"):
+        value = {name: item for name, item in value._asdict().items() if item is not None or not _added(value, name)}
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = vars(value)
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -47,7 +54,8 @@ def typed(kind: Any, value: Any, name: str) -> Any:
         names = kind._fields if hasattr(kind, "_fields") else [field.name for field in dataclasses.fields(kind)]
         if unknown := set(value) - set(names):
             raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
-        return kind(*(member(hints[field], value, field) for field in names))
+        given = [field for field in names if field in value or not _added(kind, field)]
+        return kind(**{field: member(hints[field], value, field) for field in given})
     raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
 
 

@@ -34,14 +34,16 @@ class GroupSource:
 
 
 def split(
-    rows: Rows, codes: Array, count: int, weights: Array | None, binary: bool, workers: int | None
+    rows: Rows, codes: Array, windows: list[Window], weights: Array | None, workers: int | None
 ) -> list[GroupSource]:
+    count, levels = len(windows), np.array([window.level for window in windows])
+
     def scan(tally: Tally, *parts: Any) -> None:
         *own, groups, weighed = parts
-        scan_groups(rows.to_steps(*own), rows.frame.bounds, None if weights is None else weighed, groups, count, tally)
+        scan_groups(rows.to_steps(*own), rows.frame.bounds, None if weights is None else weighed, groups, levels, tally)
 
     grouped = rows._replace(parts=(*rows.parts, codes, codes if weights is None else weights), fused=scan)
-    tallies = split_groups(MemorySource(grouped, workers).fold(Window(binary=binary)), count)
+    tallies = split_groups(MemorySource(grouped, workers).fold(windows[0]), count)
     sizes = np.bincount(codes, minlength=count).tolist()
     whole = cache(lambda: (rows.steps(workers), members(codes, count)))
 

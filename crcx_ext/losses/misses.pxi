@@ -42,11 +42,13 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     if positives == 0:
         if not skip_empty:
             add_sample(&tally.sums, whole(1), whole(0), whole(0))
+            tally.sums.lossless += 1
         return 0
     share = small_shares[positives] if positives < SMALL_SHARES else reciprocal(positives)
     add_sample(&tally.sums, whole(1), times(share, positives - always), times(share, missed))
+    tally.sums.lossless += always == positives
     if never:
-        add_end(&tally.sums, times(share, never), <double>never / positives)
+        add_ends(&tally.sums, 1, times(share, never), <double>never / positives)
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
         while bits:

@@ -42,10 +42,14 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
             elif (low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0):
                 tally.push(event(to_key(point), counts.weight, tally.next_row + row))
         tally.sums.n += rows
+        tally.sums.lossless += rows  # less those that start with a loss, below
         tally.sums.mass = plus(tally.sums.mass, whole(rows))
         for k in range(K):
             counts = classes + k
             tally.sums.start = plus(tally.sums.start, times(counts.weight, counts.started))
             tally.sums.squares = plus(tally.sums.squares, times(rough_square(counts.weight), counts.started))
             tally.sums.above = plus(tally.sums.above, times(counts.weight, counts.above))
-            add_end(&tally.sums, times(counts.weight, counts.never), weights[k] if counts.never else 0)
+            if weights[k]:
+                tally.sums.lossless -= counts.started
+            if counts.never:
+                add_ends(&tally.sums, counts.never, counts.weight, weights[k])

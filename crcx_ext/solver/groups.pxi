@@ -1,11 +1,16 @@
 # Many groups in one pass: each event carries its group in place of its row, until the tally is split.
 
-def scan_groups(Steps steps not None, bounds, weights, groups, int64_t count, Tally tally not None):
+def scan_groups(Steps steps not None, bounds, weights, groups, levels, Tally tally not None):
+    """`levels` has one entry for each group."""
+    cdef int64_t count = len(levels), i
+    cdef const double* level = <const double*>checked(levels, FLOAT64, count)
     cdef Scale scale = read_bounds(bounds)
     cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
     cdef const int64_t* group = read_indices(groups, steps.rows, count)
     cdef Sums* sums = tally.group_sums(count)
     with nogil:
+        for i in range(count):
+            sums[i].level = level[i]
         scan_rows(steps, scale, weight, False, group, sums, tally)
 
 

@@ -64,8 +64,9 @@ cdef int scan_rows(Steps steps, Scale scale, const double* weights, bint level, 
         if tally.binary:
             check_binary(steps, row, scale)
         add_sample(own, mass, to_fixed(weight * scaled(firsts[row], scale)), to_fixed(weight * scaled(at_high, scale)))
+        own.lossless += firsts[row] == scale.lower
         if loss != scale.lower:
-            add_end(own, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
+            add_ends(own, 1, to_fixed(weight * scaled(loss, scale)), scaled(loss, scale))
     return 0
 
 

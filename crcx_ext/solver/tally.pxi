@@ -8,6 +8,9 @@ cdef struct Sums:
     Fixed above  # the losses at the top of the window
     Fixed end  # the losses at the largest sets
     double worst_end
+    int64_t lossless  # samples with no loss even at the smallest sets
+    int64_t unreachable  # samples whose loss at the largest sets is above `level`
+    double level
 
 cdef enum:
     COARSE_BITS = 12
@@ -29,9 +32,12 @@ cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) 
     sums.above = plus(sums.above, above)
 
 
-cdef inline void add_end(Sums* sums, Fixed end, double unweighted) noexcept nogil:
-    sums.end = plus(sums.end, end)
+cdef inline void add_ends(Sums* sums, int64_t samples, Fixed end, double unweighted) noexcept nogil:
+    """Some samples that each have the loss `end` at the largest sets."""
+    sums.end = plus(sums.end, times(end, samples))
     sums.worst_end = max(sums.worst_end, unweighted)
+    if unweighted > sums.level:
+        sums.unreachable += samples
 
 
 cdef void add_sums(Sums* sums, const Sums* more) noexcept nogil:
@@ -40,7 +46,10 @@ cdef void add_sums(Sums* sums, const Sums* more) noexcept nogil:
     sums.start = plus(sums.start, more.start)
     sums.squares = plus(sums.squares, more.squares)
     sums.above = plus(sums.above, more.above)
-    add_end(sums, more.end, more.worst_end)
+    sums.end = plus(sums.end, more.end)
+    sums.worst_end = max(sums.worst_end, more.worst_end)
+    sums.lossless += more.lossless
+    sums.unreachable += more.unreachable
 
 
 @cython.final
@@ -50,6 +59,7 @@ cdef class Tally:
     Past `limit` events it turns coarse: it keeps one exact sum for each of 4,096 ranges of t,
     which is enough to choose a narrower window. So neither ties nor size can fill memory.
     `monotone` and `binary` ask scans to check that losses never rise, and are 0 or 1.
+    Samples whose loss ends above `level` are counted.
     """
 
     cdef readonly double low, high
@@ -67,12 +77,13 @@ cdef class Tally:
     cdef Bin* bins
     cdef object group_memory  # for scan_groups: the sums of each group
 
-    def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False):
+    def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False,
+                  double level=1):
         require(-DBL_MAX <= low <= high <= DBL_MAX, "a finite window")
         self.low, self.high, self.monotone, self.binary = low, high, monotone, binary
         self.limit = UNLIMITED if limit is None else limit
         self.keys.least, self.keys.most = to_key(low), to_key(high)
-        self.sealed, self.seen = [], {}
+        self.sealed, self.seen, self.sums.level = [], {}, level
 
     cdef inline bint holds(self, uint64_t key) noexcept nogil:
         return key - self.keys.least <= self.keys.most - self.keys.least
@@ -159,9 +170,10 @@ cdef class Tally:
         return to_double(self.sums.above)
 
     def summary(self):
-        """n, then as doubles: mass, start, squares, end and worst_end."""
+        """n, mass, start, squares, end, worst_end, lossless and unreachable."""
         return (self.sums.n, to_double(self.sums.mass), to_double(self.sums.start),
-                ldexp(to_double(self.sums.squares), 28), to_double(self.sums.end), self.sums.worst_end)
+                ldexp(to_double(self.sums.squares), 28), to_double(self.sums.end), self.sums.worst_end,
+                self.sums.lossless, self.sums.unreachable)
 
     def absorb(self, Tally other not None):
         """Add a tally of other rows and the same window. Its events are shared, not copied."""
@@ -235,15 +247,18 @@ cdef class Tally:
             self.coarsen()
         self.seal()
         window = self.low, self.high, self.limit, self.monotone, self.binary
-        return Tally, window, ((<char*>&self.sums)[:sizeof(Sums)], self.seen, self.sealed, self.bin_memory)
+        sums = (<char*>&self.sums)[:sizeof(Sums)]
+        return Tally, window, (sums, self.seen, self.next_row, self.sealed, self.bin_memory, self.group_memory)
 
     def __setstate__(self, state):
         cdef bytes sums
-        sums, self.seen, blocks, bin_memory = state
+        sums, self.seen, self.next_row, blocks, bin_memory, group_memory = state
         require(len(sums) == sizeof(Sums), "the state of a tally")
         memcpy(&self.sums, <char*>sums, sizeof(Sums))
         self.sealed = [np.require(block, UINT64, "CAW").reshape(-1, EVENT_WORDS) for block in blocks]
         self.sealed_count = sum(map(len, self.sealed))
+        if group_memory is not None:
+            self.group_memory = np.array(group_memory, UINT64).reshape(-1, sizeof(Sums) // 8)
         if bin_memory is not None:
             self.bin_memory = np.array(bin_memory)
             self.bins = <Bin*>checked(self.bin_memory, UINT64, BIN_WORDS << COARSE_BITS)
