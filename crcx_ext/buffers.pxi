@@ -101,6 +101,7 @@ cdef struct Ragged:
 
 
 cdef Ragged read_offsets(object offsets, int64_t size) except *:
+    """They are checked once and then trusted, so they must be crcx's own: copy a user's first."""
     cdef Ragged shape
     cdef int64_t i
     cdef bint ordered = True
@@ -116,12 +117,24 @@ cdef Ragged read_offsets(object offsets, int64_t size) except *:
     return shape
 
 
-cdef const int64_t* read_indices(object indices, int64_t size, int64_t limit) except NULL:
-    cdef const int64_t* found = <const int64_t*>checked(indices, INT64, size)
-    cdef int64_t i
-    cdef uint64_t signs = 0  # arithmetic that compilers vectorise
-    with nogil:
-        for i in range(size):
-            signs |= <uint64_t>found[i] | <uint64_t>limit - 1 - <uint64_t>found[i]
-    require(signs >> 63 == 0, "indices in range")
-    return found
+@cython.final
+@cython.internal
+@cython.auto_pickle(False)
+cdef class Indices:
+    """A checked copy of a caller's indices. The original may be a user's, which another thread can overwrite."""
+
+    cdef object memory
+    cdef int64_t* at  # into memory
+
+    def __cinit__(self, given, int64_t size, int64_t limit):
+        cdef const int64_t* source = <const int64_t*>checked(given, INT64, size)
+        cdef int64_t i
+        cdef uint64_t signs = 0
+        self.memory = empty(size, INT64)
+        cdef int64_t* copy = <int64_t*>address(self.memory)
+        self.at = copy
+        with nogil:
+            memcpy(copy, source, size * sizeof(int64_t))
+            for i in range(size):  # the top bit is set if an index, or its distance from the last, is negative
+                signs |= <uint64_t>copy[i] | <uint64_t>limit - 1 - <uint64_t>copy[i]
+        require(signs >> 63 == 0, "indices in range")

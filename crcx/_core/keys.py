@@ -35,10 +35,11 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     """The distinct entries of a column in ascending order, and each row's place among them."""
     column = as_column(value, name, rows)
     missing = "{} stands for no value. Give the row one, or remove it."
-    if column.dtype.kind in "iu" and rows and column.min() >= 0 and column.max() < 4 * rows:
-        codes = contiguous(column, np.int64)
-        present = np.bincount(codes) > 0
-        return np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
+    if column.dtype.kind in "iu" and rows:
+        codes = column.astype(np.int64)  # a copy: codes index memory, and another thread may write to the column
+        if codes.view(np.uint64).max() < 4 * rows:
+            present = np.bincount(codes) > 0
+            return np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
     if column.dtype.kind != "O":
         refuse_first(column != column, column, None, name, missing)
         keys, codes = np.unique(column, return_inverse=True)

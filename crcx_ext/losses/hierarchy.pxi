@@ -6,27 +6,30 @@
 @cython.auto_pickle(False)
 cdef class Tree:
     cdef int64_t nodes
-    cdef const int64_t* parents
-    cdef int64_t* depths
-    cdef double* masses
-    cdef tuple memory
+    cdef Indices parents
+    cdef object mass_memory
+    cdef double* masses  # into mass_memory
+    cdef int64_t height
 
     def __cinit__(self, parents, Tiles tiles not None):
         cdef int64_t node
         self.nodes = len(parents) + 1
         require(self.nodes > tiles.K, "a root above the leaves")
-        self.memory = np.array(parents), zeros(self.nodes, INT64), empty(self.nodes * LANES)
-        self.parents = read_indices(self.memory[0], self.nodes - 1, self.nodes)
-        self.depths, self.masses = <int64_t*>address(self.memory[1]), <double*>address(self.memory[2])
+        self.parents = Indices(parents, self.nodes - 1, self.nodes)
+        self.mass_memory = empty(self.nodes * LANES)
+        self.masses = <double*>address(self.mass_memory)
+        depth_memory = zeros(self.nodes, INT64)
+        cdef int64_t* depths = <int64_t*>address(depth_memory)
         for node in range(self.nodes - 2, -1, -1):
-            require(self.parents[node] > node, "parents after their children")
-            self.depths[node] = self.depths[self.parents[node]] + 1
+            require(self.parents.at[node] > node, "parents after their children")
+            depths[node] = depths[self.parents.at[node]] + 1
+            self.height = max(self.height, depths[node])
 
     cdef inline int64_t weigh(self, Tiles tiles, int64_t row) except -1 nogil:
         cdef int64_t count = tiles.load(row), node, lane
         cdef double[LANES] child, parent  # copies, which compilers can add as vectors
         cdef double* masses = self.masses
-        cdef const int64_t* parents = self.parents
+        cdef const int64_t* parents = self.parents.at
         memcpy(masses, tiles.tile, tiles.K * LANES * 8)
         memset(masses + tiles.K * LANES, 0, (self.nodes - tiles.K) * LANES * 8)
         for node in range(self.nodes - 1):
@@ -45,15 +48,15 @@ cdef class Tree:
         cdef int64_t count = 0, lower, own
         while node != other:
             masses[count], own = self.mass(node, lane), -<int64_t>(node < other)
-            lower, count = self.parents[min(node, other)], count - own
+            lower, count = self.parents.at[min(node, other)], count - own
             node, other = lower & own | node & ~own, other & own | lower & ~own
         return count
 
 
 def hierarchy_steps(Tiles tiles not None, positions, parents):
     cdef Tree tree = Tree(parents, tiles)
-    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
-    cdef int64_t height = tree.memory[1].max(), lane, distance, i
+    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
+    cdef int64_t height = tree.height, lane, distance, i
     cdef Writer out
     memory = np.array([np.arange(height + 1) / height] * 2)
     cdef const double* losses = <const double*>address(memory)
@@ -62,7 +65,7 @@ def hierarchy_steps(Tiles tiles not None, positions, parents):
     with nogil:
         while out.row < tiles.rows:
             for lane in range(tree.weigh(tiles, out.row)):
-                distance = tree.climb(tiles.top(lane), labels[out.row], lane, masses)
+                distance = tree.climb(tiles.top(lane), labels.at[out.row], lane, masses)
                 begin_row(&out, losses[distance])
                 for i in range(distance):
                     add_step(&out, masses[i], losses[distance - 1 - i])
@@ -80,6 +83,6 @@ def hierarchy_nodes(Tiles tiles not None, parents, double lam, out):
             for lane in range(tree.weigh(tiles, row)):
                 node = tiles.top(lane)
                 while node < tree.nodes - 1 and tree.mass(node, lane) <= lam:
-                    node = tree.parents[node]
+                    node = tree.parents.at[node]
                 chosen[row] = node
                 row += 1

@@ -29,7 +29,7 @@ cdef inline int64_t rank_classes(Tiles tiles, int64_t lane, double least, int64_
 def miscoverage_entries(Tiles tiles not None, positions, rule_name):
     """The entry point of each row's true class, in t."""
     cdef int rule = SET_RULES[rule_name]
-    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
     cdef Sorter sorter = Sorter(tiles.K)
     cdef int64_t row = 0, lane, y, i
     cdef double mass
@@ -38,7 +38,7 @@ def miscoverage_entries(Tiles tiles not None, positions, rule_name):
     with nogil:
         while row < tiles.rows:
             for lane in range(tiles.load(row)):
-                y, mass = labels[row], 0
+                y, mass = labels.at[row], 0
                 if rule == APS:
                     for i in range(rank_classes(tiles, lane, tiles.tile[y * LANES + lane], y, sorter)):
                         mass -= from_key(sorter.events[i].key)

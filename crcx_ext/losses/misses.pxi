@@ -28,7 +28,7 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
                                 bint skip_empty, int64_t row, Tally tally) except -1 nogil:
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
-    cdef uint64_t bits, inside = 0
+    cdef uint64_t bits, key, inside = 0
     cdef double score
     cdef Fixed share
     for word in range(first >> 6, last_word):
@@ -52,7 +52,9 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
         while bits:
-            tally.push(event(to_key(-score_at(scores, 64 * word + lowest_bit(bits))), share, row))
+            key = to_key(-score_at(scores, 64 * word + lowest_bit(bits)))
+            if tally.holds(key):  # another thread may have changed the score, and keys index the tally's bins
+                tally.push(event(key, share, row))
             bits &= bits - 1
     return 0
 
@@ -63,23 +65,25 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
 cdef class Stretches:
     """Rows as bits, a few thousand items at a time. Items of the current stretch count from `base`."""
 
-    cdef Scores scores, current
+    cdef tuple input_memory
+    cdef Scores scores, current  # these four point into input_memory
     cdef Ragged shape
     cdef const uint8_t* truth
-    cdef object memory
-    cdef uint64_t* words
+    cdef object word_memory
+    cdef uint64_t* words  # into word_memory
     cdef double low, past
     cdef int64_t base
     cdef bint infinities
 
     def __cinit__(self, flat_scores, flat_truth, offsets, double low, double high):
+        self.input_memory = flat_scores, flat_truth, offsets
         self.scores = self.current = read_scores(flat_scores)
         self.shape = read_offsets(offsets, self.scores.size)
         self.truth = <const uint8_t*>checked(flat_truth, BOOL, self.scores.size)
         self.low = round_up(-high, self.scores.single)
         self.past = round_up(nextafter(-low, INFINITY), self.scores.single)
-        self.memory = empty(3 * ((STRETCH + self.shape.longest) // 64 + 1), UINT64)
-        self.words = <uint64_t*>address(self.memory)
+        self.word_memory = empty(3 * ((STRETCH + self.shape.longest) // 64 + 1), UINT64)
+        self.words = <uint64_t*>address(self.word_memory)
 
     cdef int64_t load(self, int64_t row) except -1 nogil:
         """Classify the stretch that starts at `row`. Returns the row that it stops before."""

@@ -78,15 +78,15 @@ def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
     """The entry point of each row's true class."""
     cdef int rule = ORDINAL_RULES[rule_name]
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
-    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
     cdef int64_t starts[LANES]
     cdef int64_t row = 0, lane
     entries = empty(tiles.rows)
     cdef double* points = <double*>address(entries)
     with nogil:
         while row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, weights, row, labels, starts)):
-                points[row] = tiles.entries[labels[row] * LANES + lane]
+            for lane in range(enter_ordinal(tiles, rule, weights, row, labels.at, starts)):
+                points[row] = tiles.entries[labels.at[row] * LANES + lane]
                 row += 1
     return entries
 
@@ -94,7 +94,7 @@ def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
 def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
     cdef int rule = ORDINAL_RULES[rule_name]
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
-    cdef const int64_t* labels = read_indices(positions, tiles.rows, tiles.K)
+    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
     cdef int64_t starts[LANES]
     cdef int64_t lane, y, direction, distance
     cdef Writer out
@@ -102,8 +102,8 @@ def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
     steps = allocate_steps(&out, tiles.rows, tiles.rows * (tiles.K - 1), 0, 1)
     with nogil:
         while out.row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, weights, out.row, labels, starts)):
-                y = labels[out.row]
+            for lane in range(enter_ordinal(tiles, rule, weights, out.row, labels.at, starts)):
+                y = labels.at[out.row]
                 direction = 2 * (y > starts[lane]) - 1
                 distance = (y - starts[lane]) * direction
                 begin_row(&out, <double>distance / (tiles.K - 1))

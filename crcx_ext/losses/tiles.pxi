@@ -18,24 +18,26 @@ SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS, "any": ANY_SCOR
 cdef class Tiles:
     """Scores (n, K), whose columns are taken in the order of `columns`."""
 
-    cdef Scores scores
+    cdef object score_memory
+    cdef Scores scores  # into score_memory
     cdef int64_t rows, K
     cdef int kind
     cdef double slack
-    cdef const int64_t* columns
-    cdef double* tile
+    cdef Indices columns
+    cdef object tile_memory
+    cdef double* tile  # these three point into tile_memory
     cdef double* entries
     cdef double* spare
     cdef double facts[4 * LANES]
-    cdef tuple memory
 
     def __cinit__(self, scores, columns, kind):
+        self.score_memory = scores
         self.scores = read_scores(scores)
         self.rows, self.K = scores.shape
         require(self.K > 0, "a column")
-        self.memory = scores, np.array(columns), empty(3 * LANES * self.K)
-        self.columns = read_indices(self.memory[1], self.K, self.K)
-        self.tile = <double*>address(self.memory[2])
+        self.columns = Indices(columns, self.K, self.K)
+        self.tile_memory = empty(3 * LANES * self.K)
+        self.tile = <double*>address(self.tile_memory)
         self.entries = self.tile + LANES * self.K
         self.spare = self.entries + LANES * self.K
         self.kind, self.slack = SCORE_KINDS[kind], max(0.1, 0.005 * self.K) + 1e-9
@@ -43,7 +45,7 @@ cdef class Tiles:
     cdef inline int64_t load(self, int64_t row) except -1 nogil:
         """Fill the tile from `row` on. Returns how many of its lanes hold new rows."""
         cdef int64_t count = min(<int64_t>LANES, self.rows - row), lane
-        crcx_load_tile(scores_from(self.scores, row * self.K), self.scores.single, count, self.K, self.columns,
+        crcx_load_tile(scores_from(self.scores, row * self.K), self.scores.single, count, self.K, self.columns.at,
                        self.tile)
         crcx_survey(self.tile, self.K, self.facts)
         for lane in range(LANES):  # spare lanes repeat a row that comes before them

@@ -4,12 +4,12 @@ def drop_steps(entries, positions, class_weights, ends):
     cdef int64_t rows = len(entries), row
     cdef const double* points = <const double*>checked(entries, FLOAT64, rows)
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, len(class_weights))
-    cdef const int64_t* labels = read_indices(positions, rows, len(class_weights))
+    cdef Indices labels = Indices(positions, rows, len(class_weights))
     cdef Writer out
     steps = allocate_steps(&out, rows, rows, ends[0], ends[1])
     with nogil:
         for row in range(rows):
-            one_drop_row(&out, points[row], weights[labels[row]])
+            one_drop_row(&out, points[row], weights[labels.at[row]])
     return steps
 
 
@@ -23,7 +23,7 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
     cdef int64_t rows = len(entries), K = len(class_weights), row, k
     cdef const double* points = <const double*>checked(entries, FLOAT64, rows)
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, K)
-    cdef const int64_t* labels = read_indices(positions, rows, K)
+    cdef Indices labels = Indices(positions, rows, K)
     cdef double t_min = ends[0], t_max = min(<double>ends[1], DBL_MAX), point
     cdef double low = max(tally.low, nextafter(t_min, INFINITY)), high = min(max(tally.high, t_min), t_max)
     memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
@@ -34,7 +34,7 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
         for k in range(K):
             classes[k].weight = to_fixed(weights[k])
         for row in range(rows):
-            point, counts = points[row], classes + labels[row]
+            point, counts = points[row], classes + labels.at[row]
             counts.started += point > t_min
             counts.above += point > high
             if point > t_max:

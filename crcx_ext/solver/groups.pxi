@@ -6,12 +6,12 @@ def scan_groups(Steps steps not None, bounds, weights, groups, levels, Tally tal
     cdef const double* level = <const double*>checked(levels, FLOAT64, count)
     cdef Scale scale = read_bounds(bounds)
     cdef const double* weight = <const double*>optional(weights, FLOAT64, steps.rows)
-    cdef const int64_t* group = read_indices(groups, steps.rows, count)
+    cdef Indices group = Indices(groups, steps.rows, count)
     cdef Sums* sums = tally.group_sums(count)
     with nogil:
         for i in range(count):
             sums[i].level = level[i]
-        scan_rows(steps, scale, weight, False, group, sums, tally)
+        scan_rows(steps, scale, weight, False, group.at, sums, tally)
 
 
 def split_groups(Tally tally not None, int64_t count):

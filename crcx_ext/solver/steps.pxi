@@ -111,7 +111,8 @@ cdef class Steps:
 
     def take(self, indices):
         cdef int64_t rows = len(indices), size = 0, i, j
-        cdef const int64_t* picked = read_indices(indices, rows, self.rows)
+        cdef Indices copied = Indices(indices, rows, self.rows)
+        cdef const int64_t* picked = copied.at
         cdef Writer out
         with nogil:
             for i in range(rows):
@@ -189,6 +190,7 @@ cdef int check_row(const double* points, const double* values, int64_t count, do
 def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff, bint level=False):
     """Check a user's rows, given in lambda with one more value than breakpoints, and turn them into t."""
     cdef int64_t size = len(breakpoints), row, count, j
+    offsets = np.array(offsets)
     cdef Ragged shape = read_offsets(offsets, size)
     cdef const double* points = <const double*>checked(breakpoints, FLOAT64, size)
     cdef const double* losses = <const double*>checked(values, FLOAT64, size + shape.rows)
