@@ -8,8 +8,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: build
 	$(BIN)/crcx demo
 
+# glibc then overwrites freed memory, so that a read of it shows.
 test: .venv/extra-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	MALLOC_PERTURB_=165 $(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memset
 import numpy as np
 
 include "buffers.pxi"
+include "sizes.pxi"
 include "simd/paths.pxi"
 include "exact/fixed.pxi"
 include "exact/moments.pxi"

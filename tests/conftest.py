@@ -22,8 +22,13 @@ def cpu_path(request):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """Makes small input take the road of large input: many chunks, pilots, threads and coarse tallies."""
+    """Makes small input take the road of large input: many chunks, pilots, threads, pieces and coarse tallies."""
     monkeypatch.setattr(threads, "CHUNK", 128)
     monkeypatch.setattr(source, "PILOT_STRIDE", 11)
     monkeypatch.setattr(source, "LEAST_LIMIT", 8)
     monkeypatch.setattr(source, "COST_AN_EVENT", 128)
+    usual = kernels.use_sizes(
+        piece_events=4, most_pieces=200, task_events=8, run_events=1, block_events=64, stretch_items=70
+    )
+    yield
+    kernels.use_sizes(**usual)

@@ -2,7 +2,6 @@
 # counting bits gives the sums, and only the positives inside the window are touched again.
 
 cdef enum:
-    STRETCH = 8192  # items, unless one row is longer
     SMALL_SHARES = 256
 
 cdef Fixed small_shares[SMALL_SHARES]
@@ -82,14 +81,14 @@ cdef class Stretches:
         self.truth = <const uint8_t*>checked(flat_truth, BOOL, self.scores.size)
         self.low = round_up(-high, self.scores.single)
         self.past = round_up(nextafter(-low, INFINITY), self.scores.single)
-        self.word_memory = empty(3 * ((STRETCH + self.shape.longest) // 64 + 1), UINT64)
+        self.word_memory = empty(3 * ((sizes.stretch_items + self.shape.longest) // 64 + 1), UINT64)
         self.words = <uint64_t*>address(self.word_memory)
 
     cdef int64_t load(self, int64_t row) except -1 nogil:
         """Classify the stretch that starts at `row`. Returns the row that it stops before."""
         cdef int64_t stop = row + 1
         self.base = self.shape.offsets[row]
-        while stop < self.shape.rows and self.shape.offsets[stop] - self.base < STRETCH:
+        while stop < self.shape.rows and self.shape.offsets[stop] - self.base < sizes.stretch_items:
             stop += 1
         self.current.data = scores_from(self.scores, self.base)
         cdef int saw = crcx_classify(self.current.data, self.scores.single, self.truth + self.base,

@@ -5,12 +5,8 @@
 from threading import Lock
 
 cdef enum:
-    PIECE_EVENTS = 8192
-    MOST_PIECES = 4096
     SAMPLES_A_PIECE = 12
     CELL_BITS = 15
-    RUN_EVENTS = 32  # of one piece in one span, on average
-    TASK_EVENTS = 1 << 14
 
 
 cdef struct Splitters:
@@ -203,8 +199,8 @@ cdef class Merger:
 
     cdef int partition(self, list blocks, int64_t count, object run) except -1:
         cdef int64_t i, first = 0, held = 0
-        self.pieces = min(count // PIECE_EVENTS, <int64_t>MOST_PIECES) if count > 2 * TASK_EVENTS else 1
-        longest = max(<int64_t>TASK_EVENTS, RUN_EVENTS * self.pieces)
+        self.pieces = min(count // sizes.piece_events, sizes.most_pieces) if count > 2 * sizes.task_events else 1
+        longest = max(sizes.task_events, sizes.run_events * self.pieces)
         self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
         self.span_count = len(self.spans)
         self.starts = zeros((self.span_count, self.pieces + 1), UINT32)
@@ -220,13 +216,13 @@ cdef class Merger:
         run(self.group, self.span_count)
         self.tasks = []
         for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
-            if size > PIECE_EVENTS and i and self.splitters.keys[i] == self.splitters.keys[i - 1] + 1:
+            if size > sizes.piece_events and i and self.splitters.keys[i] == self.splitters.keys[i - 1] + 1:
                 require(size >> 32 == 0, "fewer than 2**32 breakpoints in one tie")
                 self.tasks += [(first, i, held)] * (held > 0) + [(i, i, 1)]  # the second stands for a tie
                 first, held = i + 1, 0
                 continue
             held += size
-            if held >= TASK_EVENTS or i == self.pieces - 1:
+            if held >= sizes.task_events or i == self.pieces - 1:
                 self.tasks.append((first, i + 1, held))
                 first, held = i + 1, 0
         return 0
@@ -246,7 +242,7 @@ def merge(Tally tally not None, run):
     require(tally.bins == NULL, "a tally that is not coarse")
     cdef int64_t count = tally.sealed_count + tally.filled
     cdef Merger merger = Merger()
-    merger.idle, run = [], run if count > 8 * TASK_EVENTS else in_turn
+    merger.idle, run = [], run if count > 8 * sizes.task_events else in_turn
     merger.partition(tally.take_blocks(), count, run)
     merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
     for turn in merger.turns[1:]:

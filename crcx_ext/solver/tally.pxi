@@ -14,7 +14,6 @@ cdef struct Sums:
 
 cdef enum:
     COARSE_BITS = 12
-    LARGEST_BLOCK = 1 << 19
 
 cdef int64_t UNLIMITED = <int64_t>1 << 62
 
@@ -104,7 +103,7 @@ cdef class Tally:
         with gil:
             if held >= self.limit:
                 self.coarsen()
-            held = min(max(held // 4, min(4 * held, 32768)), self.limit - held, <int64_t>LARGEST_BLOCK)
+            held = min(max(held // 4, min(4 * held, 32768)), self.limit - held, sizes.block_events)
             return self.open_block(2048 if self.bins != NULL else max(held, 64))
 
     cdef int expect(self, int64_t events) except -1:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import oracle
 import pytest
 
 import crcx
@@ -49,3 +50,11 @@ def test_a_judge():
     scores, right = read("judge_scores.csv").T
     cal = crcx.learn_then_test(scores, right, loss="selective_risk", alpha=0.2, delta=0.1, starts=0.9)
     assert (cal.lambda_hat, cal.predict(scores).sum(), cal.empirical_risk) == (0.6547077294441662, 364, 62 / 364)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
+def test_vessels(cpu_path, dtype):
+    tiles = np.load(Path(os.environ["CRCX_DATA"], "vessel_tiles.npz"))
+    scores = tiles["scores"] if dtype is np.uint8 else (tiles["scores"] / 255).astype(dtype)
+    cal = crcx.calibrate(scores, tiles["masks"], loss="false_negative_rate", alpha=0.1)
+    oracle.assert_misses(cal, oracle.missed_curve(scores, tiles["masks"] != 0))

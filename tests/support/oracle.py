@@ -1,9 +1,11 @@
 """Conformal risk control in exact fractions, straight from the definition. A row is (breakpoints, values)."""
 
 import math
+from collections import Counter, defaultdict
 from fractions import Fraction
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
+import numpy as np
 from hypothesis import strategies as st
 
 EVERYWHERE = (-math.inf, math.inf)
@@ -45,6 +47,40 @@ def jumps(rows, domain=EVERYWHERE, cutoff=False):
         if any(falls):
             found.append((lam, sum(falls) / len(rows), sum(fall != 0 for fall in falls)))
     return sorted(found)
+
+
+def missed_curve(scores, truth):
+    """The false negative rate's breakpoints, risks, jumps and ties, for many finite scores. Rows have a positive."""
+    rows = [row[marks].tolist() for row, marks in zip(scores, truth, strict=True) if marks.any()]
+    whole = math.lcm(*map(len, rows))  # integers over one denominator are quicker than fractions
+    missed, ties = defaultdict(int), Counter()
+    for row in rows:
+        for score, count in Counter(row).items():
+            missed[score] += count * (whole // len(row))
+            ties[score] += 1
+    points = sorted(missed)
+    drops = [missed[point] for point in points]
+    return {
+        "breakpoints": points,
+        "risk": [total / (whole * len(rows)) for total in accumulate(drops, initial=0)],
+        "jumps": [drop / (whole * len(rows)) for drop in drops],
+        "ties": [ties[point] for point in points],
+    }
+
+
+def assert_misses(cal, expected):
+    """The whole curve, and all that is read off it."""
+    curve = cal.curve
+    np.testing.assert_array_equal(curve.breakpoints, expected["breakpoints"])
+    np.testing.assert_array_equal(curve.ties, expected["ties"])
+    np.testing.assert_allclose(curve.risk, expected["risk"], rtol=1e-15, atol=1e-20)
+    np.testing.assert_allclose(curve.jumps, expected["jumps"], rtol=1e-15)
+    np.testing.assert_array_equal(curve(curve.breakpoints[::7]), curve.risk[:-1:7])
+    assert max(expected["ties"]) == cal.M
+    assert cal.max_jump == curve.jumps.max()
+    passing = np.count_nonzero((np.array(expected["risk"]) * cal.n + 1) / (cal.n + 1) <= cal.alpha + 1e-15)
+    assert cal.lambda_hat == expected["breakpoints"][passing - 1]
+    assert curve.lambda_hat(cal.alpha) == cal.lambda_hat
 
 
 def as_floats(rows):

@@ -1,0 +1,55 @@
+"""Whole curves of tied scores against the oracle: on shrunken sizes, which reach every path, and at full size."""
+
+import numpy as np
+import oracle
+import pytest
+from cases import facts
+
+import crcx
+
+TIES = {
+    "none": lambda rng, shape: rng.normal(size=shape),
+    "one value": lambda rng, shape: np.full(shape, 0.5),
+    "two values": lambda rng, shape: rng.choice([0.0, 1.0], shape, p=[0.1, 0.9]),
+    "tenths": lambda rng, shape: rng.random(shape).round(1),
+    "bytes": lambda rng, shape: (rng.beta(3, 0.5, shape) * 255).round(),
+    "both zeros": lambda rng, shape: rng.choice([-1.0, -0.0, 0.0, 1.0], shape),
+    "neighbouring floats": lambda rng, shape: 1 + rng.integers(0, 6, shape) * 2.0**-23,
+    "neighbouring doubles": lambda rng, shape: rng.integers(1, 4, shape) + rng.integers(0, 60, shape) * 2.0**-51,
+    "heavy among distinct": lambda rng, shape: np.where(rng.random(shape) < 0.7, 0.25, rng.random(shape)),
+    # Ties of every size, so that some fill a piece and others lie across the edge of one.
+    "of every size": lambda rng, shape: np.minimum(rng.zipf(1.3, shape), 10**6) * 1.0,
+    "one to a row": lambda rng, shape: np.broadcast_to(rng.random((shape[0], 1)), shape),
+}
+
+
+def check(scores, truth):
+    options = {"loss": "false_negative_rate", "alpha": 0.3}
+    expected = oracle.missed_curve(scores, truth)
+    for workers in (1, 3):
+        cal = crcx.calibrate(scores, truth, workers=workers, **options)
+        oracle.assert_misses(cal, expected)
+        assert facts(crcx.calibrate(scores, truth, workers=workers, curve=False, **options)) == facts(cal)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(9, 3), (40, 5), (300, 9), (12, 400)])
+@pytest.mark.parametrize("ties", TIES)
+def test_on_shrunken_sizes(small_chunks, ties, shape, dtype):
+    rng = np.random.default_rng(0)
+    check(TIES[ties](rng, shape).astype(dtype), rng.random(shape) < 0.7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("ties", ["one value", "two values", "bytes", "heavy among distinct", "of every size"])
+def test_at_full_size(ties, dtype):
+    rng, shape = np.random.default_rng(0), (400, 3000)
+    check(TIES[ties](rng, shape).astype(dtype), rng.random(shape) < 0.5)
+
+
+def test_rounded_probabilities_of_many_masks():
+    rng = np.random.default_rng(0)
+    masks = rng.random((1000, 64, 64)) < 0.2
+    scores = np.round(1 / (1 + np.exp(-rng.normal(8 * masks - 4, 2))), 1)
+    assert crcx.calibrate(scores, masks, loss="false_negative_rate", alpha=0.3).lambda_hat == 1.0
+    check(scores, masks)
