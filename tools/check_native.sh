@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the kernels in special ways, each in a folder of its own, and tests each build.
 #   compilers  gcc and clang without a warning, and the plain C that MSVC gets
-#   sanitize   bounds checks with ASan and UBSan, then TSan; QUICK=1 runs fewer tests
+#   sanitize   bounds checks with ASan and UBSan, which every kernel line must run under, then TSan; QUICK=1 runs fewer tests
 #   fuzz       atheris on an ASan build, for SECONDS_EACH on each target; needs clang
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -24,7 +24,7 @@ in_build() (
 tests() { in_build -m pytest -q -p no:cacheprovider --capture=sys "$@"; }
 
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
-core=("$root"/tests/{kernels,losses,core/test_solver.py,core/test_steps.py})
+core=("$root"/tests/{kernels,losses,core/test_{solver,steps,ties}.py})
 
 case $1 in
 compilers)
@@ -38,13 +38,18 @@ compilers)
     ;;
 sanitize)
     export CC=gcc CRCX_CHECKED=1
-    CFLAGS="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -DCRCX_PLAIN_C" build address
+    checks="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+    rm -rf build/address  # gcov would add to the counts of an earlier run
+    CFLAGS="$checks --coverage -fprofile-update=atomic -DCRCX_PLAIN_C" build address
     preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
-    if [ -n "${QUICK:-}" ]; then tests -n 2 "${core[@]}"; else tests -n 2 "$root/tests"; fi
+    quick=("$root"/tests/{kernels,losses,core,guarantees/test_{probable,weights_and_parts}.py})
+    quick+=("$root"/tests/{sources/test_batches.py,project/test_reference_data.py})
+    if [ -n "${QUICK:-}" ]; then tests -n 2 "${quick[@]}"; else tests -n 2 "$root/tests"; fi
+    "$python" tools/unrun_lines.py build/address
     CFLAGS=-fsanitize=thread build thread
     preload=$(gcc -print-file-name=libtsan.so)
-    tests "$root"/tests/{core/test_threads.py,core/test_solver.py,losses/test_contract.py} \
-        -k "several_threads or large_merges${QUICK:+ and uniform} or (change_no_bit and misses)"
+    tests "$root"/tests/{core/test_{threads,solver,ties}.py,losses/test_contract.py} \
+        -k "several_threads or large_merges${QUICK:+ and uniform} or (change_no_bit and misses) or (shrunken and every)"
     ;;
 fuzz)
     CC=clang CRCX_CHECKED=1 CFLAGS=-fsanitize=address,fuzzer-no-link build fuzz

@@ -83,7 +83,7 @@ ROW_OPTIONS = {"clusters": np.arange(400) // 3, "weights": np.linspace(0.5, 1, 4
 
 @pytest.mark.parametrize("name", ["quantile", "misses", "interval"])
 @pytest.mark.parametrize("option", ["none", "curve", "delta", "betting", *ROW_OPTIONS])
-def test_each_group_is_calibrated_alone(name, option):
+def test_each_group_is_calibrated_alone(small_chunks, name, option):
     (scores, labels), loss = CASES[name].make(400), CASES[name].loss
     by, alpha = np.random.default_rng(0).choice(["x", "y"], 400), {"x": 0.1, "y": 0.12}
     plain = {

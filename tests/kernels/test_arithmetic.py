@@ -76,6 +76,41 @@ def test_tallies_pickle_and_add_without_changing_their_parts(limit):
         assert (total.coarse, total.above, total.locate(249)) == (bool(limit), 100, (150, 150, 249))
 
 
+def test_a_tally_comes_back_whole_from_a_pickle():
+    tally, steps = kernels.Tally(1, 8, 99, False, True, 0.5), StepLosses.from_scores([*range(9), math.inf])._steps
+    tally.next_row, tally.seen = 7, {("trait", 1): 3}
+    kernels.scan_groups(steps, (0, 1), None, np.arange(10) % 2, np.full(2, 0.5), tally)
+    copy = pickle.loads(pickle.dumps(tally))
+    for name in ("low", "high", "limit", "monotone", "binary", "next_row", "seen", "events"):
+        assert getattr(copy, name) == getattr(tally, name)
+    total = kernels.Tally(1, 8)
+    total.absorb(copy)
+    expected = [part.summary() for part in kernels.split_groups(tally, 2)]
+    assert [part.summary() for part in kernels.split_groups(total, 2)] == expected
+    assert [summary[-1] for summary in expected] == [0, 1]
+
+
+def test_an_empty_window_says_on_which_side_the_answer_is():
+    tally = kernels.Tally(0.25, 0.5)
+    kernels.scan_steps(StepLosses.from_scores([0, 1])._steps, (0, 1), None, False, tally)
+    assert tally.locate(0.5)[0] == math.nextafter(0.5, 1)
+    assert tally.locate(1.5)[1] == math.nextafter(0.25, 0)
+
+
+def test_an_error_keeps_its_place_in_a_pickle():
+    copy = pickle.loads(pickle.dumps(kernels.RowError("scores", 3, "bad.", 2)))
+    assert repr(copy) == "RowError('scores, batch 2, row 3: bad.')"
+
+
+@pytest.mark.parametrize("wins", [2900, 3100])
+def test_wealth_comes_back_from_below_the_least_double(wins):
+    losses = np.repeat([1.0, 0.0], [1750, wins])
+    steps = StepLosses(np.empty((len(losses), 0)), losses[:, None])._steps
+    expected = np.log1p(0.5 - losses).cumsum().max() >= math.log(10)
+    assert kernels.bets_win(steps, (0, 1), 0, 0.5, np.ones(14), 10) == expected
+    assert expected == (wins == 3100)
+
+
 F, T, ROW = np.ones(4), np.ones(4, bool), np.array([0, 4])
 
 

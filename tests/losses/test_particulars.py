@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import twins
 from cases import TREE, facts, probabilities
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import crcx
@@ -71,6 +71,8 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False) | st.floats(-10, 10) |
 
 
 @given(FINITE, FINITE, FINITE, st.floats(5e-324, 1e308) | st.floats(0.1, 10))
+@example(0.0, 1e-300, 1e-300, 5e-324)  # the first guess is too low
+@example(0.0, 0.0, 5e-324, 5e-324)  # and too high
 def test_an_interval_covers_from_its_breakpoint_on_and_not_before(lower, upper, y, scale):
     loss, scores = losses.IntervalMiss(quantiles=True, scaled=True), [[lower, upper, scale]]
     steps = loss.steps(scores, [y])
@@ -99,6 +101,7 @@ def test_an_interval_covers_from_its_breakpoint_on_and_not_before(lower, upper, 
         (lambda: losses.FalseNegativeRate(ignore=0), "ignore"),
         (lambda: losses.IntervalMiss(scaled=True).predict([[1, 0]], 1), "row 0.*scale"),
         (lambda: losses.IntervalMiss(quantiles=True).predict([1, 2], 1), "last axis of 2"),
+        (lambda: losses.IntervalMiss().steps([[1], []], [[1], []]), "row 1.*no outputs"),
         (lambda: losses.SelectiveRisk().steps([[1, 2]], [[1, 0]]), "FalseDiscoveryRate"),
     ],
 )
@@ -138,3 +141,19 @@ def test_miscoverage_gives_the_sets_of_crepes(per_class, alpha):
     ]
     cal = (crcx.calibrate_per_class if per_class else crcx.calibrate)(scores, y, loss="miscoverage", alpha=alpha)
     assert np.array_equal(cal.predict(new), np.transpose(expected))
+
+
+@pytest.mark.parametrize("curve", [True, False])
+def test_a_true_class_scored_minus_infinity_is_never_covered(curve):
+    scores = np.column_stack([np.r_[np.full(10, -np.inf), np.arange(190)], np.zeros(200)])
+    cal = crcx.calibrate(scores, [0] * 200, loss="miscoverage", alpha=0.2, delta=0.1, curve=curve)
+    slow = cal.loss.steps(scores, [0] * 200).calibrate(alpha=0.2, delta=0.1)
+    assert facts(cal) == facts(slow)
+    assert cal.empirical_risk == np.mean(~cal.predict(scores)[:, 0])
+
+
+def test_rows_without_a_positive_may_count_as_zero():
+    scores, truth = np.arange(40.0)[:, None], np.arange(40)[:, None] % 2
+    cal = crcx.calibrate(scores, truth, loss=losses.FalseNegativeRate(empty="zero"), alpha=0.2)
+    assert cal.n == 40
+    assert cal.lambda_hat == 15  # seven misses, and (7 + 1) / 41 <= 0.2
