@@ -89,7 +89,7 @@ def _select(source: Source, budget_for: Callable[[float], float], window: Window
     if at_end := _at_an_end(source.frame, summary, budget):
         return at_end
     least, most, near_miss = -FAR, FAR, True
-    while tally.summary() == summary:
+    while Summary(*tally.summary()) == summary:
         low, high, total = tally.locate(budget)
         if total is not None:
             return Solution(low, total, True, summary)

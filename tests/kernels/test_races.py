@@ -17,14 +17,15 @@ rng, n = np.random.default_rng(0), 40_000
 p, codes, offsets = rng.dirichlet(np.ones(4), n), np.arange(n) % 4, np.arange(n + 1)
 scores, points, values = rng.random((n, 32)), rng.random(n), np.tile([1.0, 0.0], n)
 truth, tree = scores > 0.1, crcx.losses.HierarchicalDistance({0: "a", 1: "a", 2: "r", 3: "r", "a": "r"})
+misses = crcx.losses.FalseNegativeRate()
 target, wild, call = {
     "labels": (codes, 2**40, lambda: [
         crcx.calibrate(p, codes, loss=loss, alpha=0.1, workers=1)
         for loss in rng.permutation(["miscoverage", "ordinal_weighted", "ordinal_divergence", tree])
     ]),
-    "groups": (codes, 2**40, lambda: crcx.calibrate_per_group(p, offsets[1:] % 4, codes, loss="miscoverage", alpha=0.1)),
+    "groups": (codes, 2**40, lambda: crcx.calibrate_per_group(p, [0] * n, codes, loss="miscoverage", alpha=0.1)),
     "offsets": (offsets, 2**40, lambda: crcx.StepLosses.from_flat(points, values, offsets)),
-    "scores": (scores, -1e300, lambda: crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1, curve=False)),
+    "scores": (scores, -1e300, lambda: crcx.calibrate(scores, truth, loss=misses, alpha=0.1, curve=False)),
 }[sys.argv[1]]
 done = threading.Event()
 
