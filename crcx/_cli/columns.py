@@ -11,7 +11,7 @@ Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
 
 
 def folded(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\ufeff", "").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def _natural(name: str) -> list[str | int]:

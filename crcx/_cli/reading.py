@@ -19,7 +19,8 @@ from crcx._cli.table import Table, as_text
 from crcx._support import optional_module
 
 HEAD = 200  # rows in which the header must lie
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]  # the last takes any bytes
+ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # in turn, for a file with no byte order mark; the last takes any bytes
+WRITES_THE_MARK = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16", "utf-32le": "utf-32", "utf-32be": "utf-32"}
 
 
 @dataclass
@@ -77,27 +78,27 @@ def _header_row(rows: list[list[str]], wanted: Wanted) -> tuple[tuple[bool, int,
     return best
 
 
-def _head(data: bytes, encoding: str, delimiter: str, count: int = HEAD) -> tuple[list[list[str]], io.TextIOWrapper]:
+def _head(data: bytes, delimiter: str, count: int = HEAD) -> tuple[list[list[str]], io.TextIOWrapper]:
     """The first rows, and the text after them."""
-    text, rows = io.TextIOWrapper(io.BytesIO(data), encoding, newline=""), []
+    text, rows = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), []
     with suppress(csv.Error):  # with the wrong delimiter, a cell can be overlong
         for row in islice(csv.reader(text, delimiter=delimiter), count):
             rows.append(row)
     return rows, text
 
 
-def _encoding(data: bytes) -> str:
-    data = data[:1000] if data.isascii() else data  # the rest of an ASCII file says no more, and takes time
-    guess = optional_module("charset_normalizer", "files").from_bytes(data, threshold=9, cp_isolation=ENCODINGS).best()
-    if guess is None:
-        raise ValueError("it is not text in a known encoding. Name one with --encoding, or use xlsx, Parquet or npy.")
-    return "utf-8-sig" if (guess.encoding, guess.bom) == ("utf_8", True) else guess.encoding
+def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+    """The text without a byte order mark, and the encoding that writes it back as it came."""
+    if encoding:
+        return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
+    decoded = optional_module("bs4", "files").UnicodeDammit(data, user_encodings=ENCODINGS)
+    marked = WRITES_THE_MARK.get(decoded.detector.sniffed_encoding)
+    return decoded.unicode_markup.encode(), marked or decoded.original_encoding
 
 
 def _text(pandas: Any, path: str, request: Request) -> Table:
-    data = Path(path).read_bytes()
-    encoding = request.encoding or _encoding(data)
-    heads = {delimiter: _head(data, encoding, delimiter)[0] for delimiter in ",;\t|"}
+    data, encoding = _as_utf8(Path(path).read_bytes(), request.encoding)
+    heads = {delimiter: _head(data, delimiter)[0] for delimiter in ",;\t|"}
     found = {delimiter: _header_row(rows, request.wanted) for delimiter, rows in heads.items()}
     delimiter = max(found, key=lambda delimiter: found[delimiter][0])
     if found[delimiter][0][2] == 1:  # in a file of one column, a comma is a decimal mark
@@ -107,8 +108,9 @@ def _text(pandas: Any, path: str, request: Request) -> Table:
     try:
         places = resolve(header, request.wanted)
     except ValueError as error:
-        doubt = not request.encoding and (not encoding.startswith("utf") or b"\0" in data[:99])
-        raise ValueError(f"{error}{f'. It was read as {encoding}; --encoding names another.' * doubt}") from None
+        if request.encoding or all(name.isascii() and name.isprintable() for name in header):
+            raise
+        raise ValueError(f"{error}. It was read as {encoding}; --encoding names another.") from None
     numeric, cells = request.numeric_places(places), None
     mark = request.decimal or numerals.evident_mark(row[place] for row in body for place in numeric if place < len(row))
     options = {
@@ -124,9 +126,9 @@ def _text(pandas: Any, path: str, request: Request) -> Table:
         options["float_precision"] = "round_trip"
 
     def parse(dtype: Any) -> Any:
-        if (encoding, above) == ("utf_8", 0) and Path(path).is_file():  # given a path, pandas reads in parallel
+        if (encoding, above) == ("utf-8", 0) and Path(path).is_file():  # given a path, pandas reads in parallel
             return pandas.read_csv(Path(path).absolute(), skiprows=1, compression=None, dtype=dtype, **options)
-        return pandas.read_csv(_head(data, encoding, delimiter, above + 1)[1], dtype=dtype, **options)
+        return pandas.read_csv(_head(data, delimiter, above + 1)[1], dtype=dtype, **options)
 
     if mark and mark != delimiter and not request.as_typed:
         texts = {place: "category" if flag == "label" else str for flag in places for place in places[flag]}

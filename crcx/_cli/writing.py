@@ -80,7 +80,7 @@ def write(table: Table, added: dict[str, Any], path: str | None) -> None:
     for column in added.values():
         cells[len(cells.columns)] = column
     suffix = Path(path or "").suffix.lower()
-    if table.encoding in ("cp1252", "latin_1") and suffix not in (".csv", ".tsv", ".txt"):
+    if table.encoding in ("cp1252", "latin-1") and suffix not in (".csv", ".tsv", ".txt"):
         warnings.warn(
             f"{table.path} was read as {table.encoding}. If its text comes out wrong, pass --encoding.", stacklevel=1
         )

@@ -102,6 +102,30 @@ def test_other_formats(run):
     assert "pickles" in run(f"calibrate pickled.npy --label y.npy {rest}", fails=True)
 
 
+@pytest.mark.parametrize("name", ["≤5", "±", "é", "µg", "中", "€", "Ã©"])
+def test_utf8_is_read_as_utf8_however_little_of_it_there_is(run, tmp_path, name):
+    (tmp_path / "few.csv").write_bytes(CLEAN.replace("Zürich", name).encode())
+    assert list(run(f"calibrate few.csv {FLAGS} --by site --json")["members"]) == ["007", name]
+
+
+@pytest.mark.parametrize(
+    ("written", "flag"), [("utf-8", ""), ("utf-8", "--encoding utf-8"), ("utf-16-le", "--encoding utf-16-le")]
+)
+def test_a_byte_order_mark_before_a_quoted_header(run, tmp_path, written, flag):
+    (tmp_path / "marked.csv").write_bytes(("\ufeff" + CLEAN.replace("p0", '"p0"', 1)).encode(written))
+    assert run(f"calibrate marked.csv {FLAGS} {flag} --json")["lambda_hat"] == EXPECTED.lambda_hat
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_predict_writes_the_encoding_that_it_read(run, tmp_path, encoding):
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    (tmp_path / "new.csv").write_bytes(CLEAN.encode(encoding))
+    run("predict cal.json new.csv --output out.csv")
+    written = (tmp_path / "out.csv").read_bytes()
+    assert written.startswith(HEADER.encode(encoding))
+    assert "Zürich" in written.decode(encoding)
+
+
 def test_the_encoding_can_be_named(run, tmp_path):
     (tmp_path / "ru.csv").write_bytes(CLEAN.replace("grade", "степень").replace("ü", "u").encode("cp1251"))
     line = f"calibrate ru.csv {FLAGS.replace('grade', 'степень')}"
