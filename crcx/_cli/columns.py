@@ -4,18 +4,23 @@ import fnmatch
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
+# A fraction has one decimal mark, and no letter before it: 1.2.10 is three whole numbers, and p.10 is one.
+NUMBER = re.compile(r"((?:(?<![\d.,])\d+|(?<![^_ ]))[.,]\d+(?![.,]?\d)|\d+)")
 
 
 def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,100})", folded(name)))]
+def _natural(name: str) -> list[str | Decimal]:
+    """Text and numbers in turn, so that p2 comes before p10, and q_0.15 before q_0.9."""
+    parts = NUMBER.split(folded(name))
+    return [Decimal(part.replace(",", ".")) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def matches(header: Sequence[str], spec: str, taken: Collection[int] = ()) -> list[list[int]]:

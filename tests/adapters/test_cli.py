@@ -293,3 +293,22 @@ def test_help_has_an_example(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert f"example:\n  crcx {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["q_0.15", "q_0.9"],
+        ["q_0,15", "q_0,9"],
+        ["q_.15", "q_.9"],
+        ["q_2.5", "q_10"],
+        ["q_0.975", "q_1"],
+        ["q_1.2.9", "q_1.2.10"],
+        ["q_a.9", "q_a.10"],
+    ],
+)
+def test_a_pattern_orders_columns_by_the_value_of_their_numbers(run, names):
+    bands, targets = (part[:, 0] for part in CASES["interval-quantiles"].make(50))
+    pd.DataFrame(bands[:, ::-1], columns=names[::-1]).assign(y=targets).to_csv("bands.csv", index=False)
+    found = run("calibrate bands.csv --scores q_* --label y --loss interval_miss --quantiles --alpha 0.2 --json")
+    assert found["columns"]["scores"] == names
