@@ -29,6 +29,12 @@ _LOSSES = {
 }
 
 
+def _with_missing(classes: list[Any], order: Any) -> list[Any]:
+    """Sorted, as scikit-learn's metrics take the columns of `predict_proba` to be."""
+    missing = [label for label in order if label not in classes]
+    return sorted(classes + missing) if missing else classes
+
+
 class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Wraps a classifier that has `predict_proba`, and adds `predict_set` and `predict_interval`.
 
@@ -59,7 +65,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The result of `crcx.calibrate`. Print it for the report.
     estimator_, classes_
         The fitted estimator, and the label of each column of `predict_proba` and `predict_set`. Labels
-        in `order` that y lacks come last, with probability 0.
+        in `order` that y lacks are among them, with probability 0.
 
     Examples
     --------
@@ -106,6 +112,12 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, *, clusters: Any = None) -> "RiskControlClassifier":
         """Train if need be, and calibrate. Rows that share one of `clusters` stay together and count as one sample."""
+        trial = copy.copy(self)  # so that a fit that fails leaves no new estimator beside an old calibration
+        trial._fit(X, y, clusters)
+        self.__dict__ = trial.__dict__
+        return self
+
+    def _fit(self, X: Any, y: Any, clusters: Any) -> None:
         if y is None:
             raise ValueError("RiskControlClassifier requires y to be passed, but the target y is None")
         if not hasattr(self.estimator, "predict_proba"):
@@ -138,7 +150,6 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.calibration_ = call(
             self._probabilities(X), y, loss=loss, alpha=self.alpha, delta=self.delta, clusters=clusters
         )
-        return self
 
     def _frozen(self) -> bool:
         if self.prefit or isinstance(self.estimator, FrozenEstimator):
@@ -172,7 +183,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             if order is None and isinstance(classes[0], str):
                 raise ValueError(f"an ordinal loss needs the labels {classes} from low to high: pass order=")
             # A grade that y lacks still counts towards distances.
-            changes["order"], classes = order, classes + [label for label in order or () if label not in classes]
+            changes["order"], classes = order, _with_missing(classes, order or ())
         if known.classes and getattr(loss, "class_weights", None):  # the weights follow their classes into our columns
             weights = dict(zip(known.classes, known.class_weights, strict=True))
             if missing := set(classes) - set(weights):

@@ -11,6 +11,7 @@ pd = pytest.importorskip("pandas")
 from sklearn.base import clone  # noqa: E402
 from sklearn.frozen import FrozenEstimator  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.metrics import log_loss  # noqa: E402
 from sklearn.naive_bayes import GaussianNB  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
@@ -74,8 +75,20 @@ def test_ordinal_strings_need_an_order():
 def test_a_grade_that_y_lacks_still_counts_towards_distances():
     y = np.array([0, 1, 4])[np.unique(Y, return_inverse=True)[1]]
     wrapper = RiskControlClassifier(GaussianNB(), loss="ordinal_divergence", order=range(5), random_state=0).fit(X, y)
-    assert (wrapper.calibration_.loss.order, wrapper.classes_.tolist()) == ((0, 1, 2, 3, 4), [0, 1, 4, 2, 3])
-    assert not wrapper.predict_proba(X)[:, 3:].any()
+    assert wrapper.calibration_.loss.order == (0, 1, 2, 3, 4)
+    assert wrapper.classes_.tolist() == [0, 1, 2, 3, 4]
+    assert not wrapper.predict_proba(X)[:, 2:4].any()
+    found = log_loss(y, wrapper.predict_proba(X), labels=wrapper.classes_)
+    assert found == pytest.approx(log_loss(y, wrapper.estimator_.predict_proba(X)))
+
+
+def test_a_fit_that_fails_changes_nothing():
+    wrapper = RiskControlClassifier(GaussianNB(), random_state=0).fit(X, Y)
+    before = vars(wrapper) | {"alpha": 7}
+    with pytest.raises(ValueError, match="alpha"):
+        wrapper.set_params(alpha=7).fit(-X[["a"]], Y == "low")
+    assert vars(wrapper).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(wrapper).items())
 
 
 def test_class_weights_follow_their_classes():
