@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.pxi crcx_ext/*/*.h)
+KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.px[di] crcx_ext/*/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test lint build benchmarks wheel compilers sanitize fuzz arm clean
@@ -15,7 +15,7 @@ test: .venv/extra-test
 lint: .venv/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx %.pxi,$(KERNELS))
+	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(KERNELS))
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest crcx_ext.kernels
 

@@ -87,7 +87,7 @@ def build_steps(
     bounds: _Pair,
     ends: _Pair,
     cutoff: bool,
-    level: bool = False,
+    keeps_flat: bool = False,
 ) -> Steps: ...
 def scan_steps(steps: Steps, bounds: _Pair, weights: _Array | None, level: bool, tally: Tally) -> None: ...
 def scan_groups(

@@ -1,21 +1,27 @@
 """The compiled kernels of crcx. Private: nothing here is promised to stay.
 
 One module, so that the parts inline into each other and build in one go. Each included file
-uses only those above it. Every kernel works on t, the parameter along which sets grow: t is
-lambda, or -lambda for a cut-off.
+uses only those above it, and the contracts in the .pxd files.
+
+Every kernel works on t, the parameter along which sets grow: t is lambda, or -lambda for a cut-off.
 """
 cimport cython
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf, rint
+from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from crcx_ext.exact.fixed cimport *
+from crcx_ext.solver.events cimport *
+from crcx_ext.solver.writer cimport *
+
 import numpy as np
+
+NATIVE_INT128 = CRCX_NATIVE_INT128
 
 include "buffers.pxi"
 include "sizes.pxi"
 include "simd/paths.pxi"
-include "exact/fixed.pxi"
 include "exact/moments.pxi"
 include "solver/sort.pxi"
 include "solver/select.pxi"

@@ -20,7 +20,13 @@ from crcx._support import optional_module
 
 HEAD = 200  # rows in which the header must lie
 ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # in turn, for a file with no byte order mark; the last takes any bytes
-WRITES_THE_MARK = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16", "utf-32le": "utf-32", "utf-32be": "utf-32"}
+WRITES_THE_MARK = {
+    "utf-8": "utf-8-sig",
+    "utf-16le": "utf-16",
+    "utf-16be": "utf-16",
+    "utf-32le": "utf-32",
+    "utf-32be": "utf-32",
+}
 
 
 @dataclass

@@ -1,12 +1,6 @@
-# An event is one sample's drop in loss at one breakpoint. Here they are put in order, in cache.
-
-cdef struct Event:
-    uint64_t key
-    uint64_t low
-    uint64_t tagged  # the sample's row number above the drop's 26 high bits
+# Putting events in order, in cache.
 
 cdef enum:
-    EVENT_WORDS = 3
     SORT_BITS = 15
     FEW_EVENTS = 24
     BATCH = 8  # Cython needs it as a literal in the step of a range
@@ -14,27 +8,8 @@ cdef enum:
 EVENT_BYTES = sizeof(Event)
 
 
-cdef inline Event event(uint64_t key, Fixed drop, uint64_t row) noexcept nogil:
-    cdef Event made
-    made.key, made.low, made.tagged = key, drop.low, row << 26 | drop.high & 0x3ffffff
-    return made
-
-
-cdef inline Fixed drop_of(const Event* e) noexcept nogil:
-    return fixed(e.low, <uint64_t>(<int64_t>(e.tagged << 38) >> 38))
-
-
-cdef inline uint64_t row_of(const Event* e) noexcept nogil:
-    return e.tagged >> 26
-
-
 cdef object new_events(int64_t count):
     return empty((count, EVENT_WORDS), UINT64)
-
-
-cdef struct KeyRange:
-    uint64_t least
-    uint64_t most
 
 
 cdef inline KeyRange key_range(const Event* events, int64_t count) noexcept nogil:
@@ -131,7 +106,7 @@ cdef class Sorter:
     """Room for `capacity` events, which callers fill, and for sorting them."""
 
     cdef object memory
-    cdef Event* events
+    cdef Event* events  # these four point into memory
     cdef Event* spare
     cdef uint32_t* ends
     cdef uint16_t* homes  # with room for a uint32 an event

@@ -2,54 +2,11 @@
 # ascending finite points inside the domain, each with the value from there on. A first value
 # of NaN marks a row that is skipped.
 
-cdef struct Writer:
-    double* firsts
-    double* points
-    double* values
-    int64_t* offsets
-    int64_t row, count
-    double t_min, t_max, last_point, last_value
-    bint level  # keep points where the loss does not move
-
-
-cdef inline void begin_row(Writer* out, double value) noexcept nogil:
-    out.firsts[out.row] = out.last_value = value
-    out.last_point = NAN
-
-
-cdef inline void add_step(Writer* out, double point, double value) noexcept nogil:
-    """Points must not fall within a row. Brings them to the normal form."""
-    if point <= out.t_min:
-        begin_row(out, value)
-    elif point <= out.t_max:
-        if point == out.last_point:  # the earlier value here never holds
-            out.count -= 1
-            out.last_value = out.values[out.count - 1] if out.count > out.offsets[out.row] else out.firsts[out.row]
-            out.last_point = NAN
-        if value != out.last_value or out.level:
-            out.points[out.count], out.values[out.count] = point, value
-            out.count, out.last_point, out.last_value = out.count + 1, point, value
-
-
-cdef inline void end_row(Writer* out) noexcept nogil:
-    out.row += 1
-    out.offsets[out.row] = out.count
-
-
-cdef inline void one_drop_row(Writer* out, double point, double value) noexcept nogil:
-    """A row that falls from `value` to 0 at `point`, without a branch."""
-    cdef bint later = point > out.t_min
-    begin_row(out, choose(later, value, 0))
-    out.points[out.count], out.values[out.count] = point, 0
-    out.count += later & (point <= out.t_max) & (value != 0)
-    end_row(out)
-
-
 cdef Steps allocate_steps(Writer* out, int64_t rows, int64_t capacity, double t_min, double t_max):
     cdef Steps steps = adopt(empty(rows), empty(capacity), empty(capacity), empty(rows + 1, INT64))
     out.firsts, out.points, out.values, out.offsets = steps.firsts, steps.points, steps.values, steps.offsets
     out.row = out.count = out.offsets[0] = 0
-    out.t_min, out.t_max, out.level = t_min, min(t_max, DBL_MAX), False
+    out.t_min, out.t_max, out.keeps_flat = t_min, min(t_max, DBL_MAX), False
     return steps
 
 
@@ -66,7 +23,7 @@ cdef class Steps:
     """Only kernels make these, so their offsets can be trusted."""
 
     cdef tuple arrays
-    cdef double* firsts
+    cdef double* firsts  # these four point into arrays, and are described in writer.pxd
     cdef double* points
     cdef double* values
     cdef int64_t* offsets
@@ -187,7 +144,7 @@ cdef int check_row(const double* points, const double* values, int64_t count, do
     return 0
 
 
-def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff, bint level=False):
+def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff, bint keeps_flat=False):
     """Check a user's rows, given in lambda with one more value than breakpoints, and turn them into t."""
     cdef int64_t size = len(breakpoints), row, count, j
     offsets = np.array(offsets)
@@ -198,7 +155,7 @@ def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff
     cdef double lower = bounds[0], upper = bounds[1]
     cdef Writer out
     steps = allocate_steps(&out, shape.rows, size, ends[0], ends[1])
-    out.level = level
+    out.keeps_flat = keeps_flat
     with nogil:
         for row in range(shape.rows):
             count = shape.offsets[row + 1] - shape.offsets[row]

@@ -1,4 +1,10 @@
 # Losses as multiples of 2^-88 in 128-bit two's complement. Such sums are the same in any order.
+# Also keys: integers that sort as doubles do. All are plain values, and nothing here owns memory.
+
+from libc.math cimport ldexp, rint
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
 
 cdef extern from "exact/bits.h" nogil:
     const bint CRCX_NATIVE_INT128
@@ -7,11 +13,15 @@ cdef extern from "exact/bits.h" nogil:
     uint64_t high_product "crcx_high_product"(uint64_t, uint64_t)
     void prefetch "crcx_prefetch"(const void*)
 
-NATIVE_INT128 = CRCX_NATIVE_INT128
+cdef enum:
+    FRACTION_BITS = 88
+    HIGH_FRACTION_BITS = 24  # those of them in the high word
+    # The biased exponent, 1023 + 52 - 88, of a double whose last bit is worth 2^-88. From 2^-36 up, none is lost.
+    EXACT_EXPONENT = 987
 
 cdef struct Fixed:
-    uint64_t low
-    uint64_t high
+    uint64_t low  # the last 64 bits of the fraction
+    uint64_t high  # the sign, 39 whole bits, and the rest of the fraction
 
 
 cdef inline Fixed fixed(uint64_t low, uint64_t high) noexcept nogil:
@@ -21,7 +31,7 @@ cdef inline Fixed fixed(uint64_t low, uint64_t high) noexcept nogil:
 
 
 cdef inline Fixed whole(int64_t count) noexcept nogil:
-    return fixed(0, <uint64_t>count << 24)
+    return fixed(0, <uint64_t>count << HIGH_FRACTION_BITS)
 
 
 cdef inline Fixed plus(Fixed a, Fixed b) noexcept nogil:
@@ -52,11 +62,12 @@ cdef inline double choose(bint condition, double yes, double no) noexcept nogil:
 
 cdef inline Fixed to_fixed(double x) noexcept nogil:
     """The multiple of 2^-88 nearest to x, which lies in [0, 1]."""
-    cdef uint64_t bits = bits_of(x) << 1
-    cdef uint64_t mantissa = bits << 11 >> 12 | (bits | -bits) >> 63 << 52  # a test for 0 would become a branch
-    cdef uint64_t shift = ((bits >> 53) - 987) & 63
-    if bits - 1 < (<uint64_t>987 << 53) - 1:  # only below 2^-36 is there anything to round
-        return fixed(<uint64_t>rint(ldexp(x, 88)), 0)
+    cdef uint64_t bits = bits_of(x) << 1  # without the sign
+    # The 52 stored bits, below a leading 1 unless x is 0. A test for 0 would become a branch.
+    cdef uint64_t mantissa = bits << 11 >> 12 | (bits | -bits) >> 63 << 52
+    cdef uint64_t shift = ((bits >> 53) - EXACT_EXPONENT) & 63
+    if bits - 1 < (<uint64_t>EXACT_EXPONENT << 53) - 1:  # 0 < x < 2^-36
+        return fixed(<uint64_t>rint(ldexp(x, FRACTION_BITS)), 0)
     return fixed(mantissa << shift, mantissa >> 1 >> (63 - shift))
 
 
@@ -70,7 +81,7 @@ cdef inline double to_signed_double(Fixed x) noexcept nogil:
     return -to_double(minus(whole(0), x)) if <int64_t>x.high < 0 else to_double(x)
 
 
-cdef Fixed reciprocal(uint64_t k) noexcept nogil:
+cdef inline Fixed reciprocal(uint64_t k) noexcept nogil:
     """1/k rounded once, for 0 < k < 2^42, by long division in digits of 22 bits."""
     cdef Fixed quotient = fixed(1 // k, 0)
     cdef uint64_t rest = 1 % k
@@ -85,7 +96,7 @@ cdef Fixed reciprocal(uint64_t k) noexcept nogil:
 cdef inline uint64_t to_key(double x) noexcept nogil:
     """An integer that sorts as x does. Adding 0.0 makes -0.0 and 0.0 one point."""
     cdef uint64_t bits = bits_of(x + 0.0)
-    return bits ^ (-(bits >> 63) | <uint64_t>1 << 63)
+    return bits ^ (-(bits >> 63) | <uint64_t>1 << 63)  # flips all bits of a negative x, and the sign of another
 
 
 cdef inline double from_key(uint64_t key) noexcept nogil:
