@@ -25,11 +25,14 @@ def main() -> None:
         parser.error(f"no suite is named {min(unknown)}")
     # The merge workload's losses do not end at 0, which is warned of and changes no timing.
     warnings.simplefilter("ignore", crcx.CalibrationWarning)
-    print(f"{platform.machine()}, {thread_count(None)} cores, {kernels.cpu_paths()[0]}, NumPy {np.__version__}")
+    print(f"{platform.machine()}, {thread_count()} cores, {kernels.cpu_paths()[0]}, NumPy {np.__version__}")
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")
         print(f"\n== {name}: {suite.__doc__}")
-        suite.run(*[arguments.confidences] * (name == "selective"))
+        if name == "selective":
+            suite.run(arguments.confidences)
+        else:
+            suite.run()
         if name == "core" and arguments.plot:
             importlib.import_module("benchmarks.picture").draw(arguments.plot)
     print("\nTargets missed:", *measure.misses or ["none"], sep="\n  ")

@@ -11,62 +11,46 @@ except ModuleNotFoundError as _error:
     raise ImportError("crcx's kernels are not built. In the checkout, run `pip install .` or `make build`.") from _error
 
 if _typing.TYPE_CHECKING:
-    from crcx import losses
-    from crcx._calls.batches import calibrate_batches
-    from crcx._calls.calibrate import calibrate
-    from crcx._calls.keyed import calibrate_per_class, calibrate_per_group
-    from crcx._calls.learn_then_test import learn_then_test
-    from crcx._calls.shifted import calibrate_shifted
-    from crcx._calls.validate import validate
-    from crcx._core.budget import required_n
-    from crcx._core.curve import RiskCurve
-    from crcx._core.errors import CalibrationWarning, InfeasibleError
-    from crcx._core.loss import Loss
-    from crcx._core.steps import StepLosses
-    from crcx._results.calibration import Calibration
-    from crcx._results.saved import load
+    from crcx import losses as losses
+    from crcx._calls.batches import calibrate_batches as calibrate_batches
+    from crcx._calls.calibrate import calibrate as calibrate
+    from crcx._calls.keyed import calibrate_per_class as calibrate_per_class
+    from crcx._calls.keyed import calibrate_per_group as calibrate_per_group
+    from crcx._calls.learn_then_test import learn_then_test as learn_then_test
+    from crcx._calls.load import load as load
+    from crcx._calls.shifted import calibrate_shifted as calibrate_shifted
+    from crcx._calls.validate import validate as validate
+    from crcx._core.budget import required_n as required_n
+    from crcx._core.curve import RiskCurve as RiskCurve
+    from crcx._core.errors import CalibrationWarning as CalibrationWarning
+    from crcx._core.errors import InfeasibleError as InfeasibleError
+    from crcx._results.calibration import Calibration as Calibration
+    from crcx._step_losses import StepLosses as StepLosses
+    from crcx.losses._loss import Loss as Loss
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "Calibration",
-    "CalibrationWarning",
-    "InfeasibleError",
-    "Loss",
-    "RiskCurve",
-    "StepLosses",
-    "calibrate",
-    "calibrate_batches",
-    "calibrate_per_class",
-    "calibrate_per_group",
-    "calibrate_shifted",
-    "learn_then_test",
-    "load",
-    "losses",
-    "required_n",
-    "validate",
-]
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {
     "Calibration": "_results.calibration",
     "CalibrationWarning": "_core.errors",
     "InfeasibleError": "_core.errors",
-    "Loss": "_core.loss",
+    "Loss": "losses._loss",
     "RiskCurve": "_core.curve",
-    "StepLosses": "_core.steps",
+    "StepLosses": "_step_losses",
     "calibrate": "_calls.calibrate",
     "calibrate_batches": "_calls.batches",
     "calibrate_per_class": "_calls.keyed",
     "calibrate_per_group": "_calls.keyed",
     "calibrate_shifted": "_calls.shifted",
     "learn_then_test": "_calls.learn_then_test",
-    "load": "_results.saved",
+    "load": "_calls.load",
     "required_n": "_core.budget",
     "validate": "_calls.validate",
 }
 
 if not _typing.TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, "losses"])
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
@@ -77,4 +61,4 @@ if not _typing.TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES, "losses"})

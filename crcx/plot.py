@@ -50,8 +50,8 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
     _require_one(cal, Calibration, RiskCurve)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
     ax, points = _axes(ax, "threshold λ", "empirical risk"), curve.breakpoints
-    lam = float(getattr(cal, "lambda_hat", np.nan)) if isinstance(cal, Calibration) else np.nan
-    shown = [*points[:1], *points[-1:], *[lam] * int(np.isfinite(lam))] or [0.0]
+    lam = float(cal.lambda_hat) if isinstance(cal, Calibration) else np.nan
+    shown = [point for point in (*points[:1], *points[-1:], lam) if np.isfinite(point)] or [0.0]
     margin = 0.03 * (max(shown) - min(shown)) or 0.5
     views = [(ax, min(shown) - margin, max(shown) + margin)]
     if zoom and np.isfinite(lam) and len(points) > 200:

@@ -168,7 +168,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _loss(self, categories: list[Any] | None) -> Any:
         loss: Any = _LOSSES[self.loss]() if isinstance(self.loss, str) and self.loss in _LOSSES else self.loss
-        if not isinstance(loss, crcx.Loss) or (type(loss).__module__ == "crcx.losses" and not hasattr(loss, "classes")):
+        if not isinstance(loss, crcx.Loss) or (type(loss) in vars(losses).values() and not hasattr(loss, "classes")):
             raise ValueError(f"loss must be one of {', '.join(map(repr, _LOSSES))} or a loss on classes, not {loss!r}")
         if getattr(loss, "logits", False) or getattr(loss, "cumulative", False):
             raise ValueError("the scores come from predict_proba, so the loss cannot have logits or cumulative")

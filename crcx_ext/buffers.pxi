@@ -138,3 +138,23 @@ cdef class Indices:
             for i in range(size):  # the top bit is set if an index, or its distance from the last, is negative
                 signs |= <uint64_t>copy[i] | <uint64_t>limit - 1 - <uint64_t>copy[i]
         require(signs >> 63 == 0, "indices in range")
+
+
+cdef struct Limits:  # thresholds: one for all, for each row, or for each class. They point into a caller's array.
+    const double* values
+    int64_t row_step, class_step  # 0 where all share one
+
+
+cdef Limits read_limits(object array, int64_t rows, int64_t classes) except *:
+    """From an array of shape (1 or rows, 1 or classes)."""
+    cdef Limits limits
+    cdef int64_t height, width
+    height, width = array.shape
+    require(height in (1, rows) and width in (1, classes), "one threshold, or one for each row or class")
+    limits.values = <const double*>checked(array, FLOAT64, height * width)
+    limits.row_step, limits.class_step = 0 if height == 1 else width, 0 if width == 1 else 1
+    return limits
+
+
+cdef inline double limit_at(Limits limits, int64_t row, int64_t k) noexcept nogil:
+    return limits.values[row * limits.row_step + k * limits.class_step]

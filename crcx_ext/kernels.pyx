@@ -15,6 +15,8 @@ from crcx_ext.exact.fixed cimport *
 from crcx_ext.solver.events cimport *
 from crcx_ext.solver.writer cimport *
 
+from collections import namedtuple
+
 import numpy as np
 
 NATIVE_INT128 = CRCX_NATIVE_INT128

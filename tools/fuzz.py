@@ -75,6 +75,10 @@ class Draw:
     def pair(self) -> tuple[float, float]:
         return self.pick((0, 1), (-np.inf, np.inf), None) or (self.number(), self.number())
 
+    def limits(self, rows: int, classes: int) -> Any:
+        shape = self.pick(1, rows), self.pick(1, classes)
+        return np.resize(self.floats(4), shape)
+
     def tally(self) -> kernels.Tally:
         window = self.pick((-sys.float_info.max, sys.float_info.max), None) or self.pair()
         return kernels.Tally(
@@ -101,7 +105,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
     scores, truth = draw.floats(size, draw.pick("f4", "f8")), draw.indices(size, 2).astype(bool)
     return draw.pick(
         lambda: kernels.scan_misses(scores, truth, offsets, draw.pick(False, True), tally),
-        lambda: kernels.keep(scores, offsets, draw.number(), truth),
+        lambda: kernels.keep(scores, offsets, draw.limits(len(offsets) - 1, 1), truth),
         lambda: kernels.overlaps(truth, truth, offsets),
         lambda: kernels.moments(scores),
         lambda: kernels.miss_steps(scores, truth, offsets, draw.pick(False, True)),
@@ -109,7 +113,9 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
         lambda: kernels.false_claim_steps(scores, truth, offsets),
         lambda: kernels.interval_steps(draw.floats(3 * size), scores, offsets, True, True),
-        lambda: kernels.widen_intervals(scores, offsets, False, False, draw.number(), draw.floats(2 * size)),
+        lambda: kernels.widen_intervals(
+            scores, offsets, False, False, draw.limits(len(offsets) - 1, 1), draw.floats(2 * size)
+        ),
         lambda: kernels.restore_steps(draw.floats(len(offsets) - 1), scores, draw.floats(size), offsets),
     )()
 
@@ -126,10 +132,14 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
             kernels.miscoverage_entries(tiles, labels, sets), labels, weights, draw.pair(), tally
         ),
         lambda: kernels.divergence_steps(tiles, labels, rule, weights),
-        lambda: kernels.ordinal_intervals(tiles, rule, weights, draw.floats(2 * count), draw.indices(2 * rows, 1)),
-        lambda: kernels.miscoverage_sets(tiles, sets, weights, np.empty(draw.size(rows * count), bool)),
+        lambda: kernels.ordinal_intervals(
+            tiles, rule, weights, draw.limits(rows, count), draw.limits(rows, count), draw.indices(2 * rows, 1)
+        ),
+        lambda: kernels.miscoverage_sets(
+            tiles, sets, draw.limits(rows, count), np.empty(draw.size(rows * count), bool)
+        ),
         lambda: kernels.hierarchy_steps(tiles, labels, parents),
-        lambda: kernels.hierarchy_nodes(tiles, parents, draw.number(), labels),
+        lambda: kernels.hierarchy_nodes(tiles, parents, draw.limits(rows, 1), labels),
     )()
 
 
@@ -148,11 +158,13 @@ def entry_points(data: bytes) -> None:
             )()
             kernels.bets_win(steps, (0, 1), draw.number(), 0.5, draw.floats((len(steps) - 1).bit_length() + 1), 10)
             kernels.scan_steps(steps, draw.pair(), draw.pick(None, draw.floats(len(steps))), False, tally)
-            kernels.scan_groups(steps, (0, 1), None, draw.indices(len(steps), 2), draw.floats(2), tally)
+            tally = draw.pick(tally, kernels.Tally(levels=draw.floats(2)))
+            tally.begin(0, draw.indices(len(steps), 2))
+            kernels.scan_steps(steps, (0, 1), None, False, tally)
         draw.pick(
             lambda: tally.locate(draw.number()),
             lambda: kernels.merge(tally, kernels.in_turn),
-            lambda: kernels.split_groups(tally, draw.size(2)),
+            lambda: kernels.split_groups(tally, draw.indices(6, 2)),
             lambda: draw.tally().rescan(tally),
             lambda: draw.tally().absorb(tally),
         )()

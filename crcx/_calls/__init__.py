@@ -1,1 +1,1 @@
-"""The entry points: `calibrate` and its siblings."""
+"""The entry points. Each checks its arguments and sets out on the road."""

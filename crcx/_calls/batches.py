@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from crcx._calls.calibrate import checked, named_options, result
 from crcx._core.errors import flag, whole_number
-from crcx._core.loss import Loss
-from crcx._core.threads import check_workers
+from crcx._core.threads import using
+from crcx._guarantees.options import named_options
 from crcx._results.calibration import Calibration
-from crcx.losses._builtin import as_loss
+from crcx._road import calibrate_source
+from crcx.losses._builtin import as_scorer
+from crcx.losses._loss import Loss
 
 
 def calibrate_batches(
@@ -50,18 +51,16 @@ def calibrate_batches(
     """
     from crcx._sources.batches import BatchSource, Spill  # tempfile is slow to import
 
-    loss, curve, workers, chosen = as_loss(loss), flag(curve, "curve"), check_workers(workers), named_options(options)
-    chosen.refuse_whole_input("batches")
+    scorer, curve, chosen = as_scorer(loss), flag(curve, "curve"), named_options(options)
+    if chosen.needs_memory:
+        raise ValueError(f"{chosen.needs_memory} cannot be used with batches: it needs all the rows in memory")
     if spill_dir is not None and not os.path.isdir(spill_dir):
         raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
-    with ExitStack() as cleanup:
+    with using(workers), ExitStack() as cleanup:
         spill = Spill(whole_number(memory_limit, "memory_limit", 0), spill_dir, cleanup)
-        source = BatchSource(
-            loss, _with_bar(batches, cleanup) if flag(progress, "progress") else batches, spill, workers
-        )
-        guarantee = chosen.guarantee(source.frame, alpha)
-        source.read(guarantee.window(source.frame))
-        return checked(result(source, guarantee, curve))
+        source = BatchSource(scorer, _with_bar(batches, cleanup) if flag(progress, "progress") else batches, spill)
+        source.read(chosen.guarantee(source.frame, alpha).window(source.frame))
+        return calibrate_source(source, alpha, curve, chosen)
 
 
 def _with_bar(batches: Iterable[Any], cleanup: ExitStack) -> Iterable[Any]:

@@ -1,25 +1,14 @@
-"""`calibrate`, and the road from a source to a result that its siblings share."""
+"""One threshold for all rows."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from crcx._core.arrays import is_dask
-from crcx._core.budget import MOST_SAMPLES
-from crcx._core.errors import InfeasibleError, flag, warn
-from crcx._core.keys import encode
-from crcx._core.loss import Loss
-from crcx._core.rows import Rows
-from crcx._core.solver import Solution, Source
-from crcx._core.source import MemorySource
-from crcx._core.threads import check_workers
-from crcx._guarantees.base import Guarantee
-from crcx._guarantees.clusters import as_clusters
+from crcx._core.threads import using
 from crcx._guarantees.options import Options
-from crcx._results.calibration import Calibration, Data, Jumps
-from crcx._sources.dask import DaskSource
-from crcx.losses._builtin import as_loss
+from crcx._results.calibration import Calibration
+from crcx._road import calibrate_source
+from crcx._sources.choice import source_for
+from crcx.losses._builtin import as_scorer
+from crcx.losses._loss import Loss
 
 
 def calibrate(
@@ -80,76 +69,7 @@ def calibrate(
     >>> float(cal.lambda_hat), cal.predict([[0.65, 0.5]])
     (0.6, array([[ True, False]]))
     """
-    loss, options = as_loss(loss), Options(delta, inequality, seed, weights, clusters)
-    if not is_dask(scores):
-        return _calibrate(loss._bind(scores, labels), alpha, curve, workers, options)
-    options.refuse_whole_input("Dask arrays")
-    source = DaskSource(loss, scores, labels, check_workers(workers))
-    return checked(result(source, options.guarantee(source.frame, alpha), flag(curve, "curve")))
-
-
-def calibrate_rows(
-    rows: Rows, *, alpha: float, curve: bool = True, workers: int | None = None, **options: Any
-) -> Calibration:
-    return _calibrate(rows, alpha, curve, workers, named_options(options))
-
-
-def named_options(options: dict[str, Any]) -> Options:
-    if unknown := set(options) - set(Options._fields):
-        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    return Options(**options)
-
-
-def _calibrate(rows: Rows, alpha: float, curve: bool, workers: int | None, options: Options) -> Calibration:
-    return checked(calibrate_quietly(rows, alpha, flag(curve, "curve"), check_workers(workers), options))
-
-
-def calibrate_quietly(rows: Rows, alpha: float, curve: bool, workers: int | None, options: Options) -> Calibration:
-    data = Data(rows.size, rows.shape, options.clusters is not None)
-    guarantee = options.guarantee(rows.frame._replace(binary=False) if data.clustered else rows.frame, alpha)
-    if data.clustered:
-        names, codes = encode(options.clusters, "clusters", rows.size)
-        rows = as_clusters(rows, codes, len(names), workers)
-    elif options.weights is not None:
-        rows = rows.with_steps(rows.steps(workers), options.drift_weights(rows.size))
-    return result(MemorySource(rows, workers), guarantee, curve, data)
-
-
-def result(source: Source, guarantee: Guarantee, curve: bool, data: Data | None = None) -> Calibration:
-    found = guarantee.solve(source, curve)
-    return from_solution(source, guarantee, found, found.summary.mass, data or Data(source.size, source.shape))
-
-
-def from_solution(source: Source, guarantee: Guarantee, found: Solution, mass: float, data: Data) -> Calibration:
-    """`mass` is what the sum at the threshold is a mean over."""
-    frame, curve, jumps = source.frame, found.curve, None
-    if curve is not None:
-        largest = curve._largest_drop / mass * frame.span if mass else 0.0
-        jumps = Jumps(curve._most_ties, largest if frame.monotone else float(np.abs(curve.jumps).max(initial=0)))
-    risk = frame.unscale(found.total / mass) if mass else math.nan
-    lam = np.float64(frame.mirror(found.t))
-    return Calibration(
-        lam, risk, found.feasible, source.loss, guarantee, frame, found.summary, data, jumps, None, curve
-    )
-
-
-def require_samples(n: int, rows: int) -> None:
-    if not rows:
-        raise ValueError("scores have no rows to calibrate on")
-    if n > MOST_SAMPLES:
-        raise ValueError(f"{n:,} samples are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
-    if not n:
-        raise ValueError(
-            f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: the false "
-            "negative rate skips rows with no positive, and StepLosses those that counted= leaves out."
-        )
-
-
-def checked(cal: Calibration) -> Calibration:
-    """Raise or warn where the result is not the usual one."""
-    require_samples(cal.n, cal._data.rows)
-    if concern := cal._concern():
-        if concern.fatal:
-            raise InfeasibleError(concern.text)
-        warn(concern.text)
-    return cal
+    options = Options(delta=delta, inequality=inequality, seed=seed, weights=weights, clusters=clusters)
+    with using(workers):
+        source = source_for(as_scorer(loss), scores, labels, options.needs_memory)
+        return calibrate_source(source, alpha, curve, options)

@@ -1,27 +1,31 @@
 """A guarantee within each group, or within each class."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from crcx._calls.calibrate import calibrate_quietly, named_options, require_samples, result
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, listing, seed_or_fresh, warn
 from crcx._core.keys import as_key, encode
-from crcx._core.loss import Loss
-from crcx._core.rows import Rows
-from crcx._core.threads import check_workers
-from crcx._guarantees.clusters import as_clusters
-from crcx._guarantees.options import Options
-from crcx._results.calibration import Calibration, Data
-from crcx._results.keyed import Keyed, PerClass, PerGroup
-from crcx._sources.groups import split
-from crcx.losses import FalseNegativeRate, _channels
-from crcx.losses._builtin import as_loss, bind_in_memory, refuse_dask
-from crcx.losses._classes import ClassLoss
+from crcx._core.scorer import Scorer
+from crcx._core.solver import Source
+from crcx._core.threads import using
+from crcx._facts import Facts
+from crcx._guarantees.options import Options, named_options
+from crcx._problem import prepare
+from crcx._results.keyed import PerClass, PerGroup
+from crcx._results.report import member_concerns
+from crcx._road import find_facts, solve
+from crcx._rules import ByClass, ByGroup, ByKey
+from crcx._sources.choice import lazy_form, source_for
+from crcx._sources.memory import MemorySource
+from crcx.losses._builtin import as_scorer
+from crcx.losses._loss import Loss
+from crcx.losses._per_class import has_one_label_a_row
 
-K = TypeVar("K", bound=Keyed)
+MOST_WARNINGS = 20
 
 
 def calibrate_per_group(
@@ -47,14 +51,23 @@ def calibrate_per_group(
     >>> cal.predict([[0.5], [0.5]], ["a", "b"]).tolist()
     [[False], [True]]
     """
-    rows = bind_in_memory(loss, scores, labels, "calibrate_per_group")
-    groups, codes = encode(by, "by", rows.size)
+    scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
+    with using(workers):
+        source = source_for(scorer, scores, labels, "calibrate_per_group")
+        groups, codes = encode(by, "by", source.size)
+        groups += _groups_without_rows(alpha, groups)
+        rule = ByGroup(_within(source, codes, _levels(alpha, groups), curve, shared))
+    _warn_of_members(scorer, rule)
+    return PerGroup(source.origin.loss, rule)
+
+
+def _groups_without_rows(alpha: Any, groups: list[Any]) -> list[Any]:
     if hasattr(alpha, "items"):
         seen = set(groups)
-        groups += [as_key(group, "alpha") for group, _ in alpha.items() if group not in seen]
-    elif np.ndim(alpha):
+        return [as_key(group, "alpha") for group, _ in alpha.items() if group not in seen]
+    if np.ndim(alpha):
         raise TypeError("alpha must be one level, or a mapping from each group to its level")
-    return _announced(PerGroup, _within(rows, groups, codes, alpha, curve, workers, _shared(options)), rows.size)
+    return []
 
 
 def calibrate_per_class(
@@ -69,8 +82,8 @@ def calibrate_per_class(
 ) -> PerClass:
     """Give each class on axis 1 its own threshold, so that a rare class is not missed while the mean holds.
 
-    For `FalseNegativeRate`, `Miscoverage` and the ordinal losses. With the first, labels may also be a map
-    of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for each class,
+    For `FalseNegativeRate`, `Miscoverage`, the ordinal losses and your own. With the first, labels may also
+    be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for each class,
     or a mapping. The other options are those of `calibrate`. A class with too few samples is always in the
     set, with a warning. Returns a mapping from class to `Calibration`, with `predict`, `evaluate` and `save`.
 
@@ -80,70 +93,52 @@ def calibrate_per_class(
     >>> [float(cal[k].lambda_hat) for k in cal]
     [0.8, 0.3]
     """
-    loss, shared = as_loss(loss), _shared(options)
-    refuse_dask(scores, "calibrate_per_class")
-    by_truth = isinstance(loss, ClassLoss) and loss._per_class
-    if not (by_truth or isinstance(loss, FalseNegativeRate)) or loss._overrides("steps", "predict"):  # type: ignore[attr-defined]
-        raise ValueError(
-            f"calibrate_per_class takes FalseNegativeRate, Miscoverage and the ordinal losses, not "
-            f"{type(loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
-        )
-    if by_truth:
-        rows = loss._bind(scores, labels)
-        assert isinstance(rows.loss, ClassLoss)
-        layout = rows.loss._layout(rows.parts[0].shape[1])
-        codes = layout.columns[layout.positions(rows.parts[1])]
-        return _announced(PerClass, _within(rows, layout.classes, codes, alpha, curve, workers, shared), rows.size)
-    count, channels = _channels.split(loss, scores, labels, workers=check_workers(workers))
-    curve, workers, levels = flag(curve, "curve"), check_workers(workers), _levels(alpha, range(count))
-    members = {
-        index: calibrate_quietly(loss._bind(*pair), levels[index], curve, workers, shared)
-        for index, pair in enumerate(channels)
-    }
-    return _announced(PerClass, members, members[0]._data.rows)
+    scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
+    lazy_form(scores, "calibrate_per_class")
+    one_label_a_row, members = has_one_label_a_row(scores, labels), {}
+    with using(workers):
+        classes, parts = scorer.per_class(one_label_a_row).split(scores, labels)
+        levels = _levels(alpha, classes)
+        for part in parts:
+            source = MemorySource(part.rows)
+            if part.codes is None:
+                members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
+            else:
+                members |= _within(source, part.codes, levels, curve, shared)
+    rule = ByClass(members, one_label_a_row)
+    _warn_of_members(scorer, rule)
+    return PerClass(source.origin.loss, rule)
 
 
 def _shared(options: dict[str, Any]) -> Options:
     """One seed for all, so that it repeats the whole result."""
     shared = named_options(options)
-    return shared._replace(seed=seed_or_fresh(shared.seed)) if shared.inequality == "betting" else shared
+    return shared if shared.delta is None else replace(shared, seed=seed_or_fresh(shared.seed))
 
 
-def _levels(alpha: Any, keys: Sequence[Any]) -> list[Any]:
+def _levels(alpha: Any, keys: Sequence[Any]) -> dict[Any, Any]:
     if not hasattr(alpha, "items"):
         if np.ndim(alpha) and len(alpha) != len(keys):
             raise ValueError(f"alpha must be one level or one for each of the {len(keys)} classes, not {len(alpha)}")
-        return list(alpha) if np.ndim(alpha) else [alpha] * len(keys)
+        return dict(zip(keys, alpha, strict=True)) if np.ndim(alpha) else dict.fromkeys(keys, alpha)
     levels = dict(alpha.items())
     if odd := set(levels) ^ set(keys):
         raise ValueError(f"alpha must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
-    return [levels[key] for key in keys]
+    return {key: levels[key] for key in keys}
 
 
-def _within(
-    rows: Rows, keys: Sequence[Any], codes: Array, alpha: Any, curve: bool, workers: int | None, options: Options
-) -> dict[Any, Calibration]:
-    require_samples(rows.size, rows.size)
-    curve, workers, clustered = flag(curve, "curve"), check_workers(workers), options.clusters is not None
-    frame = rows.frame._replace(binary=False) if clustered else rows.frame
-    levels = [frame.check_alpha(level) for level in _levels(alpha, keys)]
-    guarantees = {level: options.guarantee(frame, level) for level in set(levels)}
-    weights, sizes = options.drift_weights(rows.size), None
-    if clustered:  # a cluster that spans groups is a sample of each
-        names, clusters = encode(options.clusters, "clusters", rows.size)
-        pairs, clusters = np.unique(codes * len(names) + clusters, return_inverse=True)
-        sizes = np.bincount(codes, minlength=len(keys)).tolist()
-        rows, codes = as_clusters(rows, clusters, len(pairs), workers), pairs // len(names)
-    sources = split(rows, codes, [guarantees[level].window(frame) for level in levels], weights, workers)
-    return {
-        key: result(source, guarantees[level], curve, Data(sizes[code], rows.shape, True) if sizes else None)
-        for code, (key, source, level) in enumerate(zip(keys, sources, levels, strict=True))
-    }
+def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, options: Options) -> dict[Any, Facts]:
+    problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
+    frame = problem.source.frame
+    alphas = [frame.check_alpha(alpha) for alpha in levels.values()]
+    guarantees = {alpha: options.guarantee(frame, alpha) for alpha in set(alphas)}
+    problems = problem.per_group([guarantees[alpha].window(frame) for alpha in alphas])
+    return {key: solve(own, guarantees[alpha], curve) for key, alpha, own in zip(levels, alphas, problems, strict=True)}
 
 
-def _announced(kind: type[K], members: dict[Any, Calibration], rows: int) -> K:
-    require_samples(rows, rows)
-    keyed = kind(members)
-    if concerns := keyed._concerns():
-        warn("\n".join(concerns[:20]) + f"\nThe report lists {len(concerns) - 20:,} more." * (len(concerns) > 20))
-    return keyed
+def _warn_of_members(scorer: Scorer, rule: ByKey) -> None:
+    concerns = member_concerns(scorer, rule)
+    if len(concerns) > MOST_WARNINGS:
+        concerns[MOST_WARNINGS:] = [f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
+    if concerns:
+        warn("\n".join(concerns))

@@ -3,20 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from crcx._calls.calibrate import checked, from_solution, named_options, require_samples
-from crcx._core.budget import mean_budget
-from crcx._core.loss import Loss
-from crcx._core.rows import counted_rows
-from crcx._core.solver import solve
-from crcx._core.source import MemorySource
-from crcx._core.threads import check_workers
-from crcx._guarantees.options import Options, row_weights
+from crcx._core.threads import using
+from crcx._facts import facts_of
+from crcx._guarantees.options import Options, named_options
 from crcx._guarantees.shift import Shift
-from crcx._results.calibration import Data
 from crcx._results.shifted import Shifted
-from crcx.losses._builtin import bind_in_memory
+from crcx._road import check
+from crcx._rules import ByRatio
+from crcx._sources.choice import source_for
+from crcx.losses._builtin import as_scorer
+from crcx.losses._loss import Loss
 
 
 def calibrate_shifted(
@@ -38,22 +34,12 @@ def calibrate_shifted(
     """
     if options.pop("curve", True) is not True:
         raise ValueError("calibrate_shifted cannot take curve=False: each new sample looks up the weighted curve")
-    for name, value in named_options(options)._asdict().items():
+    for name, value in vars(named_options(options)).items():
         if value is not None:
             raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
-    rows, workers = bind_in_memory(loss, scores, labels, "calibrate_shifted"), check_workers(workers)
-    frame, guarantee = rows.frame, Shift(Options().guarantee(rows.frame, alpha).alpha)
-    steps = rows.steps(workers)
-    counted = counted_rows(steps)
-    require_samples(counted.sum(), rows.size)
-    weights = row_weights(ratios, "ratios", rows.size) * counted
-    if not weights.any():
-        raise ValueError("ratios are all 0, so the total weight is 0 and the calibration samples say nothing")
-    unit = float(weights.max())
-    source = MemorySource(rows.with_steps(steps, weights / unit), workers)
-    found = solve(source, lambda mass: mean_budget(frame, guarantee.alpha, mass, 0.0), True, guarantee.window(frame))
-    base = from_solution(source, guarantee, found, found.summary.mass, Data(rows.size, rows.shape))
-    assert found.curve is not None
-    first = int(np.searchsorted(found.curve._points, found.t, "right"))
-    table = found.curve._points[first:].copy(), found.curve._sums[first:].copy()
-    return Shifted(checked(replace(base, _curve=None)), unit, *table)
+    with using(workers):
+        rows = source_for(as_scorer(loss), scores, labels, "calibrate_shifted").rows()
+        problem, finding, table = Shift(Options().guarantee(rows.frame, alpha).alpha).tabulate(rows, ratios)
+    facts = replace(facts_of(problem, finding), curve=None)
+    check(facts, rows.origin.hints)
+    return Shifted(rows.origin.loss, ByRatio(facts, table))

@@ -22,7 +22,7 @@ EXAMPLES = {
 
 def _data(command: Any, saved: bool, labels: bool = True) -> Any:
     command.add_argument("file", help="a CSV, TSV, xlsx, Parquet or npy file with one row for each sample")
-    default = "; default: those calibrated" * saved
+    default = "; default: those calibrated" if saved else ""
     group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
     group.add_argument("--scores", nargs="+", metavar="COLUMN", help=f"patterns match in natural order{default}")
     if labels:

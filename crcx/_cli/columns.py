@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
 # A fraction has one decimal mark, and no letter before it: 1.2.10 is three whole numbers, and p.10 is one.
@@ -38,11 +38,19 @@ def matches(header: Sequence[str], spec: str, taken: Collection[int] = ()) -> li
     return [found[name] for name in sorted(found, key=_natural)]
 
 
-def fit(header: Sequence[str], wanted: Wanted) -> tuple[bool, int, int]:
-    """How well a row would serve as the header: whether all is found, how much is, and how many cells it has."""
+class Fit(NamedTuple):
+    """How well a row would serve as the header. A greater one is better."""
+
+    complete: bool
+    found: int  # names and patterns
+    cells: int
+
+
+def fit(header: Sequence[str], wanted: Wanted) -> Fit:
     specs = [spec for specs in wanted.values() for spec in specs]
     found = [{places[0] for places in matches(header, spec)} for spec in specs]
-    return all(found) and len(set().union(*found)) >= len(wanted), sum(map(bool, found)), sum(map(bool, header))
+    complete = all(found) and len(set().union(*found)) >= len(wanted)
+    return Fit(complete, found=sum(map(bool, found)), cells=sum(map(bool, header)))
 
 
 def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
@@ -53,7 +61,7 @@ def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
         chosen[flag] = []
         for spec in wanted[flag]:
             if not (found := matches(header, spec, taken)):
-                listed = ", ".join(repr(name[:40]) for name in header[:30]) + ", ..." * (len(header) > 30)
+                listed = ", ".join(repr(name[:40]) for name in header[:30]) + (", ..." if len(header) > 30 else "")
                 raise ValueError(f"no column matches --{flag} {spec!r}. The columns are {listed or 'missing'}")
             for places in found:
                 if len(places) > 1:

@@ -34,10 +34,11 @@ def calibrate(arguments: Namespace) -> None:
     loss = make_loss(arguments)
     options = _promise(arguments, loss)
     walks = isinstance(loss, NOT_MONOTONE)
-    for flag in ("by", "per_class", "weights") if walks else ("starts", *["per_class"] * bool(arguments.by)):
+    for flag in ("by", "per_class", "weights") if walks else ("starts",):
         if getattr(arguments, flag):
-            other = "--by" if flag == "per_class" and not walks else arguments.loss
-            raise ValueError(f"--{flag.replace('_', '-')} cannot be used with {other}")
+            raise ValueError(f"--{flag.replace('_', '-')} cannot be used with {arguments.loss}")
+    if arguments.per_class and arguments.by:
+        raise ValueError("--per-class cannot be used with --by")
     inputs = Inputs(arguments, loss, ["scores", "label"], {})
     data, options["clusters"] = (inputs["scores"], inputs["label"]), inputs["clusters"]
     result: Any
@@ -161,8 +162,8 @@ def _loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> 
     if result.loss is None:
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     extras, saved = _extra_flags(result), _saved_columns(arguments.calibration)
-    for flag in {"ratios", "by"} - {*extras, *["by"] * ("label" in needed)}:
-        if getattr(arguments, flag):
+    for flag in ("ratios",) if "label" in needed else ("ratios", "by"):  # evaluate breaks any result down by group
+        if flag not in extras and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
     inputs = Inputs(arguments, result.loss, needed + extras, saved, as_typed)
     given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))
@@ -198,9 +199,10 @@ def _set_columns(sets: Any, names: list[str]) -> dict[str, Any]:
             for name, column in zip(names, sets.reshape(len(sets), -1).T.astype(int), strict=True)
         }
     ends = sets.reshape(len(sets), -1, 2)
+    suffixes = [f"_{output + 1}" for output in range(ends.shape[1])] if ends.shape[1] > 1 else [""]
     return {
-        f"crcx_{side}" + f"_{output + 1}" * (ends.shape[1] > 1): ends[:, output, index]
-        for output in range(ends.shape[1])
+        f"crcx_{side}{suffix}": ends[:, output, index]
+        for output, suffix in enumerate(suffixes)
         for index, side in enumerate(("lower", "upper"))
     }
 
@@ -220,11 +222,16 @@ def _strict(value: Any) -> Any:
         return {str(key): _strict(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_strict, value))
-    return value if not isinstance(value, float) or math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
 
 
 def _facts(subject: Any, names: str) -> dict[str, Any]:
-    facts = {name: getattr(subject, name) for name in names.split() if not callable(getattr(subject, name, dict))}
+    present = {name: getattr(subject, name) for name in names.split() if hasattr(subject, name)}
+    facts = {
+        name: value for name, value in present.items() if not inspect.ismethod(value)
+    }  # as a shifted lambda_hat is
     if isinstance(subject, Mapping):
         facts["members"] = {key: _facts(member, names) for key, member in subject.items()}
     return facts

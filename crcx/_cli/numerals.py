@@ -23,7 +23,7 @@ def parse(text: str, mark: str) -> float | None:
     sign, digits, exponent, percent = found.groups()
     size = math.inf
     if digits:
-        power = int((exponent or "0").replace("\u2212", "-")) - 2 * bool(percent)
+        power = int((exponent or "0").replace("\u2212", "-")) - (2 if percent else 0)
         size = float(re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + f"e{power}")
     return size if sign in ("", "+") else -size
 

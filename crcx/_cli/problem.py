@@ -13,9 +13,9 @@ from crcx._cli.reading import Request, load_array, read
 from crcx._cli.table import Table, as_label, as_text
 
 LOSSES: dict[str, Any] = {
-    re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): getattr(losses, name)
-    for name in losses.__all__
-    if name not in ("Loss", "HierarchicalDistance")
+    re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): kind
+    for name, kind in sorted(vars(losses).items())
+    if dataclasses.is_dataclass(kind) and kind is not losses.HierarchicalDistance  # a tree does not fit in a flag
 }
 FLAGS = ("scores", "label", "by", "clusters", "weights", "ratios")
 
@@ -23,7 +23,7 @@ FLAGS = ("scores", "label", "by", "clusters", "weights", "ratios")
 def make_loss(arguments: Namespace) -> Loss:
     kind = LOSSES[arguments.loss]
     names = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
-    given = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+    given = {name: getattr(arguments, name) for name in names if getattr(arguments, name, None) is not None}
     if unfit := set(given) - {field.name for field in dataclasses.fields(kind)}:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
     return kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
@@ -55,7 +55,8 @@ class Inputs:
     ) -> None:
         specs = _specs(arguments, needed, saved)
         self.loss, self.on_classes = loss, hasattr(loss, "classes")
-        self.band = 1 + getattr(loss, "quantiles", 0) + getattr(loss, "scaled", 0)  # score columns for one output
+        self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
+        self.band += 1 if getattr(loss, "scaled", False) else 0
         self.files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crcx._cli import numerals
-from crcx._cli.columns import Wanted, fit, resolve
+from crcx._cli.columns import Fit, Wanted, fit, resolve
 from crcx._cli.table import Table, as_text
 from crcx._support import optional_module
 
@@ -40,6 +40,11 @@ class Request:
 
     def numeric_places(self, places: dict[str, list[int]]) -> list[int]:
         return [place for flag in places if flag in self.numeric for place in places[flag]]
+
+
+class Header(NamedTuple):
+    fit: Fit
+    row: int
 
 
 def read(path: str, request: Request) -> Table:
@@ -73,13 +78,13 @@ def _without_empty_rows(cells: Any, first: int) -> Any:
     return cells.drop(empty.index)
 
 
-def _header_row(rows: list[list[str]], wanted: Wanted) -> tuple[tuple[bool, int, int], int]:
+def _header_row(rows: list[list[str]], wanted: Wanted) -> Header:
     """The first row that fits, or else the one that comes nearest, for the error message."""
-    best = (False, 0, 0), 0
+    best = Header(Fit(complete=False, found=0, cells=0), 0)
     for index, row in enumerate(rows):
-        if (how := fit(row, wanted)) > best[0]:
-            best = how, index
-        if how[0]:
+        if (how := fit(row, wanted)) > best.fit:
+            best = Header(how, index)
+        if how.complete:
             break
     return best
 
@@ -106,10 +111,10 @@ def _text(pandas: Any, path: str, request: Request) -> Table:
     data, encoding = _as_utf8(Path(path).read_bytes(), request.encoding)
     heads = {delimiter: _head(data, delimiter)[0] for delimiter in ",;\t|"}
     found = {delimiter: _header_row(rows, request.wanted) for delimiter, rows in heads.items()}
-    delimiter = max(found, key=lambda delimiter: found[delimiter][0])
-    if found[delimiter][0][2] == 1:  # in a file of one column, a comma is a decimal mark
+    delimiter = max(found, key=lambda delimiter: found[delimiter].fit)
+    if found[delimiter].fit.cells == 1:  # in a file of one column, a comma is a decimal mark
         delimiter = "\t"
-    above = found[delimiter][1]
+    above = found[delimiter].row
     header, *body = heads[delimiter][above:] or [[]]
     try:
         places = resolve(header, request.wanted)
@@ -181,11 +186,11 @@ def _excel(pandas: Any, path: str, request: Request) -> Table:
             _shown(book.book[name], sheets[name])
     heads = {name: [list(map(as_text, row)) for row in sheet.head(HEAD).to_numpy()] for name, sheet in sheets.items()}
     found = {name: _header_row(rows, request.wanted) for name, rows in heads.items()}
-    if len(fitting := [name for name in found if found[name][0][0]]) > 1:
+    if len(fitting := [name for name in found if found[name].fit.complete]) > 1:
         raise ValueError(f"the sheets {', '.join(map(repr, fitting))} all have these columns. Choose one with --sheet.")
-    name = max(found, key=lambda name: found[name][0])
-    header = (heads[name] or [[]])[found[name][1]]
-    cells = sheets[name].iloc[found[name][1] + 1 :]
+    name = max(found, key=lambda name: found[name].fit)
+    header = (heads[name] or [[]])[found[name].row]
+    cells = sheets[name].iloc[found[name].row + 1 :]
     return Table(path, header, cells.set_axis(cells.index + 1), resolve(header, request.wanted), request.decimal)
 
 

@@ -98,7 +98,7 @@ def write(table: Table, added: dict[str, Any], path: str | None) -> None:
             ]
             cells.astype(dict.fromkeys(mixed, "string")).set_axis(header, axis=1).to_parquet(draft, index=False)
         else:
-            delimiter = (
-                "\t" if suffix == ".tsv" else "," if (suffix, table.delimiter) == (".csv", "\t") else table.delimiter
-            )
+            delimiter = "\t" if suffix == ".tsv" else table.delimiter
+            if suffix == ".csv" and delimiter == "\t":
+                delimiter = ","
             _delimited(header, cells, draft, delimiter, mark, table.encoding or "utf-8")

@@ -1,1 +1,1 @@
-"""Input checks, step losses, the curve, the base of every loss, and the solver."""
+"""What every layer stands on: input checks, rows, the contract of a loss, the solver and the curve."""

@@ -42,10 +42,6 @@ class Ragged:
 Items: TypeAlias = Array | Ragged
 
 
-def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__") and hasattr(value, "chunks") and hasattr(value, "numblocks")
-
-
 def as_array(value: Any, name: str) -> Array:
     """Any array-like, in its own type and layout."""
     if type(value) is np.ndarray:
@@ -75,9 +71,8 @@ def _stack(rows: Any, name: str) -> Array:
         kinds = set(map(type, items))
     else:
         raise ValueError(f"{name} is nested more than {MOST_AXES} lists deep")
-    if any(
-        hasattr(kind, "__len__") and not issubclass(kind, (str, bytes)) for kind in kinds - {list, tuple, np.ndarray}
-    ):
+    foreign = kinds - {list, tuple, np.ndarray}
+    if any(hasattr(kind, "__len__") and not issubclass(kind, (str, bytes)) for kind in foreign):
         rows = [as_array(row, name) for row in rows]  # NumPy would drop a mask and refuse a gradient
     mixed = len({issubclass(kind, str) for kind in kinds}) > 1  # NumPy would turn 1 and NaN into strings
     try:
@@ -138,6 +133,10 @@ def as_items(value: Any, name: str) -> Items:
     return Ragged(rows)
 
 
+def row_count(value: Any) -> int:
+    return value.shape[0] if hasattr(value, "shape") else len(value)
+
+
 def check_lengths(rows: int, other: Any, name: str) -> None:
     if len(other) != rows:
         raise ValueError(f"{name} must have one entry for each of the {rows:,} rows, not {len(other):,}")
@@ -152,6 +151,12 @@ def as_column(value: Any, name: str, rows: int) -> Array:
         raise ValueError(f"{name} must have one entry for each row, of shape ({rows},), not {array.shape}")
     check_lengths(rows, array, name)
     return array
+
+
+def as_weights(values: Any, name: str, rows: int) -> Array:
+    weights = contiguous(as_column(as_numbers(values, name), name, rows), np.float64)
+    refuse_first(~((weights >= 0) & (weights < np.inf)), weights, None, name, "{} is negative, NaN or infinite.")
+    return weights
 
 
 def sample_shape(items: Items) -> tuple[int, ...] | None:
@@ -219,4 +224,6 @@ def take_rows(value: Any, rows: Array) -> Any:
     """Some rows of a user's container, in a form that the user's own loss can read."""
     if hasattr(value, "iloc"):
         return value.iloc[rows]
+    if type(value).__module__.startswith("pyarrow"):
+        return value.take(rows)
     return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple)) else value[rows]

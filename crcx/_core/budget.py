@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from crcx._core.errors import Concern
 from crcx._core.frame import Frame
 
 # Users mean 0.3, not the double nearest to it. This is the solver's only tolerance: midway, with
@@ -27,11 +28,14 @@ class Summary(NamedTuple):
     unreachable: int | None = None  # samples whose loss is above alpha even at the largest sets
 
 
-class Concern(NamedTuple):
-    """Why a result is not the usual one. A fatal concern is raised; another is warned of and reported."""
+class Hints(NamedTuple):
+    """What a loss adds to a concern."""
 
-    text: str
-    fatal: bool = False
+    out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
+    at_the_end: str = ""  # a warning for when only the largest sets pass
+
+    def at(self, frame: Frame, lam: float) -> Concern | None:
+        return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None
 
 
 def tolerant_level(frame: Frame, alpha: Any) -> Any:
@@ -63,9 +67,7 @@ def rounded_up(value: float) -> str:
     return f"{shown:.6g}"
 
 
-def mean_concern(
-    frame: Frame, alpha: float, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str] = lambda _: ""
-) -> Concern | None:
+def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
     """The theorem needs every loss to end at or below alpha, and enough samples."""
     ends_low = summary.worst_end <= tolerant_level(frame, alpha)
     if feasible and ends_low:
@@ -79,12 +81,13 @@ def mean_concern(
         )
     floor = summary.end / summary.mass if summary.mass else 0.0
     least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
-    usable = float(least_alpha) < frame.bounds[1]
+    within_bounds = float(least_alpha) < frame.bounds[1]
     if not ends_low:
         risk = frame.unscale(floor)
+        why = hints.out_of_reach.format(1 - risk)
         return Concern(
-            f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{out_of_reach(risk)}. "
-            + (f"The least alpha within reach is {least_alpha}." if usable else "No alpha is within reach."),
+            f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{why}. "
+            + (f"The least alpha within reach is {least_alpha}." if within_bounds else "No alpha is within reach."),
             fatal=True,
         )
     needed = least_n(lambda n: floor * n <= mean_budget(frame, alpha, n))
@@ -92,7 +95,9 @@ def mean_concern(
         have, need = f"{summary.n:,} samples are too few", f"n = {needed}"
     else:
         have, need = f"The total weight, {summary.mass:.6g}, is too small", f"a total weight of {needed}"
-    remedies = [need] * bool(needed) + [f"alpha = {least_alpha}"] * usable
+    remedies = [need] if needed else []
+    if within_bounds:
+        remedies.append(f"alpha = {least_alpha}")
     remedy = f"It takes {', or '.join(remedies)}" if remedies else "No number of such samples would do"
     return Concern(f"{have} for alpha = {alpha:g}, so the sets are the largest. {remedy}.")
 

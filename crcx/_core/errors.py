@@ -5,8 +5,9 @@ import numbers
 import sys
 import warnings
 from collections.abc import Collection
+from dataclasses import FrozenInstanceError
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,28 @@ class InfeasibleError(ValueError):
     """No threshold gives the guarantee that was asked for. The message says what is within reach."""
 
     __module__ = "crcx"
+
+
+class Concern(NamedTuple):
+    """Why a result is not the usual one. A fatal concern is raised; another is warned of and reported."""
+
+    text: str
+    fatal: bool = False
+
+
+class Frozen:
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__delattr__(name)
+
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(f"cannot change {name}: a result is frozen")
+
+
+def announce(concern: Concern | None) -> None:
+    if concern and concern.fatal:
+        raise InfeasibleError(concern.text)
+    if concern:
+        warn(concern.text)
 
 
 def warn(message: str) -> None:

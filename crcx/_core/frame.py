@@ -34,6 +34,11 @@ class Frame(NamedTuple):
     def span(self) -> float:
         return self.bounds[1] - self.bounds[0]
 
+    @property
+    def geometry(self) -> tuple[Any, ...]:
+        """What losses must share to be added up."""
+        return self.bounds, self.domain, self.cutoff
+
     def scale(self, loss: Any) -> Any:
         return (loss - self.bounds[0]) / self.span
 

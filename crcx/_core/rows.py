@@ -1,18 +1,15 @@
-"""The scan seam: checked input, bound to its loss, that can be cut by rows and scanned."""
+"""Checked input, bound to its loss, that can be cut by rows and scanned."""
 
 from collections.abc import Callable
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array
+from crcx._core.arrays import Array, contiguous
+from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.threads import chunks, over_chunks
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
-
-if TYPE_CHECKING:
-    from crcx._core.loss import Loss
 
 
 class StepRows:
@@ -26,7 +23,7 @@ class StepRows:
 
     @property
     def sizes(self) -> Array:
-        return np.diff(self.steps.parts()[3])
+        return np.diff(self.steps.parts().offsets)
 
     def __getitem__(self, index: slice | Array) -> "StepRows":
         if isinstance(index, slice):
@@ -34,76 +31,83 @@ class StepRows:
             if step == 1:
                 return StepRows(self.steps.between(start, max(start, stop)))
             index = np.arange(start, stop, step)
-        return StepRows(self.steps.take(np.ascontiguousarray(index, np.int64)))
+        return StepRows(self.steps.take(contiguous(index, np.int64)))
+
+
+class Trait(NamedTuple):
+    """Something that other batches must agree on."""
+
+    name: str
+    value: Any
+    row: int = 0  # the first that shows it
+
+
+class Origin(NamedTuple):
+    """What a result remembers of where rows came from."""
+
+    loss: Any = None  # the user's, with what the labels settle filled in
+    shape: tuple[int, ...] | None = None  # of one sample's scores, where all are alike
+    hints: Hints = Hints()
 
 
 class Rows(NamedTuple):
-    """`parts` are sliced together. `to_steps` takes them; `fused`, if there is one, takes a tally and them."""
-
-    loss: "Loss | None"
     frame: Frame
-    parts: tuple[Any, ...]
-    to_steps: Callable[..., Steps]
-    fused: Callable[..., None] | None = None
-    shape: tuple[int, ...] | None = None  # of one sample's scores, where all are alike
-    # What other batches must agree on: a name, its value here, and the first row that shows it.
-    traits: tuple[tuple[str, Any, int], ...] = ()
+    parts: tuple[Any, ...]  # sliced together; the first says what a row costs
+    to_steps: Callable[..., Steps]  # takes the parts
+    fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
+    count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
+    origin: Origin = Origin()
+    traits: tuple[Trait, ...] = ()
+    weights: Array | None = None  # each in [0, 1]
+    groups: Array | None = None
+    picked: Array | None = None  # if only these rows count, in this order
 
     @property
     def size(self) -> int:
-        return len(self.parts[0])
+        return len(self.parts[0] if self.picked is None else self.picked)
 
     def chunks(self, size: int | None = None) -> list[slice]:
-        return chunks(self.parts[0], size)
+        return chunks(self.parts[0], size, self.picked)
+
+    def select(self, indices: Array) -> "Rows":
+        """Some rows, which are gathered only a chunk at a time."""
+        return self._replace(picked=indices if self.picked is None else self.picked[indices])
 
     def cut(self, index: slice | Array) -> "Rows":
-        return self._replace(parts=tuple(part[index] for part in self.parts))
+        """Some rows, gathered now."""
+        index = index if self.picked is None else self.picked[index]
+        weights = None if self.weights is None else contiguous(self.weights[index], np.float64)
+        groups = None if self.groups is None else contiguous(self.groups[index], np.int64)
+        parts = tuple(part[index] for part in self.parts)
+        return self._replace(parts=parts, weights=weights, groups=groups, picked=None)
 
-    def where(self, chosen: Array) -> "Rows":
-        """Only the rows marked in `chosen`, which are gathered a chunk at a time."""
-
-        def scan_chosen(tally: Tally, *parts: Any) -> None:
-            self._replace(parts=parts[:-1]).scan(np.flatnonzero(parts[-1]), tally)
-
-        return self._replace(parts=(*self.parts, chosen), fused=scan_chosen)
-
-    def scan(self, index: slice | Array, tally: Tally) -> None:
-        parts = [part[index] for part in self.parts]
-        if self.fused:
-            self.fused(tally, *parts)
+    def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
+        rows, frame = self.cut(index), self.frame
+        tally.begin(first_row, rows.groups)
+        must_see_values = tally.binary and not frame.binary
+        if self.fused and self.weights is None and not must_see_values:
+            self.fused(tally, *rows.parts)
         else:
-            scan_steps(self.to_steps(*parts), self.frame.bounds, None, self.frame.selective, tally)
+            scan_steps(self.to_steps(*rows.parts), frame.bounds, rows.weights, frame.selective, tally)
 
-    def steps(self, workers: int | None = None) -> Steps:
-        if isinstance(self.parts[0], StepRows):
+    def steps(self) -> Steps:
+        if isinstance(self.parts[0], StepRows) and self.picked is None:
             return self.parts[0].steps
-        made = over_chunks(lambda index: self.to_steps(*(part[index] for part in self.parts)), self.chunks(), workers)
+        made = over_chunks(lambda chunk: self.to_steps(*self.cut(chunk).parts), self.chunks())
         return made[0] if len(made) == 1 else concatenate_steps(made)
 
-    def with_steps(self, steps: Steps, weights: Array | None = None) -> "Rows":
-        """The same loss on ready steps, with a weight in [0, 1] for each row if there are weights."""
-        plain = self._replace(parts=(StepRows(steps),), to_steps=lambda rows, *_: rows.steps, fused=None)
-        if weights is None:
-            return plain
-        bounds = self.frame.bounds
-
-        def scan_weighted(tally: Tally, rows: StepRows, weights: Array) -> None:
-            scan_steps(rows.steps, bounds, np.ascontiguousarray(weights), False, tally)
-
-        return plain._replace(parts=(*plain.parts, weights), fused=scan_weighted)
-
     def note_traits(self, tally: Tally, first_row: int) -> None:
-        for name, value, row in (("the losses' bounds, domain and cutoff", self.frame[:3], 0), *self.traits):
-            tally.seen.setdefault((name, value), first_row + row)
+        for trait in (Trait("the losses' bounds, domain and cutoff", self.frame.geometry), *self.traits):
+            tally.seen.setdefault((trait.name, trait.value), first_row + trait.row)
+
+
+def rows_of(steps: Steps, frame: Frame, origin: Origin | None = None) -> Rows:
+    return Rows(frame, (StepRows(steps),), lambda rows: rows.steps, origin=origin or Origin())
 
 
 def counted_rows(steps: Steps) -> Array:
     """For each row, whether it counts towards n. The kernels mark the others with a first value of NaN."""
-    return ~np.isnan(steps.parts()[0])
-
-
-def rows_of(steps: Steps, frame: Frame) -> Rows:
-    return Rows(None, frame, (StepRows(steps),), attrgetter("steps"))
+    return ~np.isnan(steps.parts().firsts)
 
 
 def check_traits(seen: dict[tuple[str, Any], int]) -> None:

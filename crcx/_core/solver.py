@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from crcx._core.budget import Summary
-from crcx._core.curve import RiskCurve, least_piece
 from crcx._core.frame import Frame
-from crcx_ext.kernels import Steps, Tally
-
-if TYPE_CHECKING:
-    from crcx._core.loss import Loss
+from crcx._core.pieces import Pieces, merged
+from crcx._core.rows import Origin, Rows
+from crcx_ext.kernels import Tally
 
 FAR = sys.float_info.max
 PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
@@ -25,17 +23,15 @@ class Window(NamedTuple):
     limit: int | None = None
     monotone: bool = True
     binary: bool = False
-    level: float = 1.0
+    levels: Any = 1.0  # alpha, scaled: one, or an array with one for each group
 
 
 class Source(Protocol):
     """The source seam: rows, wherever they are, that can be scanned again and again."""
 
-    loss: "Loss | None"
     frame: Frame
     size: int  # rows
-    shape: tuple[int, ...] | None
-    workers: int | None
+    origin: Origin
     limit: int | None  # how many events a tally may hold when there is no curve
 
     def fold(self, window: Window) -> Tally:
@@ -44,8 +40,9 @@ class Source(Protocol):
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
         """`guess` on each of some small samples of the rows."""
 
-    def steps(self) -> Steps:
-        """Every row's steps at once, for a guarantee that depends on their order."""
+    def rows(self) -> Rows:
+        """All of them at once, for what needs more than a tally."""
+        raise ValueError("this needs all the rows in memory")
 
 
 class Solution(NamedTuple):
@@ -53,19 +50,19 @@ class Solution(NamedTuple):
     total: float  # the sum of the losses there
     feasible: bool
     summary: Summary
-    curve: RiskCurve | None = None
+    pieces: Pieces | None = None
 
 
 def solve(source: Source, budget_for: Callable[[float], float], curve: bool, widest: Window) -> Solution:
     """`budget_for` takes the samples' total weight. With the curve or without, the bits are the same."""
     if not curve:
         return _select(source, budget_for, widest._replace(limit=source.limit))
-    whole = RiskCurve(source.fold(widest), source.frame, source.workers)
-    budget = budget_for(whole._summary.mass)
-    if at_end := _at_an_end(source.frame, whole._summary, budget):
-        return at_end._replace(curve=whole)
-    piece = int(least_piece(whole._sums, budget))
-    return Solution(float(whole._points[piece - 1]), float(whole._sums[piece]), True, whole._summary, whole)
+    pieces = merged(source.fold(widest), source.frame)
+    budget = budget_for(pieces.summary.mass)
+    if at_end := _at_an_end(source.frame, pieces.summary, budget):
+        return at_end._replace(pieces=pieces)
+    t, total = pieces.first_within(budget)
+    return Solution(float(t), float(total), True, pieces.summary, pieces)
 
 
 def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None:

@@ -3,8 +3,9 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Sized
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -19,18 +20,27 @@ CHUNK = 1 << 20  # items: enough to hide Python's overhead, few enough to stay i
 ROW_COST = 16  # what a row costs beside its items
 
 
-def check_workers(workers: Any) -> int | None:
-    return None if workers is None else whole_number(workers, "workers", 1)
+_WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 
 
-def thread_count(workers: int | None) -> int:
+@contextmanager
+def using(workers: Any) -> Iterator[None]:
+    """Within the block, work on at most so many threads. None changes nothing."""
+    token = _WORKERS.set(_WORKERS.get() if workers is None else whole_number(workers, "workers", 1))
+    try:
+        yield
+    finally:
+        _WORKERS.reset(token)
+
+
+def thread_count() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
-    return workers or (len(affinity(0)) if affinity else os.cpu_count() or 1)
+    return _WORKERS.get() or (len(affinity(0)) if affinity else os.cpu_count() or 1)
 
 
-def run(task: Callable[[int], T], count: int, workers: int | None = None) -> list[T]:
+def run(task: Callable[[int], T], count: int) -> list[T]:
     """task(0) to task(count - 1). Of several errors, the earliest task's is raised."""
-    threads = min(thread_count(workers), count) if count > 1 else 1
+    threads = min(thread_count(), count) if count > 1 else 1
     if threads == 1:
         return [task(index) for index in range(count)]
     results: dict[int, T] = {}
@@ -67,18 +77,18 @@ def run(task: Callable[[int], T], count: int, workers: int | None = None) -> lis
     return [results[index] for index in range(count)]
 
 
-def row_costs(rows: Sized) -> Any:
+def row_costs(rows: Any) -> Any:
     """The cost of a row of an array, or of each row of anything else, which has their `sizes`."""
-    return (math.prod(rows.shape[1:]) if isinstance(rows, np.ndarray) else rows.sizes) + ROW_COST  # type: ignore[attr-defined]
+    return (math.prod(rows.shape[1:]) if isinstance(rows, np.ndarray) else rows.sizes) + ROW_COST
 
 
-def chunks(rows: Sized, size: int | None = None) -> list[slice]:
-    """At least one run of whole rows."""
-    count, size, costs = len(rows), size or CHUNK, row_costs(rows)
+def chunks(rows: Any, size: int | None = None, picked: Any = None) -> list[slice]:
+    """At least one run of whole rows, or of the indices `picked` from them."""
+    count, size, costs = len(rows if picked is None else picked), size or CHUNK, row_costs(rows)
     if isinstance(costs, int):
         step = max(1, size // costs)
         return [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
-    ends = np.cumsum(costs, out=costs)
+    ends = np.cumsum(costs if picked is None else costs[picked])
     if not count or ends[-1] <= size:
         return [slice(0, count)]
     # A row that crosses two marks is huge, and gets a chunk to itself so that it is never copied.
@@ -87,7 +97,7 @@ def chunks(rows: Sized, size: int | None = None) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def over_chunks(task: Callable[[slice], T], parts: list[slice], workers: int | None = None) -> list[T]:
+def over_chunks(task: Callable[[slice], T], parts: list[slice]) -> list[T]:
     """Run a task on each chunk. Errors name their row in the whole."""
 
     def placed(index: int) -> T:
@@ -97,4 +107,4 @@ def over_chunks(task: Callable[[slice], T], parts: list[slice], workers: int | N
             error.row += parts[index].start
             raise
 
-    return run(placed, len(parts), workers)
+    return run(placed, len(parts))

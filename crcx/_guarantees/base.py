@@ -1,48 +1,71 @@
-"""What every guarantee offers, and the one of conformal risk control."""
+"""What every guarantee offers, and those of conformal risk control."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from crcx._core.budget import Concern, Summary, mean_budget, mean_concern, tolerant_level
+from crcx._core.budget import Hints, Summary, mean_budget, mean_concern, tolerant_level
+from crcx._core.errors import Concern
 from crcx._core.frame import Frame
-from crcx._core.solver import Solution, Source, Window, solve
+from crcx._core.solver import Solution, Window, solve
+from crcx._problem import Problem
+
+GUARANTEES: dict[str, type["Guarantee"]] = {}
+
+
+class Terms(NamedTuple):
+    """The words that a report lends to a guarantee's sentences."""
+
+    level: str  # alpha, in the user's units too
+    unit: str  # "sample" or "cluster"
+    subgroup: str  # what is smaller than the population promised for
+
+
+class Finding(NamedTuple):
+    guarantee: "Guarantee"  # with what it chose on the way
+    solution: Solution
+    divisor: float | None = None  # what the sum at the threshold is a mean over, if not all the samples
+    untested: int = 0  # samples that were set aside
 
 
 @dataclass(frozen=True)
 class Guarantee(ABC):
-    """Its fields are saved with a calibration. In its texts, {unit} stands for "sample" or "cluster"."""
+    """A subclass is registered under its `name`."""
 
     name: ClassVar[str]
     title: ClassVar[str]
-    assumption: ClassVar[str]
+    saved: ClassVar[dict[str, Any]] = {"alpha": float}  # the fields of its saved form, with their types
     has_jump_bounds: ClassVar[bool] = False
+    weighted: ClassVar[bool] = False
     alpha: float
 
-    @property
-    def binary(self) -> bool:
-        """Whether scans must check that every loss is 0 or 1."""
-        return False
+    def __init_subclass__(cls) -> None:
+        if GUARANTEES.setdefault(cls.name, cls) is not cls:
+            raise TypeError(f"{cls.__name__} needs a name of its own, by which saved files know it")
 
     def window(self, frame: Frame) -> Window:
         """The widest window, with what scans must check and count for this guarantee."""
-        return Window(binary=self.binary, level=tolerant_level(frame, self.alpha))
+        return Window(levels=tolerant_level(frame, self.alpha))
+
+    def budget(self, frame: Frame, mass: float) -> float:
+        """The greatest sum of scaled losses that passes. A guarantee that has none overrides `solve`."""
+        raise NotImplementedError
+
+    def solve(self, problem: Problem, curve: bool) -> Finding:
+        frame = problem.source.frame
+        return Finding(self, solve(problem.source, partial(self.budget, frame), curve, self.window(frame)))
 
     @abstractmethod
-    def solve(self, source: Source, curve: bool) -> Solution: ...
+    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...
 
     @abstractmethod
-    def concern(
-        self, frame: Frame, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str]
-    ) -> Concern | None: ...
+    def promise(self, terms: Terms) -> str: ...
 
     @abstractmethod
-    def promise(self, level: str) -> str:
-        """`level` is alpha in words."""
+    def assumption(self, terms: Terms) -> str: ...
 
-    def method(self) -> str:
+    def method(self, terms: Terms) -> str:
         """How the threshold was chosen, where that needs saying."""
         return ""
 
@@ -51,24 +74,25 @@ class Guarantee(ABC):
 class Expected(Guarantee):
     name = "expected"
     title = "Conformal risk control"
-    assumption = (
-        "The calibration {unit}s and the new one are exchangeable (drawn alike), none was used to fit the model, "
-        "and no {unit}'s loss is above alpha with the largest set."
-    )
     has_jump_bounds: ClassVar[bool] = True
 
-    def solve(self, source: Source, curve: bool) -> Solution:
-        return solve(source, partial(mean_budget, source.frame, self.alpha), curve, self.window(source.frame))
+    def budget(self, frame: Frame, mass: float) -> float:
+        return mean_budget(frame, self.alpha, mass)
 
-    def concern(
-        self, frame: Frame, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str]
-    ) -> Concern | None:
-        return mean_concern(frame, self.alpha, summary, feasible, out_of_reach)
+    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+        return mean_concern(frame, self.alpha, summary, feasible, hints)
 
-    def promise(self, level: str) -> str:
+    def promise(self, terms: Terms) -> str:
         return (
-            f"The expected loss on a new {{unit}} is at most {level}. The average is over calibration sets too: "
-            "this one may land a little above alpha, and nothing is promised for one {unit} or one subgroup."
+            f"The expected loss on a new {terms.unit} is at most {terms.level}. The average is over calibration sets "
+            f"too: this one may land a little above alpha, and nothing is promised for one {terms.unit} or "
+            f"{terms.subgroup}."
+        )
+
+    def assumption(self, terms: Terms) -> str:
+        return (
+            f"The calibration {terms.unit}s and the new one are exchangeable (drawn alike), none was used to fit the "
+            f"model, and no {terms.unit}'s loss is above alpha with the largest set."
         )
 
 
@@ -78,15 +102,18 @@ class Drift(Expected):
 
     name = "drift"
     title = "Weighted risk control, for drift"
-    assumption = (
-        "The weights were fixed without looking at the data, no sample was used to fit the model, and no sample's "
-        "loss is above alpha with the largest set. Samples need not be exchangeable."
-    )
     has_jump_bounds = False
+    weighted = True
 
-    def promise(self, level: str) -> str:
+    def promise(self, terms: Terms) -> str:
         return (
-            f"The expected loss on a new sample is at most {level} plus a drift term, which cannot be measured: "
+            f"The expected loss on a new sample is at most {terms.level} plus a drift term, which cannot be measured: "
             "(B - A) sum(w_i TV_i) / (sum(w_i) + 1), where TV_i is the total variation distance made by swapping "
             "sample i with the new one. It is 0 without drift, and small if stale samples have small weights."
+        )
+
+    def assumption(self, terms: Terms) -> str:
+        return (
+            "The weights were fixed without looking at the data, no sample was used to fit the model, and no sample's "
+            "loss is above alpha with the largest set. Samples need not be exchangeable."
         )

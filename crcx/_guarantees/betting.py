@@ -10,12 +10,17 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.budget import Summary, tolerant_level
-from crcx._core.curve import RiskCurve
+from crcx._core.errors import seed_or_fresh
+from crcx._core.pieces import merged
 from crcx._core.rows import Rows, counted_rows, rows_of
-from crcx._core.solver import FAR, Solution, Source, Window, solve
-from crcx._core.source import MemorySource
+from crcx._core.solver import FAR, Solution, Window, solve
+from crcx._guarantees.base import Finding, Terms
 from crcx._guarantees.probable import Probable
+from crcx._problem import Problem
+from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import bets_win
+
+GREATEST_VARIANCE = 0.25  # of a loss in [0, 1]
 
 
 def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
@@ -37,35 +42,42 @@ def shuffled(rows: Array, seed: int) -> Array:
 @dataclass(frozen=True)
 class Betting(Probable):
     name = "betting"
+    saved = Probable.saved | {"seed": int}
+    inequalities = ("betting",)
+    needs_rows = True
     seed: int
+
+    @classmethod
+    def chosen(cls, alpha: float, delta: float, inequality: str, seed: int | None) -> "Betting":
+        return cls(alpha, delta, inequality, seed_or_fresh(seed))
 
     def _stake(self, n: int, variance: float) -> float:
         return min(1.0, math.sqrt(2 * math.log(1 / self.delta) / (max(n, 1) * variance)))
 
-    def _stakes(self, rows: Rows, workers: int | None) -> tuple[Array, float]:
+    def _stakes(self, rows: Rows) -> tuple[Array, float]:
         """Rows m + 1 to 2m are bet on with the variance of the first m, where their own mean comes down to alpha.
 
         Also gives the last such t, which is near the answer.
         """
-        variances, m, t = [0.25], 1, -math.inf
+        variances, m, t = [GREATEST_VARIANCE], 1, -math.inf
         level = tolerant_level(rows.frame, self.alpha)
         while m < rows.size:
             earlier = rows.cut(slice(m))
-            t = solve(MemorySource(earlier, workers), lambda n: level * n, False, Window()).t
-            variances.append((0.25 + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
+            t = solve(MemorySource(earlier), lambda n: level * n, False, Window()).t
+            variances.append((GREATEST_VARIANCE + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
             m *= 2
         return np.array([self._stake(rows.size, variance) for variance in variances]), t
 
-    def solve(self, source: Source, curve: bool) -> Solution:
-        frame, workers, steps = source.frame, source.workers, source.steps()
-        in_order = MemorySource(rows_of(steps, frame), workers)
+    def solve(self, problem: Problem, curve: bool) -> Finding:
+        frame, steps = problem.source.frame, problem.source.rows().steps()
+        in_order = MemorySource(rows_of(steps, frame))
         tally = in_order.fold(self.window(frame)._replace(low=-FAR if curve else FAR))
         summary = Summary(*tally.summary())
-        whole = RiskCurve(tally, frame, workers) if curve else None
+        pieces = merged(tally, frame) if curve else None
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
-        steps = Rows(None, frame, (order,), steps.take).steps(workers)
-        stakes, near = self._stakes(rows_of(steps, frame), workers)
-        candidates = np.append(frame.ends[0], steps.parts()[1])
+        steps = in_order.rows().select(order).steps()
+        stakes, near = self._stakes(rows_of(steps, frame))
+        candidates = np.append(frame.ends[0], steps.parts().points)
         candidates.sort()
 
         def wins(index: int) -> bool:
@@ -73,17 +85,18 @@ class Betting(Probable):
 
         first = _first_true(wins, len(candidates), int(candidates[:-1].searchsorted(near)))
         if first == len(candidates):
-            return Solution(frame.ends[1], summary.end, False, summary, whole)
+            return Finding(self, Solution(frame.ends[1], summary.end, False, summary, pieces))
         t = float(candidates[first])
-        return Solution(t, in_order.fold(Window(t, t)).above if first else summary.start, True, summary, whole)
+        total = in_order.fold(Window(t, t)).above if first else summary.start
+        return Finding(self, Solution(t, total, True, summary, pieces))
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """For n equal losses. Losses that vary take more."""
-        wealth, m = math.log1p(self._stake(n, 0.25) * (alpha - risk)), 1
+        wealth, m = math.log1p(self._stake(n, GREATEST_VARIANCE) * (alpha - risk)), 1
         while m < n and risk < alpha:
-            wealth += (min(2 * m, n) - m) * math.log1p(self._stake(n, 0.25 / (m + 1)) * (alpha - risk))
+            wealth += (min(2 * m, n) - m) * math.log1p(self._stake(n, GREATEST_VARIANCE / (m + 1)) * (alpha - risk))
             m *= 2
         return wealth >= math.log(1 / self.delta)
 
-    def method(self) -> str:
+    def method(self, terms: Terms) -> str:
         return f"The betting inequality, on rows shuffled with seed={self.seed}. Picking the best seed voids it."

@@ -1,6 +1,6 @@
 """p-values for "the risk is above alpha", from n losses in [0, 1] that sum to `total`. They take arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
@@ -48,10 +48,10 @@ def hoeffding_bentkus(total: Any, n: Any, alpha: float) -> Any:
 P_VALUES: dict[str, PValue] = {"hoeffding": hoeffding, "hoeffding_bentkus": hoeffding_bentkus, "binomial": binomial}
 
 
-def choose_inequality(inequality: Any, frame: Frame, *others: str) -> str:
+def choose_inequality(inequality: Any, frame: Frame, choices: Collection[str]) -> str:
     if inequality is None:
         inequality = "binomial" if frame.binary else "hoeffding_bentkus"
-    inequality = one_of(inequality, "inequality", [*P_VALUES, *others])
+    inequality = one_of(inequality, "inequality", choices)
     if inequality in ("binomial", "hoeffding_bentkus"):
         _special()  # a missing SciPy is reported before the data is read
     return inequality

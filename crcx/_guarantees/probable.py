@@ -3,21 +3,25 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 
-from crcx._core.budget import Concern, Summary, least_n, rounded_up
+from crcx._core.budget import Hints, Summary, least_n, rounded_up
+from crcx._core.errors import Concern, between, one_of
 from crcx._core.frame import Frame
-from crcx._core.solver import Solution, Source, solve
-from crcx._guarantees.base import Guarantee
-from crcx._guarantees.inequalities import P_VALUES
+from crcx._core.solver import Window
+from crcx._guarantees.base import Guarantee, Terms
+from crcx._guarantees.inequalities import P_VALUES, PValue
+
+MILLION = 10**6
 
 
 @lru_cache(maxsize=4096)
-def greatest_total(inequality: str, alpha: float, delta: float, n: float) -> float:
+def greatest_total(p: PValue, alpha: float, delta: float, n: float) -> float:
     """The greatest double that passes, found among the bit patterns, which p follows in order; -1 if none does."""
-    p, patterns = P_VALUES[inequality], range(np.float64(n).view(np.int64))
+    patterns = range(np.float64(n).view(np.int64))
     failing = bisect_left(patterns, True, key=lambda bits: p(_from_bits(bits), n, alpha) > delta)
     return _from_bits(failing - 1) if failing else -1.0
 
@@ -28,62 +32,75 @@ def _from_bits(bits: int) -> float:
 
 def least_alpha(frame: Frame, passes: Callable[[float], bool]) -> str | None:
     """A least level, to a millionth of the bounds, that passes as it is printed. Levels are in the user's units."""
-    failing, passing = 0, 10**6
+    failing, passing = 0, MILLION
     while passing - failing > 1:
         middle = (failing + passing) // 2
-        level = float(rounded_up(frame.unscale(middle / 10**6)))
+        level = float(rounded_up(frame.unscale(middle / MILLION)))
         if frame.bounds[0] < level < frame.bounds[1] and passes(level):
             passing = middle
         else:
             failing = middle
-    return rounded_up(frame.unscale(passing / 10**6)) if passing < 10**6 else None
+    return rounded_up(frame.unscale(passing / MILLION)) if passing < MILLION else None
 
 
 @dataclass(frozen=True)
 class Probable(Guarantee):
+    """`calibrate(delta=, inequality=)` chooses the subclass that lists the inequality."""
+
     name = "probable"
     title = "Risk control with high probability"
-    assumption = "The {unit}s are independent and drawn alike (i.i.d.), and none was used to fit the model."
+    saved: ClassVar[dict[str, Any]] = {"alpha": float, "delta": float, "inequality": str}
+    inequalities: ClassVar[tuple[str, ...]] = tuple(P_VALUES)
+    needs_rows: ClassVar[bool] = False  # all in memory, where a tally will not do
     delta: float
     inequality: str
 
-    @property
-    def binary(self) -> bool:
-        return self.inequality == "binomial"
+    def __post_init__(self) -> None:
+        between(self.delta, "delta")
+        one_of(self.inequality, "inequality", self.inequalities)
 
-    def solve(self, source: Source, curve: bool) -> Solution:
-        budget = partial(greatest_total, self.inequality, source.frame.scale(self.alpha), self.delta)
-        return solve(source, budget, curve, self.window(source.frame))
+    @classmethod
+    def chosen(cls, alpha: float, delta: float, inequality: str, seed: int | None) -> "Probable":
+        return cls(alpha, delta, inequality)
+
+    @property
+    def p(self) -> PValue:
+        return P_VALUES[self.inequality]
+
+    def window(self, frame: Frame) -> Window:
+        return super().window(frame)._replace(binary=self.inequality == "binomial")
+
+    def budget(self, frame: Frame, mass: float) -> float:
+        return greatest_total(self.p, frame.scale(self.alpha), self.delta, mass)
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""
-        return bool(P_VALUES[self.inequality](risk * n, n, alpha) <= self.delta)
+        return bool(self.p(risk * n, n, alpha) <= self.delta)
 
-    def concern(
-        self, frame: Frame, summary: Summary, feasible: bool, out_of_reach: Callable[[float], str]
-    ) -> Concern | None:
+    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
         if feasible:
             return None
         floor, alpha = summary.end / max(summary.n, 1), frame.scale(self.alpha)
         asked = f"alpha = {self.alpha:g} and delta = {self.delta:g}"
         if floor < alpha:
             needed = least_n(lambda n: n > summary.n and self.passes(floor, n, alpha))
-            remedy = f"It takes n = {needed}{' at this risk' * (floor > 0)}" if needed else "Raise alpha"
+            remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
             return Concern(f"{summary.n:,} samples are too few for {asked}, so the sets are the largest. {remedy}.")
         least = least_alpha(frame, lambda level: self.passes(floor, summary.n, frame.scale(level)))
         risk = frame.unscale(floor)
-        return Concern(
-            f"No threshold reaches {asked}: the risk is {risk:.6g} even with the largest sets{out_of_reach(risk)}."
-            + (f" The least alpha within reach is about {least}." if least else ""),
-            fatal=True,
-        )
+        text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the largest sets"
+        remedy = f" The least alpha within reach is about {least}." if least else ""
+        return Concern(f"{text}{hints.out_of_reach.format(1 - risk)}.{remedy}", fatal=True)
 
-    def promise(self, level: str) -> str:
+    def promise(self, terms: Terms) -> str:
         return (
             f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, the "
-            f"risk, which is the mean loss on new {{unit}}s, is at most {level}. Nothing is promised for one {{unit}} "
-            "or one subgroup."
+            f"risk, which is the mean loss on new {terms.unit}s, is at most {terms.level}. Nothing is promised for "
+            f"one {terms.unit} or {terms.subgroup}."
         )
 
-    def method(self) -> str:
+    def assumption(self, terms: Terms) -> str:
+        return f"The {terms.unit}s are independent and drawn alike (i.i.d.), and none was used to fit the model."
+
+    def method(self, terms: Terms) -> str:
         return f"The {self.inequality} inequality."

@@ -1,24 +1,33 @@
 """Fixed-sequence testing along every piece of the exact curve, after Learn then Test, arXiv:2110.01052."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crcx._core.budget import least_n
-from crcx._core.curve import RiskCurve
-from crcx._core.errors import listing
-from crcx._guarantees.inequalities import P_VALUES, PValue, divergence
-from crcx._guarantees.probable import Probable
+from crcx._core.errors import InfeasibleError, listing
+from crcx._core.pieces import Pieces, merged
+from crcx._core.rows import Rows
+from crcx._core.solver import Solution, Window
+from crcx._guarantees.base import Finding, Terms
+from crcx._guarantees.inequalities import PValue, divergence
+from crcx._guarantees.probable import Probable, least_alpha
+from crcx._problem import Problem, require_samples
+from crcx._sources.memory import MemorySource
+from crcx_ext.kernels import RowError
 
 AT_ONCE = 64  # pieces whose p-values are cheaper to compute than to bound
+PILOT_SHARE = 10  # one row in so many is set aside to choose starts
+TWO_STARTS_FROM = 20  # times the fewest answers that could pass: below it, rows are too few to afford two tests
+ONE_START_AT = 0.6  # of the way to the strongest evidence
 
 
 class Walk:
     """The tests of one curve at one level. Piece i lies between breakpoints i - 1 and i, along t."""
 
-    def __init__(self, curve: RiskCurve, p: PValue, alpha: float) -> None:
-        self.points, self.sums, self.counts = curve._points, curve._sums, curve._counts()
+    def __init__(self, pieces: Pieces, p: PValue, alpha: float) -> None:
+        self.points, self.sums, self.counts = pieces.points, pieces.sums, pieces.counts()
         self.p, self.alpha = p, alpha
 
     def piece(self, t: float) -> int:
@@ -42,23 +51,23 @@ class Walk:
 
     def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
         """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on."""
-        best, level, failure = None, 0.0, -1
+        best, share, failure = None, 0.0, -1
         for start in sorted(starts):
             piece = self.piece(start)
-            level = delta / len(starts) + (level if hand_on and failure > piece else 0)
-            failure = self.first_failure(piece, level)
+            share = delta / len(starts) + (share if hand_on and failure > piece else 0)
+            failure = self.first_failure(piece, share)
             if failure > piece:
                 reached = float(self.points[failure - 2]) if failure > piece + 1 else start
                 best = reached if best is None else max(best, reached)
         return best
 
 
-def default_starts(pilot: RiskCurve, p: PValue, alpha: float, delta: float, tested: int) -> list[float]:
+def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested: int) -> list[float]:
     """Starts, along t, from rows that are set aside for the purpose."""
-    points, sums, counts = pilot._points, pilot._sums[1:], pilot._counts()[1:]
+    points, sums, counts = pilot.points, pilot.sums[1:], pilot.counts()[1:]
     if not len(points):
-        return [pilot._frame.ends[1 if pilot._frame.selective else 0]]
-    if not pilot._frame.selective:
+        return [pilot.frame.ends[1 if pilot.frame.selective else 0]]
+    if not pilot.frame.selective:
         best = int(sums.argmin())
         return sorted({float(points[best // 2]), float(points[best])})
 
@@ -67,9 +76,9 @@ def default_starts(pilot: RiskCurve, p: PValue, alpha: float, delta: float, test
 
     # In rows of the pilot: where the evidence is strongest, and the least that could pass with no error.
     strongest = counts[np.argmax(counts * divergence(sums / counts, alpha))]
-    least = (fewest_passing(p, alpha, delta) or tested) * pilot._summary.n / tested
-    if strongest < 20 * least:  # too few rows to afford two tests
-        return [keeping(max(0.6 * strongest, 2 * least))]
+    least = (fewest_passing(p, alpha, delta) or tested) * pilot.summary.n / tested
+    if strongest < TWO_STARTS_FROM * least:
+        return [keeping(max(ONE_START_AT * strongest, 2 * least))]
     return sorted({keeping((strongest - 1) / 2), keeping(strongest - 1)})
 
 
@@ -105,36 +114,89 @@ def why_not(walk: Walk, starts: Sequence[float], delta: float, rows: int, least:
     return f"The model is too weak: the risk seen at the start is not below alpha. {support}"
 
 
+def _curve(rows: Rows, window: Window) -> Pieces:
+    return merged(MemorySource(rows).fold(window), rows.frame)
+
+
+def _split_curves(rows: Rows, window: Window, seed: int | None) -> tuple[Pieces, Pieces]:
+    """The curve of a random share of the rows, and that of the rest."""
+    aside = np.zeros(rows.size, bool)
+    aside[np.random.default_rng(seed).choice(rows.size, rows.size // PILOT_SHARE, replace=False, shuffle=False)] = True
+    try:
+        return _curve(rows.select(np.flatnonzero(aside)), window), _curve(rows.select(np.flatnonzero(~aside)), window)
+    except RowError:
+        MemorySource(rows).fold(window._replace(low=0, high=0))  # names the first bad row of all
+        raise
+
+
+def _share_kept(rows: Rows, lam: float) -> float | None:
+    if rows.count_kept is None:
+        return None
+    kept, items = np.sum([rows.count_kept(rows.cut(chunk).parts[0], lam) for chunk in rows.chunks()], 0).tolist()
+    return kept / max(items, 1)
+
+
 @dataclass(frozen=True)
 class Walked(Probable):
-    """A record of a walk, which `learn_then_test` makes."""
+    """Without `starts`, it sets rows aside with its `seed` to choose them."""
 
     name = "learn_then_test"
     title = "Learn then test"
-    assumption = (
-        "The {unit}s are independent and drawn alike (i.i.d.), none was used to fit the model, and the starts were "
-        "chosen without looking at the {unit}s tested, not even at their scores."
-    )
+    saved = Probable.saved | {
+        "starts": tuple[float, ...],
+        "seed": int | None,
+        "set_aside": int,
+        "share_kept": float | None,
+    }
     starts: tuple[float, ...]
     seed: int | None
-    set_aside: int
-    share_kept: float | None
+    set_aside: int = 0
+    share_kept: float | None = None
 
-    @property
-    def p(self) -> PValue:
-        return P_VALUES[self.inequality]
+    def solve(self, problem: Problem, curve: bool) -> Finding:
+        rows, frame = problem.source.rows(), problem.source.frame
+        window = self.window(frame)._replace(monotone=False)
+        pilot, pieces = (None, _curve(rows, window)) if self.starts else _split_curves(rows, window, self.seed)
+        require_samples(pieces.summary.n, problem.rows)
 
-    def promise(self, level: str) -> str:
+        def attempt(alpha: float) -> tuple[Walk, list[float], float | None]:
+            walk, starts = Walk(pieces, self.p, frame.scale(alpha)), list(map(frame.mirror, self.starts))
+            if pilot is not None:
+                starts = default_starts(pilot, self.p, walk.alpha, self.delta, pieces.summary.n)
+            return walk, starts, walk.furthest(starts, self.delta, hand_on=pilot is not None)
+
+        def least() -> str | None:
+            return least_alpha(frame, lambda alpha: attempt(alpha)[-1] is not None)
+
+        walk, starts, t = attempt(self.alpha)
+        if t is None:
+            seed = "" if pilot is None else f" (seed={self.seed})"
+            raise InfeasibleError(
+                f"Nothing is certified at alpha = {self.alpha:g} and delta = {self.delta:g}{seed}. "
+                + why_not(walk, starts, self.delta, rows.size, least)
+            )
+        total, count = float(walk.sums[walk.piece(t)]), float(walk.counts[walk.piece(t)])
+        kept = count / pieces.summary.n if frame.selective else _share_kept(problem.given or rows, frame.mirror(t))
+        set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
+        walked = replace(self, starts=tuple(map(frame.mirror, starts)), set_aside=set_aside, share_kept=kept)
+        return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count, untested=set_aside)
+
+    def promise(self, terms: Terms) -> str:
         return (
             f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, either "
-            f"nothing is certified or the risk on new {{unit}}s is at most {level}. There is no bound on the "
-            "expected risk, and nothing is promised for one {unit} or one subgroup."
+            f"nothing is certified or the risk on new {terms.unit}s is at most {terms.level}. There is no bound on "
+            f"the expected risk, and nothing is promised for one {terms.unit} or {terms.subgroup}."
         )
 
-    def method(self) -> str:
-        chosen = f", chosen on {self.set_aside:,} {{unit}}s set aside with seed={self.seed}" * (self.seed is not None)
-        kept = "" if self.share_kept is None else f" The share of answers kept is {self.share_kept:.4g}."
+    def assumption(self, terms: Terms) -> str:
         return (
-            f"The {self.inequality} inequality on every piece of the curve, up to the first that fails, from the "
-            f"start{'s' * (len(self.starts) > 1)} {listing(self.starts)}{chosen}.{kept}"
+            f"The {terms.unit}s are independent and drawn alike (i.i.d.), none was used to fit the model, and the "
+            f"starts were chosen without looking at the {terms.unit}s tested, not even at their scores."
         )
+
+    def method(self, terms: Terms) -> str:
+        text = f"The {self.inequality} inequality on every piece of the curve, up to the first that fails, from the "
+        text += f"{'starts' if len(self.starts) > 1 else 'start'} {listing(self.starts)}"
+        if self.seed is not None:
+            text += f", chosen on {self.set_aside:,} {terms.unit}s set aside with seed={self.seed}"
+        return f"{text}." if self.share_kept is None else f"{text}. The share of answers kept is {self.share_kept:.4g}."

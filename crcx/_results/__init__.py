@@ -1,1 +1,1 @@
-"""What calibration returns, with its report, its evaluation and its saved form."""
+"""What the calls return: public views of a loss and a rule, with their report and their evaluation."""

@@ -3,19 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array, contiguous, is_dask
+from crcx._core.arrays import Array, contiguous
 from crcx._core.keys import encode, members
+from crcx._core.scorer import Measured
 from crcx._results.text import cell, table
-from crcx._sources import dask
-from crcx._support import optional_module
+from crcx._sources.dask import measure_blocks
 from crcx_ext.kernels import MOMENT_SHIFT, moments
-
-Measure = Callable[[Any, Any], tuple[Array, Array]]
-Moments = tuple[int, ...]  # as the kernel `moments` gives them
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,20 +56,34 @@ class Breakdown(Evaluation, Mapping[Any, Evaluation]):
         return f"{Evaluation.__str__(self)}\n{table(['group', 'n', 'risk', 'standard error', 'mean size'], rows)}"
 
 
-def _mean(of: Moments) -> float:
-    count, infinite, total, _ = of
-    return math.inf if infinite else total / (count << MOMENT_SHIFT) if count else math.nan
+class Moments(NamedTuple):
+    """Of the values that are not NaN. The sums are of the finite ones, in units of 2^-MOMENT_SHIFT."""
+
+    known: int
+    infinite: int
+    total: int
+    squares: int
+
+    @property
+    def mean(self) -> float:
+        if self.infinite:
+            return math.inf
+        return self.total / (self.known << MOMENT_SHIFT) if self.known else math.nan
+
+    @property
+    def standard_error(self) -> float:
+        n = self.known
+        if n < 2:
+            return math.nan
+        return math.isqrt((n * self.squares - self.total**2) // (n**2 * (n - 1))) / (1 << MOMENT_SHIFT)
 
 
-def _standard_error(of: Moments) -> float:
-    count, _, total, squares = of
-    if count < 2:
-        return math.nan
-    return math.isqrt((count * squares - total**2) // (count**2 * (count - 1))) / (1 << MOMENT_SHIFT)
+def _moments(values: Any) -> Moments:
+    return Moments(*moments(contiguous(values, np.float64)))
 
 
 def _conclude(of_losses: Moments, of_sizes: Moments, losses: Any, sizes: Any) -> Evaluation:
-    return Evaluation(_mean(of_losses), _standard_error(of_losses), _mean(of_sizes), of_losses[0], losses, sizes)
+    return Evaluation(of_losses.mean, of_losses.standard_error, of_sizes.mean, of_losses.known, losses, sizes)
 
 
 def _cluster_means(losses: Array, clusters: Array) -> Array:
@@ -82,49 +93,37 @@ def _cluster_means(losses: Array, clusters: Array) -> Array:
     return np.add.reduceat(losses[counted][order], starts) / sizes
 
 
-def summarise(losses: Any, sizes: Any, by: Any = None, clusters: Any = None) -> Evaluation:
-    losses, sizes = contiguous(losses, np.float64), contiguous(sizes, np.float64)
+def _summarise(losses: Array, sizes: Array, clusters: Array | None, rows: Any = slice(None)) -> Evaluation:
+    samples = losses[rows] if clusters is None else _cluster_means(losses[rows], clusters[rows])
+    return _conclude(_moments(samples), _moments(sizes[rows]), losses[rows], sizes[rows])
+
+
+def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evaluation:
+    losses, sizes = contiguous(measured.losses, np.float64), contiguous(measured.sizes, np.float64)
     if losses.ndim != 1 or losses.shape != sizes.shape:
         raise ValueError(f"measure must give one loss and one size a row, not shapes {losses.shape} and {sizes.shape}")
     if not len(losses):
         raise ValueError("scores have no rows to evaluate")
     codes = None if clusters is None else encode(clusters, "clusters", len(losses))[1]
-
-    def of(rows: Any) -> Evaluation:
-        samples = losses[rows] if codes is None else _cluster_means(losses[rows], codes[rows])
-        return _conclude(moments(samples), moments(sizes[rows]), losses[rows], sizes[rows])
-
-    if by is None:
-        return of(slice(None))
-    names, groups = encode(by, "by", len(losses))
-    return broken_down(of(slice(None)), dict(zip(names, map(of, members(groups, len(names))), strict=True)))
-
-
-def broken_down(whole: Evaluation, groups: dict[Any, Evaluation]) -> Breakdown:
-    return Breakdown(whole.risk, whole.standard_error, whole.mean_size, whole.n, whole.losses, whole.sizes, groups)
+    whole, by = _summarise(losses, sizes, codes), measured.by if by is None else by
+    if by is not None:
+        names, groups = encode(by, "by", len(losses))
+        parts = [_summarise(losses, sizes, codes, rows) for rows in members(groups, len(names))]
+        return Breakdown(**vars(whole), _groups=dict(zip(names, parts, strict=True)))
+    if measured.channels:
+        parts = [evaluate(Measured(*channel), clusters=codes) for channel in measured.channels]
+        return Breakdown(**vars(whole), _groups=dict(enumerate(parts)))
+    return whole
 
 
-def evaluate(measure: Measure, scores: Any, labels: Any, by: Any, clusters: Any) -> Evaluation:
-    if not is_dask(scores):
-        return summarise(*measure(scores, labels), by, clusters)
-    if by is not None or clusters is not None:
-        name = "clusters" if by is None else "by"
-        raise ValueError(f"{name} cannot be used with Dask arrays. Evaluate without it, and group .losses yourself.")
-    blocks = dask.row_blocks(scores, labels)
+def _block_moments(measured: Measured) -> tuple[Moments, Moments]:
+    return _moments(measured.losses), _moments(measured.sizes)
+
+
+def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels: Any) -> Evaluation:
+    """For Dask arrays, whose losses and sizes stay lazy."""
+    measured, blocks = measure_blocks(measure, _block_moments, scores, labels)
     if not blocks:
         raise ValueError("scores have no rows to evaluate")
-    measured = [dask.delayed(dask.placed, start, measure)(*parts) for start, _, *parts in blocks]
-    found = dask.compute(*(dask.delayed(_block_moments)(block) for block in measured))
-    of_losses, of_sizes = (tuple(map(sum, zip(*column, strict=True))) for column in zip(*found, strict=True))
-    array = optional_module("dask.array", "dask")
-    losses, sizes = (
-        array.concatenate(
-            [array.from_delayed(one[i], (block[1],), float) for one, block in zip(measured, blocks, strict=True)]
-        )
-        for i in (0, 1)
-    )
-    return _conclude(of_losses, of_sizes, losses, sizes)
-
-
-def _block_moments(measured: tuple[Array, Array]) -> list[Moments]:
-    return [moments(contiguous(column, np.float64)) for column in measured]
+    of_losses, of_sizes = (Moments(*row) for row in np.array(blocks, object).sum(0))
+    return _conclude(of_losses, of_sizes, measured.losses, measured.sizes)

@@ -1,109 +1,154 @@
-"""What a calibration promises, in plain words."""
+"""What a result promises, in plain words. Every sentence is built from its facts."""
 
-from typing import TYPE_CHECKING
+import numpy as np
 
-from crcx._core.loss import Description
-from crcx._results.text import cell, paragraphs, unbroken
+from crcx._core.scorer import Scorer
+from crcx._facts import Facts
+from crcx._guarantees.base import Terms
+from crcx._results.text import cell, paragraphs, table, unbroken
+from crcx._rules import ByKey, ByRatio, Rule
 
-if TYPE_CHECKING:
-    from crcx._results.calibration import Calibration
-
-
-def describe(cal: "Calibration") -> Description:
-    if cal.loss:
-        return cal.loss._describe()
-    lower, upper = cal.bounds
-    direction = "falls" if cal._frame.cutoff else "rises"
-    return Description(f"Your StepLosses, in [{lower:g}, {upper:g}].", f"Your own. They grow as lambda {direction}.")
+Entries = list[tuple[str, str]]
 
 
-def title(cal: "Calibration", scope: str = "") -> str:
-    return cal._guarantee.title + scope + (f": {type(cal.loss).__name__}" if cal.loss else "")
+def report(scorer: Scorer, rule: Rule) -> str:
+    facts = rule.facts
+    scope = f", per {rule.noun}" if isinstance(rule, ByKey) else ""
+    title = facts.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
+    if isinstance(rule, ByKey):
+        return _of_members(title, scorer, rule)
+    terms, concern = _terms(scorer, facts), facts.concern(scorer.hints)
+    entries = _opening(scorer, facts, terms, _promise(scorer, facts, terms))
+    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms, usual=concern is None)
+    return paragraphs(title, [*entries, ("Warning", concern.text if concern else "")])
 
 
-def level(cal: "Calibration") -> str:
-    units = cal.loss._in_units(cal.alpha) if cal.loss else ""
-    return unbroken(f"alpha = {cal.alpha:g}") + (f" ({units})" if units else "")
+def _terms(scorer: Scorer, facts: Facts) -> Terms:
+    alpha, in_units = facts.guarantee.alpha, scorer.words().in_units
+    level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
+    return Terms(level=level, unit="cluster" if facts.data.clustered else "sample", subgroup="one subgroup")
 
 
-def in_units(cal: "Calibration", text: str) -> str:
-    return text.replace("{unit}", "cluster" if cal._data.clustered else "sample")
-
-
-def terms(cal: "Calibration", promise: str) -> list[tuple[str, str]]:
-    """The opening of every report."""
-    loss, sets, classes = describe(cal)
-    clusters = " A cluster's loss is the mean of its rows' losses." * cal._data.clustered
-    return [
-        ("Promise", in_units(cal, promise)),
-        ("Assumes", in_units(cal, cal._guarantee.assumption)),
-        ("Loss", loss + clusters),
-        ("Sets", sets),
-        ("Classes", classes),
-        ("Method", in_units(cal, cal._guarantee.method())),
-    ]
-
-
-def data_line(cal: "Calibration") -> str:
-    rows, shape, clustered = cal._data
-    shaped = "" if shape is None else f" of shape {shape}"
-    text = f"{cal.n:,} clusters, from {rows:,} rows{shaped}" if clustered else f"{cal.n:,} samples{shaped}"
-    if rows > cal.n and not clustered:
-        text += f"; {rows - cal.n:,} more of the {rows:,} rows were skipped"
-    return text + (f"; total weight {cal._summary.mass:.6g}" if cal._guarantee.name == "drift" else "")
-
-
-def report(cal: "Calibration") -> str:
-    concern, promise = cal._concern(), cal._guarantee.promise(level(cal))
-    if not cal.feasible:
-        promise = f"No threshold meets {level(cal)}: infeasible. " + (
+def _promise(scorer: Scorer, facts: Facts, terms: Terms) -> str:
+    if not facts.feasible:
+        return f"No threshold meets {terms.level}: infeasible. " + (
             "The largest sets are given, whose loss is the least possible as long as scores are finite."
-            if cal._frame.vanishes and not cal._summary.end
+            if facts.frame.vanishes and not facts.summary.end
             else "The largest sets are given, and nothing is promised unless their loss is always at most alpha."
         )
-    elif cal._guarantee.concern(cal._frame, cal._summary, True, lambda _: ""):
-        promise = f"Less than usual at {level(cal)}: see the warning."
-    state = " (saturated: the smallest sets are good enough)" * cal.saturated
-    entries = [
-        *terms(cal, promise),
-        ("Data", data_line(cal)),
-        ("Threshold", f"lambda_hat = {float(cal.lambda_hat)!r}{state}"),
-        ("Risk", f"{cell(cal.empirical_risk)} on the calibration data (empirical risk)"),
-        *_tightness(cal, usual=concern is None),
-        ("Warning", concern.text if concern else ""),
-    ]
-    return paragraphs(title(cal), entries)
+    if facts.guarantee.concern(facts.frame, facts.summary, True, scorer.hints):
+        return f"Less than usual at {terms.level}: see the warning."
+    return facts.guarantee.promise(terms)
 
 
-def _tightness(cal: "Calibration", usual: bool) -> list[tuple[str, str]]:
-    if not cal._guarantee.has_jump_bounds or not cal.n:
-        return []
-    if cal._jumps is None and cal._declared is None:
-        return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
-    if cal._declared is None:
-        ties = f"M = {cal.M:,}, observed: the most {{unit}}s whose losses jump at one threshold."
-    else:
-        checked = "The data agree." if cal._jumps else "Without the curve, this was not checked."
-        ties = f"M = {cal.M:,}, declared: at most M + 1 {{unit}}s ever jump at one threshold. {checked}"
-    span = "(B-A)" if cal.bounds[0] else "B"
-    bound = unbroken(f"(M+1){span}/n = {cal.jump_bound:.6g}")
-    largest = f"The largest jump in risk is {cal.max_jump:.6g}; its" if cal._jumps else "The largest jump's"
+def _opening(scorer: Scorer, facts: Facts, terms: Terms, promise: str, rule_note: str = "") -> Entries:
+    words = scorer.words()
+    clusters = " A cluster's loss is the mean of its rows' losses." if facts.data.clustered else ""
     return [
-        ("Ties", in_units(cal, ties)),
-        ("Jumps", f"{largest} bound is {bound}."),
-        ("Tightness", _lower_bound(cal, span, usual)),
+        ("Promise", promise),
+        ("Assumes", facts.guarantee.assumption(terms)),
+        ("Loss", words.loss + clusters),
+        ("Sets", words.sets),
+        ("", rule_note),
+        ("Classes", words.classes),
+        ("Method", facts.guarantee.method(terms)),
     ]
 
 
-def _lower_bound(cal: "Calibration", span: str, usual: bool) -> str:
-    if not cal.feasible:
+def _data(facts: Facts) -> str:
+    n, rows = facts.summary.n, facts.data.rows
+    shaped = "" if facts.data.shape is None else f" of shape {facts.data.shape}"
+    if facts.data.clustered:
+        return f"{n:,} clusters, from {rows:,} rows{shaped}"
+    skipped = f"; {rows - n:,} more of the {rows:,} rows were skipped" if rows > n else ""
+    return f"{n:,} samples{shaped}{skipped}"
+
+
+def _by_ratio(rule: ByRatio) -> Entries:
+    total = rule.facts.summary.mass * rule.table.unit
+    [typical] = rule.table.thresholds(np.array([total / rule.facts.summary.n]), warns=False).tolist()
+    return [
+        ("Data", f"{_data(rule.facts)}; their likelihood ratios total {total:.6g}"),
+        ("Threshold", f"Each new sample has its own, from its ratio. At the mean ratio, lambda_hat = {typical!r}"),
+    ]
+
+
+def _of_threshold(facts: Facts, terms: Terms, usual: bool) -> Entries:
+    weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted else ""
+    state = " (saturated: the smallest sets are good enough)" if facts.saturated else ""
+    return [
+        ("Data", _data(facts) + weight),
+        ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
+        ("Risk", f"{cell(facts.empirical_risk)} on the calibration data (empirical risk)"),
+        *_tightness(facts, terms.unit, usual),
+    ]
+
+
+def _tightness(facts: Facts, unit: str, usual: bool) -> Entries:
+    if not facts.guarantee.has_jump_bounds or not facts.summary.n:
+        return []
+    if facts.M is None:
+        return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
+    if facts.declared_M is None:
+        ties = f"M = {facts.M:,}, observed: the most {unit}s whose losses jump at one threshold."
+    else:
+        checked = "The data agree." if facts.jumps else "Without the curve, this was not checked."
+        ties = f"M = {facts.M:,}, declared: at most M + 1 {unit}s ever jump at one threshold. {checked}"
+    span = "(B-A)" if facts.frame.bounds[0] else "B"
+    bound = unbroken(f"(M+1){span}/n = {facts.jump_bound:.6g}")
+    largest = f"The largest jump in risk is {facts.jumps.largest:.6g}; its" if facts.jumps else "The largest jump's"
+    return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", _lower_bound(facts, span, usual))]
+
+
+def _lower_bound(facts: Facts, span: str, usual: bool) -> str:
+    if not facts.feasible:
         return "The lower bound does not apply, since no threshold is feasible."
-    if cal.saturated:
+    if facts.saturated:
         return "The lower bound does not apply: the sets cannot shrink, so the risk may be far below alpha."
-    floor = f" (raised to {cal.bounds[0]:g}, the least loss)" * (cal.risk_lower_bound == cal.bounds[0])
-    inequality = f"{cal.risk_lower_bound:.6g} <= risk" + f" <= {cal.alpha:g}" * usual
-    text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}{floor}"
-    text += "; with M observed, it holds on average over calibration sets." if cal._declared is None else "."
-    if cal._near_saturation():
+    inequality = f"{facts.lower_bound:.6g} <= risk" + (f" <= {facts.guarantee.alpha:g}" if usual else "")
+    text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}"
+    if facts.lower_bound == facts.frame.bounds[0]:
+        text += f" (raised to {facts.lower_bound:g}, the least loss)"
+    text += "; with M observed, it holds on average over calibration sets." if facts.declared_M is None else "."
+    if facts.near_saturation:
         text += f" It {unbroken('may not apply')}: the smallest sets' risk is within three standard errors of alpha."
     return text
+
+
+def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
+    concerns = ((key, facts.concern(scorer.hints)) for key, facts in rule.members.items())
+    return [f"{rule.noun.capitalize()} {key!r}: {concern.text}" for key, concern in concerns if concern]
+
+
+def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
+    first, members = rule.facts, list(rule.members.values())
+    terms = _terms(scorer, first)._replace(subgroup="a narrower subgroup")
+    if len({facts.guarantee.alpha for facts in members}) > 1:
+        terms = terms._replace(level="its alpha")
+    promise = f"Within each {rule.noun} marked ok or saturated, taken alone: {first.guarantee.promise(terms)}"
+    entries = _opening(scorer, first, terms, promise, rule.note(scorer))
+    columns = {
+        rule.noun: list(rule.members),
+        "n": [facts.summary.n for facts in members],
+        "alpha": [facts.guarantee.alpha for facts in members],
+        "lambda_hat": [facts.lambda_hat for facts in members],
+        "empirical_risk": [facts.empirical_risk for facts in members],
+    }
+    if first.guarantee.has_jump_bounds and first.jumps:
+        columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
+        tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
+        entries.append(("Tightness", tightness))
+    columns["state"] = [_state(scorer, facts) for facts in members]
+    rows = table(list(columns), zip(*columns.values(), strict=True))
+    warnings = paragraphs("", [("Warning", concern) for concern in member_concerns(scorer, rule)])
+    return f"{paragraphs(title, entries)}\n\n{rows}\n{warnings}".rstrip()
+
+
+def _state(scorer: Scorer, facts: Facts) -> str:
+    if not facts.feasible:
+        return "infeasible"
+    if facts.concern(scorer.hints):
+        return "see warning"
+    if facts.saturated:
+        return "saturated"
+    return "ok; lower bound may not apply" if facts.guarantee.has_jump_bounds and facts.near_saturation else "ok"

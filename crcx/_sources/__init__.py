@@ -1,1 +1,1 @@
-"""Sources fold a scan over their rows: in threads, over batches, or on Dask."""
+"""Where rows live. A source folds a scan over them: in threads, over batches, or on Dask."""

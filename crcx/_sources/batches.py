@@ -8,14 +8,15 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import Any, BinaryIO
 
-from crcx._core.loss import Loss
 from crcx._core.rows import Rows, check_traits
-from crcx._core.solver import PILOTS, Window, guess
-from crcx._core.source import LEAST_LIMIT, MemorySource
+from crcx._core.scorer import Scorer, scorer_of
+from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import CHUNK
-from crcx_ext.kernels import EVENT_BYTES, RowError, Steps, Tally
+from crcx._sources.memory import LEAST_LIMIT, MemorySource
+from crcx_ext.kernels import EVENT_BYTES, RowError, Tally
 
 SEGMENT_EVENTS = 1 << 18
+SEGMENT_BLOCKS = 256  # tiny batches each leave an array, which costs more than its events
 
 
 class Spill:
@@ -56,19 +57,18 @@ class Spill:
         return pickle.load(self.file)
 
 
-class BatchSource:
+class BatchSource(Source):
     """Binds the first batch at once, for its frame. `read` takes in the rest, and then it can be folded."""
 
-    def __init__(self, loss: Loss, batches: Iterable[Any], spill: Spill, workers: int | None) -> None:
-        self.loss: Loss | None = loss
-        self.spill, self.workers, self.size = spill, workers, 0
-        self.limit: int | None = 4 * LEAST_LIMIT
+    def __init__(self, scorer: Scorer, batches: Iterable[Any], spill: Spill) -> None:
+        self.scorer, self.spill, self.size = scorer, spill, 0
+        self.limit = 4 * LEAST_LIMIT
         self.starts: list[int] = []  # each batch's first row
         bound = self._bind(batches)
         first = next(bound, None)
         if first is None:
             raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
-        self.loss, self.frame, self.shape = first.loss, first.frame, first.shape
+        self.scorer, self.frame, self.origin = scorer_of(first.origin.loss), first.frame, first.origin
         self.pending: Iterator[Rows] = chain(iter([first]), bound)
 
     def _bind(self, batches: Iterable[Any]) -> Iterator[Rows]:
@@ -79,9 +79,8 @@ class BatchSource:
                 raise TypeError(f"batch {number} must be a pair (scores, labels), not {type(batch).__name__}")
             if all(isinstance(part, list) and not part for part in batch):  # no shape to check
                 continue
-            assert self.loss is not None
             try:
-                rows = self.loss._bind(*batch)
+                rows = self.scorer.read(*batch)
             except RowError as error:
                 error.batch = number
                 raise
@@ -98,7 +97,7 @@ class BatchSource:
             try:
                 for part in rows.chunks(4 * CHUNK):
                     segment.absorb(self._scan(rows, part, window))
-                    if segment.events >= SEGMENT_EVENTS or segment.blocks >= 256:
+                    if segment.events >= SEGMENT_EVENTS or segment.blocks >= SEGMENT_BLOCKS:
                         self.spill.add(segment)
                         segment = Tally(*window)
                 rows.note_traits(traits, self.size)
@@ -108,14 +107,15 @@ class BatchSource:
                 error.row -= self.starts[error.batch]
                 raise
             self.size += rows.size
-            self.shape = self.shape if rows.shape == self.shape else None
+            if rows.origin.shape != self.origin.shape:
+                self.origin = self.origin._replace(shape=None)
             del rows
         self.spill.add(segment)
 
     def _scan(self, rows: Rows, part: slice, window: Window) -> Tally:
         first_row = self.size + part.start
         try:
-            return MemorySource(rows.cut(part), self.workers, first_row).fold(window)
+            return MemorySource(rows.cut(part), first_row).fold(window)
         except RowError as error:
             error.row += first_row
             raise
@@ -128,7 +128,6 @@ class BatchSource:
 
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
         count = len(self.spill.segments)
-        return [guess(self.spill.read(count * pilot // PILOTS), share) for pilot in range(PILOTS * (count > PILOTS))]
-
-    def steps(self) -> Steps:
-        raise ValueError("batches do not keep each row's steps")
+        if count <= PILOTS:
+            return []
+        return [guess(self.spill.read(count * pilot // PILOTS), share) for pilot in range(PILOTS)]

@@ -1,29 +1,44 @@
 """A source of Dask arrays. Blocks are scanned where they lie, and only tallies travel."""
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import as_array, check_lengths, is_dask
-from crcx._core.loss import Loss
-from crcx._core.rows import check_traits
-from crcx._core.solver import PILOTS, Window
-from crcx._core.source import MemorySource, guess_from
+from crcx._core.arrays import as_array, check_lengths
+from crcx._core.frame import Frame
+from crcx._core.rows import Origin, check_traits
+from crcx._core.scorer import Measured, Scorer, scorer_of
+from crcx._core.solver import PILOTS, Source, Window
+from crcx._core.threads import using
+from crcx._sources.memory import MemorySource, guess_from
 from crcx._support import optional_module
-from crcx_ext.kernels import RowError, Steps, Tally
+from crcx_ext.kernels import RowError, Tally
 
 TRAVELLING_EVENTS = 1 << 15  # a tally that holds more turns coarse, so none is above 0.8 MB
 CURVE_EVENTS = 50_000_000
 FAN_IN = 8
 
 
+class Block(NamedTuple):
+    first_row: int
+    size: int
+    parts: list[Any]  # of each array, delayed
+
+
+def dask_array_in(value: Any) -> Any:
+    """The Dask array that a value is, or that an xarray holds; or None."""
+    inner = value.variable.data if hasattr(type(value), "variable") and value.chunks else value
+    return inner if hasattr(type(inner), "__dask_graph__") and hasattr(inner, "numblocks") else None
+
+
 def _sized(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def whole_rows(array: Any) -> Any:
+def _whole_rows(array: Any) -> Any:
     """With known sizes, and chunked along the rows alone."""
     array = _sized(array)
     if array.ndim == 0:
@@ -33,23 +48,24 @@ def whole_rows(array: Any) -> Any:
     return array.rechunk({0: "auto", **dict.fromkeys(range(1, array.ndim), -1)})
 
 
-def row_blocks(scores: Any, *others: Any) -> list[tuple[Any, ...]]:
-    """For each block that has rows: its first row, its count of rows, and each array's part, delayed."""
-    dask_array, scores = optional_module("dask.array", "dask"), whole_rows(scores)
+def _blocks(scores: Any, *others: Any) -> list[Block]:
+    """Those that have rows."""
+    dask_array, scores = optional_module("dask.array", "dask"), _whole_rows(scores)
     arrays = [scores]
-    for other in others:
-        other = _sized(other if is_dask(other) else as_array(other, "labels"))
+    for given in others:
+        lazy = dask_array_in(given)
+        other: Any = as_array(given, "labels") if lazy is None else _sized(lazy)
         check_lengths(len(scores), other, "labels")
         chunks = (scores.chunks[0], *((size,) for size in other.shape[1:]))
-        arrays.append((other if is_dask(other) else dask_array.from_array(other, chunks, name=False)).rechunk(chunks))
+        arrays.append(dask_array.from_array(other, chunks, name=False) if lazy is None else other.rechunk(chunks))
     sizes = scores.chunks[0]
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     # Unoptimised, so that scores and labels made by one task share it.
     parts = [array.to_delayed(optimize_graph=False).ravel() for array in arrays]
-    return [block for block in zip(starts, sizes, *parts, strict=True) if block[1]]
+    return [Block(start, size, own) for start, size, *own in zip(starts, sizes, *parts, strict=True) if size]
 
 
-def placed(first_row: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def _placed(first_row: int, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except RowError as error:
@@ -57,25 +73,26 @@ def placed(first_row: int, function: Callable[..., Any], *arguments: Any) -> Any
         raise
 
 
-def delayed(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+def _delayed(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     """Dask would take a loss's dataclass apart if it were an argument."""
     return optional_module("dask", "dask").delayed(partial(function, *fixed), name=None, pure=False, traverse=False)
 
 
-def compute(*tasks: Any) -> tuple[Any, ...]:
+def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(loss: Loss, scores: Any, labels: Any) -> tuple[Any, ...]:
-    rows = loss._bind(scores, labels)
-    return rows.loss, rows.frame, rows.shape
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin]:
+    rows = scorer.read(scores, labels)
+    return rows.frame, rows.origin
 
 
-def _scan(loss: Loss, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
+def _scan(scorer: Scorer, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
     """An error is returned, not raised, so that the first bad row wins whichever block is done first."""
     try:
-        rows = loss._bind(scores, labels)
-        tally = MemorySource(rows, 1, first_row).fold(window)
+        with using(1):  # Dask has threads of its own
+            rows = scorer.read(scores, labels)
+            tally = MemorySource(rows, first_row).fold(window)
     except RowError as error:
         return RowError(error.argument, error.row + first_row, error.problem)
     rows.note_traits(tally, first_row)
@@ -91,9 +108,9 @@ def _add(window: Window, *tallies: Tally | RowError) -> Tally | RowError:
     return total
 
 
-def _guess(loss: Loss, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
+def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
     try:
-        rows = loss._bind(scores, labels)
+        rows = scorer.read(scores, labels)
     except RowError:
         return []
     stride = max(pilots, len(rows.chunks()) * pilots, 16)
@@ -101,22 +118,21 @@ def _guess(loss: Loss, share: float, window: Window, pilots: int, scores: Any, l
     return [guess_from(rows, slice(start, None, stride), share, window._replace(limit=None)) for start in starts]
 
 
-class DaskSource:
-    def __init__(self, loss: Loss, scores: Any, labels: Any, workers: int | None) -> None:
-        loss = loss._settled(labels)
-        self.blocks, self.workers = row_blocks(scores, labels), workers
-        self.size = sum(block[1] for block in self.blocks)
-        self.limit: int | None = TRAVELLING_EVENTS
+class DaskSource(Source):
+    def __init__(self, scorer: Scorer, scores: Any, labels: Any) -> None:
+        self.blocks, self.limit = _blocks(scores, labels), TRAVELLING_EVENTS
+        self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.loss, self.frame, self.shape)] = compute(delayed(_describe, loss)(*self.blocks[0][2:]))
+        [(self.frame, self.origin)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        self.scorer = scorer_of(self.origin.loss)
 
     def fold(self, window: Window) -> Tally:
         capped = window._replace(limit=window.limit or CURVE_EVENTS)
-        tasks = [delayed(_scan, self.loss, capped, start)(scores, labels) for start, _, scores, labels in self.blocks]
+        tasks = [_delayed(_scan, self.scorer, capped, block.first_row)(*block.parts) for block in self.blocks]
         while len(tasks) > 1:
-            tasks = [delayed(_add, capped)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
-        [tally] = compute(*tasks)
+            tasks = [_delayed(_add, capped)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+        [tally] = _compute(*tasks)
         if isinstance(tally, RowError):
             raise tally
         check_traits(tally.seen)
@@ -130,20 +146,34 @@ class DaskSource:
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
         count = min(PILOTS, len(self.blocks))
         sampled = [self.blocks[len(self.blocks) * index // count] for index in range(count)]
-        tasks = [delayed(_guess, self.loss, share, window, -(-PILOTS // count))(*block[2:]) for block in sampled]
-        return [found for some in compute(*tasks) for found in some]
-
-    def steps(self) -> Steps:
-        raise ValueError("Dask arrays do not gather each row's steps")
+        pilots = math.ceil(PILOTS / count)
+        tasks = [_delayed(_guess, self.scorer, share, window, pilots)(*block.parts) for block in sampled]
+        return [found for some in _compute(*tasks) for found in some]
 
 
-def map_rows(function: Callable[[Any], Any], scores: Any) -> Any:
-    """`function` of each block of rows, as a Dask array. Nothing is computed but its answer for no rows."""
+def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:
+    """Each block's delayed array, as one Dask array of the type of `like`, which has no rows."""
     dask_array = optional_module("dask.array", "dask")
-    scores = whole_rows(scores)
-    like = np.asarray(function(np.empty((0, *scores.shape[1:]), scores.dtype)))
-    parts = [
-        dask_array.from_delayed(delayed(placed, start, function)(block), (size, *like.shape[1:]), like.dtype, like)
-        for start, size, block in row_blocks(scores)
+    arrays = [
+        dask_array.from_delayed(part, (block.size, *like.shape[1:]), like.dtype, like)
+        for part, block in zip(parts, blocks, strict=True)
     ]
-    return dask_array.concatenate(parts) if parts else dask_array.from_array(like)
+    return dask_array.concatenate(arrays) if arrays else dask_array.from_array(like)
+
+
+def map_blocks(function: Callable[[Any], Any], scores: Any) -> Any:
+    """`function` of each block of rows, as a Dask array. Nothing is computed but its answer for no rows."""
+    scores = _whole_rows(scores)
+    like, blocks = np.asarray(function(np.empty((0, *scores.shape[1:]), scores.dtype))), _blocks(scores)
+    return _joined([_delayed(_placed, block.first_row, function)(*block.parts) for block in blocks], blocks, like)
+
+
+def measure_blocks(
+    measure: Callable[[Any, Any], Measured], reduce: Callable[[Measured], Any], scores: Any, labels: Any
+) -> tuple[Measured, tuple[Any, ...]]:
+    """The losses and sizes as Dask arrays, and what `reduce` makes of each block's where it lies."""
+    blocks = _blocks(scores, labels)
+    measured = [_delayed(_placed, block.first_row, measure)(*block.parts) for block in blocks]
+    losses = _joined([part.losses for part in measured], blocks, np.empty(0))
+    sizes = _joined([part.sizes for part in measured], blocks, np.empty(0))
+    return Measured(losses, sizes), _compute(*map(_delayed(reduce), measured))

@@ -2,52 +2,46 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array
 from crcx._core.keys import members
 from crcx._core.rows import Rows
-from crcx._core.solver import Window
-from crcx._core.source import MemorySource
-from crcx_ext.kernels import Steps, Tally, scan_groups, split_groups
+from crcx._core.solver import Source, Window
+from crcx_ext.kernels import Tally, split_groups
 
 
-class GroupSource:
-    """Holds all of its events, so the solver needs no bracket and asks for the widest window once."""
+class GroupSource(Source):
+    """Holds all of its events, so the solver needs no bracket."""
 
-    limit: int | None = None
+    limit = None
 
-    def __init__(self, rows: Rows, tally: Tally, size: int, workers: int | None, steps: Callable[[], Steps]) -> None:
-        self.loss, self.frame, self.shape = rows.loss, rows.frame, rows.shape
-        self.tally, self.size, self.workers, self._steps = tally, size, workers, steps
+    def __init__(self, whole: Source, tally: Tally, size: int, rows: Callable[[], Rows]) -> None:
+        self.frame, self.origin = whole.frame, whole.origin
+        self.tally, self.size, self._rows = tally, size, rows
 
     def fold(self, window: Window) -> Tally:
-        return self.tally
+        tally = Tally(*window)
+        tally.rescan(self.tally)
+        return tally
 
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
         return []
 
-    def steps(self) -> Steps:
-        return self._steps()
+    def rows(self) -> Rows:
+        return self._rows()
 
 
-def split(
-    rows: Rows, codes: Array, windows: list[Window], weights: Array | None, workers: int | None
-) -> list[GroupSource]:
-    count, levels = len(windows), np.array([window.level for window in windows])
+def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
+    """A source for each group of the rows. The windows may differ in their levels alone."""
+    rows = whole.rows()
+    assert rows.groups is not None
+    window = windows[0]._replace(levels=np.array([window.levels for window in windows]))
+    tallies = split_groups(whole.fold(window), rows.groups)
+    sizes = np.bincount(rows.groups, minlength=len(windows)).tolist()
+    indices = cache(partial(members, rows.groups, len(windows)))
 
-    def scan(tally: Tally, *parts: Any) -> None:
-        *own, groups, weighed = parts
-        scan_groups(rows.to_steps(*own), rows.frame.bounds, None if weights is None else weighed, groups, levels, tally)
+    def rows_in(group: int) -> Rows:
+        return rows._replace(groups=None).select(indices()[group])
 
-    grouped = rows._replace(parts=(*rows.parts, codes, codes if weights is None else weights), fused=scan)
-    tallies = split_groups(MemorySource(grouped, workers).fold(windows[0]), count)
-    sizes = np.bincount(codes, minlength=count).tolist()
-    whole = cache(lambda: (rows.steps(workers), members(codes, count)))
-
-    def steps_of(code: int) -> Steps:
-        return whole()[0].take(whole()[1][code])
-
-    return [GroupSource(rows, tallies[code], sizes[code], workers, partial(steps_of, code)) for code in range(count)]
+    return [GroupSource(whole, tally, sizes[group], partial(rows_in, group)) for group, tally in enumerate(tallies)]

@@ -1,24 +1,22 @@
 """The built-in losses. Each lies in [0, 1], and can also be named in snake_case for its defaults."""
 
-from crcx._core.loss import Loss
-from crcx.losses._candidates import BestCandidate, FalseClaim
-from crcx.losses._hierarchy import HierarchicalDistance
-from crcx.losses._intervals import IntervalMiss
-from crcx.losses._miscoverage import Miscoverage
-from crcx.losses._misses import FalseNegativeRate
-from crcx.losses._ordinal import OrdinalDivergence, OrdinalWeighted
-from crcx.losses._precision import FalseDiscoveryRate, SelectiveRisk
+import typing as _typing
 
-__all__ = [
-    "BestCandidate",
-    "FalseClaim",
-    "FalseDiscoveryRate",
-    "FalseNegativeRate",
-    "HierarchicalDistance",
-    "IntervalMiss",
-    "Loss",
-    "Miscoverage",
-    "OrdinalDivergence",
-    "OrdinalWeighted",
-    "SelectiveRisk",
-]
+from crcx._core.scorer import BY_NAME as _BY_NAME
+from crcx.losses._candidates import BestCandidate as BestCandidate
+from crcx.losses._candidates import FalseClaim as FalseClaim
+from crcx.losses._hierarchy import HierarchicalDistance as HierarchicalDistance
+from crcx.losses._intervals import IntervalMiss as IntervalMiss
+from crcx.losses._loss import Loss as Loss
+from crcx.losses._miscoverage import Miscoverage as Miscoverage
+from crcx.losses._misses import FalseNegativeRate as FalseNegativeRate
+from crcx.losses._ordinal import OrdinalDivergence as OrdinalDivergence
+from crcx.losses._ordinal import OrdinalWeighted as OrdinalWeighted
+from crcx.losses._precision import FalseDiscoveryRate as FalseDiscoveryRate
+from crcx.losses._precision import SelectiveRisk as SelectiveRisk
+
+for _kind in _BY_NAME.values():
+    _kind.__module__ = __name__  # the name that pickles keep, wherever its file moves
+
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(["Loss", *(kind.__name__ for kind in _BY_NAME.values())])

@@ -1,16 +1,15 @@
 """Losses for generated text: keep a good answer, and drop every false claim."""
 
-import math
-import sys
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import Array, Items, flat, floats, offsets_of, refuse_first
 from crcx._core.frame import Frame
-from crcx._core.loss import Description
-from crcx.losses._items import CUTOFF_SETS, ItemLoss, Marks
+from crcx._core.scorer import Scorer, Words
+from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._items import CUTOFF_SETS, ItemScorer
+from crcx.losses._marks import Marks
 from crcx_ext import kernels
 
 
@@ -23,7 +22,7 @@ def qualities(labels: Items) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class BestCandidate(ItemLoss, name="best_candidate"):
+class BestCandidate(BuiltinLoss, name="best_candidate"):
     """One minus the best quality among the candidates with score >= lambda, or 1 if there is none.
 
     Labels are qualities in [0, 1], such as token F1 (Angelopoulos et al. 2022, arXiv:2208.02814).
@@ -34,24 +33,28 @@ class BestCandidate(ItemLoss, name="best_candidate"):
     (array([0.5]), array([2.]))
     """
 
-    def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
-        return kernels.best_candidate_steps(floats(flat(scores)), floats(flat(labels)), offsets_of(scores))
+    def _make_scorer(self) -> Scorer:
+        return ItemScorer(
+            self,
+            frame=Frame(cutoff=True),
+            steps=lambda scores, labels, offsets: kernels.best_candidate_steps(scores, floats(flat(labels)), offsets),
+            cost=_best_kept,
+            description=Words(
+                "1 minus the best quality among the candidates kept, or 1 if none is.",
+                CUTOFF_SETS,
+                in_units=lambda risk: f"best quality of {1 - risk:.6g}",
+            ),
+        )
 
-    def _measure(self, scores: Items, labels: Items, lam: float) -> tuple[Array, Array]:
-        kept, offsets = self._keep(scores, lam), offsets_of(scores)
-        sizes = kernels.overlaps(kept, kept, offsets)[0]
-        best = np.maximum.reduceat(np.append(qualities(labels) * kept, 0), offsets[:-1])
-        return 1 - best * (sizes > 0), sizes
 
-    def _describe(self) -> Description:
-        return Description("1 minus the best quality among the candidates kept, or 1 if none is.", CUTOFF_SETS)
-
-    def _in_units(self, risk: float) -> str:
-        return f"best quality of {1 - risk:.6g}"
+def _best_kept(kept: Array, labels: Items, offsets: Array) -> tuple[Array, Array]:
+    sizes, _, _ = kernels.overlaps(kept, kept, offsets)
+    best = np.maximum.reduceat(np.append(np.where(kept, qualities(labels), 0), 0), offsets[:-1])
+    return np.where(sizes > 0, 1 - best, 1), sizes
 
 
 @dataclass(frozen=True, eq=False)
-class FalseClaim(ItemLoss, name="false_claim"):
+class FalseClaim(BuiltinLoss, name="false_claim"):
     """1 if any false claim of a sample has score > lambda, and so is kept. Labels are 1 for a true claim.
 
     This bounds the chance that a filtered text holds any false claim. For the share of the claims
@@ -62,23 +65,20 @@ class FalseClaim(ItemLoss, name="false_claim"):
     array([[ True, False, False]])
     """
 
-    _frame = Frame(binary=True, vanishes=True)
-
-    def _labels(self, labels: Items) -> tuple[Any, tuple[tuple[str, Any, int], ...]]:
-        return Marks(labels, 1), ()
-
-    def _least_kept(self, lam: float) -> float:
-        return math.nextafter(min(lam, sys.float_info.max), math.inf)
-
-    def _steps(self, scores: Items, labels: Marks) -> kernels.Steps:
-        return kernels.false_claim_steps(floats(flat(scores)), labels.truth(), offsets_of(scores))
-
-    def _measure(self, scores: Items, labels: Marks, lam: float) -> tuple[Array, Array]:
-        kept, _, true = self._overlaps(scores, labels, lam)
-        return kept > true, kept
-
-    def _describe(self) -> Description:
-        return Description(
-            "1 if any false claim of the sample is kept, else 0.",
-            "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",
+    def _make_scorer(self) -> Scorer:
+        return ItemScorer(
+            self,
+            frame=Frame(binary=True, vanishes=True),
+            read_labels=lambda labels: (Marks(labels, 1), ()),
+            steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, marks.truth(), offsets),
+            cost=_any_false,
+            description=Words(
+                "1 if any false claim of the sample is kept, else 0.",
+                "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",
+            ),
         )
+
+
+def _any_false(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
+    sizes, _, true = kernels.overlaps(kept, marks.truth(), offsets)
+    return sizes > true, sizes

@@ -1,65 +1,38 @@
 """What the losses on one true class among K columns share."""
 
 from abc import abstractmethod
-from functools import lru_cache, partial
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_column, as_numbers, contiguous, floats, refuse_first
-from crcx._core.errors import listing, real
+from crcx._core.arrays import Array, as_column, as_numbers
+from crcx._core.budget import Hints
 from crcx._core.frame import Frame
-from crcx._core.keys import Key, distinct_keys
-from crcx._core.rows import Rows
+from crcx._core.keys import distinct_keys
+from crcx._core.parameters import set_parameters
+from crcx._core.rows import Origin, Rows, Trait
+from crcx._core.scorer import Measured, Scorer
 from crcx._core.threads import chunks, over_chunks
-from crcx.losses._builtin import BuiltinLoss
-from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops, scan_steps
+from crcx.losses._builtin import check_flags, measure_rows, row_limits
+from crcx.losses._columns import Columns, Layout
+from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops
+
+UNIT = Frame(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
+AT_ONE = Hints(
+    at_the_end="lambda_hat is 1, so every set holds every class: too many true classes have a probability under "
+    "about 1e-16, and join only then. Soften the probabilities, or raise alpha."
+)
 
 
-def unit_frame(binary: bool = False) -> Frame:
-    """That of entry points made from probabilities."""
-    return Frame(domain=(0.0, 1.0), binary=binary, vanishes=True)
+def check_class_parameters(loss: Any) -> None:
+    check_flags(loss, "logits")
+    set_parameters(loss, classes=None if loss.classes is None else distinct_keys(loss.classes, "classes"))
+    if getattr(loss, "class_weights", None) is not None:
+        set_parameters(loss, class_weights=_checked_weights(loss.class_weights))
 
 
-class Layout:
-    """The classes by position: from low to high for an ordinal loss, else in column order."""
-
-    def __init__(self, classes: tuple[Key, ...], order: tuple[Key, ...], weights: tuple[float, ...] | None) -> None:
-        column_of = {label: column for column, label in enumerate(classes)}
-        self.classes, self.order = classes, order
-        self.position_of = {label: position for position, label in enumerate(order)}
-        self.columns = np.array([column_of[label] for label in order], np.int64)
-        self.labels = np.array(order, object if len(set(map(type, order))) > 1 else None)
-        self.weights = np.ones(len(order)) if weights is None else np.array(weights)[self.columns] / max(weights)
-        self.binary = bool(np.isin(self.weights, (0, 1)).all())
-        self.plain = order == tuple(range(len(order)))
-
-    def positions(self, labels: Array) -> Array:
-        kinds = labels.dtype.kind + self.labels.dtype.kind
-        if self.plain and kinds[0] in "iub":
-            found = contiguous(labels, np.int64)
-            if not len(found) or found.view(np.uint64).max() < len(self.order):
-                return found
-        if kinds == "UU" or set(kinds) <= set("iubf"):
-            ascending = np.argsort(self.labels)
-            found = ascending.take(np.searchsorted(self.labels[ascending], labels), mode="clip")
-            unknown = self.labels[found] != labels
-        else:
-            found = np.array([self.position_of.get(label, -1) for label in labels.tolist()], np.int64)
-            unknown = found < 0
-        problem = f"{{}} is not among the classes {listing(self.classes)}. List the columns' labels with classes=."
-        refuse_first(unknown, labels, None, "labels", problem)
-        return contiguous(found, np.int64)
-
-
-@lru_cache(maxsize=64)
-def _layout(classes: Any, order: Any, weights: Any, _types: Any) -> Layout:
-    return Layout(classes, order, weights)
-
-
-def checked_weights(class_weights: Any) -> tuple[float, ...] | None:
-    if class_weights is None:
-        return None
+def _checked_weights(class_weights: Any) -> tuple[float, ...]:
     keys = list(class_weights.keys()) if hasattr(class_weights, "keys") else []
     if isinstance(class_weights, dict) or keys != list(range(len(keys))):
         raise TypeError("class_weights must be a list in the order of the columns, not keyed by class")
@@ -69,142 +42,81 @@ def checked_weights(class_weights: Any) -> tuple[float, ...] | None:
     return tuple(weights.astype(float).tolist())
 
 
-class ClassLoss(BuiltinLoss):
-    """A subclass gives a chunk's steps, its sets at one lambda for each position, and those sets' losses."""
+def coverage(risk: float) -> str:
+    return f"coverage of {1 - risk:.6g}"
 
-    _per_class: ClassVar[bool] = True
-    classes: tuple[Key, ...] | None
-    logits: bool
+
+class OneDrop:
+    """A loss that is the true class's weight until it joins the set, and 0 from then on."""
+
+    def __init__(self, entries: Callable[[Tiles, Array], Array], layout: Layout, frame: Frame) -> None:
+        self.entries, self.weights, self.ends = entries, layout.weights, frame.ends
+
+    def steps(self, tiles: Tiles, positions: Array) -> Steps:
+        return drop_steps(self.entries(tiles, positions), positions, self.weights, self.ends)
+
+    def scan(self, tiles: Tiles, positions: Array, tally: Tally) -> None:
+        scan_drops(self.entries(tiles, positions), positions, self.weights, self.ends, tally)
+
+
+class ClassScorer(Scorer):
+    """Its `columns` turn scores into tiles, which a subclass's kernels turn into steps and sets."""
+
+    frame: Frame = UNIT
+    hints = AT_ONE
+    fixed_shape = True
+
+    def __init__(self, columns: Columns) -> None:
+        self.loss, self.columns = columns.loss, columns
 
     @abstractmethod
-    def _frame(self, layout: Layout) -> Frame: ...
+    def kernel(self, layout: Layout) -> OneDrop | Callable[[Tiles, Array], Steps]:
+        """From tiles and the true classes' positions to steps."""
 
     @abstractmethod
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> Steps: ...
+    def choose(self, layout: Layout, tiles: Tiles, limits: Array) -> Array:
+        """Each row's set, in any form. `limits` has one row or one for each, and one column or one for each class."""
 
     @abstractmethod
-    def _sets(self, layout: Layout, scores: Array, lams: Array) -> Array: ...
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        """Each row's loss and set size."""
 
-    @abstractmethod
-    def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]: ...
+    def is_binary(self, layout: Layout) -> bool:
+        return layout.binary
 
-    def __post_init__(self) -> None:
-        self._set_flags("logits")
-        self._set(classes=None if self.classes is None else distinct_keys(self.classes, "classes"))
-        if hasattr(self, "class_weights"):
-            self._set(class_weights=checked_weights(self.class_weights))
+    def read(self, scores: Any, labels: Any) -> Rows:
+        return self.rows(*self.columns.read(scores), labels)
 
-    def _class_count(self, columns: int) -> int:
-        return columns
+    def rows(self, scores: Array, layout: Layout, labels: Any) -> Rows:
+        kernel = self.kernel(layout)
+        steps = kernel.steps if isinstance(kernel, OneDrop) else kernel
 
-    def _order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
-        return classes
+        def inputs(scores: Array, labels: Array) -> tuple[Tiles, Array]:
+            return self.columns.tiles(layout, scores), layout.positions(labels)
 
-    def _with_order(self, layout: Layout) -> "ClassLoss":
-        return self
-
-    def _layout(self, columns: int) -> Layout:
-        count, weights = self._class_count(columns), getattr(self, "class_weights", None)
-        if count < 2:
-            raise ValueError(f"scores must have a column for each class, and at least two, not {columns}")
-        for name, listed in (("classes", self.classes), ("class_weights", weights)):
-            if listed is not None and len(listed) != count:
-                raise ValueError(f"{name} has {len(listed)} entries, but the columns of scores give {count} classes")
-        classes = self.classes or tuple(range(count))
-        order = self._order(classes)
-        return _layout(classes, order, weights, tuple(map(type, order)))  # 1, 1.0 and True are equal keys
-
-    def _matrix(self, scores: Any) -> tuple[Array, Layout]:
-        scores = as_numbers(scores, "scores")
-        if scores.ndim != 2:
-            raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")
-        return scores, self._layout(scores.shape[1])
-
-    def _tiles(self, layout: Layout, scores: Array, otherwise: str = "probabilities") -> Tiles:
-        return Tiles(floats(scores), layout.columns, "logits" if self.logits else otherwise)
-
-    def _read(self, scores: Any, labels: Any) -> Rows:
-        loss = self._settled(labels)
-        assert isinstance(loss, ClassLoss)
-        scores, layout = loss._matrix(scores)
-        frame = self._frame(layout)
         return Rows(
-            loss._with_order(layout),
-            frame,
+            self.frame._replace(binary=self.is_binary(layout)),
             (scores, as_column(labels, "labels", len(scores))),
-            lambda scores, labels: self._steps(layout, scores, layout.positions(labels)),
-            partial(self._scan, layout, frame),
-            scores.shape[1:],
-            (("the number of columns", scores.shape[1], 0),),
+            lambda *parts: steps(*inputs(*parts)),
+            fused=(lambda tally, *parts: kernel.scan(*inputs(*parts), tally)) if isinstance(kernel, OneDrop) else None,
+            origin=Origin(self.loss, scores.shape[1:], self.hints),
+            traits=(Trait("the number of columns", scores.shape[1]),),
         )
 
-    def _scan(self, layout: Layout, frame: Frame, tally: Tally, scores: Array, labels: Array) -> None:
-        scan_steps(self._steps(layout, scores, layout.positions(labels)), frame.bounds, None, False, tally)
+    def _choose_chunk(self, layout: Layout, scores: Array, lam: Any, chunk: slice) -> Array:
+        limits = np.array(lam, np.float64)[None, layout.columns] if isinstance(lam, list) else row_limits(lam, chunk)
+        return self.choose(layout, self.columns.tiles(layout, scores), limits)
 
-    def _measure(self, scores: Any, labels: Any, lam: Any) -> tuple[Array, Array]:
-        layout = self._layout(scores.shape[1])
-        return self._cost(layout, self._sets(layout, scores, self._by_position(layout, lam)), layout.positions(labels))
+    def chosen(self, scores: Any, lam: Any) -> tuple[Array, Layout]:
+        """`lam` may also be a list, with a threshold for each column."""
+        scores, layout = self.columns.read(scores)
+        parts = over_chunks(lambda chunk: self._choose_chunk(layout, scores[chunk], lam, chunk), chunks(scores))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts), layout
 
-    def _by_position(self, layout: Layout, lam: Any) -> Array:
-        """`lam` is one threshold, or one for each class in the order of `classes`."""
-        return np.broadcast_to(np.asarray(lam, np.float64), len(layout.order))[layout.columns]
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        scores, layout = self.columns.read(scores)
 
-    def _all_sets(self, scores: Any, lam: Any) -> tuple[Array, Layout]:
-        scores, layout = self._matrix(scores)
-        lams = self._by_position(layout, lam)
-        sets = over_chunks(lambda chunk: self._sets(layout, scores[chunk], lams), chunks(scores))
-        return sets[0] if len(sets) == 1 else np.concatenate(sets), layout
+        def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
+            return self.cost(layout, self._choose_chunk(layout, scores, lam, chunk), layout.positions(labels))
 
-    def _predict(self, scores: Any, lam: Any) -> Array:
-        return self._all_sets(scores, lam)[0]
-
-    def _predict_mask(self, scores: Any, lam: Any) -> Array:
-        return self._predict(scores, lam)
-
-    def predict(self, scores: Any, lam: float) -> Array:
-        """The sets at `lam`: booleans in the scores' shape, or for an ordinal loss (m, 2) lowest and highest labels."""
-        return self._predict(scores, real(lam, "lam"))
-
-    def _mask(self, scores: Any, lam: float) -> Any:
-        return super()._mask(scores, lam) if self._overrides("predict") else self._predict_mask(scores, lam)
-
-    def _check_shape(self, calibrated: tuple[int, ...], scores: Any) -> None:
-        shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
-        if shape[1:] != calibrated:
-            raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
-
-    def _caveat(self, lam: float) -> str:
-        if lam < 1:
-            return ""
-        return (
-            "lambda_hat is 1, so every set holds every class: too many true classes have a probability under "
-            "about 1e-16, and join only then. Soften the probabilities, or raise alpha."
-        )
-
-    def _probabilities(self) -> str:
-        return "p is the softmax of the row" if self.logits else "p is the row of probabilities"
-
-    def _weighting(self) -> str:
-        weights = getattr(self, "class_weights", None)
-        return f" h is the class's weight, {listing(weights)} by column, over the greatest." if weights else " h is 1."
-
-
-class OneDropLoss(ClassLoss):
-    """The true class's weight until it joins the set, and 0 from then on."""
-
-    @abstractmethod
-    def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
-        """The t at which each row's true class joins."""
-
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> Steps:
-        return drop_steps(self._entries(layout, scores, positions), positions, layout.weights, self._frame(layout).ends)
-
-    def _scan(self, layout: Layout, frame: Frame, tally: Tally, scores: Array, labels: Array) -> None:
-        if tally.binary and not layout.binary:  # only the steps show every value that a loss takes
-            super()._scan(layout, frame, tally, scores, labels)
-        else:
-            positions = layout.positions(labels)
-            scan_drops(self._entries(layout, scores, positions), positions, layout.weights, frame.ends, tally)
-
-    def _in_units(self, risk: float) -> str:
-        return "" if getattr(self, "class_weights", None) else f"coverage of {1 - risk:.6g}"
+        return measure_rows(self.rows(scores, layout, labels), measure_chunk)

@@ -1,6 +1,6 @@
 """Subtrees of a tree of classes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,10 +9,12 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.errors import listing
-from crcx._core.frame import Frame
 from crcx._core.keys import Key, as_key, distinct_keys
-from crcx._core.loss import Description
-from crcx.losses._classes import ClassLoss, Layout, unit_frame
+from crcx._core.parameters import set_parameters
+from crcx._core.scorer import Scorer, Words
+from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._classes import ClassScorer, check_class_parameters
+from crcx.losses._columns import Columns, Layout
 from crcx_ext import kernels
 
 
@@ -56,7 +58,7 @@ _tree = lru_cache(maxsize=16)(Tree)
 
 
 @dataclass(frozen=True, eq=False)
-class HierarchicalDistance(ClassLoss, name="hierarchical_distance"):
+class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
     """How far up the tree one must go from the predicted subtree to reach the true leaf, over the tree's height.
 
     The set is the leaves under the deepest ancestor of the top leaf whose mass is above lambda.
@@ -69,14 +71,13 @@ class HierarchicalDistance(ClassLoss, name="hierarchical_distance"):
     array([[ True,  True, False]])
     """
 
-    _per_class = False
     parents: Any
     _: KW_ONLY
     classes: Any = None
     logits: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_class_parameters(self)
         try:
             pairs = self.parents.items() if hasattr(self.parents, "items") else self.parents
             nodes, parents = zip(*pairs, strict=True)
@@ -84,49 +85,57 @@ class HierarchicalDistance(ClassLoss, name="hierarchical_distance"):
             error = ValueError if isinstance(self.parents, Mapping) else TypeError
             raise error("parents must be a tree: a mapping from each node but the root to its parent") from None
         above = (as_key(parent, "parents (one for each node of a tree)") for parent in parents)
-        self._set(parents=tuple(sorted(zip(distinct_keys(nodes, "parents"), above, strict=True), key=repr)))
+        set_parameters(self, parents=tuple(sorted(zip(distinct_keys(nodes, "parents"), above, strict=True), key=repr)))
         _tree(self.parents, self.classes)
 
-    def _class_count(self, columns: int) -> int:
-        leaves = len(_tree(self.parents, self.classes).leaves)
+    def _make_scorer(self) -> Scorer:
+        return TreeScorer(LeafColumns(self))
+
+
+class LeafColumns(Columns):
+    def class_count(self, columns: int) -> int:
+        leaves = len(_tree(self.loss.parents, self.loss.classes).leaves)
         if columns != leaves:
             raise ValueError(f"scores must have a column for each of the tree's {leaves} leaves, not {columns}")
         return columns
 
-    def _frame(self, layout: Layout) -> Frame:
-        return unit_frame()
 
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
-        return kernels.hierarchy_steps(
-            self._tiles(layout, scores), positions, _tree(self.parents, self.classes).parents
-        )
+class TreeScorer(ClassScorer):
+    """A set is chosen as its node."""
 
-    def _sets(self, layout: Layout, scores: Array, lams: Array) -> Array:
-        """Each row's node."""
-        nodes = np.empty(len(scores), np.int64)
-        kernels.hierarchy_nodes(self._tiles(layout, scores), _tree(self.parents, self.classes).parents, lams[0], nodes)
+    @property
+    def tree(self) -> Tree:
+        return _tree(self.loss.parents, self.loss.classes)
+
+    def is_binary(self, layout: Layout) -> bool:
+        return False
+
+    def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
+        return lambda tiles, positions: kernels.hierarchy_steps(tiles, positions, self.tree.parents)
+
+    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
+        nodes = np.empty(tiles.rows, np.int64)
+        kernels.hierarchy_nodes(tiles, self.tree.parents, limits, nodes)
         return nodes
 
-    def _predict(self, scores: Any, lam: Any) -> Array:
-        nodes, layout = self._all_sets(scores, lam)
-        return _tree(self.parents, self.classes).holds(nodes[:, None], layout.columns)
+    def sets(self, scores: Any, lam: Any) -> Array:
+        nodes, layout = self.chosen(scores, lam)
+        return self.tree.holds(nodes[:, None], layout.columns)
 
-    def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]:
-        tree, nodes, climbed = _tree(self.parents, self.classes), sets.copy(), np.zeros(len(sets))
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        tree, nodes, climbed = self.tree, chosen.copy(), np.zeros(len(chosen))
         while (outside := ~tree.holds(nodes, positions)).any():
             nodes[outside] = tree.parents[nodes[outside]]
             climbed += outside
         visits = np.sort(tree.first[layout.columns])
         sizes = np.searchsorted(visits, tree.last, "right") - np.searchsorted(visits, tree.first)
-        return climbed / tree.height, sizes[sets]
+        return climbed / tree.height, sizes[chosen]
 
-    def _describe(self) -> Description:
-        return Description(
+    def words(self) -> Words:
+        return Words(
             "The levels from the predicted subtree up to one that holds the true leaf, over the tree's height.",
-            "The leaves under the deepest ancestor of the first top leaf whose subtree has mass > lambda_hat, or "
-            f"else all. A leaf is its own ancestor, and mass is the sum of p, at most 1; {self._probabilities()}.",
-            f"By column: {listing(self.classes)}" if self.classes else "",
+            "The leaves under the deepest ancestor of the first top leaf whose subtree has mass > lambda_hat, or else "
+            f"all. A leaf is its own ancestor, and mass is the sum of p, at most 1; {self.columns.probabilities()}.",
+            classes=f"By column: {listing(self.loss.classes)}" if self.loss.classes else "",
+            in_units=lambda risk: f"{risk * self.tree.height:.6g} levels",
         )
-
-    def _in_units(self, risk: float) -> str:
-        return f"{risk * _tree(self.parents, self.classes).height:.6g} levels"

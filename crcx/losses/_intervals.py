@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, refuse_first, sample_shape
-from crcx._core.errors import real
 from crcx._core.frame import Frame
-from crcx._core.loss import Description
-from crcx._core.rows import Rows
-from crcx.losses._builtin import BuiltinLoss
-from crcx.losses._items import predict_items, unflatten
+from crcx._core.rows import Origin, Rows
+from crcx._core.scorer import Measured, Scorer, Words
+from crcx.losses._builtin import BuiltinLoss, check_flags, measure_rows, row_limits
+from crcx.losses._items import fill_rows, unflatten
 from crcx_ext import kernels
 
 
@@ -22,7 +21,8 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
 
     Scores are point predictions in the labels' shape. With either flag they gain a last axis: the point,
     or with `quantiles` the lower and upper one; then with `scaled` the scale. Lambda may be negative.
-    The size of a set is its mean width.
+    Sets have the labels' shape and a last axis of (lower, upper); one with lower > upper is empty. The size
+    of a set is its mean width.
 
     >>> from crcx.losses import IntervalMiss
     >>> IntervalMiss(scaled=True).predict([[10.0, 2.0]], 1.5)
@@ -33,59 +33,69 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
     scaled: bool = False
 
     def __post_init__(self) -> None:
-        self._set_flags("quantiles", "scaled")
+        check_flags(self, "quantiles", "scaled")
 
-    @property
-    def _width(self) -> int:
-        return 1 + self.quantiles + self.scaled
+    def _make_scorer(self) -> Scorer:
+        return IntervalScorer(self)
+
+
+class IntervalScorer(Scorer):
+    frame = Frame(vanishes=True)
+
+    def __init__(self, loss: IntervalMiss) -> None:
+        self.loss, self.flags = loss, (loss.quantiles, loss.scaled)
+        self.columns = ["lower", "upper"] if loss.quantiles else ["point"]
+        if loss.scaled:
+            self.columns.append("scale")
+        self.width = len(self.columns)
+        self.last_axis = (self.width,) if self.width > 1 else ()
 
     def _scores(self, scores: Any) -> Items:
         scores = as_items(scores, "scores")
-        for part in [scores] if isinstance(scores, np.ndarray) else scores:
-            if self._width > 1 and (part.shape[-1:] != (self._width,) or (part is scores and part.ndim < 2)):
-                names = ("lower, upper" if self.quantiles else "point") + ", scale" * self.scaled
-                raise ValueError(f"scores must have a last axis of {self._width} ({names}), not shape {part.shape}")
+        for shape in [scores.shape[1:]] if isinstance(scores, np.ndarray) else {row.shape for row in scores}:
+            if self.last_axis and shape[-1:] != self.last_axis:
+                names = ", ".join(self.columns)
+                raise ValueError(f"scores must have a last axis of {self.width} ({names}), but a row has shape {shape}")
         return scores
 
-    def _read(self, scores: Any, labels: Any) -> Rows:
-        scores, labels = self._scores(scores), as_items(labels, "labels")
-        scores, labels = paired(scores, labels, (self._width,) if self._width > 1 else ())
+    def read(self, scores: Any, labels: Any) -> Rows:
+        scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
-        return Rows(self, frame, (scores, labels), self._steps, None, sample_shape(scores))
+        return Rows(frame, (scores, labels), self._steps, origin=Origin(self.loss, sample_shape(scores)))
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
-        targets = floats(flat(labels))
-        return kernels.interval_steps(floats(flat(scores)), targets, offsets_of(labels), self.quantiles, self.scaled)
+        return kernels.interval_steps(floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags)
 
-    def _widen(self, scores: Items, lam: float, out: Array) -> None:
-        outputs = offsets_of(scores) // self._width
-        kernels.widen_intervals(floats(flat(scores)), outputs, self.quantiles, self.scaled, lam, out)
+    def _widen(self, scores: Items, limits: Array, out: Array) -> None:
+        kernels.widen_intervals(floats(flat(scores)), offsets_of(scores) // self.width, *self.flags, limits, out)
 
-    def predict(self, scores: Any, lam: float) -> Any:
-        """The intervals in the labels' shape, with a last axis of (lower, upper). One with lower > upper is empty."""
-        scores, lam = self._scores(scores), real(lam, "lam")
-        offsets = offsets_of(scores) // self._width * 2
-        ends = predict_items(scores, offsets, np.float64, lambda part, out: self._widen(part, lam, out))
-        return unflatten(ends, offsets, scores, lambda shape: (*shape[: -1 if self._width > 1 else None], 2))
+    def sets(self, scores: Any, lam: Any) -> Any:
+        scores = self._scores(scores)
+        offsets = offsets_of(scores) // self.width * 2
+        ends = fill_rows(
+            scores, offsets, float, lambda rows, out: self._widen(scores[rows], row_limits(lam, rows), out)
+        )
+        return unflatten(ends, offsets, scores, lambda shape: (*(shape[:-1] if self.last_axis else shape), 2))
 
-    def _measure(self, scores: Items, labels: Items, lam: float) -> tuple[Array, Array]:
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        return measure_rows(self.read(scores, labels), lambda chunk, *parts: self._cost(row_limits(lam, chunk), *parts))
+
+    def _cost(self, limits: Array, scores: Items, labels: Items) -> tuple[Array, Array]:
         targets, offsets = flat(labels), offsets_of(labels)
         counts, ends = np.diff(offsets), np.empty((len(targets), 2))
         refuse_first(counts == 0, counts, None, "labels", "the sample has no outputs. Remove the row.")
         refuse_first(~np.isfinite(targets), targets, offsets, "labels", "a target is {}, not finite (NaN or infinite).")
-        self._widen(scores, lam, ends)
+        self._widen(scores, limits, ends)
         lower, upper = ends.T
         missed = np.add.reduceat((targets < lower) | (targets > upper), offsets[:-1], dtype=np.int64)
         return missed / counts, np.add.reduceat(np.maximum(upper - lower, 0), offsets[:-1]) / counts
 
-    def _describe(self) -> Description:
-        lower, upper = ("lower", "upper") if self.quantiles else ("point", "point")
-        margin = "lambda_hat * scale" if self.scaled else "lambda_hat"
-        return Description(
+    def words(self) -> Words:
+        lower, upper = ("lower", "upper") if self.loss.quantiles else ("point", "point")
+        margin = "lambda_hat * scale" if self.loss.scaled else "lambda_hat"
+        return Words(
             "The share of a sample's outputs that lie outside their intervals.",
             f"The closed intervals [{lower} - {margin}, {upper} + {margin}], in float64.",
+            in_units=lambda risk: f"coverage of {1 - risk:.6g}",
         )
-
-    def _in_units(self, risk: float) -> str:
-        return f"coverage of {1 - risk:.6g}"

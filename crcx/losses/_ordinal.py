@@ -1,17 +1,23 @@
 """Intervals of ordered classes."""
 
-import copy
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from crcx._core.arrays import Array, refuse_first
+from crcx._core.arrays import Array
 from crcx._core.errors import listing, one_of
-from crcx._core.frame import Frame
-from crcx._core.keys import Key, distinct_keys
-from crcx._core.loss import Description
-from crcx.losses._classes import ClassLoss, Layout, OneDropLoss, unit_frame
+from crcx._core.keys import distinct_keys
+from crcx._core.parameters import set_parameters, with_order
+from crcx._core.rows import Rows
+from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
+from crcx.losses._builtin import BuiltinLoss, check_flags
+from crcx.losses._classes import ClassScorer, OneDrop, check_class_parameters, coverage
+from crcx.losses._columns import Layout
+from crcx.losses._order import OrderedColumns, order_of_labels
+from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
 
 ENTRY_POINTS = {
@@ -26,115 +32,18 @@ ENTRY_POINTS = {
 }
 
 
-class OrdinalLoss(ClassLoss):
-    _family: ClassVar[str]
-    rule: str
-    order: tuple[Key, ...] | None
-    cumulative: bool
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set_flags("cumulative")
-        self._set(rule=one_of(self.rule, "rule", [rule for family, rule in ENTRY_POINTS if family == self._family]))
-        self._set(order=None if self.order is None else distinct_keys(self.order, "order"))
-        if self.order is not None:
-            self._order(self.classes or tuple(range(len(self.order))))
-
-    def _class_count(self, columns: int) -> int:
-        return columns + self.cumulative
-
-    def _order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
-        if self.order is not None:
-            if set(self.order) != set(classes):
-                raise ValueError(
-                    f"order lists {listing(self.order)}, but the columns of scores are the classes "
-                    f"{listing(classes)}. Both classes= and order= must list every label once."
-                )
-            return self.order
-        names = [label for label in classes if isinstance(label, str)]
-        if not names:
-            return tuple(sorted(classes))
-        if len(names) == len(classes) and names in (sorted(names), sorted(names, key=str.casefold)):
-            raise ValueError(
-                f"the classes {listing(classes)} are in alphabetical order, which may not be their order from low "
-                "to high. Pass order=, or labels that are an ordered categorical."
-            )
-        return classes
-
-    def _ordered(self, order: tuple[Key, ...]) -> "OrdinalLoss":
-        filled = copy.copy(self)
-        filled._set(order=order)
-        return filled
-
-    def _with_order(self, layout: Layout) -> "OrdinalLoss":
-        return self if self.order else self._ordered(layout.order)
-
-    def _settled(self, labels: Any) -> "OrdinalLoss":
-        dtype = (
-            next(iter(labels.dtypes), None)
-            if hasattr(type(labels), "columns") and hasattr(labels, "dtypes")
-            else getattr(labels, "dtype", None)
-        )
-        if self.order or not (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
-            return self
-        order = distinct_keys(dtype.categories, "the labels' categories")  # type: ignore[union-attr]
-        if self.classes:
-            return self._ordered(tuple(label for label in order if label in self.classes))
-        # Ascending categories say nothing new, and may lack a class that the columns have.
-        return self if all(isinstance(k, int) for k in order) and list(order) == sorted(order) else self._ordered(order)
-
-    def _tiles(self, layout: Layout, scores: Array, otherwise: str = "probabilities") -> kernels.Tiles:
-        if not self.cumulative:
-            return super()._tiles(layout, scores)
-        return kernels.Tiles(self._differences(scores), np.arange(len(layout.order)), otherwise)
-
-    def _differences(self, scores: Array) -> Array:
-        """From P(y > k) to P(y = k)."""
-        beyond = np.empty((len(scores), scores.shape[1] + 2))
-        beyond[:, 0], beyond[:, 1:-1], beyond[:, -1] = (np.inf, scores, -np.inf) if self.logits else (1, scores, 0)
-        problem = (
-            "cumulative scores must fall from left to right, lie in [0, 1] unless logits=True, and not be NaN: {}. "
-            "If the model's outputs cross, sort each row, both here and in predict."
-        )
-        refuse_first(~(beyond[:, :-1] >= beyond[:, 1:]).all(1), scores, None, "scores", problem)
-        if self.logits:
-            with np.errstate(over="ignore"):
-                beyond = np.minimum.accumulate(1 / (1 + np.exp(-beyond)), 1)  # exp is monotone only to an ulp
-        return beyond[:, :-1] - beyond[:, 1:]
-
-    def _limits(self, lams: Array) -> Array:
-        """The threshold of each class when it lies below the start, and when above."""
-        return np.array([lams, lams])
-
-    def _sets(self, layout: Layout, scores: Array, lams: Array) -> Array:
-        ends, rule = np.empty((len(scores), 2), np.int64), (self._family, self.rule)
-        kernels.ordinal_intervals(self._tiles(layout, scores), rule, layout.weights, self._limits(lams), ends)
-        return ends
-
-    def _predict(self, scores: Any, lam: Any) -> Array:
-        ends, layout = self._all_sets(scores, lam)
-        return ends if layout.plain and layout.labels.dtype == ends.dtype else layout.labels[ends]
-
-    def _predict_mask(self, scores: Any, lam: Any) -> Array:
-        ends, layout = self._all_sets(scores, lam)
-        positions = np.argsort(layout.columns)
-        return (ends[:, :1] <= positions) & (positions <= ends[:, 1:])
-
-    def _description(self, loss: str) -> Description:
-        scores = self._probabilities()
-        if self.cumulative:
-            scores = f"p comes from differences of P(y > k), {'the sigmoid of ' * self.logits}the row"
-        return Description(
-            loss,
-            f"An interval of classes: a start class, and each class k with e_k <= lambda_hat. "
-            f"{ENTRY_POINTS[self._family, self.rule]}; {scores}.",
-            f"From low to high: {listing(self.order or (), ' < ')}",
-        )
+def _check_parameters(loss: Any, family: str) -> None:
+    check_class_parameters(loss)
+    check_flags(loss, "cumulative")
+    set_parameters(loss, rule=one_of(loss.rule, "rule", [rule for its, rule in ENTRY_POINTS if its == family]))
+    if loss.order is not None:
+        set_parameters(loss, order=distinct_keys(loss.order, "order"))
+        OrderedColumns(loss).order(loss.classes or tuple(range(len(loss.order))))
 
 
 @dataclass(frozen=True, eq=False)
-class OrdinalWeighted(OrdinalLoss, OneDropLoss, name="ordinal_weighted"):
-    """The weight of the true class if it lies outside the interval, else 0.
+class OrdinalWeighted(BuiltinLoss, name="ordinal_weighted"):
+    """The weight of the true class if it lies outside the interval, else 0. A set is its lowest and highest label.
 
     Parameters
     ----------
@@ -159,7 +68,6 @@ class OrdinalWeighted(OrdinalLoss, OneDropLoss, name="ordinal_weighted"):
     array([[1, 2]])
     """
 
-    _family = "weighted"
     class_weights: Any = None
     _: KW_ONLY
     rule: str = "hull"
@@ -168,24 +76,15 @@ class OrdinalWeighted(OrdinalLoss, OneDropLoss, name="ordinal_weighted"):
     logits: bool = False
     cumulative: bool = False
 
-    def _frame(self, layout: Layout) -> Frame:
-        return unit_frame(layout.binary)
+    def __post_init__(self) -> None:
+        _check_parameters(self, WeightedScorer.family)
 
-    def _entries(self, layout: Layout, scores: Array, positions: Array) -> Array:
-        return kernels.ordinal_entries(
-            self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights
-        )
-
-    def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]:
-        low, high = sets.T
-        return layout.weights[positions] * ((positions < low) | (positions > high)), high - low + 1
-
-    def _describe(self) -> Description:
-        return self._description(f"h if the true class lies outside the interval, else 0.{self._weighting()}")
+    def _make_scorer(self) -> Scorer:
+        return WeightedScorer(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OrdinalDivergence(OrdinalLoss, name="ordinal_divergence"):
+class OrdinalDivergence(BuiltinLoss, name="ordinal_divergence"):
     """How many classes the true one lies outside the interval, over K - 1.
 
     `rule` is "quantile", an equal-tailed interval, or "greedy" as in Xu, Guo and Wei (2023),
@@ -196,31 +95,108 @@ class OrdinalDivergence(OrdinalLoss, name="ordinal_divergence"):
     [['worse', 'severe']]
     """
 
-    _family = "divergence"
     rule: str = "quantile"
     classes: Any = None
     order: Any = None
     logits: bool = False
     cumulative: bool = False
 
-    def _frame(self, layout: Layout) -> Frame:
-        return unit_frame(len(layout.order) == 2)
+    def __post_init__(self) -> None:
+        _check_parameters(self, DivergenceScorer.family)
 
-    def _steps(self, layout: Layout, scores: Array, positions: Array) -> kernels.Steps:
-        return kernels.divergence_steps(
-            self._tiles(layout, scores), positions, (self._family, self.rule), layout.weights
+    def _make_scorer(self) -> Scorer:
+        return DivergenceScorer(self)
+
+
+class OrdinalScorer(ClassScorer):
+    """A set is chosen as its lowest and highest position."""
+
+    family: ClassVar[str]
+    widening: ClassVar[str]
+
+    def __init__(self, loss: Any) -> None:
+        super().__init__(OrderedColumns(loss))
+        self.rule = self.family, loss.rule
+
+    def settled(self, labels: Any) -> "OrdinalScorer":
+        order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
+        return self if order is None else type(self)(with_order(self.loss, order))
+
+    def read(self, scores: Any, labels: Any) -> Rows:
+        scorer = self.settled(labels)
+        scores, layout = scorer.columns.read(scores)
+        if not scorer.loss.order:
+            scorer = type(self)(with_order(self.loss, layout.order))
+        return scorer.rows(scores, layout, labels)
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        return ClassScorer.measure(self.settled(labels), scores, labels, lam)
+
+    def sides(self, limits: Array) -> tuple[Array, Array]:
+        """The threshold of each class when it lies below the start, and when above."""
+        return limits, limits
+
+    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
+        ends = np.empty((tiles.rows, 2), np.int64)
+        kernels.ordinal_intervals(tiles, self.rule, layout.weights, *self.sides(limits), ends)
+        return ends
+
+    def sets(self, scores: Any, lam: Any) -> Array:
+        ends, layout = self.chosen(scores, lam)
+        return ends if layout.plain and layout.labels.dtype == ends.dtype else layout.labels[ends]
+
+    def mask(self, scores: Any, lam: Any) -> Array:
+        ends, layout = self.chosen(scores, lam)
+        positions = np.argsort(layout.columns)
+        return (ends[:, :1] <= positions) & (positions <= ends[:, 1:])
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        return ByTrueClass(self, self.widening)
+
+    def _words(self, loss: str, in_units: Callable[[float], str] | None) -> Words:
+        sets = "An interval of classes: a start class, and each class k with e_k <= lambda_hat. "
+        sets += f"{ENTRY_POINTS[self.rule]}; {self.columns.probabilities()}."
+        return Words(loss, sets, f"From low to high: {listing(self.loss.order or (), ' < ')}", in_units)
+
+
+class WeightedScorer(OrdinalScorer):
+    family = "weighted"
+    widening = "The set is then widened to an interval."
+
+    def kernel(self, layout: Layout) -> OneDrop:
+        return OneDrop(
+            partial(kernels.ordinal_entries, rule_name=self.rule, class_weights=layout.weights), layout, self.frame
         )
 
-    def _limits(self, lams: Array) -> Array:
-        # A true class is reached through all the classes between it and the start, so they share its threshold.
-        return np.array([np.maximum.accumulate(lams), np.maximum.accumulate(lams[::-1])[::-1]])
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        low, high = chosen.T
+        return np.where((positions < low) | (positions > high), layout.weights[positions], 0), high - low + 1
 
-    def _cost(self, layout: Layout, sets: Array, positions: Array) -> tuple[Array, Array]:
-        low, high = sets.T
+    def words(self) -> Words:
+        loss = f"h if the true class lies outside the interval, else 0. {self.columns.weighting()}"
+        return self._words(loss, None if self.columns.weights else coverage)
+
+
+class DivergenceScorer(OrdinalScorer):
+    family = "divergence"
+    widening = "A class also joins at that of any class beyond it, seen from the start."
+
+    def is_binary(self, layout: Layout) -> bool:
+        return len(layout.order) == 2
+
+    def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
+        return lambda tiles, positions: kernels.divergence_steps(tiles, positions, self.rule, layout.weights)
+
+    def sides(self, limits: Array) -> tuple[Array, Array]:
+        # A true class is reached through all the classes between it and the start, so they share its threshold.
+        if limits.shape[1] == 1:
+            return limits, limits
+        return np.maximum.accumulate(limits, 1), np.maximum.accumulate(limits[:, ::-1], 1)[:, ::-1].copy()
+
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        low, high = chosen.T
         return np.maximum(np.maximum(low - positions, positions - high), 0) / (len(layout.order) - 1), high - low + 1
 
-    def _describe(self) -> Description:
-        return self._description("How many grades the true one lies outside the interval, over the most possible.")
-
-    def _in_units(self, risk: float) -> str:
-        return f"{risk * (len(self.order) - 1):.6g} grades" if self.order else ""
+    def words(self) -> Words:
+        loss, order = "How many grades the true one lies outside the interval, over the most possible.", self.loss.order
+        return self._words(loss, (lambda risk: f"{risk * (len(order) - 1):.6g} grades") if order else None)

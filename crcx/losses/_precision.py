@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, flat, floats, offsets_of, refuse_first
+from crcx._core.arrays import Array, Items, refuse_first
 from crcx._core.frame import Frame
-from crcx._core.loss import Description
-from crcx._core.steps import build
+from crcx._core.rows import Trait
+from crcx._core.scorer import Scorer, Words
+from crcx._step_losses import build
+from crcx.losses._builtin import BuiltinLoss
 from crcx.losses._candidates import qualities
-from crcx.losses._items import CUTOFF_SETS, ItemLoss, Marks, find_marks
+from crcx.losses._items import CUTOFF_SETS, ItemScorer
+from crcx.losses._marks import Marks, find_marks
 from crcx_ext import kernels
+
+SELECTIVE = Frame(cutoff=True, binary=True, monotone=False, selective=True)
 
 
 @dataclass(frozen=True, eq=False)
-class SelectiveRisk(ItemLoss, name="selective_risk"):
+class SelectiveRisk(BuiltinLoss, name="selective_risk"):
     """The error among the answers given, where a sample is answered if its score >= lambda: one minus precision.
 
     Each sample has one score and one label, 1 for a right answer and 0 for a wrong one. For labels in
@@ -27,37 +32,41 @@ class SelectiveRisk(ItemLoss, name="selective_risk"):
     (array([ 0.,  1., nan]), array([1., 1., 0.]))
     """
 
-    _frame = Frame(cutoff=True, binary=True, monotone=False, selective=True)
+    def _make_scorer(self) -> Scorer:
+        return ItemScorer(
+            self,
+            frame=SELECTIVE,
+            read_labels=_one_a_sample,
+            steps=_answer_steps,
+            cost=lambda kept, labels, _: (np.where(kept, 1 - qualities(labels), np.nan), kept),
+            description=Words(
+                "The error among the answers given: 1 minus the mean label of those kept.",
+                CUTOFF_SETS,
+                in_units=lambda risk: f"precision of {1 - risk:.6g}",
+            ),
+        )
 
-    def _labels(self, labels: Items) -> tuple[Any, tuple[tuple[str, Any, int], ...]]:
-        if labels.size != len(labels) if isinstance(labels, np.ndarray) else (labels.sizes != 1).any():
-            raise ValueError(
-                "SelectiveRisk takes one score and one label a sample, of shape (n,): the items of one sample are "
-                "not independent. For several items a sample, use FalseDiscoveryRate."
-            )
-        return labels, ()
 
-    def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
-        # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
-        points = np.minimum(flat(scores), sys.float_info.max, dtype=np.float64)
-        refuse_first(points != points, points, None, "scores", "a score is NaN. Mend the score or remove the row.")
-        values = np.zeros((len(points), 2))
-        values[:, 0] = 1 - qualities(labels)
-        return build(points, values.ravel(), offsets_of(scores), self._frame)
+def _one_a_sample(labels: Items) -> tuple[Any, tuple[Trait, ...]]:
+    if labels.size != len(labels) if isinstance(labels, np.ndarray) else (labels.sizes != 1).any():
+        raise ValueError(
+            "SelectiveRisk takes one score and one label a sample, of shape (n,): the items of one sample are "
+            "not independent. For several items a sample, use FalseDiscoveryRate."
+        )
+    return labels, ()
 
-    def _measure(self, scores: Items, labels: Items, lam: float) -> tuple[Array, Array]:
-        kept = self._keep(scores, lam)
-        return np.where(kept, 1 - qualities(labels), np.nan), kept
 
-    def _describe(self) -> Description:
-        return Description("The error among the answers given: 1 minus the mean label of those kept.", CUTOFF_SETS)
-
-    def _in_units(self, risk: float) -> str:
-        return f"precision of {1 - risk:.6g}"
+def _answer_steps(scores: Array, labels: Items, offsets: Array) -> kernels.Steps:
+    # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
+    points = np.minimum(scores, sys.float_info.max, dtype=np.float64)
+    refuse_first(points != points, points, None, "scores", "a score is NaN. Mend the score or remove the row.")
+    values = np.zeros((len(points), 2))
+    values[:, 0] = 1 - qualities(labels)
+    return build(points, values.ravel(), offsets, SELECTIVE)
 
 
 @dataclass(frozen=True, eq=False)
-class FalseDiscoveryRate(ItemLoss, name="false_discovery_rate"):
+class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     """The share of a sample's items with score >= lambda that are false, or 0 if there is none.
 
     Labels are booleans, or 0 and one other value for the true positives.
@@ -67,17 +76,17 @@ class FalseDiscoveryRate(ItemLoss, name="false_discovery_rate"):
     (array([0.5]), array([2.]))
     """
 
-    _frame = Frame(cutoff=True, monotone=False)
+    def _make_scorer(self) -> Scorer:
+        return ItemScorer(
+            self,
+            frame=Frame(cutoff=True, monotone=False),
+            read_labels=find_marks,
+            steps=lambda scores, marks, offsets: kernels.discovery_steps(scores, marks.truth(), offsets),
+            cost=_false_share,
+            description=Words("The share of a sample's kept items that are false, or 0 if none is kept.", CUTOFF_SETS),
+        )
 
-    def _labels(self, labels: Items) -> tuple[Any, tuple[tuple[str, Any, int], ...]]:
-        return find_marks(labels, None)
 
-    def _steps(self, scores: Items, labels: Marks) -> kernels.Steps:
-        return kernels.discovery_steps(floats(flat(scores)), labels.truth(), offsets_of(scores))
-
-    def _measure(self, scores: Items, labels: Marks, lam: float) -> tuple[Array, Array]:
-        kept, _, true = self._overlaps(scores, labels, lam)
-        return (kept - true) / np.maximum(kept, 1), kept
-
-    def _describe(self) -> Description:
-        return Description("The share of a sample's kept items that are false, or 0 if none is kept.", CUTOFF_SETS)
+def _false_share(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
+    sizes, _, true = kernels.overlaps(kept, marks.truth(), offsets)
+    return (sizes - true) / np.maximum(sizes, 1), sizes

@@ -47,6 +47,12 @@ cdef inline Fixed times(Fixed a, uint64_t count) noexcept nogil:
     return fixed(a.low * count, a.high * count + high_product(a.low, count))
 
 
+cdef inline Fixed only_if(bint condition, Fixed a) noexcept nogil:
+    """`a` or 0, without a branch."""
+    cdef uint64_t mask = -<uint64_t>condition
+    return fixed(a.low & mask, a.high & mask)
+
+
 cdef inline uint64_t bits_of(double x) noexcept nogil:
     cdef uint64_t bits = 0
     memcpy(&bits, &x, 8)

@@ -73,16 +73,17 @@ def hierarchy_steps(Tiles tiles not None, positions, parents):
     return steps
 
 
-def hierarchy_nodes(Tiles tiles not None, parents, double lam, out):
+def hierarchy_nodes(Tiles tiles not None, parents, thresholds, out):
     """The deepest ancestor of each row's top leaf whose mass is above lambda, or else the root."""
     cdef Tree tree = Tree(parents, tiles)
+    cdef Limits limits = read_limits(thresholds, tiles.rows, 1)
     cdef int64_t* chosen = <int64_t*>writable(out, INT64, tiles.rows)
     cdef int64_t row = 0, lane, node
     with nogil:
         while row < tiles.rows:
             for lane in range(tree.weigh(tiles, row)):
                 node = tiles.top(lane)
-                while node < tree.nodes - 1 and tree.mass(node, lane) <= lam:
+                while node < tree.nodes - 1 and tree.mass(node, lane) <= limit_at(limits, row, 0):
                     node = tree.parents.at[node]
                 chosen[row] = node
                 row += 1

@@ -79,14 +79,17 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
     return steps
 
 
-def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, double lam, out):
+def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresholds, out):
     cdef Scores scores = read_scores(flat_scores)
     cdef int64_t outputs = scores.size // (1 + quantiles + has_scale), row, i
     cdef Ragged shape = read_offsets(offsets, outputs)
+    cdef Limits limits = read_limits(thresholds, shape.rows, 1)
+    cdef double lam
     cdef double* ends = <double*>writable(out, FLOAT64, 2 * outputs)
     cdef Band band
     with nogil:
         for row in range(shape.rows):
+            lam = limit_at(limits, row, 0)
             for i in range(shape.offsets[row], shape.offsets[row + 1]):
                 band = read_band(scores, i, quantiles, has_scale)
                 check_band(band, row)

@@ -20,13 +20,27 @@ cdef int find_nan(Scores scores, Ragged shape, int64_t first_row) except -1 nogi
     return 0
 
 
-def keep(flat_scores, offsets, double limit, out):
-    """Mark the scores at or above `limit`. A score of -inf is never kept."""
+cdef inline bint keep_run(Scores scores, int64_t first, int64_t stop, double limit, uint8_t* kept) noexcept nogil:
+    """Returns whether a score is NaN."""
+    limit = round_up(max(limit, -DBL_MAX), scores.single)
+    return crcx_keep(scores_from(scores, first), scores.single, stop - first, limit, kept + first)
+
+
+def keep(flat_scores, offsets, thresholds, out):
+    """Mark the scores at or above their row's threshold. A score of -inf is never kept."""
     cdef Scores scores = read_scores(flat_scores)
     cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef Limits limits = read_limits(thresholds, shape.rows, 1)
     cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, scores.size)
+    cdef bint saw_nan = False
+    cdef int64_t row
     with nogil:
-        if crcx_keep(scores.data, scores.single, scores.size, round_up(max(limit, -DBL_MAX), scores.single), kept):
+        if limits.row_step:
+            for row in range(shape.rows):
+                saw_nan |= keep_run(scores, shape.offsets[row], shape.offsets[row + 1], limit_at(limits, row, 0), kept)
+        else:
+            saw_nan = keep_run(scores, 0, scores.size, limit_at(limits, 0, 0), kept)
+        if saw_nan:
             find_nan(scores, shape, 0)
 
 

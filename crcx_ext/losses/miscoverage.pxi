@@ -47,10 +47,10 @@ def miscoverage_entries(Tiles tiles not None, positions, rule_name):
     return entries
 
 
-def miscoverage_sets(Tiles tiles not None, rule_name, class_limits, out):
+def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     """Mark each class whose entry point is at or below its own limit, given in t."""
     cdef int rule = SET_RULES[rule_name]
-    cdef const double* limits = <const double*>checked(class_limits, FLOAT64, tiles.K)
+    cdef Limits limits = read_limits(thresholds, tiles.rows, tiles.K)
     cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, tiles.rows * tiles.K)
     cdef Sorter sorter = Sorter(tiles.K)
     cdef int64_t row = 0, lane, k, i
@@ -62,9 +62,9 @@ def miscoverage_sets(Tiles tiles not None, rule_name, class_limits, out):
                     mass = 0
                     for i in range(rank_classes(tiles, lane, -1, 0, sorter)):
                         k = sorter.events[i].low
-                        kept[k] = min(mass, 1.0) <= limits[k]
+                        kept[k] = min(mass, 1.0) <= limit_at(limits, row, k)
                         mass -= from_key(sorter.events[i].key)
                 else:
                     for k in range(tiles.K):
-                        kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(limits[k], DBL_MAX)
+                        kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(limit_at(limits, row, k), DBL_MAX)
                 row, kept = row + 1, kept + tiles.K

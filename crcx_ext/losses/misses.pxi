@@ -30,6 +30,7 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     cdef uint64_t bits, key, inside = 0
     cdef double score
     cdef Fixed share
+    cdef Sums* sums = tally.sums_of(row)
     for word in range(first >> 6, last_word):
         bits = bits_between(words, word, first, stop)
         positives += popcount(bits)
@@ -40,20 +41,20 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
             never, always, bits = never + (score == -INFINITY), always + (score == INFINITY), bits & (bits - 1)
     if positives == 0:
         if not skip_empty:
-            add_sample(&tally.sums, whole(1), whole(0), whole(0))
-            tally.sums.lossless += 1
+            add_sample(sums, whole(1), whole(0), whole(0))
+            sums.lossless += 1
         return 0
     share = small_shares[positives] if positives < SMALL_SHARES else reciprocal(positives)
-    add_sample(&tally.sums, whole(1), times(share, positives - always), times(share, missed))
-    tally.sums.lossless += always == positives
+    add_sample(sums, whole(1), times(share, positives - always), times(share, missed))
+    sums.lossless += always == positives
     if never:
-        add_ends(&tally.sums, 1, times(share, never), <double>never / positives)
+        add_ends(sums, 1, times(share, never), <double>never / positives)
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
         while bits:
             key = to_key(-score_at(scores, 64 * word + lowest_bit(bits)))
             if tally.holds(key):  # another thread may have changed the score, and keys index the tally's bins
-                tally.push(event(key, share, row))
+                tally.push(event(key, share, tally.first_row + row))
             bits &= bits - 1
     return 0
 
@@ -103,13 +104,13 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
     cdef int64_t row, stop = 0
-    tally.expect(rows.scores.size // 16)
+    tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
         while stop < rows.shape.rows:
             row, stop = stop, rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, tally.next_row + row, tally)
+                                rows.infinities, skip_empty, row, tally)
                 row += 1
 
 

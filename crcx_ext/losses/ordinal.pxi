@@ -115,12 +115,12 @@ def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
     return steps
 
 
-def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, limits, out):
-    """The lowest and highest position that joins. Limits (2, K) hold below and above the start."""
+def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_start, above_start, out):
+    """The lowest and highest position that joins. A class's threshold may depend on its side of the start."""
     cdef int rule = ORDINAL_RULES[rule_name]
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
-    cdef const double* below = <const double*>checked(limits, FLOAT64, 2 * tiles.K)
-    cdef const double* above = below + tiles.K
+    cdef Limits below = read_limits(below_start, tiles.rows, tiles.K)
+    cdef Limits above = read_limits(above_start, tiles.rows, tiles.K)
     cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * tiles.rows)
     cdef int64_t starts[LANES]
     cdef int64_t row = 0, K = tiles.K, count, lane, low, high, k
@@ -132,7 +132,7 @@ def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, limits, ou
             for lane in range(count):
                 entries, low, high = tiles.entries + lane, K, 0
                 for k in range(K):
-                    low = K - 1 - k if entries[(K - 1 - k) * LANES] <= below[K - 1 - k] else low
-                    high = k if entries[k * LANES] <= above[k] else high
+                    low = K - 1 - k if entries[(K - 1 - k) * LANES] <= limit_at(below, row, K - 1 - k) else low
+                    high = k if entries[k * LANES] <= limit_at(above, row, k) else high
                 ends[2 * row], ends[2 * row + 1] = min(low, starts[lane]), max(high, starts[lane])
                 row += 1

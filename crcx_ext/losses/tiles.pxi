@@ -20,7 +20,8 @@ cdef class Tiles:
 
     cdef object score_memory
     cdef Scores scores  # into score_memory
-    cdef int64_t rows, K
+    cdef readonly int64_t rows
+    cdef int64_t K
     cdef int kind
     cdef double slack
     cdef Indices columns

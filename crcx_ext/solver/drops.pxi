@@ -18,6 +18,26 @@ cdef struct ClassCounts:
     uint64_t started, above, never  # how many of its rows have that loss at t_min, at the window's top, and at t_max
 
 
+cdef int scan_grouped_drops(const double* points, const int64_t* labels, int64_t rows, const double* weights,
+                            const ClassCounts* classes, double t_min, double t_max, Tally tally) except -1 nogil:
+    """Counts for each class in each group would outnumber the rows, so each row is added on its own."""
+    cdef double low = max(tally.low, nextafter(t_min, INFINITY)), high = min(max(tally.high, t_min), t_max), point
+    cdef int64_t row
+    cdef Fixed weight
+    cdef Sums* sums
+    cdef bint starts
+    for row in range(rows):
+        point, weight, sums = points[row], classes[labels[row]].weight, tally.sums_of(row)
+        starts = (point > t_min) & (weights[labels[row]] != 0)
+        add_sample(sums, whole(1), only_if(starts, weight), only_if(point > high, weight))
+        sums.lossless += not starts
+        if point > t_max:
+            add_ends(sums, 1, weight, weights[labels[row]])
+        elif (low <= point) & (point <= high) & ((weight.low | weight.high) != 0):
+            tally.push(event(to_key(point), weight, tally.first_row + row))
+    return 0
+
+
 def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
     """Rows of one class have one drop, so the sums outside the window need only counts."""
     cdef int64_t rows = len(entries), K = len(class_weights), row, k
@@ -29,10 +49,14 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
     memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
     cdef ClassCounts* classes = <ClassCounts*>address(memory)
     cdef ClassCounts* counts
-    tally.expect(rows)
+    tally.expect(rows, rows)
+    for k in range(K):
+        classes[k].weight = to_fixed(weights[k])
+    if tally.group_sums != NULL:
+        with nogil:
+            scan_grouped_drops(points, labels.at, rows, weights, classes, t_min, t_max, tally)
+        return
     with nogil:
-        for k in range(K):
-            classes[k].weight = to_fixed(weights[k])
         for row in range(rows):
             point, counts = points[row], classes + labels.at[row]
             counts.started += point > t_min
@@ -40,7 +64,7 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
             if point > t_max:
                 counts.never += 1
             elif (low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0):
-                tally.push(event(to_key(point), counts.weight, tally.next_row + row))
+                tally.push(event(to_key(point), counts.weight, tally.first_row + row))
         tally.sums.n += rows
         tally.sums.lossless += rows  # less those that start with a loss, below
         tally.sums.mass = plus(tally.sums.mass, whole(rows))

@@ -15,7 +15,7 @@ cdef enum:
 cdef struct Event:
     uint64_t key  # of the breakpoint, along t
     uint64_t low  # the drop's low word
-    uint64_t tagged  # the sample's row, or its group, above the drop's high bits
+    uint64_t tagged  # the sample's row, above the drop's high bits
 
 cdef struct KeyRange:  # both ends belong to it
     uint64_t least

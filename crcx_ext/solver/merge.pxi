@@ -4,6 +4,9 @@
 
 from threading import Lock
 
+# Some neighbouring pieces, and the room that they need. A tie is one piece of one key.
+Task = namedtuple("Task", "first stop room is_tie", defaults=[False])
+
 cdef enum:
     SAMPLES_A_PIECE = 12
     CELL_BITS = 15
@@ -169,16 +172,17 @@ cdef class Merger:
     def write(self, _number):
         # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
         cdef int64_t task = self.drawn, first, stop, count
+        cdef bint is_tie
         cdef Curve curve
         cdef Sorter room
         cdef Point* points
         self.drawn += 1
         try:
-            first, stop, count = self.tasks[task]
+            first, stop, count, is_tie = self.tasks[task]
             room = self.borrow(count)
             points = <Point*>room.spare
             with nogil:
-                if stop == first:
+                if is_tie:
                     self.add_up_tie(first, points, <uint32_t*>room.homes)
                 else:
                     self.sort_pieces(first, stop, room)
@@ -210,7 +214,7 @@ cdef class Merger:
             self.sources[i] = <Event*>address(self.spans[i])
             self.piece_starts[(i + 1) * (self.pieces + 1) - 1] = len(self.spans[i])
         if self.pieces == 1:
-            self.tasks = [(0, 1, count)]
+            self.tasks = [Task(0, 1, count)]
             return 0
         self.splitter_memory = choose_splitters(&self.splitters, self.spans, count, self.pieces)
         run(self.group, self.span_count)
@@ -218,12 +222,14 @@ cdef class Merger:
         for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
             if size > sizes.piece_events and i and self.splitters.keys[i] == self.splitters.keys[i - 1] + 1:
                 require(size >> 32 == 0, "fewer than 2**32 breakpoints in one tie")
-                self.tasks += [(first, i, held)] * (held > 0) + [(i, i, 1)]  # the second stands for a tie
+                if held:
+                    self.tasks.append(Task(first, i, held))
+                self.tasks.append(Task(i, i + 1, 1, is_tie=True))
                 first, held = i + 1, 0
                 continue
             held += size
             if held >= sizes.task_events or i == self.pieces - 1:
-                self.tasks.append((first, i + 1, held))
+                self.tasks.append(Task(first, i + 1, held))
                 first, held = i + 1, 0
         return 0
 

@@ -2,6 +2,9 @@
 # ascending finite points inside the domain, each with the value from there on. A first value
 # of NaN marks a row that is skipped.
 
+Parts = namedtuple("Parts", "firsts points values offsets")
+
+
 cdef Steps allocate_steps(Writer* out, int64_t rows, int64_t capacity, double t_min, double t_max):
     cdef Steps steps = adopt(empty(rows), empty(capacity), empty(capacity), empty(rows + 1, INT64))
     out.firsts, out.points, out.values, out.offsets = steps.firsts, steps.points, steps.values, steps.offsets
@@ -51,7 +54,7 @@ cdef class Steps:
         """Read-only views of the first values, points and values, and offsets that need not start at 0."""
         firsts, points, values, offsets = self.arrays
         used = slice(offsets[0], offsets[self.rows])
-        views = firsts[:], points[used], values[used], offsets[:]
+        views = Parts(firsts[:], points[used], values[used], offsets[:])
         for view in views:
             view.flags.writeable = False
         return views

@@ -58,31 +58,54 @@ cdef class Tally:
     Past `limit` events it turns coarse: it keeps one exact sum for each of 4,096 ranges of t,
     which is enough to choose a narrower window. So neither ties nor size can fill memory.
     `monotone` and `binary` ask scans to check that losses never rise, and are 0 or 1.
-    Samples whose loss ends above `level` are counted.
+    Samples whose loss ends above `levels` are counted. With an array of levels, one for each group,
+    the sums are kept for each group too.
     """
 
     cdef readonly double low, high
     cdef readonly int64_t limit
     cdef readonly bint monotone, binary
-    cdef public int64_t next_row  # tells samples apart when ties are counted
+    cdef int64_t first_row  # of the current scan, to tell samples apart when ties are counted
+    cdef Indices groups  # of the current scan's rows
     cdef public dict seen  # what checks across rows saw: each value, and its first row
     cdef KeyRange keys
     cdef Sums sums
     cdef list sealed
     cdef int64_t sealed_count
-    cdef object block, bin_memory
-    cdef Event* first
+    cdef object block
+    cdef Event* first  # into block, while capacity is not 0
     cdef int64_t filled, capacity
-    cdef Bin* bins
-    cdef object group_memory  # for scan_groups: the sums of each group
+    cdef object bin_memory
+    cdef Bin* bins  # into bin_memory; NULL until the tally turns coarse
+    cdef object group_memory
+    cdef Sums* group_sums  # into group_memory; NULL without groups
+    cdef int64_t group_count
 
     def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False,
-                  double level=1):
+                  levels=1.0):
         require(-DBL_MAX <= low <= high <= DBL_MAX, "a finite window")
         self.low, self.high, self.monotone, self.binary = low, high, monotone, binary
         self.limit = UNLIMITED if limit is None else limit
         self.keys.least, self.keys.most = to_key(low), to_key(high)
-        self.sealed, self.seen, self.sums.level = [], {}, level
+        self.sealed, self.seen = [], {}
+        if not isinstance(levels, ndarray):
+            self.sums.level = levels
+            return
+        self.group_count = len(levels)
+        self.group_memory = zeros((self.group_count, sizeof(Sums) // 8), UINT64)
+        self.group_sums = <Sums*>address(self.group_memory)
+        cdef const double* level = <const double*>checked(levels, FLOAT64, self.group_count)
+        cdef int64_t group
+        for group in range(self.group_count):
+            self.group_sums[group].level = level[group]
+
+    def begin(self, int64_t first_row, groups=None):
+        """Say which rows the next scan has."""
+        self.first_row = first_row
+        self.groups = None if groups is None else Indices(groups, len(groups), self.group_count)
+
+    cdef inline Sums* sums_of(self, int64_t row) noexcept nogil:
+        return &self.sums if self.group_sums == NULL else self.group_sums + self.groups.at[row]
 
     cdef inline bint holds(self, uint64_t key) noexcept nogil:
         return key - self.keys.least <= self.keys.most - self.keys.least
@@ -106,8 +129,10 @@ cdef class Tally:
             held = min(max(held // 4, min(4 * held, 32768)), self.limit - held, sizes.block_events)
             return self.open_block(2048 if self.bins != NULL else max(held, 64))
 
-    cdef int expect(self, int64_t events) except -1:
-        """A small scan into a new tally gets its room at once."""
+    cdef int expect(self, int64_t rows, int64_t events) except -1:
+        """Every scan calls this first. A small one into a new tally gets its room at once."""
+        if self.group_sums != NULL:
+            require(self.groups is not None and len(self.groups.memory) == rows, "a group for each row")
         if self.capacity == 0 and self.sealed_count == 0 and self.bins == NULL and events <= min(self.limit, 32768):
             self.open_block(events)
         return 0
@@ -130,12 +155,6 @@ cdef class Tally:
         blocks = self.sealed
         self.sealed, self.sealed_count = [], 0
         return blocks
-
-    cdef Sums* group_sums(self, int64_t groups) except NULL:
-        if self.group_memory is None:
-            self.group_memory = zeros((groups, sizeof(Sums) // 8), UINT64)
-        require(len(self.group_memory) == groups, "one number of groups")
-        return <Sums*>address(self.group_memory)
 
     cdef int coarsen(self) except -1:
         cdef const Event* events
@@ -178,10 +197,10 @@ cdef class Tally:
         """Add a tally of other rows and the same window. Its events are shared, not copied."""
         cdef int64_t i
         require(other is not self and (self.low, self.high) == (other.low, other.high), "tallies of one window")
+        require(self.group_count == other.group_count, "tallies of the same groups")
         add_sums(&self.sums, &other.sums)
-        if other.group_memory is not None:
-            for i in range(len(other.group_memory)):
-                add_sums(self.group_sums(len(other.group_memory)) + i, <Sums*>address(other.group_memory) + i)
+        for i in range(self.group_count):
+            add_sums(self.group_sums + i, other.group_sums + i)
         for value, row in other.seen.items():
             self.seen[value] = min(row, self.seen.get(value, row))
         self.seal()
@@ -198,8 +217,7 @@ cdef class Tally:
         """Add the rows of a tally that holds all its events, as if they had been scanned into this one."""
         cdef const Event* events
         cdef int64_t count, i
-        cdef Fixed above = whole(0), drop
-        cdef uint64_t beyond
+        cdef Fixed above = whole(0)
         require(wide is not self and wide.bins == NULL and wide.low <= self.low and self.high <= wide.high,
                 "a wider tally that is not coarse")
         add_sums(&self.sums, &wide.sums)
@@ -208,8 +226,7 @@ cdef class Tally:
             events, count = <const Event*>address(block), len(block)
             with nogil:
                 for i in range(count):
-                    drop, beyond = drop_of(events + i), -<uint64_t>(events[i].key > self.keys.most)
-                    above = plus(above, fixed(drop.low & beyond, drop.high & beyond))
+                    above = plus(above, only_if(events[i].key > self.keys.most, drop_of(events + i)))
                     if self.holds(events[i].key):
                         self.push(events[i])
         self.sums.above = plus(self.sums.above, above)
@@ -245,19 +262,20 @@ cdef class Tally:
         if self.bins != NULL:
             self.coarsen()
         self.seal()
-        window = self.low, self.high, self.limit, self.monotone, self.binary
+        levels = self.sums.level if self.group_sums == NULL else zeros(self.group_count)  # the state has theirs
+        window = self.low, self.high, self.limit, self.monotone, self.binary, levels
         sums = (<char*>&self.sums)[:sizeof(Sums)]
-        return Tally, window, (sums, self.seen, self.next_row, self.sealed, self.bin_memory, self.group_memory)
+        return Tally, window, (sums, self.seen, self.first_row, self.sealed, self.bin_memory, self.group_memory)
 
     def __setstate__(self, state):
         cdef bytes sums
-        sums, self.seen, self.next_row, blocks, bin_memory, group_memory = state
+        sums, self.seen, self.first_row, blocks, bin_memory, group_memory = state
         require(len(sums) == sizeof(Sums), "the state of a tally")
         memcpy(&self.sums, <char*>sums, sizeof(Sums))
         self.sealed = [np.require(block, UINT64, "CAW").reshape(-1, EVENT_WORDS) for block in blocks]
         self.sealed_count = sum(map(len, self.sealed))
         if group_memory is not None:
-            self.group_memory = np.array(group_memory, UINT64).reshape(-1, sizeof(Sums) // 8)
+            self.group_memory[:] = group_memory
         if bin_memory is not None:
             self.bin_memory = np.array(bin_memory)
             self.bins = <Bin*>checked(self.bin_memory, UINT64, BIN_WORDS << COARSE_BITS)

@@ -31,7 +31,8 @@ def run(tmp_path, monkeypatch, capsys):
         code, (out, err) = main(line.split()), capsys.readouterr()
         assert code == fails, err
         if fails:
-            assert (out, err.count("\n")) == ("", 1)
+            assert out == ""
+            assert err.count("\n") == 1
         return err if fails else json.loads(out, parse_constant=pytest.fail) if "--json" in line else out
 
     return run
@@ -76,7 +77,8 @@ SAVED_AS = {
 def test_a_file_as_people_save_it(run, tmp_path, form):
     (tmp_path / "messy.csv").write_bytes(SAVED_AS[form])
     found = run(f"calibrate messy.csv {FLAGS} --json")
-    assert (found["lambda_hat"], found["n"]) == (EXPECTED.lambda_hat, 240)
+    assert found["lambda_hat"] == EXPECTED.lambda_hat
+    assert found["n"] == 240
     assert list(run(f"calibrate messy.csv {FLAGS} --by site --json")["members"]) == ["007", "Zürich"]
 
 
@@ -231,7 +233,9 @@ def test_predict_keeps_text_as_text(run, tmp_path, suffix):
             open("new.csv", newline="", encoding="utf-8") as new,
         ):
             written, given = list(csv.reader(out, delimiter="," if suffix == "csv" else "\t")), list(csv.reader(new))
-        assert [row[13] for row in written] == ["'" * (note in ("=note", *NOTES[1:5])) + note for note in expected]
+        assert [row[13] for row in written] == [
+            f"'{note}" if note in ("=note", *NOTES[1:5]) else note for note in expected
+        ]
         assert [row[:13] for row in written] == [row[:13] for row in given]
 
 
@@ -255,7 +259,8 @@ def test_a_failed_predict_leaves_the_old_output(run, tmp_path):
     TABLE.assign(note="\x07").to_csv("new.csv", index=False)
     (tmp_path / "out.xlsx").write_text("old")
     assert "control character" in run("predict cal.json new.csv --output out.xlsx", fails=True)
-    assert ((tmp_path / "out.xlsx").read_text(), list(tmp_path.glob(".*"))) == ("old", [])
+    assert (tmp_path / "out.xlsx").read_text() == "old"
+    assert list(tmp_path.glob(".*")) == []
     assert "another order" in run(f"predict cal.json new.csv --scores {','.join(NAMES[::-1])}", fails=True)
 
 

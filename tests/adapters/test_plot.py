@@ -22,7 +22,8 @@ def test_the_staircase_is_exact_and_marked(ax):
     stairs, level, threshold, _ = ax.lines
     assert np.array_equal(stairs.get_xdata()[1:-1], CAL.curve.breakpoints)
     assert np.array_equal(stairs.get_ydata()[:-1], CAL.curve.risk)
-    assert (level.get_ydata()[0], threshold.get_xdata()[0]) == (0.05, CAL.lambda_hat)
+    assert level.get_ydata()[0] == 0.05
+    assert threshold.get_xdata()[0] == CAL.lambda_hat
 
 
 def test_a_long_staircase_is_thinned_but_keeps_its_peaks(ax):
@@ -32,7 +33,9 @@ def test_a_long_staircase_is_thinned_but_keeps_its_peaks(ax):
     plot.risk_curve(crcx.StepLosses([np.sort(rng.random(300_000))], [values]).risk_curve(), ax=ax)
     heights = ax.lines[0].get_ydata()
     assert len(heights) < 15_000
-    assert (heights.max(), heights[0], heights[-1]) == (1, values[0], values[-1])
+    assert heights.max() == 1
+    assert heights[0] == values[0]
+    assert heights[-1] == values[-1]
 
 
 def test_an_infinite_threshold(ax):

@@ -90,7 +90,8 @@ def test_bfloat16_and_gradients(library):
             return Tensor("torch.float32", self.attached)
 
         def __array__(self, dtype=None, copy=None):
-            assert (self.dtype, self.attached) == ("torch.float32", False)
+            assert self.dtype == "torch.float32"
+            assert not self.attached
             return values
 
     values = np.arange(64, dtype=np.float32).reshape(32, 2) / 64
@@ -174,7 +175,8 @@ def test_keys_keep_their_kinds():
     cal = crcx.calibrate(np.eye(3), [0, 1, "x"], loss=Miscoverage(classes=[0, 1, "x"]), alpha=0.5)
     days = np.array(["2020-01-01"] * 3, "M8[D]")
     by_day = crcx.calibrate_per_group(np.eye(3), [0, 1, 2], days.astype("M8[ns]"), loss="miscoverage", alpha=0.5)
-    assert (cal.lambda_hat, list(by_day)) == (1, ["2020-01-01"])
+    assert cal.lambda_hat == 1
+    assert list(by_day) == ["2020-01-01"]
     assert np.array_equal(by_day.predict(np.eye(3), days), np.eye(3))
 
 
@@ -192,6 +194,30 @@ def test_the_limits_on_nesting_and_on_samples(monkeypatch):
     endless.append(endless)
     with pytest.raises(ValueError, match="nested more than 64"):
         crcx.calibrate(endless, endless, loss="false_negative_rate", alpha=0.5)
-    monkeypatch.setattr("crcx._calls.calibrate.MOST_SAMPLES", 3)
+    monkeypatch.setattr("crcx._problem.MOST_SAMPLES", 3)
     with pytest.raises(ValueError, match="4 samples are past"):
         crcx.calibrate(P, Y, loss="miscoverage", alpha=0.5)
+
+
+@pytest.mark.parametrize("name", ["hull", "misses"])
+def test_an_arrow_table_works_wherever_a_frame_does(name):
+    arrow = pytest.importorskip("pyarrow")
+    (scores, labels), options = CASES[name].make(), {"loss": CASES[name].loss, "alpha": 0.1}
+    by, ratios = np.arange(150) % 2, np.linspace(1, 2, 150)
+
+    def answers(form):
+        x, y = form(scores), form(labels)
+        grouped = crcx.calibrate_per_group(x, y, form(by), **options)
+        shifted = crcx.calibrate_shifted(x, y, form(ratios), **options)
+        return [
+            crcx.validate(x, y, splits=3, seed=0, **options).sizes,
+            grouped.predict(x, form(by)),
+            shifted.predict(x, form(ratios)),
+            shifted.evaluate(x, y, form(ratios)).losses,
+            crcx.calibrate_per_class(x, y, **options).predict(x),
+        ]
+
+    def table(array):
+        return arrow.table({f"c{k}": column for k, column in enumerate(array.reshape(len(array), -1).T)})
+
+    np.testing.assert_equal(answers(table), answers(np.asarray))

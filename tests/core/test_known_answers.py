@@ -18,14 +18,19 @@ both_paths = pytest.mark.parametrize("curve", [True, False])
 @pytest.mark.parametrize(("n", "alpha", "expected"), [(19, 0.1, 18), (9, 0.3, 7), (9, 0.1, 9), (9, 1 - 0.9, 9)])
 def test_ranks_at_exact_ties(curve, n, alpha, expected):
     cal = StepLosses.from_scores(range(1, n + 1)).calibrate(alpha=alpha, curve=curve)
-    assert (cal.lambda_hat, cal.feasible, type(cal.lambda_hat)) == (expected, True, np.float64)
+    assert cal.lambda_hat == expected
+    assert cal.feasible
+    assert type(cal.lambda_hat) is np.float64
 
 
 @both_paths
 def test_too_few_samples_give_the_largest_set_and_say_what_would_do(curve):
     with pytest.warns(CalibrationWarning, match=r"n = 9, or alpha = 0\.111112") as caught:
         cal = StepLosses.from_scores(range(1, 9)).calibrate(alpha=0.1, curve=curve)
-    assert (cal.lambda_hat, cal.feasible, cal.saturated, caught[0].filename) == (math.inf, False, False, __file__)
+    assert cal.lambda_hat == math.inf
+    assert not cal.feasible
+    assert not cal.saturated
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("n", range(1, 40))
@@ -40,7 +45,11 @@ def test_the_least_alpha_and_n_really_do(n):
 
 def test_ties_and_their_bounds():
     cal = StepLosses.from_scores([1, 2, 2, 2, 3, 4, 5, 6, 7]).calibrate(alpha=0.5)
-    assert (cal.lambda_hat, cal.M, cal.max_jump, cal.jump_bound, cal.risk_lower_bound) == (3, 3, 1 / 3, 4 / 9, 0)
+    assert cal.lambda_hat == 3
+    assert cal.M == 3
+    assert cal.max_jump == 1 / 3
+    assert cal.jump_bound == 4 / 9
+    assert cal.risk_lower_bound == 0
 
 
 @both_paths
@@ -84,7 +93,8 @@ def test_labels_that_are_not_column_numbers():
 
 def test_the_columns_say_how_many_classes_there_are():
     cal = calibrate([[0.8, 0.1, 0.1]] * 3, [0, 0, 2], loss="ordinal_divergence", alpha=0.5)
-    assert (cal.loss.order, cal.empirical_risk) == ((0, 1, 2), 1 / 3)
+    assert cal.loss.order == (0, 1, 2)
+    assert cal.empirical_risk == 1 / 3
 
 
 @pytest.mark.parametrize("library", ["order", "pandas", "polars"])

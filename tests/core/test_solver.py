@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import StepLosses
-from crcx._core import solver, source
-from crcx._core.source import MemorySource
+from crcx._core import solver
+from crcx._sources import memory as source
+from crcx._sources.memory import MemorySource
 
 DOMAINS = st.sampled_from([oracle.EVERYWHERE, (0.0, 1.0), (-2.0, math.inf), (0.3, 0.3)])
 BOUNDS = st.sampled_from([(0, 1), (-1, 2), (0, 7), (100, 101)])
@@ -36,7 +37,8 @@ def test_every_path_equals_the_oracle(small_chunks, workers, rows, level, domain
         cal, selected = (steps.calibrate(alpha=float(alpha), curve=curve, workers=workers) for curve in (True, False))
     assert len(caught) == 2 * (expected is None or ends_high)
     assert facts(cal) == facts(selected)
-    assert (cal.lambda_hat, cal.feasible) == (largest if expected is None else expected, expected is not None)
+    assert cal.lambda_hat == (largest if expected is None else expected)
+    assert cal.feasible == (expected is not None)
     assert cal.empirical_risk == pytest.approx(float(oracle.risk(rows, cal.lambda_hat, cutoff)), abs=1e-13)
     jumps = oracle.jumps(rows, domain, cutoff)
     assert cal.curve.breakpoints.tolist() == [point for point, _, _ in jumps]
@@ -82,7 +84,7 @@ def test_large_merges_equal_a_plain_sort(shape):
 def test_a_bracket_that_misses_costs_only_a_pass(monkeypatch, name, side):
     (scores, labels), loss = CASES[name].make(), CASES[name].loss
     expected = crcx.calibrate(scores, labels, loss=loss, alpha=0.03)
-    t = float(expected._frame.mirror(expected.lambda_hat))
+    t = float(expected._facts.frame.mirror(expected.lambda_hat))
     brackets = {
         "below": (t - 0.2, t - 0.1),
         "far below": (t - 0.2, t - 0.199),
@@ -95,7 +97,9 @@ def test_a_bracket_that_misses_costs_only_a_pass(monkeypatch, name, side):
     monkeypatch.setattr(MemorySource, "guesses", lambda *_: [brackets[side]])
     monkeypatch.setattr(MemorySource, "fold", lambda self, window: windows.append(window) or fold(self, window))
     assert facts(crcx.calibrate(scores, labels, loss=loss, alpha=0.03, curve=False)) == facts(expected)
-    assert [window[:2] == brackets[side] for window in windows] == [True, False] + [False] * (side == "far below")
+    assert [window[:2] == brackets[side] for window in windows] == (
+        [True, False, False] if side == "far below" else [True, False]
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)

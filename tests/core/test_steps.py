@@ -47,7 +47,8 @@ def test_transformations(rows, cutoff, domain):
 
 def test_a_column_holds_until_the_next_as_sets_grow():
     rising = StepLosses.from_table([[0, 1, 0.5]], [3, 1, 2])
-    assert (table(rising, [1, 1.9, 2, 2.9, 3]), rising.domain) == ([[1], [1], [0.5], [0.5], [0]], (1, 3))
+    assert table(rising, [1, 1.9, 2, 2.9, 3]) == [[1], [1], [0.5], [0.5], [0]]
+    assert rising.domain == (1, 3)
     falling = StepLosses.from_table([[1, 0, 0.5]], [3, 1, 2], cutoff=True)
     assert table(falling, [3, 2.1, 2, 1.1, 1]) == [[1], [1], [0.5], [0.5], [0]]
 
@@ -56,7 +57,9 @@ def test_rows_that_do_not_count_keep_their_places():
     steps = StepLosses([[1], [2], [3]], [[1, 0], [math.nan, 7], [1, 0]], counted=[True, False, True])
     for kept in (steps, steps.envelope(), steps.exceeds(0), steps.maximum(steps)):
         np.testing.assert_array_equal(kept(2), [0, math.nan, 1])
-    assert (len(steps), steps.calibrate(alpha=0.5).n, steps[steps.counted](2).tolist()) == (3, 2, [0, 1])
+    assert len(steps) == 3
+    assert steps.calibrate(alpha=0.5).n == 2
+    assert steps[steps.counted](2).tolist() == [0, 1]
 
 
 def test_later_changes_to_the_input_do_not_reach_them():

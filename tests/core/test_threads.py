@@ -63,8 +63,8 @@ def test_ctrl_c_stops_all_threads_before_the_work_is_done():
         interrupted.wait()
 
     before = threading.active_count()
-    with pytest.raises(KeyboardInterrupt):
-        threads.run(task, 10**7, 3)
+    with pytest.raises(KeyboardInterrupt), threads.using(3):
+        threads.run(task, 10**7)
     assert len(done) < 10**7 // 2
     assert threading.active_count() == before
 

@@ -9,7 +9,7 @@ import pytest
 import crcx
 from crcx import StepLosses
 from crcx._guarantees import base, betting, walk
-from crcx.losses import OrdinalDivergence, OrdinalWeighted
+from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 
@@ -138,7 +138,7 @@ def test_per_class_divergence_needs_the_classes_in_between(monkeypatch):
         return [part.risk for part in cal.evaluate(p[3000:], y[3000:]).values()]
 
     assert all(at_most(risks, 0.1) for risks in trials(30, trial).T)
-    monkeypatch.setattr(OrdinalDivergence, "_limits", OrdinalWeighted._limits)
+    monkeypatch.setattr(DivergenceScorer, "sides", WeightedScorer.sides)
     assert not at_most(trials(30, trial)[:, 0], 0.1)
 
 

@@ -107,7 +107,7 @@ def test_default_starts_never_see_the_rows_tested(small_chunks):
     tested = np.isin(scores, cal.curve.breakpoints)
     assert cal.n == tested.sum() == 2700
     other = certify(np.where(tested, scores**0.5, scores), right | tested, seed=cal.seed)
-    assert other._guarantee.starts == cal._guarantee.starts
+    assert other._facts.guarantee.starts == cal._facts.guarantee.starts
     assert cal.evaluate(scores[tested], right[tested]).risk == pytest.approx(cal.empirical_risk)
 
 
@@ -115,8 +115,12 @@ def test_the_result_reports_predicts_and_evaluates():
     cal = certify(SCORES, RIGHT, starts=26)
     text, evaluation = " ".join(str(cal).split()), cal.evaluate(SCORES, RIGHT)
     assert all(part in text for part in ("probability at least 0.9", "start 26.0", "kept is 0.45", "precision of 0.75"))
-    assert (cal.jump_bound, cal.risk_lower_bound, cal.seed) == (None, None, None)
-    assert (evaluation.risk, evaluation.mean_size, evaluation.n) == (cal.empirical_risk, 0.45, 18) == (1 / 18, 0.45, 18)
+    assert cal.jump_bound is None
+    assert cal.risk_lower_bound is None
+    assert cal.seed is None
+    assert evaluation.risk == cal.empirical_risk == 1 / 18
+    assert evaluation.mean_size == 0.45
+    assert evaluation.n == 18
     assert cal.predict([22.9, 23]).tolist() == [False, True]
     assert cal.curve([23, 41]).tolist() == [1 / 18, 0]
     with pytest.raises(ValueError, match="not monotone"):
@@ -126,7 +130,9 @@ def test_the_result_reports_predicts_and_evaluates():
 def test_infinite_confidences():
     scores = np.r_[np.full(30, np.inf), 1, np.full(9, -np.inf)]
     cal = certify(scores, scores > 0, starts=2)
-    assert (cal.lambda_hat, cal.predict(scores).sum(), cal._guarantee.share_kept) == (1, 31, 31 / 40)
+    assert cal.lambda_hat == 1
+    assert cal.predict(scores).sum() == 31
+    assert cal._facts.guarantee.share_kept == 31 / 40
 
 
 @pytest.mark.parametrize("starts", [None, 0])
@@ -154,7 +160,8 @@ def test_clusters_count_once_where_there_is_a_theorem():
     thrice = certify(
         scores.repeat(3, 0), right.repeat(3, 0), loss="false_discovery_rate", starts=1, clusters=np.arange(600) // 3
     )
-    assert (thrice.lambda_hat, thrice.n) == (once.lambda_hat, 200)
+    assert thrice.lambda_hat == once.lambda_hat
+    assert thrice.n == 200
     assert f"kept is {np.mean(scores >= once.lambda_hat):.4g}" in " ".join(str(once).split())
 
 

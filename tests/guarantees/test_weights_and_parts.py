@@ -8,7 +8,7 @@ import numpy as np
 import oracle
 import pytest
 import twins
-from cases import CASES, Overrun, facts, probabilities
+from cases import CASES, Overrun, curve_facts, facts, probabilities
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,7 +69,8 @@ def test_a_cluster_is_one_sample_with_its_rows_mean(rows, alpha, random):
         means.append((points, [oracle.risk(own, lam) for lam in [-1, *points]]))
     with warnings.catch_warnings(action="ignore"):
         cal = StepLosses(*oracle.as_floats(rows), counted=counted).calibrate(alpha=float(alpha), clusters=names)
-    assert (cal.lambda_hat, cal.n) == (or_largest(oracle.lambda_hat(means, alpha)), len(means))
+    assert cal.lambda_hat == or_largest(oracle.lambda_hat(means, alpha))
+    assert cal.n == len(means)
     assert cal.curve.ties.tolist() == [ties for _, _, ties in oracle.jumps(means)]
 
 
@@ -101,7 +102,10 @@ def test_each_group_is_calibrated_alone(small_chunks, name, option):
     for group, cal in result.items():
         rows = by == group
         alone = crcx.calibrate(scores[rows], labels[rows], loss=loss, alpha=alpha[group], **options(rows))
-        assert (cal.lambda_hat, cal.n, cal._data) == (alone.lambda_hat, alone.n, alone._data)
+        assert cal == alone
+        assert facts(cal) == facts(alone)
+        if option != "curve":
+            assert curve_facts(cal.curve) == curve_facts(alone.curve)
         assert np.array_equal(sets[rows], alone.predict(scores[rows]))
         assert repr(evaluation[group]) == repr(alone.evaluate(scores[rows], labels[rows]))
 

@@ -73,20 +73,26 @@ def test_tallies_pickle_and_add_without_changing_their_parts(limit):
         total = kernels.Tally(100, 299, limit)
         total.absorb(parts[0])
         total.absorb(pickle.loads(pickle.dumps(parts[1])))
-        assert (total.coarse, total.above, total.locate(249)) == (bool(limit), 100, (150, 150, 249))
+        assert total.coarse == bool(limit)
+        assert total.above == 100
+        assert total.locate(249) == (150, 150, 249)
 
 
 def test_a_tally_comes_back_whole_from_a_pickle():
-    tally, steps = kernels.Tally(1, 8, 99, False, True, 0.5), StepLosses.from_scores([*range(9), math.inf])._steps
-    tally.next_row, tally.seen = 7, {("trait", 1): 3}
-    kernels.scan_groups(steps, (0, 1), None, np.arange(10) % 2, np.full(2, 0.5), tally)
+    tally, steps = (
+        kernels.Tally(1, 8, 99, False, True, np.full(2, 0.5)),
+        StepLosses.from_scores([*range(9), math.inf])._steps,
+    )
+    tally.seen = {("trait", 1): 3}
+    tally.begin(0, np.arange(10) % 2)
+    kernels.scan_steps(steps, (0, 1), None, False, tally)
     copy = pickle.loads(pickle.dumps(tally))
-    for name in ("low", "high", "limit", "monotone", "binary", "next_row", "seen", "events"):
+    for name in ("low", "high", "limit", "monotone", "binary", "seen", "events"):
         assert getattr(copy, name) == getattr(tally, name)
-    total = kernels.Tally(1, 8)
+    total = kernels.Tally(1, 8, levels=np.zeros(2))
     total.absorb(copy)
-    expected = [part.summary() for part in kernels.split_groups(tally, 2)]
-    assert [part.summary() for part in kernels.split_groups(total, 2)] == expected
+    expected = [part.summary() for part in kernels.split_groups(tally, np.arange(10) % 2)]
+    assert [part.summary() for part in kernels.split_groups(total, np.arange(10) % 2)] == expected
     assert [summary[-1] for summary in expected] == [0, 1]
 
 
@@ -121,7 +127,9 @@ F, T, ROW = np.ones(4), np.ones(4, bool), np.array([0, 4])
         lambda: kernels.scan_misses(F, T, ROW + 1, True, kernels.Tally()),
         lambda: kernels.scan_misses(F[::2], T[:2], ROW // 2, True, kernels.Tally()),
         lambda: kernels.scan_misses(F, T, ROW, True, None),
-        lambda: kernels.keep(F, ROW, 0, np.broadcast_to(T, 4)),
+        lambda: kernels.keep(F, ROW, np.zeros((2, 1)), T.copy()),
+        lambda: kernels.scan_misses(F, T, ROW, True, kernels.Tally(levels=F)),
+        lambda: kernels.keep(F, ROW, np.zeros((1, 1)), np.broadcast_to(T, 4)),
         lambda: kernels.Tiles(F.reshape(2, 2), np.array([0, 2]), "any"),
         lambda: kernels.drop_steps(F, np.array([0, 0, 0, -1]), F, (0, 1)),
         lambda: kernels.restore_steps(F, F, F, ROW),

@@ -67,11 +67,14 @@ def test_the_scan_agrees_with_the_steps_and_with_predict(cpu_path, case):
         crcx.calibrate(scores, labels, loss=case.loss, alpha=ALPHA),
         case.loss.steps(scores, labels).calibrate(alpha=ALPHA),
     )
-    assert (cal.lambda_hat, cal.n, cal.M, cal.saturated) == (slow.lambda_hat, slow.n, slow.M, False)
+    assert cal.lambda_hat == slow.lambda_hat
+    assert cal.n == slow.n
+    assert cal.M == slow.M
+    assert not cal.saturated
     assert np.array_equal(cal.curve.breakpoints, slow.curve.breakpoints)
     assert np.array_equal(cal.curve.ties, slow.curve.ties)
     np.testing.assert_allclose(cal.curve.risk, slow.curve.risk, atol=1e-15, rtol=0)
-    np.testing.assert_allclose(cal._summary, slow._summary, rtol=1e-8)
+    np.testing.assert_allclose(cal._facts.summary, slow._facts.summary, rtol=1e-8)
     assert cal.evaluate(scores, labels).risk == pytest.approx(cal.empirical_risk, abs=1e-15)
 
 
@@ -106,7 +109,9 @@ def test_results_print_pickle_and_save(tmp_path, case):
         crcx.load(tmp_path / "cal.json"),
         crcx.load(tmp_path / "cal.json", loss=case.loss),
     ):
-        assert (copy, str(copy), hash(copy.loss)) == (cal, str(cal), hash(cal.loss))
+        assert copy == cal
+        assert str(copy) == str(cal)
+        assert hash(copy.loss) == hash(cal.loss)
         assert np.array_equal(copy.predict(scores), cal.predict(scores))
     assert str(cal).isascii()
     assert cal.predict(scores[:0]).shape == (0, *cal.predict(scores).shape[1:])

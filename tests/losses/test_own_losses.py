@@ -30,7 +30,9 @@ def test_a_subclass_with_its_own_steps_loses_the_fused_scan(small_chunks, name):
 
 def test_a_users_own_loss(small_chunks):
     cal = crcx.calibrate(np.zeros(99), np.arange(99), loss=Overrun(), alpha=1, curve=False)
-    assert (cal.lambda_hat, cal.bounds, cal.predict([1]).tolist()) == (89, (0, 10), [90])
+    assert cal.lambda_hat == 89
+    assert cal.bounds == (0, 10)
+    assert cal.predict([1]).tolist() == [90]
     assert cal.evaluate([0, 0], [0, 100]).losses.tolist() == [0, 10]
     with pytest.raises(TypeError, match="not sets of classes"):
         cal.predict_mask([1])
@@ -121,3 +123,73 @@ def test_sets_by_group_come_back_in_row_order_or_not_at_all():
 def test_labels_are_not_broadcast():
     with pytest.raises(ValueError, match="3 rows for 1"):
         crcx.calibrate([1, 2, 3], [1], loss=Overrun(), alpha=5)
+
+
+class OwnMisses(crcx.Loss):
+    def steps(self, scores, labels):
+        return losses.FalseNegativeRate().steps(scores, labels)
+
+    def predict(self, scores, lam):
+        return losses.FalseNegativeRate().predict(scores, lam)
+
+
+class OwnMiscoverage(crcx.Loss):
+    def steps(self, scores, labels):
+        return crcx.StepLosses.from_scores(-np.asarray(scores)[np.arange(len(labels)), labels])
+
+    def predict(self, scores, lam):
+        return -np.asarray(scores) <= lam
+
+
+class SameMisses(losses.FalseNegativeRate):
+    def steps(self, scores, labels):
+        return super().steps(scores, labels)
+
+
+class SameMiscoverage(losses.Miscoverage):
+    def steps(self, scores, labels):
+        return super().steps(scores, labels)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist])
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [(OwnMisses(), "misses"), (SameMisses(), "misses"), (OwnMiscoverage(), "cutoff"), (SameMiscoverage(), "cutoff")],
+)
+def test_an_own_loss_per_class_gives_the_sets_of_its_built_in_twin(tmp_path, form, loss, name):
+    scores, labels = CASES[name].make(300)
+    expected = crcx.calibrate_per_class(scores, labels, loss=CASES[name].loss, alpha=0.1)
+    crcx.calibrate_per_class(form(scores), form(labels), loss=loss, alpha=0.1).save(tmp_path / "cal.json")
+    result = crcx.load(tmp_path / "cal.json", loss=loss)
+    assert np.array_equal(result.predict(form(scores)), expected.predict(scores))
+    for key, part in result.evaluate(form(scores), form(labels)).items():
+        assert part.risk == pytest.approx(expected[key].empirical_risk)
+
+
+def test_per_class_refuses_an_own_loss_that_depends_on_other_classes():
+    class Distance(crcx.Loss):
+        steps = staticmethod(losses.OrdinalDivergence().steps)
+
+        def predict(self, scores, lam):
+            low, high = losses.OrdinalDivergence().predict(scores, lam).T
+            return (low[:, None] <= np.arange(5)) & (np.arange(5) <= high[:, None])
+
+    with pytest.raises(ValueError, match="only on whether the true class is in the set"):
+        crcx.calibrate_per_class(*CASES["quantile"].make(), loss=Distance(), alpha=0.1)
+
+
+def test_an_own_loss_that_rises_is_validated_through_the_walk():
+    class Discoveries(crcx.Loss):
+        def steps(self, scores, labels):
+            order = np.argsort(scores)
+            wrong = np.take_along_axis(~labels, order, 1)[:, ::-1].cumsum(1) / np.arange(1, 6)
+            return crcx.StepLosses(np.sort(scores), np.pad(wrong[:, ::-1], [(0, 0), (0, 1)]), cutoff=True)
+
+    rng = np.random.default_rng(0)
+    scores, options = rng.random((1000, 5)), {"alpha": 0.2, "splits": 5, "seed": 0}
+    truth = rng.random(scores.shape) < scores
+    expected = crcx.validate(scores, truth, loss="false_discovery_rate", delta=0.1, **options)
+    found = crcx.validate(scores, truth, loss=Discoveries(), delta=0.1, **options)
+    assert found.risks.tolist() == expected.risks.tolist()
+    with pytest.raises(ValueError, match="rises"):
+        crcx.validate(scores, truth, loss=Discoveries(), **options)

@@ -34,13 +34,15 @@ def test_retinopathy(cpu_path, loss, alpha, expected):
     first, second = np.split(read("retinopathy_scores.csv"), 2)
     cal = crcx.calibrate(first[:, 2:], first[:, 1], loss=loss, alpha=alpha)
     found = cal.evaluate(second[:, 2:], second[:, 1])
-    assert (f"{cal.lambda_hat:.12f} {found.risk:.6f} {found.mean_size:.4f}", cal.M) == (expected, 1)
+    assert f"{cal.lambda_hat:.12f} {found.risk:.6f} {found.mean_size:.4f}" == expected
+    assert cal.M == 1
 
 
 def test_electrocardiograms():
     truth, scores = np.split(read("ecg_scores.csv"), 2, axis=1)
     cal = crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1)
-    assert (cal.n, cal.lambda_hat) == (146, 0.1903975)
+    assert cal.n == 146
+    assert cal.lambda_hat == 0.1903975
     per_class = crcx.calibrate_per_class(scores, truth, loss="false_negative_rate", alpha=0.1)
     expected = [0.018401802, 0.18537849, 0.27724397, 0.05025831, 0.033195347, 0.34538454]
     assert [cal.lambda_hat for cal in per_class.values()] == expected
@@ -49,7 +51,9 @@ def test_electrocardiograms():
 def test_a_judge():
     scores, right = read("judge_scores.csv").T
     cal = crcx.learn_then_test(scores, right, loss="selective_risk", alpha=0.2, delta=0.1, starts=0.9)
-    assert (cal.lambda_hat, cal.predict(scores).sum(), cal.empirical_risk) == (0.6547077294441662, 364, 62 / 364)
+    assert cal.lambda_hat == 0.6547077294441662
+    assert cal.predict(scores).sum() == 364
+    assert cal.empirical_risk == 62 / 364
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])

@@ -1,6 +1,7 @@
 """The promises: public names and signatures stay, and layers import only from those below them."""
 
 import ast
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -50,27 +51,47 @@ def test_the_public_surface_is_the_pinned_one():
     assert whole_surface() == PINNED.read_text().splitlines()
 
 
-LAYERS = ["_support", "_core", "_sources", "losses", "_guarantees", "_results", "_calls"]
+LAYERS = [
+    *("_support", "_core", "_sources", "_problem", "_guarantees", "_facts", "_rules", "_saved", "_results"),
+    *("_road", "_step_losses", "_resplit", "losses", "_calls"),
+]
 ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
+TREES = {
+    ".".join(("crcx", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-@pytest.mark.parametrize("layer", LAYERS + ADAPTERS)
-def test_layers(layer):
-    files = [*PACKAGE.glob(f"{layer}/*.py"), *PACKAGE.glob(f"{layer}.py")]
-    statements = [node for path in files for node in ast.parse(path.read_text("utf-8")).body]
-    modules = {
-        node.module for node in statements if isinstance(node, ast.ImportFrom) and node.module.startswith("crcx")
-    }
-    if layer in LAYERS:
-        used = {module.split(".")[1] for module in modules if not module.startswith("crcx_ext")}
-        assert used <= set(LAYERS[: LAYERS.index(layer) + 1])
+def imports(module):
+    """Those inside functions count too."""
+    found = set()
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            inner = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {name if name in TREES else node.module for name in inner}
+    return found & set(TREES)
+
+
+def layer_of(module):
+    return module.split(".")[1] if "." in module else "crcx"
+
+
+@pytest.mark.parametrize("module", sorted(set(TREES) - {"crcx"}))
+def test_layers(module):
+    layer, used = layer_of(module), imports(module)
+    if layer in ADAPTERS:
+        assert {name for name in used if layer_of(name) not in ADAPTERS} <= {"crcx", "crcx.losses", "crcx._support"}
     else:
-        assert {module for module in modules if not module.startswith("crcx._cli")} <= {
-            "crcx",
-            "crcx.losses",
-            "crcx._support",
-        }
-    assert files
+        assert set(map(layer_of, used)) <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_imports_form_no_circle():
+    assert len(list(graphlib.TopologicalSorter({name: imports(name) for name in TREES}).static_order())) == len(TREES)
 
 
 def test_import_and_the_demo_need_numpy_alone():

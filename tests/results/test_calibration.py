@@ -34,16 +34,19 @@ def test_the_report_says_what_is_promised_and_how_tightly():
 
 def test_bounds_that_do_not_start_at_zero():
     cal = StepLosses(np.arange(99)[:, None], [[5, 2]] * 99, bounds=(2, 5)).calibrate(alpha=2.6)
-    assert (cal.lambda_hat, cal.max_jump, cal.jump_bound, cal.risk_lower_bound) == pytest.approx(
-        (79, 3 / 99, 6 / 99, 2.51)
-    )
+    assert cal.lambda_hat == pytest.approx(79)
+    assert cal.max_jump == pytest.approx(3 / 99)
+    assert cal.jump_bound == pytest.approx(6 / 99)
+    assert cal.risk_lower_bound == pytest.approx(2.51)
     assert "(M+1)(B-A)/n" in words(cal)
     assert cal.assuming(M=50).risk_lower_bound == 2
 
 
 def test_declaring_m():
     cal = StepLosses.from_scores([1, 1, 1, *range(2, 98)]).calibrate(alpha=0.2)
-    assert (cal.M, cal.assuming(M=2).M, cal.assuming(M=2).jump_bound) == (3, 2, 3 / 99)
+    assert cal.M == 3
+    assert cal.assuming(M=2).M == 2
+    assert cal.assuming(M=2).jump_bound == 3 / 99
     assert "M = 2, declared" in words(cal.assuming(M=2))
     with pytest.raises(ValueError, match="refute M=1: 3 samples"):
         cal.assuming(M=1)
@@ -57,14 +60,17 @@ def test_without_the_curve():
         with pytest.raises(AttributeError, match="curve=True"):
             getattr(cal, name)
     assert "curve=True" in words(cal)
-    assert (cal.assuming(M=0).jump_bound, cal.assuming(M=0).risk_lower_bound) == (1 / 99, 0.2 - 2 / 100)
+    assert cal.assuming(M=0).jump_bound == 1 / 99
+    assert cal.assuming(M=0).risk_lower_bound == 0.2 - 2 / 100
     assert "not checked" in words(cal.assuming(M=0))
 
 
 @pytest.mark.parametrize(("losing", "saturated", "doubt"), [(5, True, False), (21, False, True), (23, False, False)])
 def test_the_lower_bound_at_and_near_saturation(losing, saturated, doubt):
     cal = StepLosses.from_scores([*range(losing), *[-math.inf] * (100 - losing)]).calibrate(alpha=0.1)
-    assert (cal.saturated, cal.risk_lower_bound is None, "may not apply" in words(cal)) == (saturated, saturated, doubt)
+    assert cal.saturated == saturated
+    assert (cal.risk_lower_bound is None) == saturated
+    assert ("may not apply" in words(cal)) == doubt
     assert ("does not apply" in words(cal)) == saturated
 
 
@@ -91,7 +97,8 @@ def test_an_infeasible_report(steps, promise):
 )
 def test_other_guarantees_show_no_bound_that_is_not_theirs(options, promise):
     cal = STEPS.calibrate(alpha=0.2, **options)
-    assert (cal.jump_bound, cal.risk_lower_bound) == (None, None)
+    assert cal.jump_bound is None
+    assert cal.risk_lower_bound is None
     assert promise in words(cal)
     assert "(M+" not in words(cal)
     with pytest.raises(ValueError, match="M belongs"):
@@ -120,12 +127,14 @@ def test_evaluation_by_group_and_by_cluster():
         assert (part.risk, part.standard_error, part.mean_size) == pytest.approx(expected, rel=1e-14)
     means = np.array([np.nanmean(losses[clusters == cluster]) for cluster in range(43)])
     found = cal.evaluate(scores, truth, clusters=clusters)
-    assert (found.risk, found.standard_error, found.n) == pytest.approx((means.mean(), means.std(ddof=1) / 43**0.5, 43))
+    assert found.risk == pytest.approx(means.mean())
+    assert found.standard_error == pytest.approx(means.std(ddof=1) / 43**0.5)
+    assert found.n == pytest.approx(43)
 
 
 def test_validate_equals_resplitting_by_hand_and_makes_steps_once(monkeypatch):
-    (p, y), made, steps = CASES["quantile"].make(300), [], crcx.losses.OrdinalDivergence._steps
-    monkeypatch.setattr(crcx.losses.OrdinalDivergence, "_steps", lambda *given: made.append(1) or steps(*given))
+    (p, y), made, steps = CASES["quantile"].make(300), [], crcx._kernels.divergence_steps
+    monkeypatch.setattr(crcx._kernels, "divergence_steps", lambda *given: made.append(1) or steps(*given))
     for clusters in (None, np.arange(300) // 3):
         made.clear()
         found = crcx.validate(p, y, loss="ordinal_divergence", alpha=0.05, splits=20, seed=4, clusters=clusters)
@@ -134,9 +143,9 @@ def test_validate_equals_resplitting_by_hand_and_makes_steps_once(monkeypatch):
         held = (np.random.default_rng(4).permutation(codes.max() + 1) > codes.max() // 2)[codes]
         cal = crcx.calibrate(p[~held], y[~held], loss="ordinal_divergence", alpha=0.05, clusters=codes[~held])
         by_hand = cal.evaluate(p[held], y[held], clusters=codes[held])
-        assert (found.lambda_hats[0], found.risks[0], found.sizes[0]) == pytest.approx(
-            (cal.lambda_hat, by_hand.risk, by_hand.mean_size)
-        )
+        assert found.lambda_hats[0] == pytest.approx(cal.lambda_hat)
+        assert found.risks[0] == pytest.approx(by_hand.risk)
+        assert found.sizes[0] == pytest.approx(by_hand.mean_size)
         assert all(part in words(found) for part in ("standard error", "lower bound", "That is normal", "Set size"))
 
 

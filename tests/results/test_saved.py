@@ -1,8 +1,10 @@
 import contextlib
+import dataclasses
 import json
 import os
 import pickle
 import sys
+from collections.abc import Mapping
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from cases import Overrun
 from saved_kinds import FOLDER, results
 
 import crcx
-from crcx._results import saved
+from crcx._core.scorer import BY_NAME
+from crcx._saved import file as saved
 
 PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
 
@@ -34,7 +37,8 @@ def test_every_kind_has_a_fixture_and_survives_saving_and_pickling(tmp_path):
         result.save(path)
         json.loads(path.read_text(), parse_constant=pytest.fail)
         for copy in (crcx.load(path, loss=result.loss), pickle.loads(pickle.dumps(result))):
-            assert (str(copy), repr(copy)) == (str(result), repr(result))
+            assert str(copy) == str(result)
+            assert repr(copy) == repr(result)
             assert not arguments or np.array_equal(copy.predict(*arguments), result.predict(*arguments))
     with pytest.raises(AttributeError, match="curve=True"):
         _ = crcx.load(path).curve
@@ -127,3 +131,23 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="cal.json"):
         crcx.load(FOLDER / "hull.json").save(tmp_path / "cal.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_loss_that_gains_a_parameter_opens_its_old_files_and_writes_them_alike(tmp_path, monkeypatch):
+    @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+    class Later(crcx.losses.FalseNegativeRate):
+        __module__ = "crcx.losses"
+        pooled: int | None = None
+
+    monkeypatch.setitem(BY_NAME, "false_negative_rate", Later)
+    crcx.load(FOLDER / "misses.json").save(tmp_path / "again.json")
+    before, after = (json.loads(path.read_text()) for path in (FOLDER / "misses.json", tmp_path / "again.json"))
+    assert after["loss"] == before["loss"]
+    crcx.calibrate([[1]] * 9, [[1]] * 9, loss=Later(pooled=3), alpha=0.5).save(tmp_path / "new.json")
+    assert crcx.load(tmp_path / "new.json").loss.pooled == 3
+
+
+def test_pickles_name_no_private_record():
+    for _, result, _ in results():
+        if not hasattr(result, "curve") and not isinstance(result, Mapping):  # a curve has its frame and summary
+            assert b"crcx._" not in pickle.dumps(result).replace(type(result).__module__.encode(), b"")

@@ -88,7 +88,8 @@ def test_a_full_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(pickle, "dump", full)
     with pytest.raises(OSError, match="No space left.*spill_dir") as caught:
         crcx.calibrate_batches([GOOD], memory_limit=0, spill_dir=tmp_path, **FNR)
-    assert (caught.value.errno, list(tmp_path.iterdir())) == (errno.ENOSPC, [])
+    assert caught.value.errno == errno.ENOSPC
+    assert list(tmp_path.iterdir()) == []
 
 
 def spoiled(array, value):

@@ -49,7 +49,8 @@ def test_predict_is_lazy(local):
     scores, truth = CASES["misses"].make()
     unreadable = da.from_delayed(dask.delayed(lambda: 1 / 0)(), (9, 7), float)
     sets = crcx.calibrate(scores, truth, **FNR).predict(unreadable)
-    assert (sets.shape, sets.dtype) == ((9, 7), bool)
+    assert sets.shape == (9, 7)
+    assert sets.dtype == bool
     with pytest.raises(ZeroDivisionError):
         sets.compute()
 
@@ -114,3 +115,18 @@ def test_a_real_cluster_that_loses_a_worker(tmp_path):
         # No pilot reads block 5, so its worker ends during the full pass.
         assert crcx.calibrate(*lazy(5), curve=False, **FNR) == expected
         assert os.path.exists(marker)
+
+
+def test_an_xarray_that_is_backed_by_dask_stays_lazy(local):
+    xarray = pytest.importorskip("xarray")
+    scores, truth = CASES["misses"].make()
+    lazy, loaded = [xarray.DataArray(da.from_array(part, 20), dims=["row", "item"]) for part in (scores, truth)], []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xarray.DataArray, "__array__", lambda *given, **named: loaded.append(given))
+        cal = crcx.calibrate(*lazy, **FNR)
+        sets, found = cal.predict(lazy[0]), cal.evaluate(*lazy)
+    assert not loaded
+    assert cal == crcx.calibrate(scores, truth, **FNR)
+    assert np.array_equal(sets.compute(), cal.predict(scores))
+    assert found.risk == pytest.approx(cal.empirical_risk)
+    assert crcx.calibrate(*lazy, clusters=range(150), **FNR).lambda_hat == cal.lambda_hat  # which has to load it

@@ -46,7 +46,9 @@ def bands(loss):
         point = rng.normal(size=(n, 3)) * 1000
         targets = point + rng.normal(size=(n, 3)) * rng.choice([0, 1e-3, 1], (n, 3))
         columns = [point - 0.5, point + 0.25] if loss.quantiles else [point]
-        columns += [rng.uniform(0.1, 3, (n, 3))] * loss.scaled
+        scale = rng.uniform(0.1, 3, (n, 3))
+        if loss.scaled:
+            columns.append(scale)
         return np.stack(columns, -1) if len(columns) > 1 else point, targets
 
     return make
@@ -101,7 +103,7 @@ class Overrun(crcx.Loss):
 
 def facts(cal):
     """What must have the same bits on every path."""
-    return cal.lambda_hat.tobytes(), cal.empirical_risk, cal.feasible, cal.saturated, cal._summary
+    return cal.lambda_hat.tobytes(), cal.empirical_risk, cal.feasible, cal.saturated, cal._facts.summary
 
 
 def curve_facts(curve):

@@ -55,7 +55,7 @@ def ordinal(loss, p, y, lam):
     inside = [k for k, entry in enumerate(ordinal_entries(loss, p)) if entry <= lam]
     low, high = min(inside), max(inside)
     if isinstance(loss, losses.OrdinalWeighted):
-        return [low, high], _weight(loss, y) * (y not in inside)
+        return [low, high], 0 if y in inside else _weight(loss, y)
     return [low, high], max(low - y, y - high, 0) / (len(p) - 1)
 
 
@@ -71,7 +71,7 @@ def miscoverage(loss, p, y, lam):
         ranked = sorted(range(len(p)), key=lambda k: -p[k])
         before = dict(zip(ranked, accumulate([0.0, *(p[k] for k in ranked)]), strict=False))
         kept = [min(before[k], 1) <= lam for k in range(len(p))]
-    return kept, _weight(loss, y) * (not kept[y])
+    return kept, 0 if kept[y] else _weight(loss, y)
 
 
 def hierarchy(loss, p, y, lam):

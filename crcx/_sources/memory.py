@@ -1,14 +1,15 @@
 """The source of rows that are in memory, or mapped into it."""
 
+from collections import defaultdict
 from threading import get_ident
 
 import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.rows import Rows
-from crcx._core.solver import PILOTS, Window, guess
+from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import over_chunks, row_costs, run, thread_count
-from crcx_ext.kernels import RowError, Steps, Tally
+from crcx_ext.kernels import RowError, Tally
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
 COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
@@ -24,33 +25,28 @@ def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -
     return guess(tally, share)
 
 
-class MemorySource:
+class MemorySource(Source):
     """Scans chunk after chunk into one tally for each thread."""
 
-    def __init__(self, rows: Rows, workers: int | None = None, first_row: int = 0) -> None:
-        self.rows, self.workers, self.first_row = rows, workers, first_row
-        self.loss, self.frame, self.size, self.shape = rows.loss, rows.frame, rows.size, rows.shape
+    def __init__(self, rows: Rows, first_row: int = 0) -> None:
+        self._rows, self.first_row = rows, first_row
+        self.frame, self.size, self.origin = rows.frame, rows.size, rows.origin
         self.chunks = rows.chunks()
         self.costs = row_costs(rows.parts[0])
+        if rows.picked is not None and not isinstance(self.costs, int):
+            self.costs = self.costs[rows.picked]
         self.cost = self.costs * self.size if isinstance(self.costs, int) else int(self.costs.sum())
-        self.limit: int | None = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
+        self.limit = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
 
     def fold(self, window: Window) -> Tally:
         total = Tally(*window)
         if len(self.chunks) == 1:
-            total.next_row = self.first_row
-            self.rows.scan(self.chunks[0], total)
+            self._rows.scan(self.chunks[0], total, self.first_row)
             return total
         if window.limit:
-            window = window._replace(limit=window.limit // min(thread_count(self.workers), len(self.chunks)))
-        tallies: dict[int, Tally] = {}
-
-        def scan(chunk: slice) -> None:
-            tally = tallies.get(get_ident()) or tallies.setdefault(get_ident(), Tally(*window))
-            tally.next_row = self.first_row + chunk.start
-            self.rows.scan(chunk, tally)
-
-        over_chunks(scan, self.chunks, self.workers)
+            window = window._replace(limit=window.limit // min(thread_count(), len(self.chunks)))
+        tallies: dict[int, Tally] = defaultdict(lambda: Tally(*window))
+        over_chunks(lambda part: self._rows.scan(part, tallies[get_ident()], self.first_row + part.start), self.chunks)
         while tallies:
             total.absorb(tallies.popitem()[1])
         return total
@@ -66,7 +62,7 @@ class MemorySource:
             stride = max(PILOTS, stride * int(self.costs[usual].sum()) // self.cost)
         starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
         pilots = [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
-        return run(lambda index: guess_from(self.rows, pilots[index], share, window), PILOTS, self.workers)
+        return run(lambda index: guess_from(self._rows, pilots[index], share, window), PILOTS)
 
-    def steps(self) -> Steps:
-        return self.rows.steps(self.workers)
+    def rows(self) -> Rows:
+        return self._rows

@@ -6,17 +6,12 @@ import math
 import reprlib
 import types
 import typing
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
-
-
-def _added(record: Any, name: str) -> bool:
-    """Whether a field came after the first release, so that a file may lack it."""
-    return getattr(record, "_field_defaults", {}).get(name, 0) is None
 
 
 def plain(value: Any) -> Any:
@@ -28,7 +23,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, (str, int)):
         return value
     if hasattr(value, "_asdict"):
-        value = {name: item for name, item in value._asdict().items() if item is not None or not _added(value, name)}
+        value = value._asdict()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = vars(value)
     if isinstance(value, Mapping):
@@ -38,8 +33,45 @@ def plain(value: Any) -> Any:
     raise TypeError(f"{value!r} has no JSON form")
 
 
+class Nullable(NamedTuple):
+    kind: Any
+
+
+class Added(NamedTuple):
+    """A field that came after the first release. Files lack it where it has its default."""
+
+    kind: Any
+    default: Any = None
+
+
+class Form:
+    """The saved fields of a record, each with an annotation, a `Form`, or a wrapper of either."""
+
+    def __init__(self, make: Callable[..., Any], /, **fields: Any) -> None:
+        self.make, self.fields = make, fields
+
+    def write(self, record: Any) -> dict[str, Any]:
+        written = {}
+        for name, kind in self.fields.items():
+            value = getattr(record, name)
+            if isinstance(kind, Added) and value == kind.default:
+                continue
+            form = kind.kind if isinstance(kind, (Added, Nullable)) else kind
+            written[name] = form.write(value) if isinstance(form, Form) and value is not None else plain(value)
+        return written
+
+    def read(self, record: Any) -> Any:
+        return self.make(**{name: member(kind, record, name) for name, kind in self.fields.items()})
+
+
 def typed(kind: Any, value: Any, name: str) -> Any:
     """`value` as the annotation `kind` describes it, or a ValueError that names the field."""
+    if isinstance(kind, Form) and isinstance(value, dict):
+        if unknown := set(value) - set(kind.fields):
+            raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
+        return kind.read(value)
+    if isinstance(kind, Nullable):
+        return None if value is None else typed(kind.kind, value, name)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType and type(None) in arguments:
         return None if value is None else typed(arguments[0], value, name)
@@ -47,19 +79,14 @@ def typed(kind: Any, value: Any, name: str) -> Any:
         return tuple(typed(arguments[0], item, name) for item in value)
     if kind is float and (type(value) in (int, float) or (isinstance(value, str) and value in NOT_FINITE)):
         return float(value)
-    if kind in (bool, int, str, list, dict) and type(value) is kind and (kind is not int or value >= 0):
+    if type(value) is kind and (kind is not int or value >= 0):
         return value
-    if origin is None and isinstance(value, dict) and (hasattr(kind, "_fields") or dataclasses.is_dataclass(kind)):
-        hints = typing.get_type_hints(kind)
-        names = kind._fields if hasattr(kind, "_fields") else [field.name for field in dataclasses.fields(kind)]
-        if unknown := set(value) - set(names):
-            raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
-        given = [field for field in names if field in value or not _added(kind, field)]
-        return kind(**{field: member(hints[field], value, field) for field in given})
     raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
 
 
 def member(kind: Any, record: Any, name: str) -> Any:
+    if isinstance(kind, Added):
+        return member(kind.kind, record, name) if name in record else kind.default
     if not isinstance(record, dict) or name not in record:
         raise ValueError(f"{name} is missing")
     return typed(kind, record[name], name)

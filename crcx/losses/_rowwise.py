@@ -1,19 +1,14 @@
-"""Predicting and measuring when rows have thresholds of their own."""
+"""A user's `predict` and `measure` take one threshold. These call them where rows have thresholds of their own."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_array, is_dask, take_rows
+from crcx._core.arrays import Array, as_array, row_count, take_rows
 from crcx._core.keys import members
+from crcx._core.scorer import Measured
 from crcx_ext.kernels import RowError
-
-
-def row_count(scores: Any) -> int:
-    if is_dask(scores):
-        raise ValueError("Dask arrays cannot be used where each row has its own threshold. Call .compute() on them.")
-    return scores.shape[0] if hasattr(scores, "shape") else len(scores)
 
 
 def _each_threshold(method: Callable[..., Any], lams: Array, *inputs: Any) -> list[tuple[Array, Any]]:
@@ -47,11 +42,11 @@ def predict_each(predict: Callable[..., Any], lams: Array, scores: Any) -> Any:
     return _in_row_order(_each_threshold(predict, lams, scores)) if len(lams) else predict(scores, 0.0)
 
 
-def measure_each(measure: Callable[..., Any], lams: Array, scores: Any, labels: Any) -> tuple[Array, Array]:
+def measure_each(measure: Callable[..., Any], lams: Array, scores: Any, labels: Any) -> Measured:
     if not len(lams) or row_count(labels) != len(lams):
         raise ValueError(
             f"there must be rows to evaluate, and labels for each: not {row_count(labels)} for {len(lams)}"
         )
     done = _each_threshold(measure, lams, scores, labels)
-    losses, sizes = (_in_row_order([(rows, np.asarray(pair[i])) for rows, pair in done]) for i in (0, 1))
-    return losses, sizes
+    losses = _in_row_order([(rows, np.asarray(losses)) for rows, (losses, _) in done])
+    return Measured(losses, _in_row_order([(rows, np.asarray(sizes)) for rows, (_, sizes) in done]))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from crcx._core.arrays import Array, Items, as_column, as_items, as_numbers, con
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import real
 from crcx._core.frame import EVERYWHERE, Frame, checked_frame
+from crcx._core.pieces import merged
 from crcx._core.rows import Rows, StepRows, counted_rows, rows_of
 from crcx._core.solver import Window
-from crcx._core.source import MemorySource
+from crcx._core.threads import using
+from crcx._guarantees.options import named_options
+from crcx._results.calibration import Calibration
+from crcx._road import calibrate_source, walk_facts
+from crcx._rules import Fixed
+from crcx._sources.memory import MemorySource
 from crcx_ext import kernels
-
-if TYPE_CHECKING:
-    from crcx._results.calibration import Calibration
 
 Pair = tuple[float, float]
 
@@ -157,7 +160,7 @@ class StepLosses:
         return len(self._steps)
 
     def __repr__(self) -> str:
-        return f"<StepLosses of {len(self):,} rows, with {len(self._steps.parts()[1]):,} breakpoints>"
+        return f"<StepLosses of {len(self):,} rows, with {len(self._steps.parts().points):,} breakpoints>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._of, (self._steps, self._frame)
@@ -167,9 +170,8 @@ class StepLosses:
         t = self._frame.mirror(real(lam, "lam"))
         losses = self._steps.at(t)
         if self._frame.selective:  # a row counts from its one breakpoint on
-            _, points, _, offsets = self._steps.parts()
-            unanswered = np.ones(len(self), bool)
-            unanswered[np.diff(offsets) > 0] = points > t
+            parts, unanswered = self._steps.parts(), np.ones(len(self), bool)
+            unanswered[np.diff(parts.offsets) > 0] = parts.points > t
             losses[unanswered] = np.nan
         return losses
 
@@ -205,33 +207,39 @@ class StepLosses:
         frame = frame._replace(bounds=(0.0, 1.0), binary=True, vanishes=frame.vanishes and a >= frame.bounds[0])
         return self._of(kernels.exceeds(self._steps, a), frame)
 
-    def _rows(self) -> Rows:
-        return rows_of(self._steps, self._frame)
-
     def risk_curve(self) -> RiskCurve:
         """The mean loss at every lambda. The losses need not be monotone."""
-        source, rises = MemorySource(self._rows()), None
+        source, rises = MemorySource(as_rows(self)), ""
         try:
             tally = source.fold(Window(monotone=self._frame.monotone))
         except kernels.RowError as error:
             tally, rises = source.fold(Window(monotone=False)), str(error)
-        if not tally.summary()[0]:
+        pieces = merged(tally, self._frame)
+        if not pieces.summary.n:
             raise ValueError("there are no rows that count, so there is no risk")
-        return RiskCurve(tally, self._frame, rises=rises)
+        return RiskCurve(pieces, rises)
 
-    # These two look up to the entry points, which stand above this layer.
-
-    def calibrate(self, *, alpha: float, **options: Any) -> "Calibration":
+    def calibrate(self, *, alpha: float, **options: Any) -> Calibration:
         """Find the threshold for these losses. Takes the options of `crcx.calibrate`."""
-        from crcx._calls.calibrate import calibrate_rows
+        curve = options.pop("curve", True)
+        with using(options.pop("workers", None)):
+            return calibrate_source(MemorySource(as_rows(self)), alpha, curve, named_options(options))
 
-        return calibrate_rows(self._rows(), alpha=alpha, **options)
-
-    def learn_then_test(self, *, alpha: float, delta: float, **options: Any) -> "Calibration":
+    def learn_then_test(self, *, alpha: float, delta: float, **options: Any) -> Calibration:
         """Certify a threshold for losses that need not be monotone. Takes the options of `crcx.learn_then_test`."""
-        from crcx._calls.learn_then_test import certify_rows
+        starts = options.pop("starts", None)
+        if "weights" in options:
+            raise TypeError("got an unexpected keyword argument 'weights'")
+        facts = walk_facts(as_rows(self), alpha, starts, named_options(options | {"delta": delta}))
+        return Calibration(None, Fixed(facts))
 
-        return certify_rows(self._rows(), alpha=alpha, delta=delta, **options)
+
+def as_rows(losses: StepLosses) -> Rows:
+    return rows_of(losses._steps, losses._frame)
+
+
+def as_step_losses(rows: Rows) -> StepLosses:
+    return StepLosses._of(rows.steps(), rows.frame)
 
 
 def build(points: Array, values: Array, offsets: Array, frame: Frame, counted: Any = None) -> kernels.Steps:

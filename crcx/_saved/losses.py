@@ -1,5 +1,6 @@
 """A loss in the saved form: a built-in one is made again, and a user's is only checked."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,22 +10,33 @@ import numpy as np
 from crcx._core.errors import one_of
 from crcx._core.frame import Frame
 from crcx._core.keys import distinct_keys
-from crcx._core.loss import Loss
-from crcx._results.strict_json import member, plain, require
-from crcx.losses._builtin import BY_NAME
-from crcx.losses._classes import ClassLoss, Layout
+from crcx._core.parameters import parameters_of, with_order
+from crcx._core.scorer import BY_NAME, scorer_of
+from crcx._saved.strict_json import member, plain, require
+
+# Files always hold these. Any other parameter of a built-in loss is left out where it has its default.
+FIRST_PARAMETERS = {
+    "false_negative_rate": "empty ignore",
+    "hierarchical_distance": "parents classes logits",
+    "interval_miss": "quantiles scaled",
+    "miscoverage": "class_weights rule classes logits",
+    "ordinal_divergence": "rule classes order logits cumulative",
+    "ordinal_weighted": "class_weights rule classes order logits cumulative",
+}
 
 
-def loss_record(loss: Loss | None) -> dict[str, Any] | None:
+def loss_record(loss: Any) -> dict[str, Any] | None:
     if loss is None:
         return None
-    builtin = type(loss) in BY_NAME.values()
-    name = loss._name if builtin else type(loss).__name__  # type: ignore[attr-defined]
-    return {
-        "name": name,
-        "builtin": builtin,
-        "parameters": {key: _parameter(value) for key, value in loss._parameters().items()},
-    }
+    parameters = {key: _parameter(value) for key, value in parameters_of(loss).items()}
+    ancestors = {kind: name for name, kind in BY_NAME.items() if isinstance(loss, kind)}
+    for kind, name in ancestors.items():
+        for field in dataclasses.fields(kind) if kind.__module__ == "crcx.losses" else ():
+            always = field.name in FIRST_PARAMETERS.get(name, "").split() or field.default is dataclasses.MISSING
+            if not always and parameters[field.name] == _parameter(field.default):
+                del parameters[field.name]
+    name = ancestors.get(type(loss), type(loss).__name__)
+    return {"name": name, "builtin": type(loss) in ancestors, "parameters": parameters}
 
 
 def _parameter(value: Any) -> Any:
@@ -40,9 +52,9 @@ def _parameter(value: Any) -> Any:
     return {"object": re.sub(r" at 0x\w+", "", repr(value))}
 
 
-def recorded_loss(record: dict[str, Any] | None, given: Loss | None) -> Loss | None:
+def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
     if record is None:
-        if given:
+        if given is not None:
             raise ValueError("it came from StepLosses, so there is no loss to check yours against")
         return None
     name, parameters = member(str, record, "name"), member(dict, record, "parameters")
@@ -60,16 +72,15 @@ def recorded_loss(record: dict[str, Any] | None, given: Loss | None) -> Loss | N
     return loss
 
 
-def _like(given: Any, parameters: dict[str, Any]) -> Loss:
+def _like(given: Any, parameters: dict[str, Any]) -> Any:
     """Calibration fills in an ordinal loss's order, which the user's copy may lack."""
-    if hasattr(given, "_ordered") and given.order is None and parameters.get("order"):
-        return given._ordered(distinct_keys(parameters["order"], "order"))
+    lacks_order = isinstance(given, tuple(BY_NAME.values())) and getattr(given, "order", ()) is None
+    if lacks_order and parameters.get("order"):
+        return with_order(given, distinct_keys(parameters["order"], "order"))
     return given
 
 
 def fits(loss: Any, frame: Frame) -> bool:
-    """Whether the bounds, domain and direction are a built-in loss's own, which no count of classes changes."""
-    if type(loss) not in BY_NAME.values():
-        return True
-    own = loss._frame(Layout((0, 1), (0, 1), None)) if isinstance(loss, ClassLoss) else getattr(loss, "_frame", Frame())
-    return own[:3] == frame[:3]
+    """Whether the bounds, domain and direction are the loss's own, where those are known without data."""
+    own = None if loss is None else scorer_of(loss).frame
+    return own is None or own.geometry == frame.geometry

@@ -1,0 +1,25 @@
+"""Opening a saved result."""
+
+import os
+from typing import Any
+
+from crcx._results.calibration import Calibration
+from crcx._results.keyed import PerClass, PerGroup
+from crcx._results.shifted import Shifted
+from crcx._rules import ByClass, ByGroup, ByRatio, Fixed
+from crcx._saved.file import read_file
+from crcx.losses import Loss
+
+RESULTS = {Fixed.kind: Calibration, ByGroup.kind: PerGroup, ByClass.kind: PerClass, ByRatio.kind: Shifted}
+
+
+def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:
+    """Open a result that `save` wrote, in this release or an earlier one.
+
+    A file never runs code, so a loss of your own must be passed as `loss`. It is checked against the
+    name and parameters in the file. A damaged file, or one from a newer release, raises ValueError.
+    """
+    if loss is not None and not isinstance(loss, Loss):
+        raise TypeError(f"loss must be a crcx.Loss, not {loss!r}")
+    loss, rule = read_file(path, loss)
+    return RESULTS[rule.kind](loss, rule)

@@ -1,0 +1,102 @@
+"""What crcx needs of a loss. Users' `Loss` objects hold parameters; each has a `Scorer`, which does the work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._core.arrays import Array
+from crcx._core.budget import Hints
+from crcx._core.frame import Frame
+from crcx._core.rows import Rows
+
+BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
+
+
+class Words(NamedTuple):
+    """A loss in plain words, for reports and saved files."""
+
+    loss: str
+    sets: str
+    classes: str = ""
+    in_units: Callable[[float], str] | None = None  # a risk in the user's terms
+
+
+class Measured(NamedTuple):
+    """Each row's loss, NaN where it is skipped, and the size of its set."""
+
+    losses: Any
+    sizes: Any
+    by: Any = None  # each row's group, if a breakdown is wanted by default
+    channels: Sequence[tuple[Any, Any]] = ()  # each class's losses and sizes, where a row counts for several
+
+
+class Predictor(ABC):
+    """Forms sets, and measures them."""
+
+    @abstractmethod
+    def sets(self, scores: Any, lam: Any) -> Any: ...
+
+    @abstractmethod
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured: ...
+
+    def mask(self, scores: Any, lam: Any) -> Any:
+        """The sets as booleans in the scores' shape."""
+        sets = self.sets(scores, lam)
+        if any(np.asarray(part).dtype != bool for part in (sets if isinstance(sets, list) else [sets])):
+            raise TypeError("the sets of this loss are not sets of classes or items. Use predict.")
+        return sets
+
+
+class ClassRows(NamedTuple):
+    """The rows that calibrate some classes."""
+
+    classes: Sequence[Any]
+    rows: Rows
+    codes: Array | None = None  # each row's place in `classes`, if there are several
+
+
+class PerClassPredictor(Predictor):
+    """Its `lam` is a list, with a threshold for each class on axis 1."""
+
+    widening = ""  # how a set grows beyond the classes that join it, if it does
+
+    @abstractmethod
+    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        """All the classes, and then their rows."""
+
+
+class Scorer(Predictor):
+    """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
+
+    loss: Any
+    frame: Frame | None = None  # if its bounds, domain and direction are known without data
+    hints = Hints()
+    fixed_shape = False  # new rows must have the calibrated shape
+    has_sizes = True
+
+    @abstractmethod
+    def read(self, scores: Any, labels: Any) -> Rows:
+        """Check the form of the input, and say how a chunk of it becomes steps."""
+
+    @abstractmethod
+    def words(self) -> Words: ...
+
+    def settled(self, labels: Any) -> "Scorer":
+        """With what the labels' type says filled in, before they are cut into plain arrays."""
+        return self
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        raise ValueError(
+            f"calibrate_per_class takes FalseNegativeRate, Miscoverage, the ordinal losses and your own, not "
+            f"{type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
+        )
+
+
+@singledispatch
+def scorer_of(loss: Any) -> Scorer:
+    """Each kind of loss registers how it gives its scorer."""
+    hint = f". Call the class: {loss.__name__}()" if isinstance(loss, type) else ""
+    raise TypeError(f"loss must be a crcx.Loss or the name of one, not {loss!r}{hint}")

@@ -1,0 +1,93 @@
+"""All that is known about one calibrated threshold. Results show these facts, and files keep them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from crcx._core.budget import Hints, Summary
+from crcx._core.curve import RiskCurve
+from crcx._core.errors import Concern
+from crcx._core.frame import Frame
+from crcx._guarantees.base import Finding, Guarantee
+from crcx._problem import Problem
+
+
+class Data(NamedTuple):
+    """What was calibrated on."""
+
+    rows: int
+    shape: tuple[int, ...] | None
+    clustered: bool = False
+
+
+class Jumps(NamedTuple):
+    most_ties: int
+    largest: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    lambda_hat: np.float64
+    empirical_risk: float
+    feasible: bool
+    guarantee: Guarantee
+    frame: Frame
+    summary: Summary
+    data: Data
+    jumps: Jumps | None
+    declared_M: int | None = None
+    curve: RiskCurve | None = field(default=None, compare=False)
+
+    @property
+    def saturated(self) -> bool:
+        return self.feasible and bool(self.frame.mirror(self.lambda_hat) == self.frame.ends[0])
+
+    @property
+    def near_saturation(self) -> bool:
+        """Whether the risk of the smallest sets is within three standard errors of alpha."""
+        n, start = self.summary.n, self.summary.start
+        error = math.sqrt(max(self.summary.squares - start**2 / n, 0) / max(n - 1, 1) / n)
+        return start / n - self.frame.scale(self.guarantee.alpha) <= 3 * error
+
+    @property
+    def M(self) -> int | None:
+        return self.jumps.most_ties if self.jumps and self.declared_M is None else self.declared_M
+
+    @property
+    def jump_bound(self) -> float | None:
+        if self.M is None or not self.guarantee.has_jump_bounds or not self.summary.n:
+            return None
+        return (self.M + 1) * self.frame.span / self.summary.n
+
+    @property
+    def lower_bound(self) -> float | None:
+        if self.M is None or not self.guarantee.has_jump_bounds or not self.feasible or self.saturated:
+            return None
+        return max(self.frame.bounds[0], self.guarantee.alpha - (self.M + 2) * self.frame.span / (self.summary.n + 1))
+
+    def concern(self, hints: Hints) -> Concern | None:
+        concern = self.guarantee.concern(self.frame, self.summary, self.feasible, hints)
+        return concern or hints.at(self.frame, self.lambda_hat)
+
+
+def facts_of(problem: Problem, finding: Finding) -> Facts:
+    frame, found, pieces = problem.source.frame, finding.solution, finding.solution.pieces
+    count = found.summary.mass if finding.divisor is None else finding.divisor
+    curve, jumps = None, None
+    if pieces is not None:
+        curve, largest = RiskCurve(pieces), pieces.largest_drop / count * frame.span if count else 0.0
+        jumps = Jumps(pieces.most_ties, largest if frame.monotone else float(np.abs(curve.jumps).max(initial=0)))
+    rows = problem.rows if problem.clustered else problem.rows - finding.untested
+    return Facts(
+        lambda_hat=np.float64(frame.mirror(found.t)),
+        empirical_risk=frame.unscale(found.total / count) if count else math.nan,
+        feasible=found.feasible,
+        guarantee=finding.guarantee,
+        frame=frame,
+        summary=found.summary,
+        data=Data(rows, problem.source.origin.shape, problem.clustered),
+        jumps=jumps,
+        curve=curve,
+    )

@@ -1,0 +1,70 @@
+"""The samples to calibrate on: the user's rows with their clusters, weights and groups, prepared once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._core.arrays import Array
+from crcx._core.budget import MOST_SAMPLES
+from crcx._core.keys import encode, runs
+from crcx._core.rows import Rows, rows_of
+from crcx._core.solver import Source, Window
+from crcx._sources.groups import split
+from crcx._sources.memory import MemorySource
+from crcx_ext.kernels import cluster_means, refuse_rises
+
+
+class Problem(NamedTuple):
+    source: Source  # of the samples: rows, or clusters' means
+    rows: int  # how many the user gave
+    clustered: bool = False
+    given: Rows | None = None  # the user's rows, where they have been prepared
+    sample_of: Array | None = None  # for each of those, its cluster
+
+    def per_group(self, windows: list[Window]) -> list["Problem"]:
+        assert self.given is not None and self.given.groups is not None
+        sizes = np.bincount(self.given.groups, minlength=len(windows)).tolist()
+        sources = split(self.source, windows)
+        return [Problem(source, size, self.clustered) for source, size in zip(sources, sizes, strict=True)]
+
+
+def prepare(source: Source, clusters: Any = None, weights: Array | None = None, groups: Array | None = None) -> Problem:
+    if not source.size:
+        raise ValueError("scores have no rows to calibrate on")
+    if clusters is None and weights is None and groups is None:
+        return Problem(source, source.size)
+    given = source.rows()._replace(weights=weights, groups=groups)
+    if clusters is None:
+        return Problem(MemorySource(given), given.size, given=given)
+    names, sample_of = encode(clusters, "clusters", given.size)
+    count = len(names)
+    if groups is not None:  # a cluster that spans groups is a sample of each
+        pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
+        groups, count = pairs // count, len(pairs)
+    samples = _cluster_means(given, sample_of, count)._replace(groups=groups)
+    return Problem(MemorySource(samples), given.size, clustered=True, given=given, sample_of=sample_of)
+
+
+def _cluster_means(rows: Rows, codes: Array, count: int) -> Rows:
+    """Rows of one patient or document are not exchangeable samples, but the means of their losses are."""
+    if rows.frame.selective:
+        raise ValueError(
+            "clusters cannot be used with selective risk: no theorem covers answers that depend on each other. "
+            "Keep one row of each cluster, or use FalseDiscoveryRate with a row for each cluster."
+        )
+    steps = rows.steps()
+    if rows.frame.monotone:  # checked before rows are merged, so that an error names the user's row
+        refuse_rises(steps)
+    order, offsets = runs(codes, count)
+    means = cluster_means(steps.take(order), rows.frame.bounds, offsets)
+    return rows_of(means, rows.frame._replace(binary=False), rows.origin)
+
+
+def require_samples(n: int, rows: int) -> None:
+    if n > MOST_SAMPLES:
+        raise ValueError(f"{n:,} samples are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
+    if not n:
+        raise ValueError(
+            f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: the false "
+            "negative rate skips rows with no positive, and StepLosses those that counted= leaves out."
+        )

@@ -1,0 +1,95 @@
+"""What every result does: one predict, one evaluate, one report and one saved form."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, ClassVar, NoReturn
+
+from crcx._core.arrays import as_numbers
+from crcx._core.errors import Frozen
+from crcx._core.frame import Frame
+from crcx._core.scorer import Scorer, Words, scorer_of
+from crcx._results.evaluation import Evaluation, evaluate, evaluate_blocks
+from crcx._results.report import report
+from crcx._rules import Rule
+from crcx._saved.file import write_file
+from crcx._saved.pickles import read_state, write_state
+from crcx._sources.choice import lazy_form
+from crcx._sources.dask import map_blocks
+
+
+class WithoutLoss(Scorer):
+    """Stands in where a result came from `StepLosses`."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.loss, self.bounds, self.direction = None, frame.bounds, "falls" if frame.cutoff else "rises"
+
+    def words(self) -> Words:
+        loss = f"Your StepLosses, in [{self.bounds[0]:g}, {self.bounds[1]:g}]."
+        return Words(loss, f"Your own. They grow as lambda {self.direction}.")
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            "this calibration came from StepLosses, so it has no loss to form sets with. Apply lambda_hat yourself, "
+            "or calibrate with a crcx.Loss."
+        )
+
+    read = sets = measure = _refuse
+
+
+class Result(Frozen):
+    _kind: ClassVar[str]  # that of its rule
+    _loss: Any
+    _rule: Rule
+
+    def __init__(self, loss: Any, rule: Rule) -> None:
+        vars(self).update(_loss=loss, _rule=rule)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return write_state(self._loss, self._rule)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Result.__init__(self, *read_state(state, self._kind))
+
+    def __str__(self) -> str:
+        return report(self._scorer, self._rule)
+
+    @property
+    def loss(self) -> Any:
+        """The loss, or None after `StepLosses.calibrate`."""
+        return self._loss
+
+    def save(self, path: Any) -> None:
+        """Write a small JSON file, atomically, that `crcx.load` opens. The curve is left out."""
+        write_file(path, self._scorer, self._rule)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
+
+    def _check(self, scores: Any) -> None:
+        """Refuse new scores that cannot come from the model that was calibrated."""
+        calibrated = self._rule.facts.data.shape
+        if calibrated and self._scorer.fixed_shape:
+            shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
+            if shape[1:] != calibrated:
+                raise ValueError(
+                    f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}"
+                )
+
+    def _predict(self, scores: Any, given: Any = None, as_mask: bool = False) -> Any:
+        lazy, predictor = lazy_form(scores, self._rule.argument), self._rule.predictor(self._scorer)
+        self._check(scores)
+        form: Callable[..., Any] = predictor.mask if as_mask else predictor.sets
+        lam = self._rule.thresholds(scores, given)
+        return form(scores, lam) if lazy is None else map_blocks(partial(form, lam=lam), lazy)
+
+    def _evaluate(self, scores: Any, labels: Any, given: Any, by: Any, clusters: Any, whole: str = "") -> Evaluation:
+        """`whole` names a further reason to need all the rows at once."""
+        if by is not None or clusters is not None:
+            whole = "clusters" if by is None else "by"
+        lazy = lazy_form(scores, self._rule.argument or whole)
+        self._check(scores)
+        measure = partial(self._rule.predictor(self._scorer).measure, lam=self._rule.thresholds(scores, given))
+        if lazy is not None:
+            return evaluate_blocks(measure, lazy, labels)
+        return evaluate(measure(scores, labels), by, clusters)

@@ -1,0 +1,62 @@
+"""The road from a source to one calibration, which the calls and `StepLosses` share."""
+
+from typing import Any
+
+import numpy as np
+
+from crcx._core.arrays import as_numbers
+from crcx._core.budget import Hints
+from crcx._core.errors import announce, between, flag, seed_or_fresh
+from crcx._core.frame import Frame
+from crcx._core.rows import Rows
+from crcx._core.solver import Source
+from crcx._facts import Facts, facts_of
+from crcx._guarantees.base import Guarantee
+from crcx._guarantees.inequalities import P_VALUES, choose_inequality
+from crcx._guarantees.options import Options
+from crcx._guarantees.walk import Walked
+from crcx._problem import Problem, prepare, require_samples
+from crcx._results.calibration import Calibration
+from crcx._rules import Fixed
+from crcx._sources.memory import MemorySource
+
+
+def find_facts(source: Source, alpha: Any, curve: bool, options: Options) -> Facts:
+    problem = prepare(source, options.clusters, options.drift_weights(source.size))
+    return solve(problem, options.guarantee(problem.source.frame, alpha), curve)
+
+
+def solve(problem: Problem, guarantee: Guarantee, curve: bool) -> Facts:
+    return facts_of(problem, guarantee.solve(problem, curve))
+
+
+def check(facts: Facts, hints: Hints) -> None:
+    """Raise or warn where the result is not the usual one."""
+    require_samples(facts.summary.n, facts.data.rows)
+    announce(facts.concern(hints))
+
+
+def calibrate_source(source: Source, alpha: Any, curve: Any, options: Options) -> Calibration:
+    facts = find_facts(source, alpha, flag(curve, "curve"), options)
+    check(facts, source.origin.hints)
+    return Calibration(source.origin.loss, Fixed(facts))
+
+
+def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:
+    problem = prepare(MemorySource(rows._replace(frame=rows.frame._replace(monotone=False))), options.clusters)
+    frame = problem.source.frame
+    guarantee = Walked(
+        alpha=frame.check_alpha(alpha),
+        delta=between(options.delta, "delta"),
+        inequality=choose_inequality(options.inequality, frame, P_VALUES),
+        starts=() if starts is None else _checked_starts(starts, frame),
+        seed=seed_or_fresh(options.seed) if starts is None else None,
+    )
+    return solve(problem, guarantee, curve=True)
+
+
+def _checked_starts(starts: Any, frame: Frame) -> tuple[float, ...]:
+    lams = as_numbers(starts, "starts").astype(np.float64).reshape(-1)
+    if not len(lams) or not ((frame.domain[0] <= lams) & (lams <= frame.domain[1])).all():
+        raise ValueError(f"starts must be one or more numbers in the domain {frame.domain}, not {lams.tolist()}")
+    return tuple(lams.tolist())

@@ -1,0 +1,53 @@
+"""Saved files: small, versioned, strict JSON. Loading imports and runs nothing that a file names."""
+
+import json
+import os
+from typing import Any
+
+from crcx._core.keys import as_key
+from crcx._core.scorer import Scorer
+from crcx._rules import ByKey, Rule
+from crcx._saved.forms import read_rule, write_rule
+from crcx._saved.losses import fits, loss_record, recorded_loss
+from crcx._saved.strict_json import member, parse, plain, require
+from crcx._support import replacing
+
+MOST_BYTES = 1 << 28
+
+
+def write_file(path: Any, scorer: Scorer, rule: Rule) -> None:
+    record = write_rule(rule)
+    for entry in record.get("members", ()):
+        entry["key"] = as_key(entry["key"], "groups")
+    head = {"format": "crcx", "version": record["version"], "kind": rule.kind, "loss": loss_record(scorer.loss)}
+    sets = f"{scorer.words().sets} {rule.note(scorer)}".strip()
+    text = json.dumps(plain({**head, "sets": sets, **record}), indent=1, allow_nan=False)
+    if len(text) >= MOST_BYTES:
+        raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", "ascii")
+
+
+def read_file(path: Any, given_loss: Any) -> tuple[Any, Rule]:
+    data = bytearray()
+    with open(os.fspath(path), "rb") as file:
+        too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
+        while not too_large and (block := file.read(1 << 20)):
+            data += block
+            too_large = len(data) > MOST_BYTES
+    try:
+        if too_large:
+            raise ValueError(f"it is larger than {MOST_BYTES:,} bytes")
+        return _read_record(parse(data), given_loss)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)} as a crcx calibration: {error}") from None
+
+
+def _read_record(record: Any, given_loss: Any) -> tuple[Any, Rule]:
+    if not isinstance(record, dict) or record.get("format") != "crcx":
+        raise ValueError("its format is not 'crcx'")
+    rule, loss = read_rule(record), recorded_loss(member(dict | None, record, "loss"), given_loss)
+    require(fits(loss, rule.facts.frame), "frame")
+    for key in rule.members if isinstance(rule, ByKey) else ():
+        as_key(key, "members")
+    return loss, rule

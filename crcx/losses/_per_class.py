@@ -1,0 +1,166 @@
+"""The ways to give each class on axis 1 a threshold of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from crcx._core.arrays import (
+    Array,
+    Items,
+    Ragged,
+    as_array,
+    as_column,
+    as_items,
+    check_lengths,
+    flat,
+    offsets_of,
+    paired,
+    refuse_first,
+)
+from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
+from crcx._core.threads import chunks, over_chunks
+from crcx.losses._columns import Layout
+from crcx.losses._marks import find_marks, is_ignored
+from crcx_ext.kernels import RowError
+
+CHECKED_THRESHOLDS = 8
+
+
+def has_one_label_a_row(scores: Any, labels: Any) -> bool:
+    """As a classifier's labels are, beside scores of shape (n, K)."""
+    first = labels[:1] if isinstance(labels, (list, tuple)) else labels
+    return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
+
+
+def _true_columns(loss: Any, labels: Any, rows: int, count: int) -> tuple[Sequence[Any], Array]:
+    classes = tuple(getattr(loss, "classes", None) or range(count))
+    return classes, Layout(classes, classes, None).positions(as_column(labels, "labels", rows))
+
+
+@dataclass
+class ByTrueClass(PerClassPredictor):
+    """The rows of each true class calibrate it. For a scorer that takes a threshold for each column itself."""
+
+    scorer: Scorer
+    widening: str = ""
+
+    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        rows = self.scorer.read(scores, labels)
+        count = self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1]
+        classes, codes = _true_columns(rows.origin.loss, labels, rows.size, count)
+        return classes, iter([ClassRows(classes, rows, codes)])
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        return self.scorer.sets(scores, lam)
+
+    def mask(self, scores: Any, lam: Any) -> Any:
+        return self.scorer.mask(scores, lam)
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        return self.scorer.measure(scores, labels, lam)._replace(by=labels)
+
+
+class ByMembership(ByTrueClass):
+    """For a user's loss that depends only on whether the true class is in the set. Sets are booleans."""
+
+    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        rows = self.scorer.read(scores, labels)
+        steps, ends = rows.steps(), rows.frame.ends
+        points = np.sort(np.append(steps.parts().points, ends[0]))
+        for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
+            mask = as_array(self.scorer.settled(labels).mask(scores, rows.frame.mirror(t)), "sets")
+            classes, codes = _true_columns(rows.origin.loss, labels, rows.size, mask.shape[1])
+            covered, least = mask[np.arange(rows.size), codes], steps.at(ends[1])
+            # Only then does class k's loss stay what it is when the other classes get other thresholds.
+            wrong = np.abs(steps.at(t) - np.where(covered, least, steps.parts().firsts)) > 0
+            problem = "per class, your own loss must depend only on whether the true class is in the set."
+            refuse_first(wrong, codes, None, "losses", problem)
+        return classes, iter([ClassRows(classes, rows, codes)])
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        return np.stack([as_array(self.scorer.mask(scores, own), "sets")[:, k] for k, own in enumerate(lam)], 1)
+
+    mask = sets
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        sets = self.sets(scores, lam)
+        _, codes = _true_columns(self.scorer.loss, labels, *sets.shape)
+        losses = self.scorer.measure(scores, labels, np.array(lam)[codes]).losses
+        return Measured(losses, np.count_nonzero(sets, 1), by=labels)
+
+
+@dataclass
+class ByChannel(PerClassPredictor):
+    """Each class is a problem of its own. Labels have the scores' shape, or are a map of classes without axis 1."""
+
+    scorer: Scorer
+    ignore: float | None = None
+    keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
+
+    def _channel(self, items: Items, index: int) -> Items:
+        place = slice(index, index + 1) if self.keeps_axis else index
+        return items[:, place] if isinstance(items, np.ndarray) else self._rows([row[place, ...] for row in items])
+
+    def _rows(self, rows: list[Array]) -> Any:
+        return rows if self.keeps_axis else Ragged(rows)
+
+    def _of_class(self, labels: Items, index: int) -> Items:
+        def marks(values: Array, axis: int) -> Array:
+            truth = np.asarray((values == index) & (index != self.ignore))
+            truth = np.expand_dims(truth, axis) if self.keeps_axis else truth
+            return np.where(truth, 2, 0) if self.ignore == 1 else truth  # True would be read as the ignored 1
+
+        return marks(labels, 1) if isinstance(labels, np.ndarray) else self._rows([marks(row, 0) for row in labels])
+
+    def _check_map(self, labels: Items, count: int) -> None:
+        values = flat(labels)
+        known = np.isin(values, np.arange(count))
+        known |= self.ignore is not None and is_ignored(values, self.ignore)
+        problem = f"{{}} is not a class from 0 to {count - 1}. FalseNegativeRate(ignore=...) sets one value aside."
+        refuse_first(~known, values, offsets_of(labels), "labels", problem)
+
+    def _pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
+        """How many classes, and each one's scores and labels."""
+        scores, labels = as_items(scores, "scores"), as_items(labels, "labels")
+        count = _class_count(scores, expected)
+        check_lengths(len(scores), labels, "labels")
+        if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
+            over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
+            return count, ((self._channel(scores, k), self._of_class(labels, k)) for k in range(count))
+        paired(scores, labels)
+        if not self.keeps_axis:  # all classes must agree on what a positive looks like
+            marks, _ = find_marks(labels, self.ignore)
+            over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
+        return count, ((self._channel(scores, k), self._channel(labels, k)) for k in range(count))
+
+    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        count, pairs = self._pairs(scores, labels, None)
+        return range(count), (ClassRows([k], self.scorer.read(*pair)) for k, pair in enumerate(pairs))
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        scores, join = as_items(scores, "scores"), np.concatenate if self.keeps_axis else np.stack
+        _class_count(scores, len(lam))
+        try:
+            sets = [self.scorer.sets(self._channel(scores, k), own) for k, own in enumerate(lam)]
+        except RowError:
+            self.scorer.sets(scores, 0.0)  # names the first bad row of any class
+            raise
+        return [join(row) for row in zip(*sets, strict=True)] if isinstance(sets[0], list) else join(sets, 1)
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        _, pairs = self._pairs(scores, labels, len(lam))
+        parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
+        losses, sizes = np.array([part.losses for part in parts], float), np.array([part.sizes for part in parts])
+        counted = np.count_nonzero(~np.isnan(losses), 0)
+        means = np.nansum(losses, 0) / np.where(counted, counted, np.nan)
+        return Measured(means, sizes.sum(0), channels=list(zip(losses, sizes, strict=True)))
+
+
+def _class_count(scores: Items, expected: int | None) -> int:
+    counts = {scores.shape[1:2]} if isinstance(scores, np.ndarray) else {row.shape[:1] for row in scores}
+    if len(counts) != 1 or (shape := counts.pop()) in ((), (0,)) or expected not in (None, shape[0]):
+        classes = "the same classes" if expected is None else f"the {expected} calibrated classes"
+        raise ValueError(f"scores must have shape (n, classes, ...), with {classes} on axis 1 of every row")
+    return shape[0]

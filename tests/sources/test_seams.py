@@ -1,0 +1,36 @@
+"""What sources and rows promise to the layers above them."""
+
+import numpy as np
+import pytest
+from cases import CASES
+
+from crcx._core.budget import Summary
+from crcx._core.scorer import scorer_of
+from crcx._core.solver import Window
+from crcx._sources.groups import split
+from crcx._sources.memory import MemorySource
+
+
+def rows_for(name, chosen=slice(None)):
+    scores, labels = CASES[name].make()
+    return scorer_of(CASES[name].loss).read(scores[chosen], labels[chosen])
+
+
+def seen(tally):
+    return Summary(*tally.summary()), tally.above, tally.events, tally.locate(5)
+
+
+@pytest.mark.parametrize("name", ["hull", "quantile", "misses"])
+def test_a_group_honours_its_window_and_can_be_folded_again(small_chunks, name):
+    groups = np.arange(150) % 2
+    sources = split(MemorySource(rows_for(name)._replace(groups=groups)), [Window(), Window()])
+    for window in (Window(), Window(0.2, 0.7), Window()):
+        assert seen(sources[1].fold(window)) == seen(MemorySource(rows_for(name, groups == 1)).fold(window))
+
+
+def test_selected_rows_keep_their_weights_and_their_steps(small_chunks):
+    weights, chosen = np.linspace(0, 1, 150), np.arange(149, 0, -3)
+    selected = rows_for("misses")._replace(weights=weights).select(np.arange(150)).select(chosen)
+    expected = rows_for("misses", chosen)._replace(weights=weights[chosen])
+    assert seen(MemorySource(selected).fold(Window())) == seen(MemorySource(expected).fold(Window()))
+    np.testing.assert_equal(selected.steps().parts(), expected.steps().parts())
