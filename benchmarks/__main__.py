@@ -23,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {min(unknown)}")
-    # The merge workload's losses do not end at 0, which is warned of and changes no timing.
+    # Small groups and weak models are warned of, which changes no timing.
     warnings.simplefilter("ignore", crcx.CalibrationWarning)
     print(f"{platform.machine()}, {thread_count()} cores, {kernels.cpu_paths()[0]}, NumPy {np.__version__}")
     for name in arguments.suites or SUITES:

@@ -52,6 +52,14 @@ class Facts:
         return start / n - self.frame.scale(self.guarantee.alpha) <= 3 * error
 
     @property
+    def weakened(self) -> bool:
+        return self.feasible and self.guarantee.is_weakened(self.frame, self.summary)
+
+    @property
+    def least_risk(self) -> float:
+        return self.frame.unscale(self.summary.end / self.summary.mass) if self.summary.mass else math.nan
+
+    @property
     def M(self) -> int | None:
         return self.jumps.most_ties if self.jumps and self.declared_M is None else self.declared_M
 

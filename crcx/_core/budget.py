@@ -27,6 +27,9 @@ class Summary(NamedTuple):
     lossless: int | None = None  # samples with no loss even at the smallest sets
     unreachable: int | None = None  # samples whose loss is above alpha even at the largest sets
 
+    def ends_low(self, frame: Frame, alpha: float) -> bool:
+        return self.worst_end <= tolerant_level(frame, alpha)
+
 
 class Hints(NamedTuple):
     """What a loss adds to a concern."""
@@ -69,17 +72,19 @@ def rounded_up(value: float) -> str:
 
 def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
     """The theorem needs every loss to end at or below alpha, and enough samples."""
-    ends_low = summary.worst_end <= tolerant_level(frame, alpha)
-    if feasible and ends_low:
-        return None
-    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the largest set"
-    if feasible:
-        return Concern(
-            f"The usual promise does not hold: {worst}, which is above alpha = {alpha:g}. The expected loss is at "
-            "most alpha only if calibrations that find no threshold are counted as having the least loss. "
-            "The guarantee with delta= needs no such condition."
-        )
+    ends_low = summary.ends_low(frame, alpha)
     floor = summary.end / summary.mass if summary.mass else 0.0
+    if feasible:
+        margin = mean_budget(frame, alpha, summary.mass) / summary.mass - floor
+        if ends_low or margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / summary.mass):
+            return None
+        return Concern(
+            f"Some samples cannot reach alpha = {alpha:g}, and the least risk within reach, "
+            f"{frame.unscale(floor):.6g}, is within three standard errors of the most that passes. Other calibration "
+            "sets may find no threshold, so among those that do the expected loss may be well above alpha. The "
+            "guarantee with delta= needs no such condition."
+        )
+    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the largest set"
     least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
     within_bounds = float(least_alpha) < frame.bounds[1]
     if not ends_low:
@@ -99,7 +104,7 @@ def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, h
     if within_bounds:
         remedies.append(f"alpha = {least_alpha}")
     remedy = f"It takes {', or '.join(remedies)}" if remedies else "No number of such samples would do"
-    return Concern(f"{have} for alpha = {alpha:g}, so the sets are the largest. {remedy}.")
+    return Concern(f"{have} for alpha = {alpha:g}, so lambda_hat is that of the largest sets. {remedy}.")
 
 
 def required_n(alpha: float) -> int:

@@ -20,6 +20,8 @@ class Terms(NamedTuple):
     level: str  # alpha, in the user's units too
     unit: str  # "sample" or "cluster"
     subgroup: str  # what is smaller than the population promised for
+    frame: Frame
+    weakened: bool = False  # some losses end above alpha
 
 
 class Finding(NamedTuple):
@@ -65,6 +67,10 @@ class Guarantee(ABC):
     @abstractmethod
     def assumption(self, terms: Terms) -> str: ...
 
+    def is_weakened(self, frame: Frame, summary: Summary) -> bool:
+        """Whether the data refute an assumption, so that less is promised."""
+        return False
+
     def method(self, terms: Terms) -> str:
         """How the threshold was chosen, where that needs saying."""
         return ""
@@ -82,17 +88,33 @@ class Expected(Guarantee):
     def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
         return mean_concern(frame, self.alpha, summary, feasible, hints)
 
+    def is_weakened(self, frame: Frame, summary: Summary) -> bool:
+        return not summary.ends_low(frame, self.alpha)
+
+    def _bound(self, terms: Terms, sample: str, excess: str = "") -> str:
+        if not terms.weakened:
+            return f"The expected loss on {sample} is at most {terms.level}{excess}"
+        least = terms.frame.bounds[0]
+        level = f"(alpha{excess})" if excess else "alpha"
+        bound = f"A + ({level} - A) / P, where A = {least:g}," if least else f"{level} / P, where"
+        return (
+            f"Weaker than usual: among calibrations that find a threshold, the expected loss on {sample} is at most "
+            f"{bound} P is the chance of finding one, and the level is {terms.level}"
+        )
+
+    def _ends_low(self, terms: Terms) -> str:
+        return "" if terms.weakened else f" No {terms.unit}'s loss is above alpha with the largest set."
+
     def promise(self, terms: Terms) -> str:
         return (
-            f"The expected loss on a new {terms.unit} is at most {terms.level}. The average is over calibration sets "
-            f"too: this one may land a little above alpha, and nothing is promised for one {terms.unit} or "
-            f"{terms.subgroup}."
+            f"{self._bound(terms, f'a new {terms.unit}')}. The average is over calibration sets too: this one may "
+            f"land a little above alpha, and nothing is promised for one {terms.unit} or {terms.subgroup}."
         )
 
     def assumption(self, terms: Terms) -> str:
         return (
-            f"The calibration {terms.unit}s and the new one are exchangeable (drawn alike), none was used to fit the "
-            f"model, and no {terms.unit}'s loss is above alpha with the largest set."
+            f"The calibration {terms.unit}s and the new one are exchangeable (drawn alike), and none was used to fit "
+            f"the model.{self._ends_low(terms)}"
         )
 
 
@@ -107,13 +129,13 @@ class Drift(Expected):
 
     def promise(self, terms: Terms) -> str:
         return (
-            f"The expected loss on a new sample is at most {terms.level} plus a drift term, which cannot be measured: "
+            f"{self._bound(terms, 'a new sample', ' plus a drift term')}. The drift term cannot be measured: "
             "(B - A) sum(w_i TV_i) / (sum(w_i) + 1), where TV_i is the total variation distance made by swapping "
             "sample i with the new one. It is 0 without drift, and small if stale samples have small weights."
         )
 
     def assumption(self, terms: Terms) -> str:
         return (
-            "The weights were fixed without looking at the data, no sample was used to fit the model, and no sample's "
-            "loss is above alpha with the largest set. Samples need not be exchangeable."
+            "The weights were fixed without looking at the data, and no sample was used to fit the model."
+            f"{self._ends_low(terms)} Samples need not be exchangeable."
         )

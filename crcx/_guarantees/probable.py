@@ -85,7 +85,8 @@ class Probable(Guarantee):
         if floor < alpha:
             needed = least_n(lambda n: n > summary.n and self.passes(floor, n, alpha))
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
-            return Concern(f"{summary.n:,} samples are too few for {asked}, so the sets are the largest. {remedy}.")
+            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the largest sets."
+            return Concern(f"{text} {remedy}.")
         least = least_alpha(frame, lambda level: self.passes(floor, summary.n, frame.scale(level)))
         risk = frame.unscale(floor)
         text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the largest sets"

@@ -72,7 +72,7 @@ class Shift(Expected):
 
     def promise(self, terms: Terms) -> str:
         return (
-            f"The expected loss on a new sample from the shifted distribution is at most {terms.level}. The average "
+            f"{self._bound(terms, 'a new sample from the shifted distribution')}. The average "
             "is over calibration sets too, and nothing is promised for one sample or one subgroup."
         )
 
@@ -80,5 +80,5 @@ class Shift(Expected):
         return (
             "Samples are independent, and only the distribution of their inputs has changed. The likelihood ratios "
             "are true and on one scale: estimated ones make the promise approximate. No sample was used to fit the "
-            "model, and none has a loss above alpha with the largest set."
+            f"model.{self._ends_low(terms)}"
         )

@@ -18,27 +18,35 @@ def report(scorer: Scorer, rule: Rule) -> str:
     if isinstance(rule, ByKey):
         return _of_members(title, scorer, rule)
     terms, concern = _terms(scorer, facts), facts.concern(scorer.hints)
-    entries = _opening(scorer, facts, terms, _promise(scorer, facts, terms))
-    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms, usual=concern is None)
+    entries = _opening(scorer, facts, terms, _promise(facts, terms))
+    entries.append(("Reach", _reach(facts, terms.unit) if facts.weakened else ""))
+    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
     return paragraphs(title, [*entries, ("Warning", concern.text if concern else "")])
 
 
 def _terms(scorer: Scorer, facts: Facts) -> Terms:
     alpha, in_units = facts.guarantee.alpha, scorer.words().in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
-    return Terms(level=level, unit="cluster" if facts.data.clustered else "sample", subgroup="one subgroup")
+    unit = "cluster" if facts.data.clustered else "sample"
+    return Terms(level=level, unit=unit, subgroup="one subgroup", frame=facts.frame, weakened=facts.weakened)
 
 
-def _promise(scorer: Scorer, facts: Facts, terms: Terms) -> str:
+def _promise(facts: Facts, terms: Terms) -> str:
     if not facts.feasible:
         return f"No threshold meets {terms.level}: infeasible. " + (
             "The largest sets are given, whose loss is the least possible as long as scores are finite."
             if facts.frame.vanishes and not facts.summary.end
             else "The largest sets are given, and nothing is promised unless their loss is always at most alpha."
         )
-    if facts.guarantee.concern(facts.frame, facts.summary, True, scorer.hints):
-        return f"Less than usual at {terms.level}: see the warning."
     return facts.guarantee.promise(terms)
+
+
+def _reach(facts: Facts, unit: str) -> str:
+    count = "Some" if facts.summary.unreachable is None else f"{facts.summary.unreachable:,}"
+    return (
+        f"{count} of the {facts.summary.n:,} {unit}s cannot reach alpha, even with the largest set. The least risk "
+        f"within reach is {facts.least_risk:.6g}. The further that is below alpha, the nearer P is to 1."
+    )
 
 
 def _opening(scorer: Scorer, facts: Facts, terms: Terms, promise: str, rule_note: str = "") -> Entries:
@@ -73,18 +81,18 @@ def _by_ratio(rule: ByRatio) -> Entries:
     ]
 
 
-def _of_threshold(facts: Facts, terms: Terms, usual: bool) -> Entries:
+def _of_threshold(facts: Facts, terms: Terms) -> Entries:
     weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted else ""
     state = " (saturated: the smallest sets are good enough)" if facts.saturated else ""
     return [
         ("Data", _data(facts) + weight),
         ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
         ("Risk", f"{cell(facts.empirical_risk)} on the calibration data (empirical risk)"),
-        *_tightness(facts, terms.unit, usual),
+        *_tightness(facts, terms.unit),
     ]
 
 
-def _tightness(facts: Facts, unit: str, usual: bool) -> Entries:
+def _tightness(facts: Facts, unit: str) -> Entries:
     if not facts.guarantee.has_jump_bounds or not facts.summary.n:
         return []
     if facts.M is None:
@@ -97,15 +105,15 @@ def _tightness(facts: Facts, unit: str, usual: bool) -> Entries:
     span = "(B-A)" if facts.frame.bounds[0] else "B"
     bound = unbroken(f"(M+1){span}/n = {facts.jump_bound:.6g}")
     largest = f"The largest jump in risk is {facts.jumps.largest:.6g}; its" if facts.jumps else "The largest jump's"
-    return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", _lower_bound(facts, span, usual))]
+    return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", _lower_bound(facts, span))]
 
 
-def _lower_bound(facts: Facts, span: str, usual: bool) -> str:
+def _lower_bound(facts: Facts, span: str) -> str:
     if not facts.feasible:
         return "The lower bound does not apply, since no threshold is feasible."
     if facts.saturated:
         return "The lower bound does not apply: the sets cannot shrink, so the risk may be far below alpha."
-    inequality = f"{facts.lower_bound:.6g} <= risk" + (f" <= {facts.guarantee.alpha:g}" if usual else "")
+    inequality = f"{facts.lower_bound:.6g} <= risk" + ("" if facts.weakened else f" <= {facts.guarantee.alpha:g}")
     text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}"
     if facts.lower_bound == facts.frame.bounds[0]:
         text += f" (raised to {facts.lower_bound:g}, the least loss)"
@@ -122,7 +130,7 @@ def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
 
 def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
     first, members = rule.facts, list(rule.members.values())
-    terms = _terms(scorer, first)._replace(subgroup="a narrower subgroup")
+    terms = _terms(scorer, first)._replace(subgroup="a narrower subgroup", weakened=False)
     if len({facts.guarantee.alpha for facts in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {rule.noun} marked ok or saturated, taken alone: {first.guarantee.promise(terms)}"
@@ -134,6 +142,11 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         "lambda_hat": [facts.lambda_hat for facts in members],
         "empirical_risk": [facts.empirical_risk for facts in members],
     }
+    if any(facts.weakened for facts in members):
+        columns["cannot_reach"] = [facts.summary.unreachable for facts in members]
+        columns["least_risk"] = [facts.least_risk for facts in members]
+        weaker = first.guarantee.promise(terms._replace(weakened=True))
+        entries.insert(1, ("", f"Within one marked weaker, some {terms.unit}s cannot reach alpha. {weaker}"))
     if first.guarantee.has_jump_bounds and first.jumps:
         columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
@@ -148,7 +161,9 @@ def _state(scorer: Scorer, facts: Facts) -> str:
     if not facts.feasible:
         return "infeasible"
     if facts.concern(scorer.hints):
-        return "see warning"
+        return "weaker; see warning" if facts.weakened else "see warning"
+    if facts.weakened:
+        return "weaker"
     if facts.saturated:
         return "saturated"
     return "ok; lower bound may not apply" if facts.guarantee.has_jump_bounds and facts.near_saturation else "ok"

@@ -35,7 +35,10 @@ def test_every_path_equals_the_oracle(small_chunks, workers, rows, level, domain
         return
     with warnings.catch_warnings(record=True, action="always") as caught:
         cal, selected = (steps.calibrate(alpha=float(alpha), curve=curve, workers=workers) for curve in (True, False))
-    assert len(caught) == 2 * (expected is None or ends_high)
+    floor, n = (oracle.risk(rows, largest, cutoff) - bounds[0]) / span, len(rows)
+    excess = ((level * (n + 1) - 1) / n - floor) ** 2 - 9 * floor * (1 - floor) / n  # of three standard errors
+    if expected is None or not ends_high or abs(excess) > 1e-12:
+        assert len(caught) == (2 if expected is None or (ends_high and excess <= 0) else 0)
     assert facts(cal) == facts(selected)
     assert cal.lambda_hat == (largest if expected is None else expected)
     assert cal.feasible == (expected is not None)

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pytest
@@ -74,12 +75,36 @@ def test_the_lower_bound_at_and_near_saturation(losing, saturated, doubt):
     assert ("does not apply" in words(cal)) == saturated
 
 
+def never_found(count, n=2000):
+    return np.r_[np.full(count, -np.inf), np.arange(n - count)][:, None], np.ones((n, 1), bool)
+
+
 def test_a_loss_that_ends_above_alpha_gets_the_weaker_promise():
-    with pytest.warns(CalibrationWarning, match="delta="):
-        cal = StepLosses.from_scores([math.inf, *range(98)]).calibrate(alpha=0.2)
-    assert cal.feasible
-    assert "Less than usual" in words(cal)
-    assert "risk <= 0.2" not in words(cal)
+    text = words(crcx.calibrate(*never_found(20), loss="false_negative_rate", alpha=0.2))
+    assert "among calibrations that find a threshold, the expected loss on a new sample is at most alpha / P" in text
+    assert "20 of the 2,000 samples cannot reach alpha" in text
+    assert "least risk within reach is 0.01." in text
+    assert "risk <= 0.2" not in text
+    assert "No sample's loss is above alpha" not in text
+
+
+def test_the_weaker_promise_in_every_kind_of_result():
+    data, options = never_found(20), {"loss": "false_negative_rate", "alpha": 0.2}
+    assert "(alpha plus a drift term) / P" in words(crcx.calibrate(*data, weights=[0.9] * 2000, **options))
+    assert "distribution is at most alpha / P" in words(crcx.calibrate_shifted(*data, [2] * 2000, **options))
+    assert "/ P" not in words(crcx.calibrate(*data, delta=0.1, **options))
+    assert "10 of the 1,000 clusters cannot" in words(crcx.calibrate(*data, clusters=np.arange(2000) // 2, **options))
+    grouped = words(crcx.calibrate_per_group(*data, np.arange(2000) // 1000, curve=False, **options))
+    assert "Within one marked weaker" in grouped
+    assert re.search(r" 20 0\.02 weaker 1 1,000 .* 0 0 ok$", grouped)
+    steps = StepLosses(np.arange(99)[:, None], [[5, 4]] + [[5, 2]] * 98, bounds=(2, 5))
+    assert "A + (alpha - A) / P, where A = 2," in words(steps.calibrate(alpha=3))
+
+
+def test_a_warning_comes_only_where_a_threshold_may_not_be_found():
+    assert crcx.calibrate(*never_found(348), loss="false_negative_rate", alpha=0.2).feasible
+    with pytest.warns(CalibrationWarning, match="within three standard errors.*delta="):
+        assert crcx.calibrate(*never_found(349), loss="false_negative_rate", alpha=0.2).feasible
 
 
 @pytest.mark.parametrize(
