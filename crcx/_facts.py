@@ -85,7 +85,8 @@ def facts_of(problem: Problem, finding: Finding) -> Facts:
     count = found.summary.mass if finding.divisor is None else finding.divisor
     curve, jumps = None, None
     if pieces is not None:
-        curve, largest = RiskCurve(pieces), pieces.largest_drop / count * frame.span if count else 0.0
+        curve = RiskCurve(pieces, problem.source.origin.hints)
+        largest = pieces.largest_drop / count * frame.span if count else 0.0
         jumps = Jumps(pieces.most_ties, largest if frame.monotone else float(np.abs(curve.jumps).max(initial=0)))
     rows = problem.rows if problem.clustered else problem.rows - finding.untested
     return Facts(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, Items, as_column, as_items, as_numbers, contiguous, flat, offsets_of, refuse_first
+from crcx._core.budget import Hints
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import real
 from crcx._core.frame import EVERYWHERE, Frame, checked_frame
@@ -217,7 +218,7 @@ class StepLosses:
         pieces = merged(tally, self._frame)
         if not pieces.summary.n:
             raise ValueError("there are no rows that count, so there is no risk")
-        return RiskCurve(pieces, rises)
+        return RiskCurve(pieces, Hints(), rises)
 
     def calibrate(self, *, alpha: float, **options: Any) -> Calibration:
         """Find the threshold for these losses. Takes the options of `crcx.calibrate`."""

@@ -37,17 +37,20 @@ class RiskCurve(Frozen):
     __module__ = "crcx"
 
     _pieces: Pieces
+    _hints: Hints
     _refusal: str  # why lambda_hat cannot be given, if it cannot
 
-    def __init__(self, pieces: Pieces, refusal: str = "") -> None:
-        vars(self).update(_pieces=pieces, _refusal=refusal if pieces.frame.monotone else NOT_MONOTONE)
+    def __init__(self, pieces: Pieces, hints: Hints, refusal: str = "") -> None:
+        vars(self).update(_pieces=pieces, _hints=hints, _refusal=refusal if pieces.frame.monotone else NOT_MONOTONE)
 
     def __getstate__(self) -> dict[str, Any]:
         # The public arrays are made again on demand, since unpickled arrays are writeable.
-        return {f"_{name}": getattr(self._pieces, name) for name in PICKLED} | {"_rises": self._refusal}
+        state = {f"_{name}": getattr(self._pieces, name) for name in PICKLED}
+        return state | {"_hints": tuple(self._hints), "_rises": self._refusal}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        RiskCurve.__init__(self, Pieces(**{name: state[f"_{name}"] for name in PICKLED}), state["_rises"] or "")
+        pieces = Pieces(**{name: state[f"_{name}"] for name in PICKLED})
+        RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ())), state["_rises"] or "")
 
     def __repr__(self) -> str:
         return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {len(self._pieces.points):,} breakpoints>"
@@ -93,10 +96,11 @@ class RiskCurve(Frozen):
         if self._refusal:
             raise ValueError(self._refusal)
         frame, summary, levels = self._pieces.frame, self._pieces.summary, _numbers(alpha, "alpha")
-        if levels.size:
+        t, _ = self._pieces.first_within(mean_budget(frame, levels, summary.mass))
+        if levels.size:  # whatever is amiss at some level is so at the least
             frame.check_alpha(levels.max())
             least = frame.check_alpha(levels.min())
-            if summary.end > mean_budget(frame, least, summary.mass):
-                announce(mean_concern(frame, least, summary, False, Hints()))
-        t, _ = self._pieces.first_within(mean_budget(frame, levels, summary.mass))
+            feasible = summary.mass > 0 and summary.end <= mean_budget(frame, least, summary.mass)
+            concern = mean_concern(frame, least, summary, feasible, self._hints)
+            announce(concern or self._hints.at(frame, frame.mirror(t.max())))
         return frame.mirror(t)

@@ -20,7 +20,7 @@ from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops
 
 UNIT = Frame(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
 AT_ONE = Hints(
-    at_the_end="lambda_hat is 1, so every set holds every class: too many true classes have a probability under "
+    at_the_end="lambda_hat is 1, at which every class joins: too many true classes have a probability under "
     "about 1e-16, and join only then. Soften the probabilities, or raise alpha."
 )
 

@@ -1,6 +1,8 @@
 import dataclasses
 import math
+import pickle
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -191,3 +193,29 @@ def test_validate_takes_every_loss(name):
     )
     assert found.risk < 0.36
     assert (found.sizes >= 0).all()
+
+
+def said(call, *arguments, **keywords):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            call(*arguments, **keywords)
+        except crcx.InfeasibleError as error:
+            return [f"raised {error}"]
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("data", "loss", "alpha", "part"),
+    [
+        (never_found(20), "false_negative_rate", 0.012, "Some samples cannot reach"),
+        (never_found(20), "false_negative_rate", 0.005, "no recall above 0.99"),
+        (never_found(0), "false_negative_rate", 0.0001, "too few"),
+        (([[1, 1e-20]] * 5 + [[0, 1]] * 15, [1] * 20), "ordinal_weighted", 0.1, "lambda_hat is 1"),
+    ],
+)
+def test_the_curve_warns_as_calibrate_does(data, loss, alpha, part):
+    curve = pickle.loads(pickle.dumps(crcx.calibrate(*data, loss=loss, alpha=0.5).curve))
+    [expected] = said(crcx.calibrate, *data, loss=loss, alpha=alpha)
+    assert part in expected
+    assert said(curve.lambda_hat, alpha) == said(curve.lambda_hat, [0.5, alpha]) == [expected]
+    assert said(curve.lambda_hat, 0.5) == []
