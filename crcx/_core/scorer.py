@@ -22,6 +22,7 @@ class Words(NamedTuple):
     sets: str
     classes: str = ""
     in_units: Callable[[float], str] | None = None  # a risk in the user's terms
+    counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
 
 
 class Measured(NamedTuple):

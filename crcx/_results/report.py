@@ -20,6 +20,9 @@ def report(scorer: Scorer, rule: Rule) -> str:
     terms, concern = _terms(scorer, facts), facts.concern(scorer.hints)
     entries = _opening(scorer, facts, terms, _promise(facts, terms))
     entries.append(("Reach", _reach(facts, terms.unit) if facts.weakened else ""))
+    if scorer.words().counts_lossless and facts.summary.lossless is not None:
+        zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
+        entries.append(("Zeros", zeros))
     entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
     return paragraphs(title, [*entries, ("Warning", concern.text if concern else "")])
 
@@ -142,6 +145,8 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         "lambda_hat": [facts.lambda_hat for facts in members],
         "empirical_risk": [facts.empirical_risk for facts in members],
     }
+    if scorer.words().counts_lossless:
+        columns["count_as_0"] = [facts.summary.lossless for facts in members]
     if any(facts.weakened for facts in members):
         columns["cannot_reach"] = [facts.summary.unreachable for facts in members]
         columns["least_risk"] = [facts.least_risk for facts in members]

@@ -18,6 +18,20 @@ from crcx.losses._marks import Marks, find_marks
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
+NEVER_FOUND = ". Positives scored -inf are never found"
+RECALL = Words(
+    "The share of a sample's positives left out. Samples with no positive are skipped: the promise is for samples "
+    "that have one.",
+    CUTOFF_SETS,
+    in_units=lambda risk: f"recall of {1 - risk:.6g}",
+)
+MEAN_OF_ALL = Words(
+    "The share of a sample's positives left out, or 0 if it has none. The mean is over all samples, so those that "
+    "have a positive may miss far more than alpha.",
+    CUTOFF_SETS,
+    counts_lossless=True,
+)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
@@ -31,7 +45,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     ----------
     empty
         "skip" leaves out samples with no positive, so the guarantee is for samples that have one.
-        "zero" counts them with a loss of 0.
+        "zero" counts them with a loss of 0, so that the risk is no longer one minus recall.
     ignore
         A label, such as 255 or NaN, for items that count as neither positive nor negative.
 
@@ -55,7 +69,6 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
 
     def _make_scorer(self) -> Scorer:
         skips = self.empty == "skip"
-        empty = "are skipped: the promise is for samples that have one" if skips else "have loss 0"
         return ItemScorer(
             self,
             frame=Frame(cutoff=True, vanishes=True),
@@ -66,12 +79,8 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
             ),
             cost=partial(_missed, np.nan if skips else 0.0),
             by_class=partial(ByChannel, ignore=self.ignore),
-            description=Words(
-                f"The share of a sample's positives left out. Samples with no positive {empty}.",
-                CUTOFF_SETS,
-                in_units=lambda risk: f"recall of {1 - risk:.6g}",
-            ),
-            hints=Hints(". Positives scored -inf are never found, so no recall above {:.6g} is within reach"),
+            description=RECALL if skips else MEAN_OF_ALL,
+            hints=Hints(NEVER_FOUND + ", so no recall above {:.6g} is within reach" if skips else NEVER_FOUND),
         )
 
 

@@ -219,3 +219,17 @@ def test_the_curve_warns_as_calibrate_does(data, loss, alpha, part):
     assert part in expected
     assert said(curve.lambda_hat, alpha) == said(curve.lambda_hat, [0.5, alpha]) == [expected]
     assert said(curve.lambda_hat, 0.5) == []
+
+
+def test_rows_that_count_as_zero_promise_no_recall():
+    scores, truth = np.arange(1000.0)[:, None], np.arange(1000)[:, None] % 10 == 0
+    options = {"loss": crcx.losses.FalseNegativeRate(empty="zero"), "alpha": 0.05}
+    cal = crcx.calibrate(scores, truth, **options)
+    assert cal.predict(scores)[truth].mean() == 0.51
+    assert "recall" not in words(cal)
+    assert "The mean is over all samples" in words(cal)
+    assert "900 of the 1,000 samples count as 0" in words(cal)
+    assert re.search("count_as_0 .* 900 ", words(crcx.calibrate_per_class(scores, truth, **options)))
+    [refusal] = said(crcx.calibrate, np.full((1000, 1), -np.inf), truth, **options)
+    assert refusal.startswith("raised")
+    assert "recall" not in refusal
