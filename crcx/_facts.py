@@ -27,6 +27,13 @@ class Jumps(NamedTuple):
     largest: float
 
 
+class Scope(NamedTuple):
+    """The group or class that a threshold is for."""
+
+    name: str
+    widened: bool  # the sets of the whole result hold more than this threshold alone would put in
+
+
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     lambda_hat: np.float64
@@ -38,6 +45,8 @@ class Facts:
     data: Data
     jumps: Jumps | None
     declared_M: int | None = None
+    remeasured: bool = False  # the empirical risk is that of the widened sets; in 0.1.0 it was that before
+    scope: Scope | None = field(default=None, compare=False)
     curve: RiskCurve | None = field(default=None, compare=False)
 
     @property
@@ -50,6 +59,10 @@ class Facts:
         n, start = self.summary.n, self.summary.start
         error = math.sqrt(max(self.summary.squares - start**2 / n, 0) / max(n - 1, 1) / n)
         return start / n - self.frame.scale(self.guarantee.alpha) <= 3 * error
+
+    @property
+    def widened(self) -> bool:
+        return self.scope is not None and self.scope.widened
 
     @property
     def weakened(self) -> bool:
@@ -71,7 +84,7 @@ class Facts:
 
     @property
     def lower_bound(self) -> float | None:
-        if self.M is None or not self.guarantee.has_jump_bounds or not self.feasible or self.saturated:
+        if self.M is None or not self.guarantee.has_jump_bounds or not self.feasible or self.saturated or self.widened:
             return None
         return max(self.frame.bounds[0], self.guarantee.alpha - (self.M + 2) * self.frame.span / (self.summary.n + 1))
 

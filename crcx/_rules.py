@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from crcx._core.arrays import as_weights, row_count
 from crcx._core.errors import listing, warn
 from crcx._core.keys import encode
-from crcx._core.scorer import Predictor, Scorer
-from crcx._facts import Facts
+from crcx._core.scorer import PerClassPredictor, Predictor, Scorer
+from crcx._facts import Facts, Scope
 from crcx._guarantees.shift import RatioTable
 
 
@@ -60,6 +60,12 @@ class ByKey(Rule):
 
     def __init__(self, members: Mapping[Any, Facts]) -> None:
         self.members, self.facts = members, next(iter(members.values()))
+
+    def member(self, key: Any, scorer: Scorer) -> Facts:
+        """With its scope, so that it can stand alone."""
+        predictor = self.predictor(scorer)
+        widened = isinstance(predictor, PerClassPredictor) and bool(predictor.widening)
+        return replace(self.members[key], scope=Scope(f"{self.noun} {key!r}", widened))
 
 
 class ByGroup(ByKey):

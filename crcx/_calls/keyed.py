@@ -9,12 +9,13 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, listing, seed_or_fresh, warn
 from crcx._core.keys import as_key, encode
-from crcx._core.scorer import Scorer
+from crcx._core.scorer import Measured, Scorer
 from crcx._core.solver import Source
 from crcx._core.threads import using
 from crcx._facts import Facts
 from crcx._guarantees.options import Options, named_options
 from crcx._problem import prepare
+from crcx._results.evaluation import Breakdown, evaluate
 from crcx._results.keyed import PerClass, PerGroup
 from crcx._results.report import member_concerns
 from crcx._road import find_facts, solve
@@ -105,6 +106,9 @@ def calibrate_per_class(
                 members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
             else:
                 members |= _within(source, part.codes, levels, curve, shared)
+                if part.remeasure:
+                    measured = part.remeasure([facts.lambda_hat for facts in members.values()])
+                    members = _remeasured(members, measured, part.codes, shared)
     rule = ByClass(members, one_label_a_row)
     _warn_of_members(scorer, rule)
     return PerClass(source.origin.loss, rule)
@@ -134,6 +138,19 @@ def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, o
     guarantees = {alpha: options.guarantee(frame, alpha) for alpha in set(alphas)}
     problems = problem.per_group([guarantees[alpha].window(frame) for alpha in alphas])
     return {key: solve(own, guarantees[alpha], curve) for key, alpha, own in zip(levels, alphas, problems, strict=True)}
+
+
+def _remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, options: Options) -> dict[Any, Facts]:
+    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
+    weights = options.drift_weights(len(codes))
+    losses = measured.losses if weights is None else measured.losses * weights
+    parts = evaluate(Measured(losses, measured.sizes), codes, options.clusters)
+    assert isinstance(parts, Breakdown)
+    found = {}
+    for code, (key, facts) in enumerate(members.items()):
+        risk = parts[code].risk * (facts.summary.n / facts.summary.mass) if facts.summary.mass else np.nan
+        found[key] = replace(facts, empirical_risk=risk, remeasured=True)
+    return found
 
 
 def _warn_of_members(scorer: Scorer, rule: ByKey) -> None:

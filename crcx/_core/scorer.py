@@ -57,6 +57,7 @@ class ClassRows(NamedTuple):
     classes: Sequence[Any]
     rows: Rows
     codes: Array | None = None  # each row's place in `classes`, if there are several
+    remeasure: Callable[[Any], Measured] | None = None  # at all classes' thresholds, if sets are widened
 
 
 class PerClassPredictor(Predictor):

@@ -67,6 +67,10 @@ class Guarantee(ABC):
     @abstractmethod
     def assumption(self, terms: Terms) -> str: ...
 
+    @property
+    def measured_on(self) -> str:
+        return "the weighted calibration data" if self.weighted else "the calibration data"
+
     def is_weakened(self, frame: Frame, summary: Summary) -> bool:
         """Whether the data refute an assumption, so that less is promised."""
         return False

@@ -181,6 +181,10 @@ class Walked(Probable):
         walked = replace(self, starts=tuple(map(frame.mirror, starts)), set_aside=set_aside, share_kept=kept)
         return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count, untested=set_aside)
 
+    @property
+    def measured_on(self) -> str:
+        return "the calibration data that was tested" if self.set_aside else "the calibration data"
+
     def promise(self, terms: Terms) -> str:
         return (
             f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, either "
@@ -199,4 +203,7 @@ class Walked(Probable):
         text += f"{'starts' if len(self.starts) > 1 else 'start'} {listing(self.starts)}"
         if self.seed is not None:
             text += f", chosen on {self.set_aside:,} {terms.unit}s set aside with seed={self.seed}"
-        return f"{text}." if self.share_kept is None else f"{text}. The share of answers kept is {self.share_kept:.4g}."
+        if self.share_kept is not None:
+            tested = " tested" if self.set_aside and terms.frame.selective else ""
+            text += f". Of the answers{tested}, the share kept is {self.share_kept:.4g}"
+        return f"{text}."

@@ -105,7 +105,10 @@ class Calibration(Result):
 
     @property
     def risk_lower_bound(self) -> float | None:
-        """alpha - (M + 2)(B - A) / (n + 1), at least A; None if saturated, infeasible, or with `delta` or weights."""
+        """alpha - (M + 2)(B - A) / (n + 1), at least A.
+
+        None if saturated or infeasible, with `delta` or weights, and for a class whose sets are then widened.
+        """
         self._from_the_curve("risk_lower_bound", self._facts.M)
         return self._facts.lower_bound
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from crcx._core.errors import listing
 from crcx._results.base import Result
 from crcx._results.calibration import Calibration
@@ -14,7 +16,9 @@ class Keyed(Result, Mapping[Any, Calibration]):
     _rule: ByKey
 
     def __getitem__(self, key: Any) -> Calibration:
-        return Calibration(self.loss, Fixed(self._rule.members[key]))
+        return Calibration(
+            self.loss, Fixed(self._rule.member(key.item() if isinstance(key, np.generic) else key, self._scorer))
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._rule.members)

@@ -9,11 +9,13 @@ from crcx._results.text import cell, paragraphs, table, unbroken
 from crcx._rules import ByKey, ByRatio, Rule
 
 Entries = list[tuple[str, str]]
+WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
 
 
 def report(scorer: Scorer, rule: Rule) -> str:
     facts = rule.facts
     scope = f", per {rule.noun}" if isinstance(rule, ByKey) else ""
+    scope = f", for {facts.scope.name}" if facts.scope else scope
     title = facts.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
     if isinstance(rule, ByKey):
         return _of_members(title, scorer, rule)
@@ -31,7 +33,8 @@ def _terms(scorer: Scorer, facts: Facts) -> Terms:
     alpha, in_units = facts.guarantee.alpha, scorer.words().in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
     unit = "cluster" if facts.data.clustered else "sample"
-    return Terms(level=level, unit=unit, subgroup="one subgroup", frame=facts.frame, weakened=facts.weakened)
+    subgroup = "a narrower subgroup" if facts.scope else "one subgroup"
+    return Terms(level=level, unit=unit, subgroup=subgroup, frame=facts.frame, weakened=facts.weakened)
 
 
 def _promise(facts: Facts, terms: Terms) -> str:
@@ -41,7 +44,8 @@ def _promise(facts: Facts, terms: Terms) -> str:
             if facts.frame.vanishes and not facts.summary.end
             else "The largest sets are given, and nothing is promised unless their loss is always at most alpha."
         )
-    return facts.guarantee.promise(terms)
+    within = f"Within {facts.scope.name}, taken alone: " if facts.scope else ""
+    return within + facts.guarantee.promise(terms)
 
 
 def _reach(facts: Facts, unit: str) -> str:
@@ -90,14 +94,24 @@ def _of_threshold(facts: Facts, terms: Terms) -> Entries:
     return [
         ("Data", _data(facts) + weight),
         ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
-        ("Risk", f"{cell(facts.empirical_risk)} on the calibration data (empirical risk)"),
+        ("Risk", _risk(facts)),
         *_tightness(facts, terms.unit),
     ]
+
+
+def _risk(facts: Facts) -> str:
+    text = f"{cell(facts.empirical_risk)} on {facts.guarantee.measured_on} (empirical risk)"
+    if not facts.widened:
+        return text
+    text = f"{text if facts.remeasured else f'At most {text}'}, for the sets that the result per class predicts."
+    return f"{text} Those are widened; this class's own predict gives all classes its lambda_hat instead."
 
 
 def _tightness(facts: Facts, unit: str) -> Entries:
     if not facts.guarantee.has_jump_bounds or not facts.summary.n:
         return []
+    if facts.widened:
+        return [("Tightness", WIDENED)]
     if facts.M is None:
         return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
     if facts.declared_M is None:
@@ -132,8 +146,9 @@ def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
 
 
 def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
-    first, members = rule.facts, list(rule.members.values())
-    terms = _terms(scorer, first)._replace(subgroup="a narrower subgroup", weakened=False)
+    members = [rule.member(key, scorer) for key in rule.members]
+    first = members[0]
+    terms = _terms(scorer, first)._replace(weakened=False)
     if len({facts.guarantee.alpha for facts in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {rule.noun} marked ok or saturated, taken alone: {first.guarantee.promise(terms)}"
@@ -152,7 +167,11 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         columns["least_risk"] = [facts.least_risk for facts in members]
         weaker = first.guarantee.promise(terms._replace(weakened=True))
         entries.insert(1, ("", f"Within one marked weaker, some {terms.unit}s cannot reach alpha. {weaker}"))
-    if first.guarantee.has_jump_bounds and first.jumps:
+    if first.widened and not first.remeasured:
+        entries.append(("Risk", "The widened sets have at most the empirical_risk shown."))
+    if first.guarantee.has_jump_bounds and first.widened:
+        entries.append(("Tightness", WIDENED))
+    elif first.guarantee.has_jump_bounds and first.jumps:
         columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
@@ -171,4 +190,4 @@ def _state(scorer: Scorer, facts: Facts) -> str:
         return "weaker"
     if facts.saturated:
         return "saturated"
-    return "ok; lower bound may not apply" if facts.guarantee.has_jump_bounds and facts.near_saturation else "ok"
+    return "ok; lower bound may not apply" if facts.lower_bound is not None and facts.near_saturation else "ok"

@@ -10,7 +10,7 @@ import numpy as np
 from crcx._core.budget import Summary
 from crcx._core.errors import between, one_of
 from crcx._core.frame import Frame, checked_frame
-from crcx._facts import Data, Facts, Jumps
+from crcx._facts import Data, Facts, Jumps, Scope
 from crcx._guarantees.base import GUARANTEES
 from crcx._guarantees.shift import RatioTable, Shift
 from crcx._rules import ByClass, ByGroup, ByKey, ByRatio, Fixed, Rule
@@ -42,6 +42,8 @@ FACTS = Form(
     data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
     jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
     declared_M=int | None,
+    remeasured=Added(bool, False),
+    scope=Added(Form(Scope, name=str, widened=bool)),
 )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class ByTrueClass(PerClassPredictor):
         rows = self.scorer.read(scores, labels)
         count = self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1]
         classes, codes = _true_columns(rows.origin.loss, labels, rows.size, count)
-        return classes, iter([ClassRows(classes, rows, codes)])
+        remeasure = partial(self.scorer.measure, scores, labels) if self.widening else None
+        return classes, iter([ClassRows(classes, rows, codes, remeasure)])
 
     def sets(self, scores: Any, lam: Any) -> Any:
         return self.scorer.sets(scores, lam)

@@ -192,3 +192,28 @@ def test_what_per_class_refuses():
         crcx.calibrate_per_class([1], [1], loss="interval_miss", alpha=0.1)
     with pytest.raises(ValueError, match="each of the 2 classes"):
         crcx.calibrate_per_class([[1, 0]], [1], loss="miscoverage", alpha=[0.1] * 3)
+
+
+@pytest.mark.parametrize("name", ["hull", "quantile", "cutoff"])
+@pytest.mark.parametrize("option", [None, *ROW_OPTIONS])
+def test_a_class_reports_the_risk_of_the_sets_that_predict_gives(name, option):
+    (p, y), options = CASES[name].make(400), {option: ROW_OPTIONS[option]} if option else {}
+    result = crcx.calibrate_per_class(p, y, loss=CASES[name].loss, alpha=[0.05, 0.3, 0.2, 0.3, 0.05], **options)
+    found = result.evaluate(p, y, clusters=options.get("clusters"))
+    for k, cal in result.items():
+        weighted = np.average(found[k].losses, weights=ROW_OPTIONS["weights"][y == k])
+        assert cal.empirical_risk == pytest.approx(weighted if option == "weights" else found[k].risk, abs=1e-15)
+
+
+def test_a_widened_class_has_its_own_promise_and_no_lower_bound(tmp_path):
+    p, y = CASES["quantile"].make(400)
+    result = crcx.calibrate_per_class(p, y, loss="ordinal_divergence", alpha=0.05)
+    assert result[2].empirical_risk < result[2].curve(result[2].lambda_hat)
+    assert "risk_lower_bound" not in str(result)
+    result[np.int64(2)].save(tmp_path / "class.json")
+    for member in (result[2], crcx.load(tmp_path / "class.json")):
+        assert member.risk_lower_bound is None
+        assert "Within class 2, taken alone" in str(member)
+        assert "no lower bound" in str(member)
+    assert crcx.calibrate_per_class(p, y, loss="miscoverage", alpha=0.1)[2].risk_lower_bound > 0
+    assert "Within group 1, taken" in str(crcx.calibrate_per_group(p, y, y % 2, loss="miscoverage", alpha=0.1)[1])

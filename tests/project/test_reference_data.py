@@ -62,3 +62,10 @@ def test_vessels(cpu_path, dtype):
     scores = tiles["scores"] if dtype is np.uint8 else (tiles["scores"] / 255).astype(dtype)
     cal = crcx.calibrate(scores, tiles["masks"], loss="false_negative_rate", alpha=0.1)
     oracle.assert_misses(cal, oracle.missed_curve(scores, tiles["masks"] != 0))
+
+
+def test_retinopathy_per_class():
+    rows = read("retinopathy_scores.csv")
+    result = crcx.calibrate_per_class(rows[:, 2:], rows[:, 1], loss=OrdinalDivergence(logits=True), alpha=0.05)
+    assert f"{result[2].empirical_risk:.4f}" == "0.0260"
+    assert f"{result[2].curve(result[2].lambda_hat):.4f}" == "0.0392"

@@ -151,3 +151,10 @@ def test_pickles_name_no_private_record():
     for _, result, _ in results():
         if not hasattr(result, "curve") and not isinstance(result, Mapping):  # a curve has its frame and summary
             assert b"crcx._" not in pickle.dumps(result).replace(type(result).__module__.encode(), b"")
+
+
+def test_a_released_file_per_class_claims_only_what_it_knows():
+    result = crcx.load(FOLDER / "per-class.json")
+    assert "at most the empirical_risk shown" in str(result)
+    assert "At most" in str(result["a"])
+    assert result["a"].risk_lower_bound is None
