@@ -13,7 +13,7 @@ from crcx._facts import Facts
 from crcx._guarantees.options import Options
 from crcx._problem import prepare, require_samples
 from crcx._results.validation import Validation, mean_of_known
-from crcx._road import find_facts, walk_facts
+from crcx._road import find_facts, walk_facts, warn_of_single_items
 from crcx._sources.choice import source_for
 from crcx._sources.memory import MemorySource
 from crcx._step_losses import as_step_losses
@@ -37,6 +37,7 @@ def _as_steps(given: Rows, delta: float | None) -> Rows:
 class Resplits:
     def __init__(self, scorer: Scorer, scores: Any, labels: Any, alpha: Any, options: Options) -> None:
         given = _as_steps(source_for(scorer, scores, labels, "validate").rows(), options.delta)
+        warn_of_single_items(given.origin)
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples, self.scorer = self.problem.source.rows(), scorer_of(given.origin.loss)
         self.scores, self.labels = scores, labels

@@ -1,14 +1,15 @@
 """The road from a source to one calibration, which the calls and `StepLosses` share."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import as_numbers
 from crcx._core.budget import Hints
-from crcx._core.errors import announce, between, flag, seed_or_fresh
+from crcx._core.errors import announce, between, flag, seed_or_fresh, warn
 from crcx._core.frame import Frame
-from crcx._core.rows import Rows
+from crcx._core.rows import Origin, Rows
 from crcx._core.solver import Source
 from crcx._facts import Facts, facts_of
 from crcx._guarantees.base import Guarantee
@@ -40,6 +41,11 @@ def calibrate_source(source: Source, alpha: Any, curve: Any, options: Options) -
     facts = find_facts(source, alpha, flag(curve, "curve"), options)
     check(facts, source.origin.hints)
     return Calibration(source.origin.loss, Fixed(facts))
+
+
+def warn_of_single_items(origin: Origin) -> None:
+    if origin.hints.one_item and origin.shape is not None and math.prod(origin.shape) == 1:
+        warn(origin.hints.one_item)
 
 
 def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from crcx._core.errors import warn
 from crcx._guarantees.options import Options
 from crcx._results.calibration import Calibration
-from crcx._road import walk_facts
+from crcx._road import walk_facts, warn_of_single_items
 from crcx._rules import Fixed
 from crcx._sources.choice import source_for
 from crcx.losses import FalseClaim, Loss
@@ -55,8 +56,15 @@ def learn_then_test(
     >>> float(cal.lambda_hat)
     27.0
     """
-    rows = source_for(as_scorer(loss), scores, labels, "learn_then_test").rows()
+    scorer = as_scorer(loss)
+    rows = source_for(scorer, scores, labels, "learn_then_test").rows()
     if type(rows.origin.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
+    if scorer.frame is not None and scorer.frame.monotone:
+        warn(
+            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the largest sets. "
+            "calibrate(delta=) gives the smallest sets with this promise."
+        )
+    warn_of_single_items(rows.origin)
     options = Options(delta=delta, inequality=inequality, seed=seed, clusters=clusters)
     return Calibration(rows.origin.loss, Fixed(walk_facts(rows, alpha, starts, options)))

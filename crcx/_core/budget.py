@@ -36,6 +36,7 @@ class Hints(NamedTuple):
 
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
+    one_item: str = ""  # a warning for when each sample is a single item
 
     def at(self, frame: Frame, lam: float) -> Concern | None:
         return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, Items, refuse_first
+from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.rows import Trait
 from crcx._core.scorer import Scorer, Words
@@ -18,6 +19,10 @@ from crcx.losses._marks import Marks, find_marks
 from crcx_ext import kernels
 
 SELECTIVE = Frame(cutoff=True, binary=True, monotone=False, selective=True)
+ONE_ITEM = (
+    "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
+    'of the kept items that are false. For that, use loss="selective_risk".'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +88,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
             read_labels=find_marks,
             steps=lambda scores, marks, offsets: kernels.discovery_steps(scores, marks.truth(), offsets),
             cost=_false_share,
+            hints=Hints(one_item=ONE_ITEM),
             description=Words("The share of a sample's kept items that are false, or 0 if none is kept.", CUTOFF_SETS),
         )
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import oracle
 import pytest
+from cases import CASES
 from hypothesis import given
 from hypothesis import strategies as st
 from p_values import P_VALUES
@@ -180,3 +181,20 @@ def test_clusters_count_once_where_there_is_a_theorem():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         certify(**{"scores": SCORES, "right": RIGHT} | options)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda column: column[:, None]])
+def test_the_discovery_rate_of_single_answers_is_not_precision(form):
+    scores, right = map(form, calibrated(2000))
+    options = {"loss": "false_discovery_rate", "alpha": 0.1, "delta": 0.1, "seed": 0}
+    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
+        cal = crcx.learn_then_test(scores, right, **options)
+    assert np.mean(~right[cal.predict(scores)]) > 0.15
+    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
+        crcx.validate(scores, right, splits=2, **options)
+
+
+@pytest.mark.parametrize("name", ["hull", "misses", "interval"])
+def test_a_monotone_loss_is_sent_to_calibrate(name):
+    with pytest.warns(crcx.CalibrationWarning, match=r"calibrate\(delta=\)"):
+        crcx.learn_then_test(*CASES[name].make(400), loss=CASES[name].loss, alpha=0.5, delta=0.1, seed=0)
