@@ -100,4 +100,6 @@ class Resplits:
             seed=seed,
             _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
             _notes=note,
+            _fraction=fraction,
+            _least_loss=frame.bounds[0],
         )

@@ -1,6 +1,7 @@
 """What resplitting found."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,8 @@ from crcx._results.text import cell, paragraphs
 class Validation:
     """For each split: the held-out `risks` and mean set `sizes`, and `lambda_hats`. NaN where none was certified.
 
-    `risk` is the mean of `risks`, with its `standard_error` over splits. `risk_lower_bound` is the mean of the splits'
-    lower bounds, with the least loss for a split that has none; None with `delta`.
+    `risk` is the mean of `risks` over the other splits, with its `standard_error`. `risk_lower_bound` is the mean of
+    the splits' lower bounds, with the least loss for a split that has none; None with `delta`.
     """
 
     risks: Array
@@ -26,6 +27,8 @@ class Validation:
     seed: int
     _design: str
     _notes: str
+    _fraction: float = 0.5  # pickles of 0.1.0 lack these two
+    _least_loss: float = 0.0
 
     @property
     def risk(self) -> float:
@@ -36,27 +39,46 @@ class Validation:
         risks = self.risks[~np.isnan(self.risks)]
         return float(risks.std(ddof=1) / math.sqrt(len(risks))) if len(risks) > 1 else math.nan
 
+    def _verdict(self, above: int) -> str:
+        if self.delta is not None:
+            # Held-out rows add noise, so more than delta of the splits show a risk above alpha.
+            normal, splits = statistics.NormalDist(), len(self.risks)
+            share = normal.cdf(normal.inv_cdf(self.delta) * math.sqrt(1 - self._fraction))
+            most = share * splits + 3 * math.sqrt(splits * share * (1 - share))
+            verdict = "Consistent with the promise" if above <= most else "NOT consistent with the promise"
+            return f"{verdict}: with the noise of held-out rows, up to {min(int(most), splits)} may be above alpha."
+        if self.risk <= self.alpha:
+            return "Consistent with the promise, which is for the mean over splits: that is at most alpha."
+        if math.isnan(self.standard_error):
+            return "None: the mean is above alpha, but the splits are too few to tell that from chance."
+        if self.risk <= self.alpha + 3 * self.standard_error:
+            return "Consistent with the promise: the mean is above alpha by less than three standard errors."
+        return "NOT consistent with the promise: the mean is above alpha by more than three standard errors."
+
     def __str__(self) -> str:
-        above = f"{np.count_nonzero(self.risks > self.alpha)} of {len(self.risks)} splits are above alpha. "
+        splits, above = len(self.risks), int(np.count_nonzero(self.risks > self.alpha))
+        failed, sizes = int(np.isnan(self.lambda_hats).sum()), self.sizes[~np.isnan(self.sizes)]
+        mean = f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"
+        counts = f"{above} of {splits} splits are above alpha."
+        if failed:
+            of_all = np.where(np.isnan(self.risks), self._least_loss, self.risks).mean()
+            mean += f", in the {splits - failed} splits that certified a threshold; {of_all:.6g} in all, with the "
+            mean += f"others counted as {self._least_loss:g}"
+            counts += f" {failed} of {splits} certified nothing."
         if self.delta is None:
             target = f"lower bound {cell(self.risk_lower_bound)} <= expected risk <= alpha = {self.alpha:g}"
-            above += "That is normal: the promise is for the mean over splits, not for any one."
         else:
             target = f"risk <= alpha = {self.alpha:g} in all but a share delta = {self.delta:g} of calibrations"
-            above += "Some are normal, even a few more than delta: held-out rows measure the risk with noise."
-        sizes = self.sizes[~np.isnan(self.sizes)]
         entries = [
-            ("Mean risk", f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"),
+            ("Mean risk", mean),
             ("Promise", target),
-            ("Splits", above),
-            (
-                "Set size",
-                f"mean {mean_of_known(sizes):.6g}, from {sizes.min():.6g} to {sizes.max():.6g}" if len(sizes) else "",
-            ),
+            ("Splits", counts),
+            ("Verdict", "None: no split has a risk to judge." if math.isnan(self.risk) else self._verdict(above)),
+            ("Set size", f"mean {sizes.mean():.6g}, from {sizes.min():.6g} to {sizes.max():.6g}" if len(sizes) else ""),
             ("Limit", "Resplitting makes rows exchangeable. It cannot show that future data will be like them."),
             ("Warning", self._notes),
         ]
-        return paragraphs(f"Validation on {len(self.risks)} random splits of {self._design}, seed={self.seed}", entries)
+        return paragraphs(f"Validation on {splits} random splits of {self._design}, seed={self.seed}", entries)
 
     def __repr__(self) -> str:
         return f"<Validation risk={self.risk:.6g}, alpha={self.alpha!r}, splits={len(self.risks)}; print it for more>"

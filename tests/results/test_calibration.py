@@ -10,6 +10,8 @@ from cases import CASES
 
 import crcx
 from crcx import CalibrationWarning, StepLosses
+from crcx._guarantees.base import Expected
+from crcx._guarantees.probable import Probable
 
 STEPS = StepLosses.from_scores(range(99))
 
@@ -173,7 +175,7 @@ def test_validate_equals_resplitting_by_hand_and_makes_steps_once(monkeypatch):
         assert found.lambda_hats[0] == pytest.approx(cal.lambda_hat)
         assert found.risks[0] == pytest.approx(by_hand.risk)
         assert found.sizes[0] == pytest.approx(by_hand.mean_size)
-        assert all(part in words(found) for part in ("standard error", "lower bound", "That is normal", "Set size"))
+        assert all(part in words(found) for part in ("standard error", "lower bound", "Verdict Consistent", "Set size"))
 
 
 def test_validate_a_precision_guarantee_and_too_few_rows():
@@ -233,3 +235,30 @@ def test_rows_that_count_as_zero_promise_no_recall():
     [refusal] = said(crcx.calibrate, np.full((1000, 1), -np.inf), truth, **options)
     assert refusal.startswith("raised")
     assert "recall" not in refusal
+
+
+@pytest.mark.parametrize("delta", [None, 0.1])
+def test_validate_sees_a_broken_promise(monkeypatch, delta):
+    def verdict():
+        scores = np.random.default_rng(0).random((400, 1))
+        found = crcx.validate(scores, scores > 0, loss="false_negative_rate", alpha=0.2, delta=delta, seed=0)
+        return re.search("Verdict (.*?) with the promise", words(found))[1]
+
+    assert verdict() == "Consistent"
+    kind = Expected if delta is None else Probable
+    monkeypatch.setattr(kind, "budget", lambda self, frame, mass: 0.22 * mass)
+    assert verdict() == "NOT consistent"
+
+
+def test_validate_counts_the_splits_that_certify_nothing():
+    rng = np.random.default_rng(0)
+    scores, options = rng.random(400), {"loss": "selective_risk", "delta": 0.1, "splits": 20, "seed": 0}
+    right = rng.random(400) < scores
+    with pytest.warns(CalibrationWarning, match="Nothing was certified"):
+        found = crcx.validate(scores, right, alpha=0.25, **options)
+    failed = np.isnan(found.risks).sum()
+    assert 0 < failed < 20
+    assert f"{failed} of 20 certified nothing" in words(found)
+    assert f"{np.nansum(found.risks) / 20:.6g} in all" in words(found)
+    with pytest.warns(CalibrationWarning, match="In 20 of 20"):
+        assert "Verdict None" in words(crcx.validate(scores, right, alpha=0.001, **options))
