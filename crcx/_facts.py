@@ -10,6 +10,7 @@ from crcx._core.budget import Hints, Summary
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import Concern
 from crcx._core.frame import Frame
+from crcx._core.names import Names
 from crcx._guarantees.base import Finding, Guarantee
 from crcx._problem import Problem
 
@@ -20,6 +21,14 @@ class Data(NamedTuple):
     rows: int
     shape: tuple[int, ...] | None
     clustered: bool = False
+
+
+class Inputs(NamedTuple):
+    """What later input is held against."""
+
+    names: Names = Names()
+    rank: int | None = None
+    positive: float | None = None
 
 
 class Jumps(NamedTuple):
@@ -46,6 +55,7 @@ class Facts:
     jumps: Jumps | None
     declared_M: int | None = None
     remeasured: bool = False  # the empirical risk is that of the widened sets; in 0.1.0 it was that before
+    inputs: Inputs = field(default=Inputs(), compare=False)
     scope: Scope | None = field(default=None, compare=False)
     curve: RiskCurve | None = field(default=None, compare=False)
 
@@ -96,9 +106,9 @@ class Facts:
 def facts_of(problem: Problem, finding: Finding) -> Facts:
     frame, found, pieces = problem.source.frame, finding.solution, finding.solution.pieces
     count = found.summary.mass if finding.divisor is None else finding.divisor
-    curve, jumps = None, None
+    origin, curve, jumps = problem.source.origin, None, None
     if pieces is not None:
-        curve = RiskCurve(pieces, problem.source.origin.hints)
+        curve = RiskCurve(pieces, origin.hints)
         largest = pieces.largest_drop / count * frame.span if count else 0.0
         jumps = Jumps(pieces.most_ties, largest if frame.monotone else float(np.abs(curve.jumps).max(initial=0)))
     rows = problem.rows if problem.clustered else problem.rows - finding.untested
@@ -109,7 +119,8 @@ def facts_of(problem: Problem, finding: Finding) -> Facts:
         guarantee=finding.guarantee,
         frame=frame,
         summary=found.summary,
-        data=Data(rows, problem.source.origin.shape, problem.clustered),
+        data=Data(rows, origin.shape, problem.clustered),
+        inputs=Inputs(origin.names, origin.rank, origin.positive),
         jumps=jumps,
         curve=curve,
     )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from crcx._core.names import check_indexes
 from crcx._core.threads import using
 from crcx._guarantees.options import Options
 from crcx._results.calibration import Calibration
@@ -70,6 +71,7 @@ def calibrate(
     (0.6, array([[ True, False]]))
     """
     options = Options(delta=delta, inequality=inequality, seed=seed, weights=weights, clusters=clusters)
+    check_indexes(scores=scores, labels=labels, weights=weights, clusters=clusters)
     with using(workers):
         source = source_for(as_scorer(loss), scores, labels, options.needs_memory)
         return calibrate_source(source, alpha, curve, options)

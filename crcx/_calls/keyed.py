@@ -9,6 +9,7 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, listing, seed_or_fresh, warn
 from crcx._core.keys import as_key, encode
+from crcx._core.names import check_indexes, names_of
 from crcx._core.scorer import Measured, Scorer
 from crcx._core.solver import Source
 from crcx._core.threads import using
@@ -53,6 +54,7 @@ def calibrate_per_group(
     [[False], [True]]
     """
     scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
+    check_indexes(scores=scores, labels=labels, by=by, weights=shared.weights, clusters=shared.clusters)
     with using(workers):
         source = source_for(scorer, scores, labels, "calibrate_per_group")
         groups, codes = encode(by, "by", source.size)
@@ -96,12 +98,14 @@ def calibrate_per_class(
     """
     scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
     lazy_form(scores, "calibrate_per_class")
+    check_indexes(scores=scores, labels=labels, weights=shared.weights, clusters=shared.clusters)
+    names = names_of(scorer.loss, scores, labels)
     one_label_a_row, members = has_one_label_a_row(scores, labels), {}
     with using(workers):
         classes, parts = scorer.per_class(one_label_a_row).split(scores, labels)
         levels = _levels(alpha, classes)
         for part in parts:
-            source = MemorySource(part.rows)
+            source = MemorySource(part.rows.named(names))
             if part.codes is None:
                 members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
             else:

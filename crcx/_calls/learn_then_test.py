@@ -3,6 +3,7 @@
 from typing import Any
 
 from crcx._core.errors import warn
+from crcx._core.names import check_indexes
 from crcx._guarantees.options import Options
 from crcx._results.calibration import Calibration
 from crcx._road import walk_facts, warn_of_single_items
@@ -56,6 +57,7 @@ def learn_then_test(
     >>> float(cal.lambda_hat)
     27.0
     """
+    check_indexes(scores=scores, labels=labels, clusters=clusters)
     scorer = as_scorer(loss)
     rows = source_for(scorer, scores, labels, "learn_then_test").rows()
     if type(rows.origin.loss) is FalseClaim:

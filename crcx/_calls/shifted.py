@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from crcx._core.names import check_indexes
 from crcx._core.threads import using
 from crcx._facts import facts_of
 from crcx._guarantees.options import Options, named_options
@@ -37,6 +38,7 @@ def calibrate_shifted(
     for name, value in vars(named_options(options)).items():
         if value is not None:
             raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
+    check_indexes(scores=scores, labels=labels, ratios=ratios)
     with using(workers):
         rows = source_for(as_scorer(loss), scores, labels, "calibrate_shifted").rows()
         problem, finding, table = Shift(Options().guarantee(rows.frame, alpha).alpha).tabulate(rows, ratios)

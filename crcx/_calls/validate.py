@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from crcx._core.errors import between, seed_or_fresh, whole_number
+from crcx._core.names import check_indexes
 from crcx._core.threads import using
 from crcx._guarantees.options import named_options
 from crcx._resplit import Resplits
@@ -39,6 +40,7 @@ def validate(
     chosen, splits, seed = named_options(options), whole_number(splits, "splits", 1), seed_or_fresh(seed)
     if chosen.weights is not None:
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
+    check_indexes(scores=scores, labels=labels, clusters=chosen.clusters)
     with using(workers):
         resplits = Resplits(as_scorer(loss), scores, labels, alpha, replace(chosen, seed=seed))
         return resplits.run(splits, between(fraction, "fraction"))

@@ -163,6 +163,10 @@ def sample_shape(items: Items) -> tuple[int, ...] | None:
     return items.shape[1:] if isinstance(items, np.ndarray) else items.row_shape
 
 
+def sample_rank(items: Items) -> int | None:
+    return next((row.ndim for row in items if row.size), None) if isinstance(items, Ragged) else items.ndim - 1
+
+
 def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tuple[Items, Items]:
     """Check that each row of scores has the shape of its labels, then `extra_axis`."""
     check_lengths(len(scores), labels, "labels")

@@ -8,6 +8,7 @@ import numpy as np
 from crcx._core.arrays import Array, contiguous
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
+from crcx._core.names import Names
 from crcx._core.threads import chunks, over_chunks
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
 
@@ -42,12 +43,21 @@ class Trait(NamedTuple):
     row: int = 0  # the first that shows it
 
 
+POSITIVE = "the positive label"
+
+
 class Origin(NamedTuple):
     """What a result remembers of where rows came from."""
 
     loss: Any = None  # the user's, with what the labels settle filled in
     shape: tuple[int, ...] | None = None  # of one sample's scores, where all are alike
     hints: Hints = Hints()
+    rank: int | None = None  # the axes of one sample's scores
+    positive: float | None = None  # the label that counted as yes, unless labels were booleans
+    names: Names = Names()
+
+    def with_positive(self, label: Any) -> "Origin":
+        return self if label is None or isinstance(label, bool) else self._replace(positive=float(label))
 
 
 class Rows(NamedTuple):
@@ -68,6 +78,9 @@ class Rows(NamedTuple):
 
     def chunks(self, size: int | None = None) -> list[slice]:
         return chunks(self.parts[0], size, self.picked)
+
+    def named(self, names: Names) -> "Rows":
+        return self._replace(origin=self.origin._replace(names=names)) if any(names) else self
 
     def select(self, indices: Array) -> "Rows":
         """Some rows, which are gathered only a chunk at a time."""
@@ -110,9 +123,10 @@ def counted_rows(steps: Steps) -> Array:
     return ~np.isnan(steps.parts().firsts)
 
 
-def check_traits(seen: dict[tuple[str, Any], int]) -> None:
-    """Refuse batches or blocks that are each in order, but do not belong together."""
+def check_traits(seen: dict[tuple[str, Any], int], origin: Origin) -> Origin:
+    """Refuse batches or blocks that are each in order, but do not belong together. Adds what later ones showed."""
     first: dict[str, Any] = {}
     for (name, value), row in sorted(seen.items(), key=lambda item: item[1]):
         if first.setdefault(name, value) != value:
             raise RowError("input", row, f"{name} must not change, but {value!r} follows {first[name]!r}.")
+    return origin.with_positive(first.get(POSITIVE))

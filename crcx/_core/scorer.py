@@ -10,7 +10,7 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
-from crcx._core.rows import Rows
+from crcx._core.rows import Origin, Rows
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 
@@ -32,6 +32,7 @@ class Measured(NamedTuple):
     sizes: Any
     by: Any = None  # each row's group, if a breakdown is wanted by default
     channels: Sequence[tuple[Any, Any]] = ()  # each class's losses and sizes, where a row counts for several
+    origin: Origin = Origin()
 
 
 class Predictor(ABC):

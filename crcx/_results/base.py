@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
-from crcx._core.arrays import as_numbers
 from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
+from crcx._core.names import check_indexes
 from crcx._core.scorer import Scorer, Words, scorer_of
+from crcx._results.checks import check_measured, check_scores
 from crcx._results.evaluation import Evaluation, evaluate, evaluate_blocks
 from crcx._results.report import report
 from crcx._rules import Rule
@@ -66,19 +67,11 @@ class Result(Frozen):
     def _scorer(self) -> Scorer:
         return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
 
-    def _check(self, scores: Any) -> None:
-        """Refuse new scores that cannot come from the model that was calibrated."""
-        calibrated = self._rule.facts.data.shape
-        if calibrated and self._scorer.fixed_shape:
-            shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
-            if shape[1:] != calibrated:
-                raise ValueError(
-                    f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}"
-                )
-
     def _predict(self, scores: Any, given: Any = None, as_mask: bool = False) -> Any:
         lazy, predictor = lazy_form(scores, self._rule.argument), self._rule.predictor(self._scorer)
-        self._check(scores)
+        check_scores(self._scorer, self._rule.facts, scores)
+        if given is not None:
+            check_indexes(scores=scores, **{self._rule.argument: given})
         form: Callable[..., Any] = predictor.mask if as_mask else predictor.sets
         lam = self._rule.thresholds(scores, given)
         return form(scores, lam) if lazy is None else map_blocks(partial(form, lam=lam), lazy)
@@ -88,8 +81,14 @@ class Result(Frozen):
         if by is not None or clusters is not None:
             whole = "clusters" if by is None else "by"
         lazy = lazy_form(scores, self._rule.argument or whole)
-        self._check(scores)
+        facts, per_row = self._rule.facts, {"by": by, "clusters": clusters, self._rule.argument: given}
+        check_scores(self._scorer, facts, scores, labels)
+        check_indexes(scores=scores, labels=labels, **per_row)
         measure = partial(self._rule.predictor(self._scorer).measure, lam=self._rule.thresholds(scores, given))
         if lazy is not None:
-            return evaluate_blocks(measure, lazy, labels)
-        return evaluate(measure(scores, labels), by, clusters)
+            found, origin = evaluate_blocks(measure, lazy, labels)
+        else:
+            measured = measure(scores, labels)
+            found, origin = evaluate(measured, by, clusters), measured.origin
+        check_measured(facts, origin)
+        return found

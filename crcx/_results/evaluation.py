@@ -9,6 +9,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, contiguous
 from crcx._core.keys import encode, members
+from crcx._core.rows import Origin
 from crcx._core.scorer import Measured
 from crcx._results.text import cell, table
 from crcx._sources.dask import measure_blocks
@@ -116,14 +117,16 @@ def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evalua
     return whole
 
 
-def _block_moments(measured: Measured) -> tuple[Moments, Moments]:
-    return _moments(measured.losses), _moments(measured.sizes)
+def _reduce_block(measured: Measured) -> tuple[list[Moments], Origin]:
+    return [_moments(measured.losses), _moments(measured.sizes)], measured.origin
 
 
-def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels: Any) -> Evaluation:
+def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels: Any) -> tuple[Evaluation, Origin]:
     """For Dask arrays, whose losses and sizes stay lazy."""
-    measured, blocks = measure_blocks(measure, _block_moments, scores, labels)
+    measured, blocks = measure_blocks(measure, _reduce_block, scores, labels)
     if not blocks:
         raise ValueError("scores have no rows to evaluate")
-    of_losses, of_sizes = (Moments(*row) for row in np.array(blocks, object).sum(0))
-    return _conclude(of_losses, of_sizes, measured.losses, measured.sizes)
+    of_blocks, origins = zip(*blocks, strict=True)
+    of_losses, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
+    origin = next((origin for origin in origins if origin.positive), origins[0])
+    return _conclude(of_losses, of_sizes, measured.losses, measured.sizes), origin

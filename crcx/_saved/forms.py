@@ -10,7 +10,8 @@ import numpy as np
 from crcx._core.budget import Summary
 from crcx._core.errors import between, one_of
 from crcx._core.frame import Frame, checked_frame
-from crcx._facts import Data, Facts, Jumps, Scope
+from crcx._core.names import Names
+from crcx._facts import Data, Facts, Inputs, Jumps, Scope
 from crcx._guarantees.base import GUARANTEES
 from crcx._guarantees.shift import RatioTable, Shift
 from crcx._rules import ByClass, ByGroup, ByKey, ByRatio, Fixed, Rule
@@ -19,6 +20,7 @@ from crcx._saved.strict_json import Added, Form, Nullable, member, require, type
 VERSION = 1
 KINDS = [rule.kind for rule in (Fixed, ByGroup, ByClass, ByRatio)]
 Pair = tuple[float, float]
+Texts = tuple[str, ...]
 
 FRAME = Form(Frame, bounds=Pair, domain=Pair, cutoff=bool, binary=bool, vanishes=bool, monotone=bool, selective=bool)
 SUMMARY = Form(
@@ -32,6 +34,7 @@ SUMMARY = Form(
     lossless=Added(int),
     unreachable=Added(int),
 )
+NAMES = Form(Names, columns=Added(Texts), label_columns=Added(Texts), axes=Added(Texts))
 FACTS = Form(
     dict,
     lambda_hat=float,
@@ -42,6 +45,7 @@ FACTS = Form(
     data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
     jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
     declared_M=int | None,
+    inputs=Added(Form(Inputs, names=Added(NAMES, Names()), rank=Added(int), positive=Added(float)), Inputs()),
     remeasured=Added(bool, False),
     scope=Added(Form(Scope, name=str, widened=bool)),
 )

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import Any, BinaryIO
 
-from crcx._core.rows import Rows, check_traits
+from crcx._core.names import check_indexes, names_of
+from crcx._core.rows import Origin, Rows, check_traits
 from crcx._core.scorer import Scorer, scorer_of
 from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import CHUNK
@@ -61,7 +62,7 @@ class BatchSource(Source):
     """Binds the first batch at once, for its frame. `read` takes in the rest, and then it can be folded."""
 
     def __init__(self, scorer: Scorer, batches: Iterable[Any], spill: Spill) -> None:
-        self.scorer, self.spill, self.size = scorer, spill, 0
+        self.scorer, self.spill, self.size, self.origin = scorer, spill, 0, Origin()
         self.limit = 4 * LEAST_LIMIT
         self.starts: list[int] = []  # each batch's first row
         bound = self._bind(batches)
@@ -80,7 +81,9 @@ class BatchSource(Source):
             if all(isinstance(part, list) and not part for part in batch):  # no shape to check
                 continue
             try:
-                rows = self.scorer.read(*batch)
+                check_indexes(scores=batch[0], labels=batch[1])
+                rows = self.scorer.read(*batch).named(names_of(self.scorer.loss, *batch))
+                self.origin.names.check(rows.origin.names, "of the first batch")
             except RowError as error:
                 error.batch = number
                 raise
@@ -101,7 +104,7 @@ class BatchSource(Source):
                         self.spill.add(segment)
                         segment = Tally(*window)
                 rows.note_traits(traits, self.size)
-                check_traits(traits.seen)
+                self.origin = check_traits(traits.seen, self.origin)
             except RowError as error:
                 error.batch = bisect_right(self.starts, error.row) - 1
                 error.row -= self.starts[error.batch]

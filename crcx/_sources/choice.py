@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from crcx._core.names import names_of
 from crcx._core.scorer import Scorer
 from crcx._core.solver import Source
 from crcx._sources.dask import DaskSource, dask_array_in
@@ -20,4 +21,9 @@ def lazy_form(scores: Any, needs_memory: str = "") -> Any:
 
 def source_for(scorer: Scorer, scores: Any, labels: Any, needs_memory: str = "") -> Source:
     lazy = lazy_form(scores, needs_memory)
-    return MemorySource(scorer.read(scores, labels)) if lazy is None else DaskSource(scorer, lazy, labels)
+    names = names_of(scorer.loss, scores, labels)
+    return (
+        MemorySource(scorer.read(scores, labels).named(names))
+        if lazy is None
+        else DaskSource(scorer, lazy, labels, names)
+    )

@@ -9,6 +9,7 @@ import numpy as np
 
 from crcx._core.arrays import as_array, check_lengths
 from crcx._core.frame import Frame
+from crcx._core.names import Names
 from crcx._core.rows import Origin, check_traits
 from crcx._core.scorer import Measured, Scorer, scorer_of
 from crcx._core.solver import PILOTS, Source, Window
@@ -119,13 +120,13 @@ def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: An
 
 
 class DaskSource(Source):
-    def __init__(self, scorer: Scorer, scores: Any, labels: Any) -> None:
+    def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: Names) -> None:
         self.blocks, self.limit = _blocks(scores, labels), TRAVELLING_EVENTS
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.frame, self.origin)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
-        self.scorer = scorer_of(self.origin.loss)
+        [(self.frame, origin)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        self.scorer, self.origin = scorer_of(origin.loss), origin._replace(names=names)
 
     def fold(self, window: Window) -> Tally:
         capped = window._replace(limit=window.limit or CURVE_EVENTS)
@@ -135,7 +136,7 @@ class DaskSource(Source):
         [tally] = _compute(*tasks)
         if isinstance(tally, RowError):
             raise tally
-        check_traits(tally.seen)
+        self.origin = check_traits(tally.seen, self.origin)
         if tally.coarse and not window.limit:
             raise ValueError(
                 f"the curve has more than {CURVE_EVENTS:,} breakpoints, too many to gather. Pass curve=False, "

@@ -8,6 +8,7 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, one_of, real
+from crcx._core.names import names_of
 from crcx._core.parameters import set_parameters
 from crcx._core.rows import Rows
 from crcx._core.scorer import BY_NAME, Measured, Scorer, scorer_of
@@ -28,6 +29,7 @@ class BuiltinLoss(Loss):
     def _make_scorer(self) -> Scorer: ...
 
     def steps(self, scores: Any, labels: Any) -> StepLosses:
+        names_of(self, scores, labels)
         return as_step_losses(self._make_scorer().read(scores, labels))
 
     def predict(self, scores: Any, lam: float) -> Any:
@@ -41,6 +43,7 @@ class BuiltinLoss(Loss):
             return super().measure(scores, labels, lam)
         if own == {"predict"}:
             raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
+        names_of(self, scores, labels)
         measured = self._make_scorer().measure(scores, labels, real(lam, "lam"))
         return measured.losses, measured.sizes
 
@@ -77,4 +80,4 @@ def measure_rows(rows: Rows, measure: Callable[..., tuple[Array, Array]]) -> Mea
         losses[chunk], sizes[chunk] = measure(chunk, *rows.cut(chunk).parts)
 
     over_chunks(fill, rows.chunks())
-    return Measured(losses, sizes)
+    return Measured(losses, sizes, origin=rows.origin)

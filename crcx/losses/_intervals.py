@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, refuse_first, sample_shape
+from crcx._core.arrays import (
+    Array,
+    Items,
+    as_items,
+    flat,
+    floats,
+    offsets_of,
+    paired,
+    refuse_first,
+    sample_rank,
+    sample_shape,
+)
 from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows
 from crcx._core.scorer import Measured, Scorer, Words
@@ -62,7 +73,8 @@ class IntervalScorer(Scorer):
         scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
-        return Rows(frame, (scores, labels), self._steps, origin=Origin(self.loss, sample_shape(scores)))
+        origin = Origin(self.loss, sample_shape(scores), rank=sample_rank(scores))
+        return Rows(frame, (scores, labels), self._steps, origin=origin)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
         return kernels.interval_steps(floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags)

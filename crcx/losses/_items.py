@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, sample_shape
+from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, sample_rank, sample_shape
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows, Trait
@@ -61,13 +61,14 @@ class ItemScorer(Scorer):
     def read(self, scores: Any, labels: Any) -> Rows:
         scores, labels = paired(as_items(scores, "scores"), as_items(labels, "labels"))
         labels, traits = self.read_labels(labels)
+        origin = Origin(self.loss, sample_shape(scores), self.hints, sample_rank(scores))
         return Rows(
             self.frame,
             (scores, labels),
             self._to_steps,
             fused=self._fused if self.scan else None,
             count_kept=self._count_kept,
-            origin=Origin(self.loss, sample_shape(scores), self.hints),
+            origin=origin.with_positive(traits[0].value) if traits else origin,
             traits=traits,
         )
 

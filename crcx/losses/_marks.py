@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, Items, contiguous, flat, offsets_of, refuse_first
-from crcx._core.rows import Trait
+from crcx._core.rows import POSITIVE, Trait
 from crcx._core.threads import chunks
 
-POSITIVE = "the positive label"
 SEARCH_CHUNK = 1 << 16  # items: the first positive is seldom far
 
 

@@ -40,7 +40,7 @@ class OwnScorer(Scorer):
                 rows = rows._replace(count_kept=None, origin=rows.origin._replace(hints=self.hints))
             return rows
         loss = self.settled(labels).loss
-        origin = Origin(loss, tuple(scores.shape[1:]) if hasattr(scores, "shape") else None)
+        origin = _origin(loss, scores)
         arrays = all(isinstance(part, np.ndarray) and part.ndim for part in (scores, labels))
         if arrays and len(scores) == len(labels) and len(parts := chunks(scores)) > 1:
             frame = _checked_rows(loss, scores[parts[0]], labels[parts[0]]).frame
@@ -58,9 +58,9 @@ class OwnScorer(Scorer):
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         if np.ndim(lam):
-            return measure_each(self.loss.measure, lam, scores, labels)
+            return measure_each(self.loss.measure, lam, scores, labels)._replace(origin=_origin(self.loss, scores))
         losses, sizes = self.loss.measure(scores, labels, lam)
-        return Measured(losses, sizes)
+        return Measured(losses, sizes, origin=_origin(self.loss, scores))
 
     def words(self) -> Words:
         if parent := self._inherited("steps", "predict"):
@@ -74,6 +74,10 @@ class OwnScorer(Scorer):
         if isinstance(inherited, ByChannel):
             return replace(inherited, scorer=self)
         return ByMembership(self) if self.own != {"measure"} else inherited
+
+
+def _origin(loss: Any, scores: Any) -> Origin:
+    return Origin(loss, tuple(scores.shape[1:]) if hasattr(scores, "shape") else None)
 
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:

@@ -157,7 +157,8 @@ class ByChannel(PerClassPredictor):
         losses, sizes = np.array([part.losses for part in parts], float), np.array([part.sizes for part in parts])
         counted = np.count_nonzero(~np.isnan(losses), 0)
         means = np.nansum(losses, 0) / np.where(counted, counted, np.nan)
-        return Measured(means, sizes.sum(0), channels=list(zip(losses, sizes, strict=True)))
+        origin = next((part.origin for part in parts if part.origin.positive), parts[0].origin)
+        return Measured(means, sizes.sum(0), channels=list(zip(losses, sizes, strict=True)), origin=origin)
 
 
 def _class_count(scores: Items, expected: int | None) -> int:

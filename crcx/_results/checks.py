@@ -1,0 +1,39 @@
+"""Holding new input against what was calibrated on."""
+
+import math
+from typing import Any
+
+from crcx._core.arrays import as_numbers
+from crcx._core.errors import warn
+from crcx._core.names import names_of
+from crcx._core.rows import Origin
+from crcx._core.scorer import Scorer
+from crcx._facts import Facts
+
+
+def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) -> None:
+    """Refuse new scores that cannot come from the model that was calibrated."""
+    facts.inputs.names.check(names_of(scorer.loss, scores, labels))
+    calibrated = facts.data.shape
+    if calibrated and scorer.fixed_shape:
+        shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
+        if shape[1:] != calibrated:
+            raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
+
+
+def check_measured(facts: Facts, new: Origin) -> None:
+    """What matters only where rows are samples and have labels, as in `evaluate`."""
+    shape = facts.data.shape
+    rank = (facts.inputs.rank or 0) if shape is None else len(shape)
+    is_flattened = shape is not None and new.shape is not None and math.prod(new.shape) == math.prod(shape)
+    if new.shape is not None and len(new.shape) < rank and not is_flattened:
+        needed = ", ".join(["any"] * rank if shape is None else map(str, shape))
+        raise ValueError(
+            f"scores must have shape (m, {needed}), with a row for each of m samples, but a row has shape "
+            f"{new.shape}. For one sample, pass scores[None] and labels[None]."
+        )
+    if new.positive and facts.inputs.positive and new.positive != facts.inputs.positive:
+        warn(
+            f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "
+            f"If it marks items to leave out, calibrate with FalseNegativeRate(ignore={new.positive:g})."
+        )
