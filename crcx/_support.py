@@ -1,4 +1,4 @@
-"""Plumbing that knows nothing of crcx, for every layer: optional packages, and safe writes."""
+"""Plumbing that knows nothing of crcx, for every layer: optional packages, their types, and safe writes."""
 
 import importlib
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 
 def optional_module(name: str, extra: str) -> ModuleType:
@@ -13,6 +14,23 @@ def optional_module(name: str, extra: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         raise ImportError(f'This needs {name.partition(".")[0]}: pip install "crcx-conformal[{extra}]"') from error
+
+
+def ordered_categories(column: Any) -> list[Any] | None:
+    """Those of an ordered pandas categorical, Polars enum or Arrow dictionary, or of a table's first column."""
+    if hasattr(type(column), "column_names"):
+        column = column.column(0)
+    elif hasattr(type(column), "columns") and len(column.columns):
+        column = column[column.columns[0]]
+    dtype: Any = getattr(column, "dtype", None)
+    if hasattr(dtype, "pyarrow_dtype"):  # Arrow inside pandas
+        column = column.array.__arrow_array__()
+    if getattr(getattr(column, "type", None), "ordered", False):
+        orders = [chunk.dictionary.to_pylist() for chunk in getattr(column, "chunks", [column])]
+        if any(order != orders[0] for order in orders):
+            raise ValueError("the chunks of the labels have different dictionaries. Pass order=.")
+        return orders[0] if orders else None
+    return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None
 
 
 @contextmanager

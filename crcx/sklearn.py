@@ -8,7 +8,7 @@ import numpy as np
 
 import crcx
 from crcx import losses
-from crcx._support import optional_module
+from crcx._support import optional_module, ordered_categories
 
 optional_module("sklearn.frozen", "sklearn")
 
@@ -122,8 +122,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             raise ValueError("RiskControlClassifier requires y to be passed, but the target y is None")
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"{type(self.estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV.")
-        dtype = getattr(y, "dtype", None)
-        categories = list(dtype.categories) if getattr(dtype, "ordered", False) else None  # type: ignore[union-attr]
+        categories = ordered_categories(y)
         X, y, clusters = indexable(X, column_or_1d(y, warn=True), clusters)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)

@@ -7,20 +7,14 @@ import numpy as np
 from crcx._core.arrays import Array, refuse_first
 from crcx._core.errors import listing
 from crcx._core.keys import Key, distinct_keys
+from crcx._support import ordered_categories
 from crcx.losses._columns import Columns, Layout
 from crcx_ext.kernels import Tiles
 
 
-def _categories(labels: Any) -> Any:
-    """Those of an ordered categorical, or of a table's one column; or None."""
-    is_table = hasattr(type(labels), "columns") and hasattr(labels, "dtypes")
-    dtype: Any = next(iter(labels.dtypes), None) if is_table else getattr(labels, "dtype", None)
-    return dtype.categories if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None
-
-
 def order_of_labels(labels: Any, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
     """What the labels' type says of the order, if anything."""
-    categories = _categories(labels)
+    categories = ordered_categories(labels)
     if categories is None:
         return None
     order = distinct_keys(categories, "the labels' categories")

@@ -221,3 +221,15 @@ def test_an_arrow_table_works_wherever_a_frame_does(name):
         return arrow.table({f"c{k}": column for k, column in enumerate(array.reshape(len(array), -1).T)})
 
     np.testing.assert_equal(answers(table), answers(np.asarray))
+
+
+@pytest.mark.parametrize("form", ["array", "chunked", "table", "pandas", "frame"])
+def test_an_ordered_arrow_dictionary_gives_the_order(form):
+    arrow, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
+    array = arrow.DictionaryArray.from_arrays([1, 0, 2], ["lo", "mid", "hi"], ordered=True)
+    series = pd.Series(pd.arrays.ArrowExtensionArray(array))
+    forms = {"array": array, "chunked": arrow.chunked_array([array[:1], array[1:]]), "table": arrow.table({"y": array})}
+    labels = (forms | {"pandas": series, "frame": series.to_frame()})[form]
+    cal = crcx.calibrate(np.eye(3), labels, loss=OrdinalWeighted(classes=["mid", "lo", "hi"]), alpha=0.5)
+    assert cal.loss.order == ("lo", "mid", "hi")
+    assert cal.empirical_risk == 0
