@@ -16,6 +16,7 @@ from crcx._core.threads import over_chunks
 from crcx._step_losses import StepLosses, as_step_losses
 from crcx.losses._loss import Loss, overridden
 from crcx.losses._own import OwnScorer
+from crcx.losses._per_class import ClassThreshold
 
 
 class BuiltinLoss(Loss):
@@ -34,7 +35,7 @@ class BuiltinLoss(Loss):
 
     def predict(self, scores: Any, lam: float) -> Any:
         """The sets at `lam`, one for each row, in the form that the class describes."""
-        return self._make_scorer().sets(scores, real(lam, "lam"))
+        return self._make_scorer().sets(scores, _threshold(lam))
 
     def measure(self, scores: Any, labels: Any, lam: float) -> tuple[Array, Array]:
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
@@ -44,8 +45,12 @@ class BuiltinLoss(Loss):
         if own == {"predict"}:
             raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
         names_of(self, scores, labels)
-        measured = self._make_scorer().measure(scores, labels, real(lam, "lam"))
+        measured = self._make_scorer().measure(scores, labels, _threshold(lam))
         return measured.losses, measured.sizes
+
+
+def _threshold(lam: Any) -> Any:
+    return lam.of_all if isinstance(lam, ClassThreshold) else real(lam, "lam")
 
 
 @scorer_of.register

@@ -11,7 +11,7 @@ from crcx._core.rows import Origin, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words, scorer_of
 from crcx._core.threads import chunks
 from crcx._step_losses import StepLosses, as_rows
-from crcx.losses._per_class import ByChannel, ByMembership
+from crcx.losses._per_class import ByChannel, ByMembership, ByOwnMeasure
 from crcx.losses._rowwise import measure_each, predict_each
 from crcx_ext.kernels import Steps
 
@@ -73,7 +73,9 @@ class OwnScorer(Scorer):
         inherited = self.parent.per_class(one_label_a_row)
         if isinstance(inherited, ByChannel):
             return replace(inherited, scorer=self)
-        return ByMembership(self) if self.own != {"measure"} else inherited
+        if self.own != {"measure"}:
+            return ByMembership(self)
+        return ByOwnMeasure(self.parent, inherited.widening, own_measure=self.loss.measure)
 
 
 def _origin(loss: Any, scores: Any) -> Origin:

@@ -1,6 +1,6 @@
 """The ways to give each class on axis 1 a threshold of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,11 +19,13 @@ from crcx._core.arrays import (
     offsets_of,
     paired,
     refuse_first,
+    row_count,
 )
 from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._columns import Layout
 from crcx.losses._marks import find_marks, is_ignored
+from crcx.losses._rowwise import measure_each
 from crcx_ext.kernels import RowError
 
 CHECKED_THRESHOLDS = 8
@@ -62,6 +64,28 @@ class ByTrueClass(PerClassPredictor):
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         return self.scorer.measure(scores, labels, lam)._replace(by=labels)
+
+
+class ClassThreshold(float):
+    """One class's threshold, as a user's `measure` gets it. A built-in loss's own methods use all the classes'."""
+
+    of_all: list[float]
+
+
+@dataclass(kw_only=True)
+class ByOwnMeasure(ByTrueClass):
+    """For a subclass of a built-in loss that overrides `measure` alone. That is called for each true class."""
+
+    own_measure: Callable[..., Any]
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        def of_class(scores: Any, labels: Any, code: int) -> Any:
+            threshold = ClassThreshold(lam[code])
+            threshold.of_all = lam
+            return self.own_measure(scores, labels, threshold)
+
+        _, codes = _true_columns(self.scorer.loss, labels, row_count(scores), len(lam))
+        return measure_each(of_class, codes, scores, labels)._replace(by=labels)
 
 
 class ByMembership(ByTrueClass):

@@ -8,6 +8,7 @@ from cases import CASES, Overrun
 
 import crcx
 from crcx import losses
+from crcx._core.scorer import BY_NAME
 
 
 @pytest.mark.parametrize("name", ["misses", "hull"])
@@ -193,3 +194,35 @@ def test_an_own_loss_that_rises_is_validated_through_the_walk():
     assert found.risks.tolist() == expected.risks.tolist()
     with pytest.raises(ValueError, match="rises"):
         crcx.validate(scores, truth, loss=Discoveries(), **options)
+
+
+@pytest.mark.parametrize("name", ["hull", "quantile", "cutoff", "misses"])
+def test_an_own_measure_is_used_per_class(name):
+    parent, (scores, labels) = CASES[name].loss, CASES[name].make(300)
+
+    class Halved(type(parent)):
+        def measure(self, scores, labels, lam):
+            found, sizes = super().measure(scores, labels, lam)
+            return found / 2, sizes * 10
+
+    ours, usual = (
+        crcx.calibrate_per_class(scores, labels, loss=loss, alpha=0.1).evaluate(scores, labels)
+        for loss in (Halved(**dataclasses.asdict(parent)), parent)
+    )
+    np.testing.assert_array_equal(ours.losses, usual.losses / 2)
+    np.testing.assert_array_equal(ours.sizes, usual.sizes * 10)
+    assert [part.risk for part in ours.values()] == [part.risk / 2 for part in usual.values()]
+
+
+def test_a_subclass_with_a_name_keeps_its_own_steps(monkeypatch):
+    monkeypatch.setitem(BY_NAME, "any_miss", None)  # so that the name is forgotten afterwards
+
+    class AnyMiss(losses.FalseNegativeRate, name="any_miss"):
+        def steps(self, scores, labels):
+            return super().steps(scores, labels).exceeds(0)
+
+    data = CASES["misses"].make()
+    expected = losses.FalseNegativeRate().steps(*data).exceeds(0).calibrate(alpha=0.1).lambda_hat
+    assert expected != crcx.calibrate(*data, loss="false_negative_rate", alpha=0.1).lambda_hat
+    for loss in (AnyMiss(), "any_miss"):
+        assert crcx.calibrate(*data, loss=loss, alpha=0.1).lambda_hat == expected
