@@ -69,7 +69,7 @@ def test_dimensions_in_different_orders(lazy):
     ):
         with pytest.raises(ValueError, match=r"'image', 'x', 'y'"):
             call()
-    assert np.array_equal(cal.predict(scores[0]), cal.predict(IMAGES)[0])
+    assert np.array_equal(np.asarray(cal.predict(scores[0])), cal.predict(IMAGES)[0])
 
 
 def test_indexes_that_are_permutations_of_each_other():
