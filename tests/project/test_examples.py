@@ -60,9 +60,7 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
             assert printed == code
         printed = None
         if kind == "python":
-            needs = re.findall(
-                r"^(?:from|import) (torch|dask|distributed|sklearn|crcx\.plot|matplotlib)", code, re.MULTILINE
-            )
+            needs = re.findall(r"^(?:from|import) (dask|distributed|sklearn|crcx\.plot|matplotlib)", code, re.MULTILINE)
             if all(importlib.util.find_spec(name.replace("crcx.plot", "matplotlib")) for name in needs):
                 exec(code, names)
                 printed = capsys.readouterr().out
@@ -75,5 +73,9 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -51,6 +51,11 @@ def test_the_public_surface_is_the_pinned_one():
     assert whole_surface() == PINNED.read_text().splitlines()
 
 
+def test_a_breakdown_adds_only_what_a_mapping_has():
+    added = set(dir(evaluation.Breakdown)) - set(dir(evaluation.Evaluation))
+    assert {name for name in added if not name.startswith("_")} == {"get", "items", "keys", "values"}
+
+
 LAYERS = [
     *("_support", "_core", "_sources", "_problem", "_guarantees", "_facts", "_rules", "_saved", "_results"),
     *("_road", "_step_losses", "_resplit", "losses", "_calls"),
