@@ -163,7 +163,8 @@ def entry_points(data: bytes) -> None:
             kernels.scan_steps(steps, (0, 1), None, False, tally)
         draw.pick(
             lambda: tally.locate(draw.number()),
-            lambda: kernels.merge(tally, kernels.in_turn),
+            lambda: kernels.Merger(tally, kernels.in_turn).whole(kernels.in_turn),
+            lambda: kernels.Merger(tally, kernels.in_turn).survey(kernels.in_turn),
             lambda: kernels.split_groups(tally, draw.indices(6, 2)),
             lambda: draw.tally().rescan(tally),
             lambda: draw.tally().absorb(tally),

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, as_numbers
-from crcx._core.budget import Hints, mean_budget, mean_concern
+from crcx._core.budget import Hints, Summary, mean_budget, mean_concern
 from crcx._core.errors import Frozen, announce
-from crcx._core.frame import NOT_MONOTONE
-from crcx._core.pieces import Pieces
-
-PICKLED = ("frame", "summary", "points", "sums", "drops", "ties", "most_ties", "largest_drop")
+from crcx._core.frame import NOT_MONOTONE, Frame
+from crcx._core.pieces import Pieces, Points, first_within
 
 
 def _numbers(value: Any, name: str) -> Array:
@@ -45,15 +43,20 @@ class RiskCurve(Frozen):
 
     def __getstate__(self) -> dict[str, Any]:
         # The public arrays are made again on demand, since unpickled arrays are writeable.
-        state = {f"_{name}": getattr(self._pieces, name) for name in PICKLED}
-        return state | {"_hints": tuple(self._hints), "_rises": self._refusal}
+        pieces = self._pieces
+        state = {"frame": tuple(pieces.frame), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
+        return {f"_{name}": value for name, value in state.items()} | {
+            "_hints": tuple(self._hints),
+            "_rises": self._refusal,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        pieces = Pieces(**{name: state[f"_{name}"] for name in PICKLED})
+        points = Points(*(state[f"_{name}"] for name in Points._fields))
+        pieces = Pieces(Frame(*state["_frame"]), Summary(*state["_summary"]), points)
         RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ())), state["_rises"] or "")
 
     def __repr__(self) -> str:
-        return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {len(self._pieces.points):,} breakpoints>"
+        return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {self._pieces.size:,} breakpoints>"
 
     def _mirrored(self, array: Array) -> Array:
         """From along t to along lambda, or back, and read-only."""
@@ -64,14 +67,14 @@ class RiskCurve(Frozen):
     @cached_property
     def breakpoints(self) -> Array:
         """The distinct lambda at which some sample's loss jumps, ascending."""
-        return self._mirrored(self._pieces.frame.mirror(self._pieces.points))
+        return self._mirrored(self._pieces.frame.mirror(self._pieces.whole.points))
 
     @cached_property
     def risk(self) -> Array:
         """The risk below the first breakpoint, between each two, and above the last."""
         pieces = self._pieces
         counts = np.maximum(pieces.counts(), 1) if pieces.frame.selective else pieces.summary.mass or np.nan
-        return self._mirrored(pieces.frame.unscale(pieces.sums / counts))
+        return self._mirrored(pieces.frame.unscale(pieces.whole.sums / counts))
 
     @cached_property
     def jumps(self) -> Array:
@@ -79,28 +82,33 @@ class RiskCurve(Frozen):
         pieces = self._pieces
         if pieces.frame.selective:
             return self._mirrored(-np.diff(self._mirrored(self.risk)))
-        return self._mirrored(pieces.drops / pieces.summary.mass * pieces.frame.span)
+        return self._mirrored(pieces.whole.drops / pieces.summary.mass * pieces.frame.span)
 
     @cached_property
     def ties(self) -> Array:
         """How many samples' losses jump at each breakpoint."""
-        return self._mirrored(self._pieces.ties.astype(np.int64))
+        return self._mirrored(self._pieces.whole.ties.astype(np.int64))
 
     def __call__(self, lam: Any) -> Any:
         """The risk at a lambda, or at each of many, in O(log N). Beyond the domain it is that of the nearer end."""
-        piece = np.searchsorted(self._pieces.points, self._pieces.frame.mirror(_numbers(lam, "lam")), "right")
+        piece = np.searchsorted(self._pieces.whole.points, self._pieces.frame.mirror(_numbers(lam, "lam")), "right")
         return self._mirrored(self.risk)[piece]
 
     def lambda_hat(self, alpha: Any) -> Any:
         """The threshold that keeps the expected loss at most `alpha`, for one level or many, in O(log N) each."""
         if self._refusal:
             raise ValueError(self._refusal)
-        frame, summary, levels = self._pieces.frame, self._pieces.summary, _numbers(alpha, "alpha")
-        t, _ = self._pieces.first_within(mean_budget(frame, levels, summary.mass))
-        if levels.size:  # whatever is amiss at some level is so at the least
+        frame, summary = self._pieces.frame, self._pieces.summary
+        if isinstance(alpha, float):
+            budget = mean_budget(frame, frame.check_alpha(alpha), summary.mass)
+            lam = frame.mirror(self._pieces.first_within(budget)[0])
+            concern = mean_concern(frame, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
+            announce(concern or self._hints.at(frame, lam))
+            return np.float64(lam)
+        levels, whole = _numbers(alpha, "alpha"), self._pieces.whole
+        if levels.size:
             frame.check_alpha(levels.max())
-            least = frame.check_alpha(levels.min())
-            feasible = summary.mass > 0 and summary.end <= mean_budget(frame, least, summary.mass)
-            concern = mean_concern(frame, least, summary, feasible, self._hints)
-            announce(concern or self._hints.at(frame, frame.mirror(t.max())))
-        return frame.mirror(t)
+            self.lambda_hat(float(levels.min()))  # whatever is amiss at some level is so at the least
+        return frame.mirror(
+            first_within(frame.ends, whole.points, whole.sums, mean_budget(frame, levels, summary.mass))
+        )

@@ -7,15 +7,13 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.budget import Summary
 from crcx._core.frame import Frame
-from crcx._core.threads import run
-from crcx_ext.kernels import Tally, merge
+from crcx._core.threads import run, thread_count, using
+from crcx_ext.kernels import Merger, Tally
 
 
-class Pieces(NamedTuple):
+class Points(NamedTuple):
     """Piece i lies between points i - 1 and i."""
 
-    frame: Frame
-    summary: Summary
     points: Array
     sums: Array  # on each piece
     drops: Array  # at each point
@@ -23,26 +21,58 @@ class Pieces(NamedTuple):
     most_ties: int
     largest_drop: float
 
+
+class Pieces:
+    """A large curve is only surveyed at first, which finds its ties and jumps. It is written out when asked for."""
+
+    def __init__(self, frame: Frame, summary: Summary, state: Points | Merger) -> None:
+        self.frame, self.summary, self._state = frame, summary, state
+        if isinstance(state, Points):
+            self.size, self.most_ties, self.largest_drop = len(state.points), state.most_ties, state.largest_drop
+        else:
+            self.size, self.most_ties, self.largest_drop, self._task_sums = state.survey(run)
+            self._workers, self._looks_left = thread_count(), max(2, state.task_count // 4)
+
+    @property
+    def whole(self) -> Points:
+        state = self._state
+        if isinstance(state, Merger):
+            with using(self._workers):
+                self._state = state = Points(*state.whole(run))
+        return state
+
     def counts(self) -> Array:
         """How many samples each piece's risk is a mean of."""
         if not self.frame.selective:
-            return np.broadcast_to(self.summary.mass, len(self.sums))
-        counts = np.zeros(len(self.sums), np.int64)
-        counts[1:] = self.ties
+            return np.broadcast_to(self.summary.mass, self.size + 1)
+        counts = np.zeros(self.size + 1, np.int64)
+        counts[1:] = self.whole.ties
         return np.cumsum(counts, out=counts)
 
-    def first_within(self, budgets: Any) -> tuple[Any, Any]:
-        return first_within(self.frame.ends, self.points, self.sums, budgets)
+    def first_within(self, budget: float) -> tuple[float, float]:
+        """The least t whose sum is within the budget, or else the last end; and that sum. Sums must never rise."""
+        if budget < self.summary.end:
+            return self.frame.ends[1], self.summary.end
+        if budget >= self.summary.start:
+            return self.frame.ends[0], self.summary.start
+        state = self._state
+        if isinstance(state, Merger) and self._looks_left > 0:  # many looks would cost more than the whole
+            self._looks_left -= 1
+            part = Points(*state.part(int(np.count_nonzero(self._task_sums > budget))))
+        else:
+            part = self.whole
+        piece = len(part.sums) - int(part.sums[::-1].searchsorted(budget, "right"))
+        return part.points.item(piece - 1), part.sums.item(piece)
 
 
-def merged(tally: Tally, frame: Frame) -> Pieces:
+def merged(tally: Tally, frame: Frame, lazily: bool = False) -> Pieces:
     """Uses up a tally of the widest window."""
-    return Pieces(frame, Summary(*tally.summary()), *merge(tally, run))
+    summary, merger = Summary(*tally.summary()), Merger(tally, run)
+    return Pieces(frame, summary, merger if lazily and merger.task_count > 1 else Points(*merger.whole(run)))
 
 
-def first_within(ends: tuple[float, float], points: Array, sums: Array, budgets: Any) -> tuple[Any, Any]:
-    """For each budget, the least t whose sum is within it, or else the last end; and that sum. Sums never rise."""
+def first_within(ends: tuple[float, float], points: Array, sums: Array, budgets: Any) -> Array:
+    """The t of `Pieces.first_within`, for many budgets."""
     piece = len(sums) - sums[::-1].searchsorted(budgets, "right")
     inner = points.take(piece - 1, mode="clip") if len(points) else 0.0
-    t = np.where(piece == 0, ends[0], np.where(piece > len(points), ends[1], inner))
-    return t, sums.take(piece, mode="clip")
+    return np.where(piece == 0, ends[0], np.where(piece > len(points), ends[1], inner))

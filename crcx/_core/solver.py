@@ -24,6 +24,7 @@ class Window(NamedTuple):
     monotone: bool = True
     binary: bool = False
     levels: Any = 1.0  # alpha, scaled: one, or an array with one for each group
+    packs: bool = False  # for the curve: events may take 8 bytes, where the loss allows it
 
 
 class Source(Protocol):
@@ -57,12 +58,12 @@ def solve(source: Source, budget_for: Callable[[float], float], curve: bool, wid
     """`budget_for` takes the samples' total weight. With the curve or without, the bits are the same."""
     if not curve:
         return _select(source, budget_for, widest._replace(limit=source.limit))
-    pieces = merged(source.fold(widest), source.frame)
+    pieces = merged(source.fold(widest._replace(packs=True)), source.frame, lazily=True)
     budget = budget_for(pieces.summary.mass)
     if at_end := _at_an_end(source.frame, pieces.summary, budget):
         return at_end._replace(pieces=pieces)
     t, total = pieces.first_within(budget)
-    return Solution(float(t), float(total), True, pieces.summary, pieces)
+    return Solution(t, total, True, pieces.summary, pieces)
 
 
 def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None:

@@ -73,7 +73,7 @@ class Betting(Probable):
         in_order = MemorySource(rows_of(steps, frame))
         tally = in_order.fold(self.window(frame)._replace(low=-FAR if curve else FAR))
         summary = Summary(*tally.summary())
-        pieces = merged(tally, frame) if curve else None
+        pieces = merged(tally, frame, lazily=True) if curve else None
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = in_order.rows().select(order).steps()
         stakes, near = self._stakes(rows_of(steps, frame))

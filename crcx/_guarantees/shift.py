@@ -41,7 +41,7 @@ class RatioTable(NamedTuple):
                 f"{beyond:,} of {len(ratios):,} rows have ratios too large for any threshold, and get the "
                 f"largest sets. The calibration ratios have a total weight of {mass * self.unit:.6g}; {needed}."
             )
-        t, _ = first_within((self.start, frame.ends[1]), self.points, self.sums, budgets)
+        t = first_within((self.start, frame.ends[1]), self.points, self.sums, budgets)
         return frame.mirror(t)
 
 
@@ -66,8 +66,9 @@ class Shift(Expected):
         finding = self.solve(problem, curve=True)
         found, pieces = finding.solution, finding.solution.pieces
         assert pieces is not None
-        first = int(np.searchsorted(pieces.points, found.t, "right"))
-        points, sums = pieces.points[first:].copy(), pieces.sums[first:].copy()
+        whole = pieces.whole
+        first = int(np.searchsorted(whole.points, found.t, "right"))
+        points, sums = whole.points[first:].copy(), whole.sums[first:].copy()
         return problem, finding, RatioTable(rows.frame, found.summary, self.alpha, found.t, unit, points, sums)
 
     def promise(self, terms: Terms) -> str:

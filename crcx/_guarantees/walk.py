@@ -27,7 +27,7 @@ class Walk:
     """The tests of one curve at one level. Piece i lies between breakpoints i - 1 and i, along t."""
 
     def __init__(self, pieces: Pieces, p: PValue, alpha: float) -> None:
-        self.points, self.sums, self.counts = pieces.points, pieces.sums, pieces.counts()
+        self.points, self.sums, self.counts = pieces.whole.points, pieces.whole.sums, pieces.counts()
         self.p, self.alpha = p, alpha
 
     def piece(self, t: float) -> int:
@@ -64,7 +64,7 @@ class Walk:
 
 def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested: int) -> list[float]:
     """Starts, along t, from rows that are set aside for the purpose."""
-    points, sums, counts = pilot.points, pilot.sums[1:], pilot.counts()[1:]
+    points, sums, counts = pilot.whole.points, pilot.whole.sums[1:], pilot.counts()[1:]
     if not len(points):
         return [pilot.frame.ends[1 if pilot.frame.selective else 0]]
     if not pilot.frame.selective:

@@ -47,6 +47,10 @@ cdef inline Fixed times(Fixed a, uint64_t count) noexcept nogil:
     return fixed(a.low * count, a.high * count + high_product(a.low, count))
 
 
+cdef inline bint is_above(Fixed a, Fixed b) noexcept nogil:
+    return <int64_t>minus(b, a).high < 0
+
+
 cdef inline Fixed only_if(bint condition, Fixed a) noexcept nogil:
     """`a` or 0, without a branch."""
     cdef uint64_t mask = -<uint64_t>condition

@@ -1,21 +1,6 @@
 # The false negative rate and its fused scan. One vector pass turns a stretch of rows into bits;
 # counting bits gives the sums, and only the positives inside the window are touched again.
 
-cdef enum:
-    SMALL_SHARES = 256
-
-cdef Fixed small_shares[SMALL_SHARES]
-
-
-cdef void fill_small_shares() noexcept:
-    cdef int k
-    for k in range(1, SMALL_SHARES):
-        small_shares[k] = reciprocal(k)
-
-
-fill_small_shares()
-
-
 cdef inline uint64_t bits_between(const uint64_t* words, int64_t word, int64_t first, int64_t stop) noexcept nogil:
     """One word of a bit set from crcx_classify, less the items outside [first, stop)."""
     cdef uint64_t bits = words[3 * word]
@@ -23,8 +8,28 @@ cdef inline uint64_t bits_between(const uint64_t* words, int64_t word, int64_t f
     return bits & ~<uint64_t>0 >> max(64 * word + 64 - stop, 0)
 
 
+cdef struct Packer:  # where a scan writes words; it points into the arrays of a Packet
+    Word* words
+    uint32_t* counts
+    int64_t filled, capacity, samples
+
+
+cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* inside, int64_t first, int64_t stop,
+                          int64_t positives) noexcept nogil:
+    cdef Word* out = packer.words + packer.filled
+    cdef uint32_t sample = packer.samples
+    cdef uint64_t bits
+    cdef int64_t at
+    for at in range(first >> 6, (stop + 63) >> 6):
+        bits = bits_between(inside, at, first, stop)
+        while bits:
+            out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
+            out, bits = out + 1, bits & (bits - 1)
+    packer.counts[sample], packer.samples, packer.filled = positives, packer.samples + 1, out - packer.words
+
+
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
-                                bint skip_empty, int64_t row, Tally tally) except -1 nogil:
+                                bint skip_empty, int64_t row, Tally tally, Packer* packer) except -1 nogil:
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
     cdef uint64_t bits, key, inside = 0
@@ -44,11 +49,15 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
             add_sample(sums, whole(1), whole(0), whole(0))
             sums.lossless += 1
         return 0
-    share = small_shares[positives] if positives < SMALL_SHARES else reciprocal(positives)
+    share = share_of(positives)
     add_sample(sums, whole(1), times(share, positives - always), times(share, missed))
     sums.lossless += always == positives
     if never:
         add_ends(sums, 1, times(share, never), <double>never / positives)
+    if packer != NULL:
+        if inside and positives <= packer.capacity - packer.filled:  # another thread may have added positives
+            pack_row(packer, <const float*>scores.data, words + 2, first, stop, positives)
+        return 0
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
         while bits:
@@ -104,14 +113,24 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
     cdef int64_t row, stop = 0
-    tally.expect(rows.shape.rows, rows.scores.size // 16)
+    cdef Packer packer
+    cdef bint packs = tally.packs and rows.scores.single
+    packs &= tally.first_row + rows.shape.rows < MOST_PACKED and rows.shape.longest < MOST_PACKED
+    if packs:
+        packer.filled, packer.capacity, packer.samples = 0, np.count_nonzero(flat_truth), 0
+        words, counts = tally.room_for_words(packer.capacity), empty(min(rows.shape.rows, packer.capacity), UINT32)
+        packer.words, packer.counts = <Word*>address(words), <uint32_t*>address(counts)
+    else:
+        tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
         while stop < rows.shape.rows:
             row, stop = stop, rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, row, tally)
+                                rows.infinities, skip_empty, row, tally, &packer if packs else NULL)
                 row += 1
+    if packs and packer.filled:
+        tally.packets.append(Packet(words[:packer.filled], counts[:packer.samples], tally.first_row))
 
 
 def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty):

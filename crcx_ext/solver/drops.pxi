@@ -63,8 +63,8 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
             counts.above += point > high
             if point > t_max:
                 counts.never += 1
-            elif (low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0):
-                tally.push(event(to_key(point), counts.weight, tally.first_row + row))
+            tally.push_if((low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0),
+                          event(to_key(point), counts.weight, tally.first_row + row))
         tally.sums.n += rows
         tally.sums.lossless += rows  # less those that start with a loss, below
         tally.sums.mass = plus(tally.sums.mass, whole(rows))

@@ -3,7 +3,8 @@
 # Events lie in NumPy arrays of shape (count, EVENT_WORDS), which a Tally or a Sorter owns. Whoever holds an
 # Event* must hold a reference to that array. A tally never holds an event whose key is outside its window.
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from crcx_ext.exact.fixed cimport Fixed, fixed
 
@@ -36,3 +37,52 @@ cdef inline Fixed drop_of(const Event* e) noexcept nogil:
 
 cdef inline uint64_t row_of(const Event* e) noexcept nogil:
     return e.tagged >> DROP_BITS
+
+
+# A word is an event in 8 bytes, for a sample whose drops are all alike and whose breakpoints are float32: the key of
+# the breakpoint above the sample's number. The drop is looked up by that number.
+
+ctypedef uint64_t Word
+
+ctypedef fused Item:
+    Event
+    Word
+
+cdef struct Shares:  # a Merger owns both arrays
+    const uint32_t* of_sample  # indexes `drops`
+    const Fixed* drops
+
+
+cdef inline Word to_word(float t, uint32_t sample) noexcept nogil:
+    cdef uint32_t bits = 0
+    t += <float>0  # -0.0 and 0.0 are one point
+    memcpy(&bits, &t, 4)
+    return <uint64_t>(bits ^ (-(bits >> 31) | <uint32_t>1 << 31)) << 32 | sample  # as to_key does
+
+
+cdef inline double word_point(uint64_t key) noexcept nogil:
+    cdef uint32_t bits = <uint32_t>key ^ ((<uint32_t>(key >> 31) - 1) | <uint32_t>1 << 31)
+    cdef float t = 0
+    memcpy(&t, &bits, 4)
+    return t
+
+
+cdef inline uint64_t key_of(const Item* item) noexcept nogil:
+    if Item is Event:
+        return item.key
+    else:
+        return item[0] >> 32
+
+
+cdef inline uint64_t sample_of(const Item* item) noexcept nogil:
+    if Item is Event:
+        return row_of(item)
+    else:
+        return <uint32_t>item[0]
+
+
+cdef inline Fixed item_drop(const Item* item, Shares shares) noexcept nogil:
+    if Item is Event:
+        return drop_of(item)
+    else:
+        return shares.drops[shares.of_sample[<uint32_t>item[0]]]

@@ -1,265 +1,264 @@
-# From all the events to the whole curve. Splitters from a sample cut the range of t into even
-# pieces. Each span of events is grouped by piece where it lies; then each piece is gathered,
-# ordered in cache and written out, by any thread.
+# From all of a tally's items to the curve. Each span of items is grouped by piece where it lies. After that, any
+# thread can gather some pieces and order them in cache: to survey them, or to write their points.
 
 from threading import Lock
 
-# Some neighbouring pieces, and the room that they need. A tie is one piece of one key.
-Task = namedtuple("Task", "first stop room is_tie", defaults=[False])
-
-cdef enum:
-    SAMPLES_A_PIECE = 12
-    CELL_BITS = 15
-
-
-cdef struct Splitters:
-    const uint64_t* keys  # ascending, then padded with the greatest key
-    const uint16_t* cells  # for each even cell of the keys' range, how many lie below it
-    KeyRange range
-    int shift, depth  # `depth` halvings find a key's place within any cell
-
-
-cdef void find_pieces(const Event* events, int64_t count, Splitters splitters, uint16_t* homes) noexcept nogil:
-    cdef uint64_t[BATCH] keys, pieces
-    cdef uint64_t inner, step
-    cdef int64_t i, j
-    for i in range(0, count, 8):  # side by side, as each search waits on its own loads
-        for j in range(BATCH):
-            keys[j] = events[min(i + j, count - 1)].key
-            inner = min(max(keys[j], splitters.range.least), splitters.range.most)
-            pieces[j] = splitters.cells[(inner - splitters.range.least) >> splitters.shift]
-        step = <uint64_t>1 << splitters.depth >> 1
-        while step:
-            for j in range(BATCH):
-                pieces[j] += step & -<uint64_t>(splitters.keys[pieces[j] + step - 1] <= keys[j])
-            step >>= 1
-        for j in range(min(<int64_t>BATCH, count - i)):
-            homes[i + j] = <uint16_t>pieces[j]
-
-
-cdef tuple choose_splitters(Splitters* splitters, list spans, int64_t count, int64_t pieces):
-    """Returns the arrays behind them. A heavily tied key gets a piece to itself, which needs no sorting."""
-    cdef int64_t stride = max(1, count // (pieces * SAMPLES_A_PIECE)), taken = 0, at = 0, size
-    cdef const Event* events
-    sample = empty(count // stride + 1, UINT64)
-    cdef uint64_t* sampled = <uint64_t*>address(sample)
-    for span in spans:
-        events, size = <const Event*>address(span), len(span)
-        while at < size:
-            # A scrambled offset, so that the stride does not fall into step with rows of one length.
-            sampled[taken] = events[min(at + <int64_t>((taken * 0x9e3779b1ULL >> 16) % stride), size - 1)].key
-            taken, at = taken + 1, at + stride
-        at -= size
-    keys = np.sort(sample[:taken])[np.arange(1, pieces) * taken // pieces]
-    keys[1:] += keys[1:] == keys[:pieces - 2]
-    keys.sort()
-    splitters.range.least, splitters.range.most = keys[0], keys[pieces - 2]
-    splitters.shift = bin_shift(splitters.range, min(bit_length(pieces) + 4, <int>CELL_BITS))
-    crowds = np.bincount(((keys - keys[0]) >> splitters.shift).astype(INT64))
-    splitters.depth = bit_length(crowds.max())
-    keys, cells = np.append(keys, ~zeros(2 * pieces, UINT64)), (crowds.cumsum() - crowds).astype(np.uint16)
-    splitters.keys, splitters.cells = <const uint64_t*>address(keys), <const uint16_t*>address(cells)
-    return keys, cells
-
-
-cdef struct Point:
-    uint64_t key
-    Fixed dropped  # here and at the task's earlier points
-
-
-cdef int64_t coalesce(const Event* events, int64_t count, Point* points, uint32_t* samples) noexcept nogil:
-    """One point for each key, with running totals of drops and of samples. Returns how many.
-
-    The sort was stable, so the events of one sample at one key are neighbours, and count once.
-    """
-    cdef int64_t i, at = -1
-    cdef uint64_t key = 0, row = 0
-    cdef uint32_t seen = 0
-    cdef Fixed dropped = whole(0)
-    for i in range(count):  # no branch, since ties come unpredictably
-        at += events[i].key != key
-        seen += (events[i].key != key) | (row_of(events + i) != row)
-        key, row, dropped = events[i].key, row_of(events + i), plus(dropped, drop_of(events + i))
-        points[at].key, points[at].dropped, samples[at] = key, dropped, seen
-    return at + 1
-
-
-cdef struct Curve:
-    double* points
-    double* sums
-    double* jumps
-    uint32_t* ties
-    int64_t written
-    Fixed left  # the sum of the losses after the points written
-    int64_t most_ties
-    double largest_jump
-
-
-cdef Curve write_points(Curve out, const Point* points, const uint32_t* samples, int64_t count) noexcept nogil:
-    cdef int64_t i, at, tied
-    cdef uint32_t seen = 0
-    cdef Fixed dropped = whole(0)
-    cdef double jump
-    for i in range(count):
-        jump, tied = to_signed_double(minus(points[i].dropped, dropped)), samples[i] - seen
-        at, dropped, seen = out.written + i, points[i].dropped, samples[i]
-        out.points[at], out.sums[at + 1] = from_key(points[i].key), to_double(minus(out.left, dropped))
-        out.jumps[at], out.ties[at] = jump, tied
-        out.most_ties, out.largest_jump = max(out.most_ties, tied), max(out.largest_jump, jump)
-    return out
+cdef struct Task:  # some neighbouring pieces
+    int64_t first, stop, items
+    bint is_tie  # one piece of one key
+    Survey survey
+    Fixed start  # the sum of the losses before it, once all are surveyed
 
 
 @cython.final
-@cython.internal
 @cython.auto_pickle(False)
 cdef class Merger:
-    """The two stages of a merge, each called once for every task. Tasks write to disjoint memory."""
+    """Uses up a tally of the widest window. `run(task, count)` must call task(0) to task(count - 1)."""
 
-    cdef list spans, tasks, turns, idle
-    cdef object starts, addresses, splitter_memory, curve_memory  # what the pointers here point into
-    cdef int64_t pieces, span_count, drawn
-    cdef Event** sources  # each span's events
-    cdef uint32_t* piece_starts  # for each span, where each piece begins and the last one ends
-    cdef Splitters splitters
-    cdef Curve curve
+    cdef readonly int64_t items, task_count
+    cdef bint packed, surveyed
+    cdef Fixed start
+    cdef int64_t pieces, span_count, item_bytes
+    cdef list spans, idle
+    cdef list first_samples  # of words: what each span's sample numbers count from
+    cdef object source_memory, start_memory, splitter_memory, share_memory, task_memory
+    cdef char** sources  # in source_memory: each span's items
+    cdef uint32_t* piece_starts  # in start_memory: for each span, where each piece begins and the last one ends
+    cdef Splitters splitters  # in splitter_memory
+    cdef Shares shares  # in share_memory
+    cdef Task* tasks  # in task_memory
+
+    def __cinit__(self, Tally tally not None, run):
+        require(tally.bins == NULL, "a tally that is not coarse")
+        cdef int64_t first_sample = 0
+        if tally.sealed_count or tally.filled:
+            tally.unpack()
+        self.start, self.packed, self.idle = tally.sums.start, len(tally.packets) > 0, []
+        self.item_bytes = sizeof(Word) if self.packed else sizeof(Event)
+        blocks = [(packet.words, len(packet.counts)) for packet in tally.packets]
+        if self.packed:
+            self.share_memory = look_up_shares(&self.shares, [packet.counts for packet in tally.packets])
+            tally.packets, tally.word_room = [], None
+        else:
+            blocks = [(block, 0) for block in tally.take_blocks()]
+        self.items = sum([len(block) for block, _ in blocks])
+        self.pieces = 1
+        if self.items > 2 * sizes.task_events:
+            self.pieces = max(2, min(self.items // self.scaled(sizes.piece_events), sizes.most_pieces))
+        longest = max(self.scaled(sizes.task_events), self.scaled(sizes.run_events) * self.pieces)
+        self.spans, self.first_samples = [], []
+        for block, samples in blocks:
+            for at in range(0, len(block), longest):
+                self.spans.append(block[at:at + longest])
+                self.first_samples.append(first_sample)
+            first_sample += samples
+        self.partition(run)
+
+    cdef int64_t scaled(self, int64_t events) noexcept:
+        """As many items as take the bytes of so many events."""
+        return events * sizeof(Event) // self.item_bytes
+
+    cdef object spread(self, run, task, int64_t count):
+        return (run if self.items > 8 * sizes.task_events else in_turn)(task, count)
 
     cdef Sorter borrow(self, int64_t events):
         """Room that an earlier task left is still in cache, and costs no page faults."""
         cdef Sorter sorter = self.idle.pop() if self.idle else None
         return sorter if sorter is not None and sorter.capacity >= events else Sorter(events + min(events // 4, 16384))
 
-    def group(self, int64_t task):
-        cdef int64_t count = len(self.spans[task])
-        cdef Sorter room = self.borrow(count)
-        cdef Event* events = self.sources[task]
-        with nogil:
-            memcpy(room.spare, events, count * sizeof(Event))
-            find_pieces(room.spare, count, self.splitters, room.homes)
-            deal(room.spare, events, count, room.homes, self.pieces, self.piece_starts + task * (self.pieces + 1) + 1)
-        self.idle.append(room)
-
-    cdef void sort_pieces(self, int64_t first, int64_t stop, Sorter room) noexcept nogil:
-        cdef int64_t piece, span, size, gathered, done = 0
-        cdef const uint32_t* starts
-        for piece in range(first, stop):
-            gathered = 0
-            for span in range(self.span_count):
-                starts = self.piece_starts + span * (self.pieces + 1) + piece
-                if span + 2 < self.span_count:
-                    for size in range(starts[2 * self.pieces + 2], starts[2 * self.pieces + 3], 2):
-                        prefetch(self.sources[span + 2] + size)
-                size = starts[1] - starts[0]
-                memcpy(room.spare + gathered, self.sources[span] + starts[0], size * sizeof(Event))
-                gathered += size
-            radix_sort(room.spare, room.events + done, gathered, room.homes, room.ends)
-            done += gathered
-
-    cdef void add_up_tie(self, int64_t piece, Point* point, uint32_t* samples) noexcept nogil:
-        """A piece of one key is coalesced where it lies, however large it is."""
-        cdef int64_t span, i
-        cdef uint64_t row = ~<uint64_t>0
-        cdef uint32_t seen = 0
-        cdef Fixed dropped = whole(0)
-        cdef const Event* events
-        for span in range(self.span_count):
-            events = self.sources[span]
-            for i in range(self.piece_starts[span * (self.pieces + 1) + piece],
-                           self.piece_starts[span * (self.pieces + 1) + piece + 1]):
-                seen += row_of(events + i) != row
-                row, dropped = row_of(events + i), plus(dropped, drop_of(events + i))
-        point.key, point.dropped, samples[0] = self.splitters.keys[piece - 1], dropped, seen
-
-    def write(self, _number):
-        # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
-        cdef int64_t task = self.drawn, first, stop, count
-        cdef bint is_tie
-        cdef Curve curve
-        cdef Sorter room
-        cdef Point* points
-        self.drawn += 1
-        try:
-            first, stop, count, is_tie = self.tasks[task]
-            room = self.borrow(count)
-            points = <Point*>room.spare
-            with nogil:
-                if is_tie:
-                    self.add_up_tie(first, points, <uint32_t*>room.homes)
-                else:
-                    self.sort_pieces(first, stop, room)
-                    count = coalesce(room.events, count, points, <uint32_t*>room.homes)
-            # Where a task writes, and from what sum, is known once the task before it has come this far.
-            self.turns[task].acquire()
-            curve = self.curve
-            if count:
-                self.curve.written += count
-                self.curve.left = minus(curve.left, points[count - 1].dropped)
-        finally:
-            self.turns[task + 1].release()
-        with nogil:
-            curve = write_points(curve, points, <uint32_t*>room.homes, count)
-        self.curve.most_ties = max(self.curve.most_ties, curve.most_ties)
-        self.curve.largest_jump = max(self.curve.largest_jump, curve.largest_jump)
-        self.idle.append(room)
-
-    cdef int partition(self, list blocks, int64_t count, object run) except -1:
-        cdef int64_t i, first = 0, held = 0
-        self.pieces = min(count // sizes.piece_events, sizes.most_pieces) if count > 2 * sizes.task_events else 1
-        longest = max(sizes.task_events, sizes.run_events * self.pieces)
-        self.spans = [block[at:at + longest] for block in blocks for at in range(0, len(block), longest)]
+    cdef int partition(self, run) except -1:
+        cdef int64_t i, size, first = 0, held = 0
         self.span_count = len(self.spans)
-        self.starts = zeros((self.span_count, self.pieces + 1), UINT32)
-        self.addresses = empty(self.span_count, np.intp)
-        self.piece_starts, self.sources = <uint32_t*>address(self.starts), <Event**>address(self.addresses)
+        self.start_memory = zeros((self.span_count, self.pieces + 1), UINT32)
+        self.source_memory = empty(self.span_count, np.intp)
+        self.task_memory = zeros(self.pieces * sizeof(Task) // 8, UINT64)
+        self.piece_starts, self.sources = <uint32_t*>address(self.start_memory), <char**>address(self.source_memory)
+        self.tasks = <Task*>address(self.task_memory)
         for i in range(self.span_count):
-            self.sources[i] = <Event*>address(self.spans[i])
+            self.sources[i] = <char*>address(self.spans[i])
             self.piece_starts[(i + 1) * (self.pieces + 1) - 1] = len(self.spans[i])
+        if self.pieces > 1:
+            sample = sample_keys(self.spans, self.items, self.pieces, self.packed)
+            self.splitter_memory = choose_splitters(&self.splitters, sample, self.pieces)
+        if self.pieces > 1 or self.packed:
+            self.spread(run, self._group, self.span_count)
+            self.idle = []
         if self.pieces == 1:
-            self.tasks = [Task(0, 1, count)]
-            return 0
-        self.splitter_memory = choose_splitters(&self.splitters, self.spans, count, self.pieces)
-        run(self.group, self.span_count)
-        self.tasks = []
-        for i, size in enumerate(np.diff(self.starts.sum(0, INT64)).tolist()):
+            return self.add_task(0, 1, self.items, False)
+        for i, size in enumerate(np.diff(self.start_memory.sum(0, INT64)).tolist()):
             if size > sizes.piece_events and i and self.splitters.keys[i] == self.splitters.keys[i - 1] + 1:
                 require(size >> 32 == 0, "fewer than 2**32 breakpoints in one tie")
-                if held:
-                    self.tasks.append(Task(first, i, held))
-                self.tasks.append(Task(i, i + 1, 1, is_tie=True))
+                self.add_task(first, i, held, False)
+                self.add_task(i, i + 1, 1, True)
                 first, held = i + 1, 0
                 continue
             held += size
             if held >= sizes.task_events or i == self.pieces - 1:
-                self.tasks.append(Task(first, i + 1, held))
+                self.add_task(first, i + 1, held, False)
                 first, held = i + 1, 0
         return 0
+
+    cdef int add_task(self, int64_t first, int64_t stop, int64_t items, bint is_tie) except -1:
+        cdef Task* task = self.tasks + self.task_count
+        if first < stop:
+            task.first, task.stop, task.items, task.is_tie = first, stop, items, is_tie
+            self.task_count += 1
+        return 0
+
+    def _group(self, int64_t span):
+        cdef int64_t count = len(self.spans[span]), first_sample = self.first_samples[span], i
+        cdef Sorter room = self.borrow(count)
+        cdef uint32_t* ends = self.piece_starts + span * (self.pieces + 1) + 1
+        cdef Word* words = <Word*>self.sources[span]
+        cdef Word* copied = <Word*>room.spare if self.pieces > 1 else words
+        with nogil:
+            if not self.packed:
+                memcpy(room.spare, self.sources[span], count * sizeof(Event))
+                find_pieces(room.spare, count, self.splitters, room.homes)
+                deal(room.spare, <Event*>self.sources[span], count, room.homes, self.pieces, ends)
+            else:
+                for i in range(count):
+                    copied[i] = words[i] + first_sample
+                if self.pieces > 1:
+                    find_pieces(copied, count, self.splitters, room.homes)
+                    deal(copied, words, count, room.homes, self.pieces, ends)
+        self.idle.append(room)
+
+    cdef int64_t gather(self, int64_t piece, void* target) noexcept nogil:
+        cdef int64_t span, at, size, gathered = 0, width = self.item_bytes, row = self.pieces + 1
+        cdef const uint32_t* starts
+        for span in range(self.span_count):
+            starts = self.piece_starts + span * row + piece
+            if span + 2 < self.span_count:
+                for at in range(starts[2 * row] * width, starts[2 * row + 1] * width, 64):
+                    prefetch(self.sources[span + 2] + at)
+            size = starts[1] - starts[0]
+            memcpy(<char*>target + gathered * width, self.sources[span] + starts[0] * width, size * width)
+            gathered += size
+        return gathered
+
+    cdef Run add_up_tie(self, int64_t piece, Run run) noexcept nogil:
+        """A piece of one key is coalesced where it lies, however large it is."""
+        cdef const uint32_t* starts
+        cdef int64_t span
+        cdef Tie tie
+        tie.dropped, tie.samples, tie.last = whole(0), 0, ~<uint64_t>0
+        for span in range(self.span_count):
+            starts = self.piece_starts + span * (self.pieces + 1) + piece
+            if self.packed:
+                tie = add_to_tie(tie, <const Word*>self.sources[span], starts[0], starts[1], self.shares)
+            else:
+                tie = add_to_tie(tie, <const Event*>self.sources[span], starts[0], starts[1], self.shares)
+        run.points.key, run.points.dropped = self.splitters.keys[piece - 1], tie.dropped
+        run.samples[0], run.count = tie.samples, 1
+        return run
+
+    cdef Run order(self, const Task* task, Sorter room, Survey* singles) noexcept:
+        """A task's points, in `room`. Events that are added to `singles`, if it is given, are left out."""
+        cdef Run run = Run(points=<Point*>room.spare, samples=<uint32_t*>room.homes, count=0)
+        cdef int64_t piece, count, done = 0
+        cdef Word* words = <Word*>room.events
+        with nogil:
+            if task.is_tie:
+                return self.add_up_tie(task.first, run)
+            for piece in range(task.first, task.stop):
+                count = self.gather(piece, room.spare)
+                if self.packed:
+                    sort_words(<Word*>room.spare, words + done, count, room.homes, room.ends)
+                else:
+                    if singles != NULL and count:
+                        count = survey_singles(singles, room.spare, count, <uint8_t*>room.ends,
+                                               min(bit_length(count) + 3, <int>SORT_BITS + 2))
+                    radix_sort(room.spare, room.events + done, count, room.homes, room.ends)
+                done += count
+            if self.packed:
+                return coalesce(words, done, self.shares, run)
+            return coalesce(room.events, done, self.shares, run)
+
+    def _survey(self, int64_t index):
+        cdef Task* task = self.tasks + index
+        cdef Sorter room = self.borrow(task.items)
+        cdef Survey found
+        memset(&found, 0, sizeof(Survey))
+        cdef Run run = self.order(task, room, &found)
+        with nogil:
+            survey_run(&found, run)
+        task.survey = found
+        self.idle.append(room)
+
+    def survey(self, run):
+        """How many points, the most samples and the largest drop at one, and the sum of the losses after each task."""
+        cdef int64_t index, points = 0, most_ties = 0
+        cdef Fixed left = self.start
+        cdef double largest = 0
+        cdef Task* task
+        self.spread(run, self._survey, self.task_count)
+        sums = empty(self.task_count)
+        for index in range(self.task_count):
+            task = self.tasks + index
+            task.start, left = left, minus(left, task.survey.dropped)
+            points, most_ties = points + task.survey.points, max(most_ties, task.survey.most_ties)
+            largest, sums[index] = max(largest, to_double(task.survey.largest_drop)), to_double(left)
+        self.surveyed, self.idle = True, []
+        return points, most_ties, largest, sums
+
+    def part(self, int64_t index):
+        """What `whole` gives, for one task."""
+        require(self.surveyed and 0 <= index < self.task_count, "a task that was surveyed")
+        cdef Sorter room = Sorter(self.tasks[index].items)
+        cdef Run run = self.order(self.tasks + index, room, NULL)
+        cdef Curve curve = Curve()
+        curve.begin(run.count, self.tasks[index].start)
+        curve.append(run, self.packed, None)
+        return curve.finish()
+
+    def whole(self, run):
+        """The distinct t, the sum of the losses before the first and after each, the drop and the number of samples
+        at each, and the greatest of those numbers and of those drops."""
+        cdef int64_t index, capacity = 0
+        cdef Relay relay = Relay(self)
+        for index in range(self.task_count):
+            capacity += self.tasks[index].survey.points if self.surveyed else self.tasks[index].items
+        relay.curve.begin(capacity, self.start)
+        self.spread(run, relay.write, self.task_count)
+        self.idle = []
+        return relay.curve.finish()
+
+
+@cython.final
+@cython.internal
+@cython.auto_pickle(False)
+cdef class Relay:
+    """Tasks sort at the same time, and then claim their room in the curve in turn."""
+
+    cdef Merger merger
+    cdef Curve curve
+    cdef list turns
+    cdef int64_t drawn
+
+    def __cinit__(self, Merger merger):
+        self.merger, self.curve, self.turns = merger, Curve(), [Lock() for _ in range(merger.task_count + 1)]
+        for turn in self.turns[1:]:
+            turn.acquire()
+
+    def write(self, _number):
+        # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
+        cdef int64_t index = self.drawn
+        cdef const Task* task = self.merger.tasks + index
+        cdef Sorter room
+        cdef Run run
+        self.drawn += 1
+        try:
+            room = self.merger.borrow(task.items)
+            run = self.merger.order(task, room, NULL)
+            self.turns[index].acquire()
+        except BaseException:
+            self.turns[index + 1].release()
+            raise
+        self.curve.append(run, self.merger.packed, self.turns[index + 1].release)
+        self.merger.idle.append(room)
 
 
 def in_turn(task, count):
     for index in range(count):
         task(index)
-
-
-def merge(Tally tally not None, run):
-    """Use up a tally of the widest window. `run(task, count)` calls task(0) to task(count - 1).
-
-    Returns the distinct t, the sum of the losses before the first and after each, the drop and
-    the number of samples at each, and the greatest of those numbers and of those drops.
-    """
-    require(tally.bins == NULL, "a tally that is not coarse")
-    cdef int64_t count = tally.sealed_count + tally.filled
-    cdef Merger merger = Merger()
-    merger.idle, run = [], run if count > 8 * sizes.task_events else in_turn
-    merger.partition(tally.take_blocks(), count, run)
-    merger.turns = [Lock() for _ in range(len(merger.tasks) + 1)]
-    for turn in merger.turns[1:]:
-        turn.acquire()
-    points, sums, jumps, ties = empty(count), empty(count + 1), empty(count), empty(count, UINT32)
-    merger.curve_memory = points, sums, jumps, ties
-    merger.curve.points, merger.curve.sums = <double*>address(points), <double*>address(sums)
-    merger.curve.jumps, merger.curve.ties = <double*>address(jumps), <uint32_t*>address(ties)
-    merger.curve.left, merger.curve.sums[0] = tally.sums.start, to_double(tally.sums.start)
-    run(merger.write, len(merger.tasks))
-    if merger.curve.written < count:
-        for array in (points, sums, jumps, ties):
-            array.resize(merger.curve.written + (array is sums), refcheck=False)
-    return points, sums, jumps, ties, merger.curve.most_ties, merger.curve.largest_jump

@@ -2,6 +2,7 @@
 
 cdef enum:
     SORT_BITS = 15
+    DIGIT_BITS = 14
     FEW_EVENTS = 24
     BATCH = 8  # Cython needs it as a literal in the step of a range
 
@@ -33,7 +34,7 @@ cdef inline void insertion_sort(const Event* source, Event* target, int64_t coun
         target[j] = moving
 
 
-cdef inline uint32_t deal(const Event* source, Event* target, int64_t count, const uint16_t* homes, int64_t bins,
+cdef inline uint32_t deal(const Item* source, Item* target, int64_t count, const uint16_t* homes, int64_t bins,
                           uint32_t* ends) noexcept nogil:
     """Stable: move each event to its home bin. Gives where each bin ends, and returns the size of the fullest.
 
@@ -97,6 +98,29 @@ cdef void radix_sort(Event* source, Event* target, int64_t count, uint16_t* home
             radix_sort(source + at, target + at, size, homes, ends)
         at += size if size > FEW_EVENTS else 1
     insertion_sort(target, target, count)
+
+
+cdef void sort_words(Word* source, Word* target, int64_t count, uint16_t* homes, uint32_t* ends) noexcept nogil:
+    """By key, and stable; overwrites the source. The keys of a piece differ in few bits, so one or two passes do."""
+    cdef uint64_t least = ~<uint64_t>0, most = 0, varying = 0
+    cdef Word* result = target
+    cdef int64_t i
+    cdef int low, bits, passes, digit
+    for i in range(count):
+        least, most = min(least, key_of(source + i)), max(most, key_of(source + i))
+        varying |= key_of(source + i) ^ key_of(source)
+    if varying:
+        low = lowest_bit(varying)
+        bits = bit_length(most - least) - low
+        passes = 1 + (bits - 1) // min(bit_length(count), <int>DIGIT_BITS)
+        digit = 1 + (bits - 1) // passes
+        for _ in range(passes):
+            for i in range(count):
+                homes[i] = <uint16_t>((key_of(source + i) - least) >> low & ((1 << digit) - 1))
+            deal(source, target, count, homes, 1 << digit, ends)
+            source, target, low = target, source, low + digit
+    if source != result:
+        memcpy(result, source, count * sizeof(Word))
 
 
 @cython.final

@@ -59,7 +59,7 @@ cdef class Tally:
     which is enough to choose a narrower window. So neither ties nor size can fill memory.
     `monotone` and `binary` ask scans to check that losses never rise, and are 0 or 1.
     Samples whose loss ends above `levels` are counted. With an array of levels, one for each group,
-    the sums are kept for each group too.
+    the sums are kept for each group too. With `packs`, a scan may leave words in place of events.
     """
 
     cdef readonly double low, high
@@ -75,6 +75,9 @@ cdef class Tally:
     cdef object block
     cdef Event* first  # into block, while capacity is not 0
     cdef int64_t filled, capacity
+    cdef bint packs
+    cdef list packets
+    cdef object word_room  # what is left of the last array that words were put in
     cdef object bin_memory
     cdef Bin* bins  # into bin_memory; NULL until the tally turns coarse
     cdef object group_memory
@@ -82,12 +85,13 @@ cdef class Tally:
     cdef int64_t group_count
 
     def __cinit__(self, double low=-DBL_MAX, double high=DBL_MAX, limit=None, bint monotone=True, bint binary=False,
-                  levels=1.0):
+                  levels=1.0, bint packs=False):
         require(-DBL_MAX <= low <= high <= DBL_MAX, "a finite window")
         self.low, self.high, self.monotone, self.binary = low, high, monotone, binary
         self.limit = UNLIMITED if limit is None else limit
         self.keys.least, self.keys.most = to_key(low), to_key(high)
-        self.sealed, self.seen = [], {}
+        self.sealed, self.packets, self.seen = [], [], {}
+        self.packs = packs and limit is None and not isinstance(levels, ndarray)
         if not isinstance(levels, ndarray):
             self.sums.level = levels
             return
@@ -115,6 +119,14 @@ cdef class Tally:
             self.make_room()
         self.first[self.filled] = e
         self.filled += 1
+        return 0
+
+    cdef inline int push_if(self, bint wanted, Event e) except -1 nogil:
+        """Without a branch on `wanted`, for where that is hard to predict."""
+        if self.filled == self.capacity:
+            self.make_room()
+        self.first[self.filled] = e
+        self.filled += wanted
         return 0
 
     cdef int make_room(self) except -1 nogil:
@@ -150,7 +162,32 @@ cdef class Tally:
         self.block, self.filled, self.capacity = None, 0, 0
         return 0
 
+    cdef object room_for_words(self, int64_t count):
+        """Cut from arrays that grow with the tally, since the system gives large ones their memory faster."""
+        if self.word_room is None or len(self.word_room) < count:
+            self.word_room = empty(count * max(1, min(len(self.packets) // 2, 4 * sizes.block_events // (count + 1))),
+                                   UINT64)
+        room, self.word_room = self.word_room[:count], self.word_room[count:]
+        return room
+
+    cdef int unpack(self) except -1:
+        """Turn any words into events."""
+        cdef const Word* words
+        cdef const uint32_t* counts
+        cdef int64_t i, count, first_row
+        cdef uint64_t key, sample
+        while self.packets:
+            packet = self.packets.pop()
+            words, counts = <const Word*>address(packet.words), <const uint32_t*>address(packet.counts)
+            count, first_row = len(packet.words), packet.first_row
+            with nogil:
+                for i in range(count):
+                    key, sample = to_key(word_point(key_of(words + i))), sample_of(words + i)
+                    self.push(event(key, share_of(counts[sample]), first_row + sample))
+        return 0
+
     cdef list take_blocks(self):
+        self.unpack()
         self.seal()
         blocks = self.sealed
         self.sealed, self.sealed_count = [], 0
@@ -175,7 +212,7 @@ cdef class Tally:
     @property
     def events(self):
         """How many events are held."""
-        return self.sealed_count + self.filled
+        return self.sealed_count + self.filled + sum([len(packet.words) for packet in self.packets])
 
     @property
     def blocks(self):
@@ -206,6 +243,7 @@ cdef class Tally:
         self.seal()
         other.seal()
         self.sealed += other.sealed
+        self.packets += other.packets
         self.sealed_count += other.sealed_count
         if self.bins != NULL or other.bins != NULL or self.sealed_count > self.limit:
             self.coarsen()
@@ -221,6 +259,7 @@ cdef class Tally:
         require(wide is not self and wide.bins == NULL and wide.low <= self.low and self.high <= wide.high,
                 "a wider tally that is not coarse")
         add_sums(&self.sums, &wide.sums)
+        wide.unpack()
         wide.seal()
         for block in wide.sealed:
             events, count = <const Event*>address(block), len(block)
@@ -241,6 +280,7 @@ cdef class Tally:
         cdef bint found
         cdef Event* events
         cdef int64_t count
+        self.unpack()
         if to_double(above) > budget:
             return nextafter(self.high, INFINITY), DBL_MAX, None
         if self.bins != NULL:
@@ -259,11 +299,12 @@ cdef class Tally:
         return from_key(keys.least), from_key(keys.most), to_double(above) if keys.least == keys.most else None
 
     def __reduce__(self):
+        self.unpack()
         if self.bins != NULL:
             self.coarsen()
         self.seal()
         levels = self.sums.level if self.group_sums == NULL else zeros(self.group_count)  # the state has theirs
-        window = self.low, self.high, self.limit, self.monotone, self.binary, levels
+        window = self.low, self.high, self.limit, self.monotone, self.binary, levels, self.packs
         sums = (<char*>&self.sums)[:sizeof(Sums)]
         return Tally, window, (sums, self.seen, self.first_row, self.sealed, self.bin_memory, self.group_memory)
 

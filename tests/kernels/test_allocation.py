@@ -10,9 +10,9 @@ import numpy as np
 import crcx
 
 gc.disable()
-scores = np.random.default_rng(0).random((2000, 1000), np.float32)
+scores = np.random.default_rng(0).random((2000, 1000))
 truth = scores >= 0
-calibrate = lambda: crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1, workers=1).lambda_hat
+calibrate = lambda: crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1, workers=1).curve.risk[9]
 expected, failures = calibrate(), 0
 used = lambda: int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 before = used()

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import sys
-from collections.abc import Mapping
 
 import numpy as np
 import pytest
@@ -149,8 +148,7 @@ def test_a_loss_that_gains_a_parameter_opens_its_old_files_and_writes_them_alike
 
 def test_pickles_name_no_private_record():
     for _, result, _ in results():
-        if not hasattr(result, "curve") and not isinstance(result, Mapping):  # a curve has its frame and summary
-            assert b"crcx._" not in pickle.dumps(result).replace(type(result).__module__.encode(), b"")
+        assert b"crcx._" not in pickle.dumps(result).replace(type(result).__module__.encode(), b"")
 
 
 def test_a_released_file_per_class_claims_only_what_it_knows():
