@@ -1,7 +1,6 @@
 """All that is known about one calibrated threshold. Results show these facts, and files keep them."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +42,7 @@ class Scope(NamedTuple):
     widened: bool  # the sets of the whole result hold more than this threshold alone would put in
 
 
-@dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(NamedTuple):
     lambda_hat: np.float64
     empirical_risk: float
     feasible: bool
@@ -55,9 +53,14 @@ class Facts:
     jumps: Jumps | None
     declared_M: int | None = None
     remeasured: bool = False  # the empirical risk is that of the widened sets; in 0.1.0 it was that before
-    inputs: Inputs = field(default=Inputs(), compare=False)
-    scope: Scope | None = field(default=None, compare=False)
-    curve: RiskCurve | None = field(default=None, compare=False)
+    inputs: Inputs = Inputs()
+    scope: Scope | None = None
+    curve: RiskCurve | None = None
+
+    def essentials(self) -> "Facts":
+        """What makes two results equal: not the form of their input, nor what a saved file may lack."""
+        summary = self.summary._replace(lossless=None, unreachable=None)
+        return self._replace(summary=summary, inputs=Inputs(), scope=None, curve=None)
 
     @property
     def saturated(self) -> bool:

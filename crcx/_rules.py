@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -65,7 +65,7 @@ class ByKey(Rule):
         """With its scope, so that it can stand alone."""
         predictor = self.predictor(scorer)
         widened = isinstance(predictor, PerClassPredictor) and bool(predictor.widening)
-        return replace(self.members[key], scope=Scope(f"{self.noun} {key!r}", widened))
+        return self.members[key]._replace(scope=Scope(f"{self.noun} {key!r}", widened))
 
 
 class ByGroup(ByKey):

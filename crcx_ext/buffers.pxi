@@ -1,7 +1,7 @@
 # Arrays in and out of the kernels, and the error that names a row.
 # NumPy owns all memory: it asks for huge pages, raises MemoryError, and leaks nothing.
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 
 cdef object empty = np.empty
 cdef object zeros = np.zeros

@@ -43,7 +43,7 @@ def calibrate(
     curve
         False finds the same threshold faster and in little memory, without the curve, M and the bounds.
     workers
-        The most threads to use. Default: the available cores, on large input.
+        The most threads to use. Default: the cores that the process and its container may use.
     delta
         Ask instead that the risk be at most `alpha` with probability 1 - delta.
     inequality

@@ -153,7 +153,7 @@ def _remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, opt
     found = {}
     for code, (key, facts) in enumerate(members.items()):
         risk = parts[code].risk * (facts.summary.n / facts.summary.mass) if facts.summary.mass else np.nan
-        found[key] = replace(facts, empirical_risk=risk, remeasured=True)
+        found[key] = facts._replace(empirical_risk=risk, remeasured=True)
     return found
 
 

@@ -1,6 +1,5 @@
 """Calibration under covariate shift."""
 
-from dataclasses import replace
 from typing import Any
 
 from crcx._core.names import check_indexes
@@ -42,6 +41,6 @@ def calibrate_shifted(
     with using(workers):
         rows = source_for(as_scorer(loss), scores, labels, "calibrate_shifted").rows()
         problem, finding, table = Shift(Options().guarantee(rows.frame, alpha).alpha).tabulate(rows, ratios)
-    facts = replace(facts_of(problem, finding), curve=None)
+    facts = facts_of(problem, finding)._replace(curve=None)
     check(facts, rows.origin.hints)
     return Shifted(rows.origin.loss, ByRatio(facts, table))

@@ -177,7 +177,7 @@ def _loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> 
 
 def _extra_flags(result: Any) -> list[str]:
     """What `predict` takes beside the scores: by, or ratios."""
-    return list(inspect.signature(result.predict).parameters)[1:]
+    return [name for name in inspect.signature(result.predict).parameters if name in ("by", "ratios")]
 
 
 def _extras(result: Any, inputs: Inputs) -> list[Any]:

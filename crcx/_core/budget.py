@@ -28,7 +28,7 @@ class Summary(NamedTuple):
     unreachable: int | None = None  # samples whose loss is above alpha even at the largest sets
 
     def ends_low(self, frame: Frame, alpha: float) -> bool:
-        return self.worst_end <= tolerant_level(frame, alpha)
+        return not self.worst_end or self.worst_end <= tolerant_level(frame, alpha)
 
 
 class Hints(NamedTuple):
@@ -74,10 +74,12 @@ def rounded_up(value: float) -> str:
 def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
     """The theorem needs every loss to end at or below alpha, and enough samples."""
     ends_low = summary.ends_low(frame, alpha)
+    if feasible and ends_low:
+        return None
     floor = summary.end / summary.mass if summary.mass else 0.0
     if feasible:
         margin = mean_budget(frame, alpha, summary.mass) / summary.mass - floor
-        if ends_low or margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / summary.mass):
+        if margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / summary.mass):
             return None
         return Concern(
             f"Some samples cannot reach alpha = {alpha:g}, and the least risk within reach, "

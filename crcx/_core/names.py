@@ -3,6 +3,8 @@
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from crcx._core.errors import listing, warn
 
 Labels = tuple[str, ...] | None
@@ -14,9 +16,15 @@ class Names(NamedTuple):
     axes: Labels = None
 
     def check(self, new: "Names", when: str = "when calibrating") -> None:
+        if new is NO_NAMES:
+            return
         _refuse_moved(new.columns, self.columns, "the columns of scores", f"the columns {when}")
         _refuse_moved(new.label_columns, self.label_columns, "the columns of labels", f"the columns {when}")
         _refuse_transposed(new.axes, self.axes, f"the dimensions {when}")
+
+
+NO_NAMES = Names()
+NAMELESS = frozenset({np.ndarray, list, type(None)})  # the usual types, for which nothing need be looked up
 
 
 def _axes(value: Any) -> Labels:
@@ -58,6 +66,8 @@ def _refuse_transposed(axes: Labels, expected: Labels, other: str) -> None:
 
 def names_of(loss: Any, scores: Any, labels: Any = None) -> Names:
     """Refuses names which show that scores and labels, or scores and classes, are in different orders."""
+    if type(scores) in NAMELESS and type(labels) in NAMELESS:
+        return NO_NAMES
     names = Names(_columns(scores), _columns(labels), _axes(scores))
     _refuse_transposed(names.axes, _axes(labels), "those of labels")
     _refuse_moved(names.columns, names.label_columns, "the columns of scores", "those of labels")
@@ -69,6 +79,8 @@ def names_of(loss: Any, scores: Any, labels: Any = None) -> Names:
 
 
 def check_indexes(**given: Any) -> None:
+    if NAMELESS.issuperset(map(type, given.values())):
+        return
     indexes = {name: index for name, value in given.items() if (index := _index(value, 0)) is not None}
     for (name, index), (other, its) in combinations(indexes.items(), 2):
         if len(index) == len(its) and not index.equals(its) and index.isin(its).all() and its.isin(index).all():

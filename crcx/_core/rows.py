@@ -95,7 +95,8 @@ class Rows(NamedTuple):
         return self._replace(parts=parts, weights=weights, groups=groups, picked=None)
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
-        rows, frame = self.cut(index), self.frame
+        is_whole = isinstance(index, slice) and self.picked is None and index == slice(0, self.size)
+        rows, frame = self if is_whole else self.cut(index), self.frame
         tally.begin(first_row, rows.groups)
         must_see_values = tally.binary and not frame.binary
         if self.fused and self.weights is None and not must_see_values:

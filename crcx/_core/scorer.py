@@ -87,6 +87,10 @@ class Scorer(Predictor):
     @abstractmethod
     def words(self) -> Words: ...
 
+    def shortcut(self, lam: float) -> Callable[[Any], Any]:
+        """A quicker `sets` for the few rows that a server passes. It gives None where it does not apply."""
+        return lambda scores: None
+
     def settled(self, labels: Any) -> "Scorer":
         """With what the labels' type says filled in, before they are cut into plain arrays."""
         return self

@@ -1,16 +1,16 @@
 """Work in chunks, on threads that live for one call. A lasting pool would hang in a forked child."""
 
 import math
-import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
+from crcx._core.cpus import available_cpus
 from crcx._core.errors import whole_number
 from crcx_ext.kernels import RowError
 
@@ -23,19 +23,21 @@ ROW_COST = 16  # what a row costs beside its items
 _WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 
 
-@contextmanager
-def using(workers: Any) -> Iterator[None]:
+class using:
     """Within the block, work on at most so many threads. None changes nothing."""
-    token = _WORKERS.set(_WORKERS.get() if workers is None else whole_number(workers, "workers", 1))
-    try:
-        yield
-    finally:
-        _WORKERS.reset(token)
+
+    def __init__(self, workers: Any) -> None:
+        self.workers = _WORKERS.get() if workers is None else whole_number(workers, "workers", 1)
+
+    def __enter__(self) -> None:
+        self.token = _WORKERS.set(self.workers)
+
+    def __exit__(self, *error: object) -> None:
+        _WORKERS.reset(self.token)
 
 
 def thread_count() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return _WORKERS.get() or (len(affinity(0)) if affinity else os.cpu_count() or 1)
+    return _WORKERS.get() or available_cpus()
 
 
 def run(task: Callable[[int], T], count: int) -> list[T]:
@@ -87,7 +89,9 @@ def chunks(rows: Any, size: int | None = None, picked: Any = None) -> list[slice
     count, size, costs = len(rows if picked is None else picked), size or CHUNK, row_costs(rows)
     if isinstance(costs, int):
         step = max(1, size // costs)
-        return [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
+        if count <= step:
+            return [slice(0, count)]
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
     ends = np.cumsum(costs if picked is None else costs[picked])
     if not count or ends[-1] <= size:
         return [slice(0, count)]

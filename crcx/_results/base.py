@@ -8,6 +8,7 @@ from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
 from crcx._core.names import check_indexes
 from crcx._core.scorer import Scorer, Words, scorer_of
+from crcx._core.threads import using
 from crcx._results.checks import check_measured, check_scores
 from crcx._results.evaluation import Evaluation, evaluate, evaluate_blocks
 from crcx._results.report import report
@@ -67,16 +68,19 @@ class Result(Frozen):
     def _scorer(self) -> Scorer:
         return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
 
-    def _predict(self, scores: Any, given: Any = None, as_mask: bool = False) -> Any:
+    def _predict(self, scores: Any, given: Any, workers: int | None, as_mask: bool = False) -> Any:
         lazy, predictor = lazy_form(scores, self._rule.argument), self._rule.predictor(self._scorer)
         check_scores(self._scorer, self._rule.facts, scores)
         if given is not None:
             check_indexes(scores=scores, **{self._rule.argument: given})
         form: Callable[..., Any] = predictor.mask if as_mask else predictor.sets
         lam = self._rule.thresholds(scores, given)
-        return form(scores, lam) if lazy is None else map_blocks(partial(form, lam=lam), lazy)
+        with using(workers):
+            return form(scores, lam) if lazy is None else map_blocks(partial(form, lam=lam), lazy)
 
-    def _evaluate(self, scores: Any, labels: Any, given: Any, by: Any, clusters: Any, whole: str = "") -> Evaluation:
+    def _evaluate(
+        self, scores: Any, labels: Any, given: Any, by: Any, clusters: Any, workers: int | None, whole: str = ""
+    ) -> Evaluation:
         """`whole` names a further reason to need all the rows at once."""
         if by is not None or clusters is not None:
             whole = "clusters" if by is None else "by"
@@ -88,7 +92,8 @@ class Result(Frozen):
         if lazy is not None:
             found, origin = evaluate_blocks(measure, lazy, labels)
         else:
-            measured = measure(scores, labels)
+            with using(workers):
+                measured = measure(scores, labels)
             found, origin = evaluate(measured, by, clusters), measured.origin
         check_measured(facts, origin)
         return found

@@ -1,6 +1,7 @@
 """One calibrated threshold."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -119,29 +120,39 @@ class Calibration(Result):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta and weights do not have")
         if facts.jumps and (ties := facts.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return Calibration(self.loss, Fixed(replace(facts, declared_M=M)))
+        return Calibration(self.loss, Fixed(facts._replace(declared_M=M)))
 
-    def predict(self, scores: Any) -> Any:
+    @cached_property
+    def _shortcut(self) -> Callable[[Any], Any]:
+        return self._scorer.shortcut(self.lambda_hat)
+
+    def predict(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets for new scores, as the loss forms them. Lazy for a Dask array."""
-        return self._predict(scores)
+        sets = self._shortcut(scores) if workers is None else None
+        return self._predict(scores, None, workers) if sets is None else sets
 
-    def predict_mask(self, scores: Any) -> Any:
+    def predict_mask(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets as booleans in the scores' shape, for any sets of classes or items."""
-        return self._predict(scores, as_mask=True)
+        return self._predict(scores, None, workers, as_mask=True)
 
-    def evaluate(self, scores: Any, labels: Any, *, by: Any = None, clusters: Any = None) -> Evaluation:
+    def evaluate(
+        self, scores: Any, labels: Any, *, by: Any = None, clusters: Any = None, workers: int | None = None
+    ) -> Evaluation:
         """Risk and set size on labelled rows.
 
         `by` names each row's group, for a breakdown. `clusters` names its patient or document: the risk
         is then a mean over clusters, with an honest standard error.
         """
-        return self._evaluate(scores, labels, None, by, clusters)
+        return self._evaluate(scores, labels, None, by, clusters, workers)
+
+    def _identity(self) -> tuple[Any, Facts]:
+        return self.loss, self._facts.essentials()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Calibration) and (self.loss, self._facts) == (other.loss, other._facts)
+        return isinstance(other, Calibration) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash((self.loss, self._facts))
+        return hash(self._identity())
 
     def __repr__(self) -> str:
         return (

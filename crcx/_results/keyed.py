@@ -35,17 +35,19 @@ class PerGroup(Keyed):
 
     _kind = ByGroup.kind
 
-    def predict(self, scores: Any, by: Any) -> Any:
+    def predict(self, scores: Any, by: Any, *, workers: int | None = None) -> Any:
         """Each row's set, at the threshold of its group."""
-        return self._predict(scores, by)
+        return self._predict(scores, by, workers)
 
-    def predict_mask(self, scores: Any, by: Any) -> Any:
+    def predict_mask(self, scores: Any, by: Any, *, workers: int | None = None) -> Any:
         """The same as booleans in the scores' shape."""
-        return self._predict(scores, by, as_mask=True)
+        return self._predict(scores, by, workers, as_mask=True)
 
-    def evaluate(self, scores: Any, labels: Any, by: Any, *, clusters: Any = None) -> Evaluation:
+    def evaluate(
+        self, scores: Any, labels: Any, by: Any, *, clusters: Any = None, workers: int | None = None
+    ) -> Evaluation:
         """Risk and set size over all rows, and as a mapping for each group."""
-        return self._evaluate(scores, labels, by, by, clusters)
+        return self._evaluate(scores, labels, by, by, clusters, workers)
 
 
 class PerClass(Keyed):
@@ -53,17 +55,19 @@ class PerClass(Keyed):
 
     _kind = ByClass.kind
 
-    def predict(self, scores: Any) -> Any:
+    def predict(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets, in which each class joins at its own threshold."""
-        return self._predict(scores)
+        return self._predict(scores, None, workers)
 
-    def predict_mask(self, scores: Any) -> Any:
+    def predict_mask(self, scores: Any, *, workers: int | None = None) -> Any:
         """The same as booleans in the scores' shape."""
-        return self._predict(scores, as_mask=True)
+        return self._predict(scores, None, workers, as_mask=True)
 
-    def evaluate(self, scores: Any, labels: Any, *, by: Any = None, clusters: Any = None) -> Evaluation:
+    def evaluate(
+        self, scores: Any, labels: Any, *, by: Any = None, clusters: Any = None, workers: int | None = None
+    ) -> Evaluation:
         """Risk and set size over all rows, and as a mapping for each class, or for each group of `by`.
 
         For the false negative rate, a row's loss is the mean over the classes that it counts for.
         """
-        return self._evaluate(scores, labels, None, by, clusters, whole="evaluate per class")
+        return self._evaluate(scores, labels, None, by, clusters, workers, whole="evaluate per class")

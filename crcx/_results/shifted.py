@@ -29,17 +29,19 @@ class Shifted(Result):
         rows = given.reshape(-1)
         return self._rule.thresholds(rows, rows).reshape(given.shape)[()]
 
-    def predict(self, scores: Any, ratios: Any) -> Any:
+    def predict(self, scores: Any, ratios: Any, *, workers: int | None = None) -> Any:
         """Each row's set, given its likelihood ratio on the scale of the calibration ratios."""
-        return self._predict(scores, ratios)
+        return self._predict(scores, ratios, workers)
 
-    def predict_mask(self, scores: Any, ratios: Any) -> Any:
+    def predict_mask(self, scores: Any, ratios: Any, *, workers: int | None = None) -> Any:
         """The same as booleans in the scores' shape."""
-        return self._predict(scores, ratios, as_mask=True)
+        return self._predict(scores, ratios, workers, as_mask=True)
 
-    def evaluate(self, scores: Any, labels: Any, ratios: Any, *, by: Any = None, clusters: Any = None) -> Evaluation:
+    def evaluate(
+        self, scores: Any, labels: Any, ratios: Any, *, by: Any = None, clusters: Any = None, workers: int | None = None
+    ) -> Evaluation:
         """Risk and set size on labelled rows from the shifted distribution. The ratios choose thresholds only."""
-        return self._evaluate(scores, labels, ratios, by, clusters)
+        return self._evaluate(scores, labels, ratios, by, clusters, workers)
 
     def __repr__(self) -> str:
         return f"<Calibration under covariate shift, alpha={self.alpha!r}, n={self.n}; print it for more>"

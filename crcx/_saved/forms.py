@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -100,7 +99,7 @@ def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
     require(len({(facts.frame, facts.guarantee.name, not facts.jumps) for facts in found}) == 1, "members")
     require((kind == ByRatio.kind) == isinstance(found[0].guarantee, Shift), "kind")
     if curves:
-        found = [replace(facts, curve=curve) for facts, curve in zip(found, curves, strict=True)]
+        found = [facts._replace(curve=curve) for facts, curve in zip(found, curves, strict=True)]
     if kind == Fixed.kind:
         return Fixed(found[0])
     if kind == ByRatio.kind:

@@ -31,6 +31,8 @@ class Block(NamedTuple):
 
 def dask_array_in(value: Any) -> Any:
     """The Dask array that a value is, or that an xarray holds; or None."""
+    if type(value) is np.ndarray:
+        return None
     inner = value.variable.data if hasattr(type(value), "variable") and value.chunks else value
     return inner if hasattr(type(inner), "__dask_graph__") and hasattr(inner, "numblocks") else None
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,13 +84,19 @@ class ItemScorer(Scorer):
         kept = self._keep(scores, row_limits(lam, slice(None)))
         return int(np.count_nonzero(kept)), len(kept)
 
+    def _least_kept(self, lam: Any) -> Any:
+        if self.frame.cutoff:
+            return lam
+        with np.errstate(over="ignore"):  # the sets are {score > lambda}
+            return np.nextafter(np.minimum(lam, sys.float_info.max), np.inf)
+
+    def shortcut(self, lam: float) -> Callable[[Any], Any]:
+        return partial(kernels.keep_few, float(self._least_kept(lam)))
+
     def _keep(self, scores: Items, limits: Array, out: Array | None = None) -> Array:
-        if not self.frame.cutoff:  # then the sets are {score > lambda}
-            with np.errstate(over="ignore"):
-                limits = np.nextafter(np.minimum(limits, sys.float_info.max), np.inf)
         values = floats(flat(scores))
         out = np.empty(len(values), bool) if out is None else out
-        kernels.keep(values, offsets_of(scores), limits, out)
+        kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
         return out
 
     def sets(self, scores: Any, lam: Any) -> Any:

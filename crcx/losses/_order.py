@@ -14,7 +14,7 @@ from crcx_ext.kernels import Tiles
 
 def order_of_labels(labels: Any, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
     """What the labels' type says of the order, if anything."""
-    categories = ordered_categories(labels)
+    categories = None if type(labels) is np.ndarray else ordered_categories(labels)
     if categories is None:
         return None
     order = distinct_keys(categories, "the labels' categories")

@@ -1,5 +1,9 @@
 # Losses on sets of items {score >= lambda}: rows of any length, flat behind offsets.
 
+cdef enum:
+    FEW_ITEMS = 1 << 14  # too few to be worth releasing the GIL
+
+
 cdef inline double round_up(double limit, bint single) noexcept nogil:
     """The least value of the scores' type at or above `limit`: comparing with it rounds nothing."""
     cdef float narrow
@@ -42,6 +46,27 @@ def keep(flat_scores, offsets, thresholds, out):
             saw_nan = keep_run(scores, 0, scores.size, limit_at(limits, 0, 0), kept)
         if saw_nan:
             find_nan(scores, shape, 0)
+
+
+def keep_few(double limit, object scores):
+    """`keep` for a small, plain array, with as little round it as can be. None for anything else, or for NaN."""
+    cdef Py_buffer view
+    cdef Scores flat
+    if type(scores) is not ndarray:
+        return None
+    dtype = scores.dtype
+    if dtype is not FLOAT32 and dtype is not FLOAT64:
+        return None
+    PyObject_GetBuffer(scores, &view, PyBUF_STRIDES)
+    try:
+        flat.data, flat.single, flat.size = view.buf, dtype is FLOAT32, view.len // view.itemsize
+        if not (view.ndim and flat.size <= FEW_ITEMS and PyBuffer_IsContiguous(&view, b"C")
+                and <size_t>view.buf % view.itemsize == 0):
+            return None
+        kept = empty(scores.shape, BOOL)
+        return None if keep_run(flat, 0, flat.size, limit, <uint8_t*>address(kept)) else kept
+    finally:
+        PyBuffer_Release(&view)
 
 
 def overlaps(kept_items, flat_truth, offsets):

@@ -1,3 +1,4 @@
+import functools
 import multiprocessing
 import os
 import signal
@@ -10,7 +11,7 @@ import pytest
 from cases import curve_facts, facts
 
 import crcx
-from crcx._core import threads
+from crcx._core import cpus, threads
 
 SCORES = np.random.default_rng(0).random((3000, 800), np.float32)
 
@@ -23,7 +24,8 @@ def test_one_worker_starts_no_thread(monkeypatch):
     started, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
     for options in ({}, {"curve": False}, {"clusters": np.arange(3000) // 2}, {"delta": 0.1, "inequality": "betting"}):
-        calibrate(workers=1, **options)
+        assert calibrate(workers=1, **options).feasible
+    assert calibrate(workers=1).curve.risk[0] == 0
     crcx.calibrate_per_class(
         SCORES.reshape(3000, 2, -1), SCORES.reshape(3000, 2, -1) > 0.9, loss="false_negative_rate", alpha=0.1, workers=1
     )
@@ -72,3 +74,46 @@ def test_ctrl_c_stops_all_threads_before_the_work_is_done():
 def test_chunks_cover_ragged_rows_and_isolate_a_huge_one():
     rows = crcx._core.arrays.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
     assert threads.chunks(rows, 200) == [slice(0, 3), slice(3, 4), slice(4, 6)]
+
+
+V1 = {"sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n", "proc/self/cgroup": "4:cpu,cpuacct:/docker/f00\n3:memory:/\n"}
+POD = {"proc/self/cgroup": "0::/pod/app\n", "sys/fs/cgroup/pod/app/cpu.max": "max 100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"sys/fs/cgroup/cpu.max": "200000 100000\n"}, 2),
+        ({"sys/fs/cgroup/cpu.max": "50000 100000\n"}, 1),
+        ({"sys/fs/cgroup/cpu.max": "9900000 100000\n"}, 64),
+        (POD, 64),
+        (POD | {"sys/fs/cgroup/pod/cpu.max": "250000 100000\n"}, 3),
+        (V1 | {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "400000\n"}, 4),
+        (V1 | {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1\n"}, 64),
+    ],
+)
+def test_the_default_number_of_threads_keeps_to_a_containers_quota(tmp_path, monkeypatch, files, expected):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(cpus, "quota", functools.partial(cpus.quota, tmp_path))
+    assert threads.thread_count() == expected
+
+
+@pytest.mark.parametrize("kind", ["", "_per_class", "_per_group", "_shifted"])
+def test_predict_and_evaluate_take_workers(monkeypatch, kind):
+    scores = SCORES.reshape(3000, 2, -1)
+    truth, extra = scores > 0.9, [np.ones(3000)] if kind in ("_per_group", "_shifted") else []
+    cal = getattr(crcx, f"calibrate{kind}")(scores, truth, *extra, loss="false_negative_rate", alpha=0.1)
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    for method, labels in ((cal.predict, []), (cal.predict_mask, []), (cal.evaluate, [truth])):
+        started.clear()
+        alone = method(scores, *labels, *extra, workers=1)
+        assert not started
+        assert repr(method(scores, *labels, *extra, workers=2)) == repr(alone)
+        assert started
+    with pytest.raises(ValueError, match="workers"):
+        cal.predict(scores, *extra, workers=0)

@@ -150,3 +150,19 @@ def test_rows_of_differing_shapes(small_chunks, name):
     np.testing.assert_array_equal(cal.evaluate(scores, labels).losses, expected)
     assert cal.empirical_risk == pytest.approx(np.nanmean(expected))
     assert cal.lambda_hat == case.loss.steps(scores, labels).calibrate(alpha=0.1).lambda_hat
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f4", "f2"])
+@pytest.mark.parametrize("name", ["misses-wide", "best", "claims"])
+def test_few_rows_get_the_sets_that_they_get_among_many(cpu_path, name, dtype):
+    (scores, labels), loss = CASES[name].make(3000), CASES[name].loss
+    scores = scores.astype(dtype)
+    cal = crcx.calibrate(scores, labels, loss=loss, alpha=ALPHA)
+    sets = cal.predict(scores)
+    for rows in (7, slice(0, 1), slice(0, 100), slice(0, 100, 2), slice(0, 0)):
+        assert np.array_equal(cal.predict(scores[rows]), sets[rows])
+    scores[1, 2] = np.nan
+    with pytest.raises(ValueError, match="row 1.*NaN"):
+        cal.predict(scores[:2])
+    with pytest.raises(ValueError, match="single number"):
+        cal.predict(np.array(0.5))

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from cases import Overrun
+from cases import CASES, Overrun
 from saved_kinds import FOLDER, results
 
 import crcx
@@ -156,3 +156,9 @@ def test_a_released_file_per_class_claims_only_what_it_knows():
     assert "at most the empirical_risk shown" in str(result)
     assert "At most" in str(result["a"])
     assert result["a"].risk_lower_bound is None
+
+
+def test_a_released_file_equals_the_same_calibration_today():
+    scores, labels = CASES["misses"].make()
+    today = crcx.calibrate(scores, labels, loss="false_negative_rate", alpha=0.05)
+    assert len({today, crcx.load(FOLDER / "misses.json")}) == 1
