@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from crcx._step_losses import StepLosses, as_step_losses
 from crcx.losses._loss import Loss, overridden
 from crcx.losses._own import OwnScorer
 from crcx.losses._per_class import ClassThreshold
+
+_last_scorer: list[Scorer] = []
 
 
 class BuiltinLoss(Loss):
@@ -56,7 +59,21 @@ def _threshold(lam: Any) -> Any:
 @scorer_of.register
 def _scorer_of_builtin(loss: BuiltinLoss) -> Scorer:
     own = overridden(loss, BuiltinLoss)  # a user's subclass, whose methods our kernels would bypass
-    return OwnScorer(loss, own, loss._make_scorer()) if own else loss._make_scorer()
+    return OwnScorer(loss, own, loss._make_scorer()) if own else _kept_scorer(loss)
+
+
+def _kept_scorer(loss: BuiltinLoss) -> Scorer:
+    """Calls in a row often share their loss, and for small input preparing it anew costs a fifth of the time."""
+    for scorer in _last_scorer:
+        if scorer.loss is loss:
+            return scorer
+    _last_scorer[:] = [scorer := loss._make_scorer()]
+    return scorer
+
+
+@cache
+def _with_defaults(kind: type[BuiltinLoss]) -> Scorer:
+    return scorer_of(kind())
 
 
 def as_scorer(loss: Any) -> Scorer:
@@ -65,7 +82,7 @@ def as_scorer(loss: Any) -> Scorer:
         return scorer_of(loss)
     if loss == "hierarchical_distance":
         raise ValueError("this loss has no default: pass crcx.losses.HierarchicalDistance(parents)")
-    return scorer_of(BY_NAME[one_of(loss, "loss", sorted(BY_NAME))]())
+    return _with_defaults(BY_NAME[one_of(loss, "loss", BY_NAME)])
 
 
 def check_flags(loss: Loss, *names: str) -> None:

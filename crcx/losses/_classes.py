@@ -68,6 +68,7 @@ class ClassScorer(Scorer):
 
     def __init__(self, columns: Columns) -> None:
         self.loss, self.columns = columns.loss, columns
+        self._blanks: dict[Layout, Rows] = {}
 
     @abstractmethod
     def kernel(self, layout: Layout) -> OneDrop | Callable[[Tiles, Array], Steps]:
@@ -85,9 +86,18 @@ class ClassScorer(Scorer):
         return layout.binary
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        return self.rows(*self.columns.read(scores), labels)
+        return self.settled(labels)._read(scores, labels)[0]
 
-    def rows(self, scores: Array, layout: Layout, labels: Any) -> Rows:
+    def settled(self, labels: Any) -> "ClassScorer":
+        return self
+
+    def _read(self, scores: Any, labels: Any) -> tuple[Rows, Layout]:
+        scores, layout = self.columns.read(scores)
+        if layout not in self._blanks:
+            self._blanks[layout] = self._blank_rows(layout, scores.shape[1])
+        return self._blanks[layout]._replace(parts=(scores, as_column(labels, "labels", len(scores)))), layout
+
+    def _blank_rows(self, layout: Layout, columns: int) -> Rows:
         kernel = self.kernel(layout)
         steps = kernel.steps if isinstance(kernel, OneDrop) else kernel
 
@@ -96,11 +106,11 @@ class ClassScorer(Scorer):
 
         return Rows(
             self.frame._replace(binary=self.is_binary(layout)),
-            (scores, as_column(labels, "labels", len(scores))),
+            (),
             lambda *parts: steps(*inputs(*parts)),
             fused=(lambda tally, *parts: kernel.scan(*inputs(*parts), tally)) if isinstance(kernel, OneDrop) else None,
-            origin=Origin(self.loss, scores.shape[1:], self.hints),
-            traits=(Trait("the number of columns", scores.shape[1]),),
+            origin=Origin(self.columns.loss_with(layout), (columns,), self.hints),
+            traits=(Trait("the number of columns", columns),),
         )
 
     def _choose_chunk(self, layout: Layout, scores: Array, lam: Any, chunk: slice) -> Array:
@@ -114,9 +124,9 @@ class ClassScorer(Scorer):
         return parts[0] if len(parts) == 1 else np.concatenate(parts), layout
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        scores, layout = self.columns.read(scores)
+        rows, layout = self.settled(labels)._read(scores, labels)
 
         def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
             return self.cost(layout, self._choose_chunk(layout, scores, lam, chunk), layout.positions(labels))
 
-        return measure_rows(self.rows(scores, layout, labels), measure_chunk)
+        return measure_rows(rows, measure_chunk)

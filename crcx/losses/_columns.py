@@ -53,9 +53,14 @@ class Columns:
     def __init__(self, loss: Any, kind: str = "probabilities") -> None:
         self.loss, self.kind = loss, "logits" if loss.logits else kind
         self.weights = getattr(loss, "class_weights", None)
+        self.layouts: dict[int, Layout] = {}
 
     def class_count(self, columns: int) -> int:
         return columns
+
+    def loss_with(self, layout: Layout) -> Any:
+        """The loss, with what the layout settles filled in."""
+        return self.loss
 
     def order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
         return classes
@@ -64,15 +69,20 @@ class Columns:
         scores = as_numbers(scores, "scores")
         if scores.ndim != 2:
             raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")
-        count = self.class_count(scores.shape[1])
+        if scores.shape[1] not in self.layouts:
+            self.layouts[scores.shape[1]] = self._lay_out(scores.shape[1])
+        return scores, self.layouts[scores.shape[1]]
+
+    def _lay_out(self, columns: int) -> Layout:
+        count = self.class_count(columns)
         if count < 2:
-            raise ValueError(f"scores must have a column for each class, and at least two, not {scores.shape[1]}")
+            raise ValueError(f"scores must have a column for each class, and at least two, not {columns}")
         for name, listed in (("classes", self.loss.classes), ("class_weights", self.weights)):
             if listed is not None and len(listed) != count:
                 raise ValueError(f"{name} has {len(listed)} entries, but the columns of scores give {count} classes")
         classes = self.loss.classes or tuple(range(count))
         order = self.order(classes)
-        return scores, _layout(classes, order, self.weights, tuple(map(type, order)))  # 1, 1.0 and True are equal keys
+        return _layout(classes, order, self.weights, tuple(map(type, order)))  # 1, 1.0 and True are equal keys
 
     def tiles(self, layout: Layout, scores: Array) -> Tiles:
         return Tiles(floats(scores), layout.columns, self.kind)

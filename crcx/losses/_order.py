@@ -7,6 +7,7 @@ import numpy as np
 from crcx._core.arrays import Array, refuse_first
 from crcx._core.errors import listing
 from crcx._core.keys import Key, distinct_keys
+from crcx._core.parameters import with_order
 from crcx._support import ordered_categories
 from crcx.losses._columns import Columns, Layout
 from crcx_ext.kernels import Tiles
@@ -47,6 +48,9 @@ class OrderedColumns(Columns):
                 "to high. Pass order=, or labels that are an ordered categorical."
             )
         return classes
+
+    def loss_with(self, layout: Layout) -> Any:
+        return self.loss if self.loss.order else with_order(self.loss, layout.order)
 
     def tiles(self, layout: Layout, scores: Array) -> Tiles:
         if not self.loss.cumulative:

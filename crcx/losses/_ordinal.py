@@ -11,8 +11,7 @@ from crcx._core.arrays import Array
 from crcx._core.errors import listing, one_of
 from crcx._core.keys import distinct_keys
 from crcx._core.parameters import set_parameters, with_order
-from crcx._core.rows import Rows
-from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
+from crcx._core.scorer import PerClassPredictor, Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._classes import ClassScorer, OneDrop, check_class_parameters, coverage
 from crcx.losses._columns import Layout
@@ -121,16 +120,6 @@ class OrdinalScorer(ClassScorer):
     def settled(self, labels: Any) -> "OrdinalScorer":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
         return self if order is None else type(self)(with_order(self.loss, order))
-
-    def read(self, scores: Any, labels: Any) -> Rows:
-        scorer = self.settled(labels)
-        scores, layout = scorer.columns.read(scores)
-        if not scorer.loss.order:
-            scorer = type(self)(with_order(self.loss, layout.order))
-        return scorer.rows(scores, layout, labels)
-
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        return ClassScorer.measure(self.settled(labels), scores, labels, lam)
 
     def sides(self, limits: Array) -> tuple[Array, Array]:
         """The threshold of each class when it lies below the start, and when above."""

@@ -21,7 +21,7 @@ class OwnScorer(Scorer):
 
     def __init__(self, loss: Any, own: set[str], parent: Scorer | None = None) -> None:
         self.loss, self.own, self.parent = loss, own, parent
-        self.has_sizes = "measure" in own
+        self.has_sizes, self.sizes_grow = "measure" in own, False
         self.fixed_shape = parent is not None and parent.fixed_shape
         if same := self._inherited("steps", "predict"):
             self.hints = same.hints

@@ -205,10 +205,13 @@ cdef class Merger:
     def part(self, int64_t index):
         """What `whole` gives, for one task."""
         require(self.surveyed and 0 <= index < self.task_count, "a task that was surveyed")
-        cdef Sorter room = Sorter(self.tasks[index].items)
-        cdef Run run = self.order(self.tasks + index, room, NULL)
+        return self.write_one(self.tasks + index, self.tasks[index].start)
+
+    cdef tuple write_one(self, const Task* task, Fixed start):
+        cdef Sorter room = Sorter(task.items)
+        cdef Run run = self.order(task, room, NULL)
         cdef Curve curve = Curve()
-        curve.begin(run.count, self.tasks[index].start)
+        curve.begin(run.count, start)
         curve.append(run, self.packed, None)
         return curve.finish()
 
@@ -216,6 +219,8 @@ cdef class Merger:
         """The distinct t, the sum of the losses before the first and after each, the drop and the number of samples
         at each, and the greatest of those numbers and of those drops."""
         cdef int64_t index, capacity = 0
+        if self.task_count == 1:
+            return self.write_one(self.tasks, self.start)
         cdef Relay relay = Relay(self)
         for index in range(self.task_count):
             capacity += self.tasks[index].survey.points if self.surveyed else self.tasks[index].items
