@@ -1,15 +1,18 @@
 """Calibrating on some of the samples and measuring on the rest, again and again."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crcx._core.arrays import Array, take_rows
-from crcx._core.errors import InfeasibleError, warn
-from crcx._core.rows import Rows, rows_of
+from crcx._core.budget import Summary
+from crcx._core.errors import Concern, InfeasibleError, warn
+from crcx._core.rows import Rows, counted_rows, rows_of
 from crcx._core.scorer import Scorer, scorer_of
-from crcx._facts import Facts
+from crcx._core.solver import Window
+from crcx._facts import Facts, Jumps
 from crcx._guarantees.options import Options
 from crcx._problem import prepare, require_samples
 from crcx._results.validation import Validation, mean_of_known
@@ -17,7 +20,14 @@ from crcx._road import find_facts, walk_facts, warn_of_single_items
 from crcx._sources.choice import source_for
 from crcx._sources.memory import MemorySource
 from crcx._step_losses import as_step_losses
-from crcx_ext.kernels import RowError, refuse_rises
+from crcx_ext.kernels import RowError, Subsets, permutation, refuse_rises
+
+AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
+
+
+class Fit(NamedTuple):
+    held_out: Array  # a mask over the samples, packed into bits
+    facts: Facts | None  # None if nothing was certified
 
 
 def _as_steps(given: Rows, delta: float | None) -> Rows:
@@ -34,6 +44,43 @@ def _as_steps(given: Rows, delta: float | None) -> Rows:
     return rows_of(steps, frame, given.origin)
 
 
+class OneSort:
+    """Calibrates on any subset of the samples, for a guarantee that has a budget. `whole` is their calibration."""
+
+    def __init__(self, samples: Rows, whole: Facts) -> None:
+        steps, self.whole = samples.steps(), whole
+        self.subsets = Subsets(steps, samples.frame.bounds, MemorySource(samples).fold(Window()))
+        self.counted, self.ending = counted_rows(steps), np.flatnonzero(steps.at(np.inf) > samples.frame.bounds[0])
+
+    def fit(self, chosen: Array, seed: int) -> Facts:
+        """Only the facts that a validation shows are the subset's own: its threshold, concern and lower bound."""
+        frame, n = self.whole.frame, int(np.count_nonzero(chosen & self.counted))
+        budget = self.whole.guarantee.budget(frame, float(n)) if n else -1.0
+        t, end, worst_end = self.subsets.solve(chosen, self.ending, budget)
+        return self.whole._replace(
+            lambda_hat=np.float64(frame.mirror(min(max(t, frame.ends[0]), frame.ends[1]))),
+            feasible=t < np.inf,
+            summary=Summary(n, float(n), start=np.nan, squares=np.nan, end=end, worst_end=worst_end),
+            jumps=Jumps(self.subsets.most_ties(chosen), largest=np.nan),
+        )
+
+
+class Measurer:
+    """A value for each row, at any of some thresholds. A monotone one that is alike at both ends is measured once."""
+
+    def __init__(self, measure: Callable[[Array, float], Array], rows: int, lams: list[Any], monotone: bool) -> None:
+        self.measure, self.values = measure, np.full(rows, np.nan)
+        self.changes = np.ones(rows, bool)
+        if monotone:
+            self.values, other = (np.array(measure(np.arange(rows), lam), float) for lam in (min(lams), max(lams)))
+            self.changes = (self.values != other) & ~(np.isnan(self.values) & np.isnan(other))
+
+    def mean(self, chosen: Array, lam: float) -> float:
+        if len(changing := np.flatnonzero(chosen & self.changes)):
+            self.values[changing] = self.measure(changing, lam)
+        return mean_of_known(self.values.take(np.flatnonzero(chosen)))
+
+
 class Resplits:
     def __init__(self, scorer: Scorer, scores: Any, labels: Any, alpha: Any, options: Options) -> None:
         given = _as_steps(source_for(scorer, scores, labels, "validate").rows(), options.delta)
@@ -43,48 +90,67 @@ class Resplits:
         self.scores, self.labels = scores, labels
         self.alpha, self.options = given.frame.check_alpha(alpha), replace(options, clusters=None)
 
-    def _fit(self, samples: Rows, seed: int) -> Facts | None:
-        options = replace(self.options, seed=seed)
+    def _fit(self, chosen: Array, seed: int) -> Facts | None:
+        samples, options = self.samples.cut(np.flatnonzero(chosen)), replace(self.options, seed=seed)
         if samples.frame.monotone:
-            return find_facts(MemorySource(samples), self.alpha, options.delta is None, options)
+            return find_facts(MemorySource(samples), self.alpha, False, options)
         try:
             return walk_facts(samples, self.alpha, None, options)
         except InfeasibleError:
             return None
 
-    def _check_whole(self) -> None:
+    def _fitter(self) -> Callable[[Array, int], Facts | None]:
         """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
-        if facts := self._fit(self.samples, self.options.seed):
-            require_samples(facts.summary.n, self.samples.size)
-            if (concern := facts.concern(self.scorer.hints)) and concern.fatal:
-                raise InfeasibleError(concern.text)
+        whole = self._fit(np.ones(self.samples.size, bool), self.options.seed)
+        if whole is None:
+            return self._fit
+        require_samples(whole.summary.n, self.samples.size)
+        if (concern := whole.concern(self.scorer.hints)) and concern.fatal:
+            raise InfeasibleError(concern.text)
+        return self._fit if whole.guarantee.needs_rows else OneSort(self.samples, whole).fit
 
-    def _mean_size(self, held_out: Array, lam: float) -> float:
-        if not self.scorer.has_sizes:  # its measure would only compute the steps again
-            return np.nan
-        rows = np.flatnonzero(held_out if self.problem.sample_of is None else held_out[self.problem.sample_of])
-        sizes = self.scorer.measure(take_rows(self.scores, rows), take_rows(self.labels, rows), lam).sizes
-        return mean_of_known(np.asarray(sizes, float))
+    def _losses(self, samples: Array, lam: float) -> Array:
+        return as_step_losses(self.samples.cut(samples))(lam)
+
+    def _sizes(self, rows: Array, lam: float) -> Any:
+        return self.scorer.measure(take_rows(self.scores, rows), take_rows(self.labels, rows), lam).sizes
+
+    def _measure(self, fits: list[Fit]) -> list[tuple[float, float]]:
+        """Each split's risk and mean set size on its held-out samples."""
+        lams, count = [fit.facts.lambda_hat for fit in fits if fit.facts], self.samples.size
+        losses = Measurer(self._losses, count, lams, bool(lams) and self.samples.frame.monotone)
+        sizes = Measurer(self._sizes, self.problem.rows, lams, bool(lams) and self.scorer.sizes_grow)
+        found = []
+        for packed, facts in fits:
+            risk, size, held_out = np.nan, np.nan, np.unpackbits(packed, count=count).view(bool)
+            if facts:
+                risk = losses.mean(held_out, facts.lambda_hat)
+            if facts and self.scorer.has_sizes:
+                rows = held_out if self.problem.sample_of is None else held_out[self.problem.sample_of]
+                size = sizes.mean(rows, facts.lambda_hat)
+            found.append((risk, size))
+        return found
 
     def run(self, splits: int, fraction: float) -> Validation:
         count, frame, seed = self.samples.size, self.samples.frame, self.options.seed
         taken = int(fraction * count)
         if not taken:
             raise ValueError(f"{count} samples are too few to split with fraction={fraction}")
-        self._check_whole()
-        rng, notes, losses_at = np.random.default_rng(seed), [], as_step_losses(self.samples)
-        risks, sizes, lambda_hats, lower_bounds = np.full((4, splits), np.nan)
-        for split in range(splits):
-            held_out = rng.permutation(count) >= taken
-            facts = self._fit(self.samples.cut(np.flatnonzero(~held_out)), int(rng.integers(2**53)))
-            if facts is None:
-                notes.append("Nothing was certified.")
-                continue
-            if concern := facts.concern(self.scorer.hints):
-                notes.append(concern.text)
-            lambda_hats[split], sizes[split] = facts.lambda_hat, self._mean_size(held_out, facts.lambda_hat)
-            risks[split] = mean_of_known(losses_at(facts.lambda_hat)[held_out])
-            lower_bounds[split] = frame.bounds[0] if facts.lower_bound is None else facts.lower_bound
+        fit, rng, measured = self._fitter(), np.random.default_rng(seed), []
+        found: list[Facts | None] = []
+        while len(found) < splits:
+            fits = []
+            for _ in range(min(AT_ONCE, splits - len(found))):
+                held_out = permutation(rng, count) >= taken
+                facts = fit(~held_out, int(rng.integers(2**53)))
+                fits.append(Fit(np.packbits(held_out), facts and facts._replace(curve=None)))
+            found += [fit.facts for fit in fits]
+            measured += self._measure(fits)
+        risks, sizes = np.array(measured).T.copy()
+        lambda_hats = np.array([facts.lambda_hat if facts else np.nan for facts in found])
+        bounds = [frame.bounds[0] if facts.lower_bound is None else facts.lower_bound for facts in found if facts]
+        concerns = [facts.concern(self.scorer.hints) if facts else Concern("Nothing was certified.") for facts in found]
+        notes = [concern.text for concern in concerns if concern]
         note = f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else ""
         if note:
             warn(note)
@@ -96,7 +162,7 @@ class Resplits:
             lambda_hats=lambda_hats,
             alpha=self.alpha,
             delta=self.options.delta,
-            risk_lower_bound=mean_of_known(lower_bounds) if self.options.delta is None else None,
+            risk_lower_bound=float(np.mean(bounds)) if self.options.delta is None else None,
             seed=seed,
             _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
             _notes=note,

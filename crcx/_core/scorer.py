@@ -79,6 +79,7 @@ class Scorer(Predictor):
     hints = Hints()
     fixed_shape = False  # new rows must have the calibrated shape
     has_sizes = True
+    sizes_grow = True  # a set's size is known to be monotone in lambda
 
     @abstractmethod
     def read(self, scores: Any, labels: Any) -> Rows:

@@ -40,6 +40,7 @@ class Guarantee(ABC):
     saved: ClassVar[dict[str, Any]] = {"alpha": float}  # the fields of its saved form, with their types
     has_jump_bounds: ClassVar[bool] = False
     weighted: ClassVar[bool] = False
+    needs_rows: ClassVar[bool] = False  # all in memory, since it has no budget for a tally
     alpha: float
 
     def __init_subclass__(cls) -> None:

@@ -18,7 +18,7 @@ from crcx._guarantees.base import Finding, Terms
 from crcx._guarantees.probable import Probable
 from crcx._problem import Problem
 from crcx._sources.memory import MemorySource
-from crcx_ext.kernels import bets_win
+from crcx_ext.kernels import bets_win, permutation
 
 GREATEST_VARIANCE = 0.25  # of a loss in [0, 1]
 
@@ -36,7 +36,7 @@ def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
 
 def shuffled(rows: Array, seed: int) -> Array:
     """Sorted rows would void the bound, so the bets are placed in a random order."""
-    return np.random.default_rng(seed).permutation(rows)
+    return rows.take(permutation(np.random.default_rng(seed), len(rows)))
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,6 @@ class Probable(Guarantee):
     title = "Risk control with high probability"
     saved: ClassVar[dict[str, Any]] = {"alpha": float, "delta": float, "inequality": str}
     inequalities: ClassVar[tuple[str, ...]] = tuple(P_VALUES)
-    needs_rows: ClassVar[bool] = False  # all in memory, where a tally will not do
     delta: float
     inequality: str
 

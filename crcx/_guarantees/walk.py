@@ -148,6 +148,7 @@ class Walked(Probable):
         "set_aside": int,
         "share_kept": float | None,
     }
+    needs_rows = True
     starts: tuple[float, ...]
     seed: int | None
     set_aside: int = 0

@@ -142,3 +142,11 @@ F, T, ROW = np.ones(4), np.ones(4, bool), np.array([0, 4])
 def test_kernels_check_what_they_index(call):
     with pytest.raises((ValueError, TypeError)):
         call()
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 255, 256, 257, 258, 100_000])
+def test_the_shuffle_is_numpys_draw_for_draw(count):
+    ours, theirs = np.random.default_rng(count), np.random.default_rng(count)
+    for _ in range(3):
+        assert np.array_equal(kernels.permutation(ours, count), theirs.permutation(count))
+        assert ours.integers(2**53) == theirs.integers(2**53)
