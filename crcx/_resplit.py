@@ -1,6 +1,6 @@
 """Calibrating on some of the samples and measuring on the rest, again and again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -65,20 +65,30 @@ class OneSort:
         )
 
 
-class Measurer:
-    """A value for each row, at any of some thresholds. A monotone one that is alike at both ends is measured once."""
+def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any], monotone: bool) -> Iterator[Array]:
+    """Every row's value at each of the ascending `lams` in turn, in one array that is overwritten.
 
-    def __init__(self, measure: Callable[[Array, float], Array], rows: int, lams: list[Any], monotone: bool) -> None:
-        self.measure, self.values = measure, np.full(rows, np.nan)
-        self.changes = np.ones(rows, bool)
-        if monotone:
-            self.values, other = (np.array(measure(np.arange(rows), lam), float) for lam in (min(lams), max(lams)))
-            self.changes = (self.values != other) & ~(np.isnan(self.values) & np.isnan(other))
+    A monotone value that is alike at two thresholds is so between them, and is not measured there.
+    """
+    everyone = np.arange(count)
 
-    def mean(self, chosen: Array, lam: float) -> float:
-        if len(changing := np.flatnonzero(chosen & self.changes)):
-            self.values[changing] = self.measure(changing, lam)
-        return mean_of_known(self.values.take(np.flatnonzero(chosen)))
+    def between(low: int, high: int, rows: Array, at_low: Array, at_high: Array) -> Iterator[Array]:
+        if high - low > 1:
+            middle, differ = (low + high) // 2, (at_low != at_high) & ~(np.isnan(at_low) & np.isnan(at_high))
+            rows, at_low, at_high = rows[differ], at_low[differ], at_high[differ]
+            at_middle = np.asarray(measure(rows, lams[middle]), float) if len(rows) else at_low
+            yield from between(low, middle, rows, at_low, at_middle)
+            values[rows] = at_middle
+            yield values
+            yield from between(middle, high, rows, at_middle, at_high)
+
+    if not monotone or len(lams) < 2:
+        yield from (np.asarray(measure(everyone, lam), float) for lam in lams)
+        return
+    first, last = np.asarray(measure(everyone, lams[0]), float), np.asarray(measure(everyone, lams[-1]), float)
+    yield (values := first.copy())
+    yield from between(0, len(lams) - 1, everyone, first, last)
+    yield last
 
 
 class Resplits:
@@ -110,25 +120,28 @@ class Resplits:
         return self._fit if whole.guarantee.needs_rows else OneSort(self.samples, whole).fit
 
     def _losses(self, samples: Array, lam: float) -> Array:
-        return as_step_losses(self.samples.cut(samples))(lam)
+        return as_step_losses(self.samples if len(samples) == self.samples.size else self.samples.cut(samples))(lam)
 
     def _sizes(self, rows: Array, lam: float) -> Any:
-        return self.scorer.measure(take_rows(self.scores, rows), take_rows(self.labels, rows), lam).sizes
+        if not self.scorer.has_sizes:  # its measure would only compute the steps again
+            return np.full(len(rows), np.nan)
+        parts = [
+            part if len(rows) == self.problem.rows else take_rows(part, rows) for part in (self.scores, self.labels)
+        ]
+        return self.scorer.measure(parts[0], parts[1], lam).sizes
 
-    def _measure(self, fits: list[Fit]) -> list[tuple[float, float]]:
+    def _measure(self, fits: list[Fit]) -> Array:
         """Each split's risk and mean set size on its held-out samples."""
-        lams, count = [fit.facts.lambda_hat for fit in fits if fit.facts], self.samples.size
-        losses = Measurer(self._losses, count, lams, bool(lams) and self.samples.frame.monotone)
-        sizes = Measurer(self._sizes, self.problem.rows, lams, bool(lams) and self.scorer.sizes_grow)
-        found = []
-        for packed, facts in fits:
-            risk, size, held_out = np.nan, np.nan, np.unpackbits(packed, count=count).view(bool)
-            if facts:
-                risk = losses.mean(held_out, facts.lambda_hat)
-            if facts and self.scorer.has_sizes:
-                rows = held_out if self.problem.sample_of is None else held_out[self.problem.sample_of]
-                size = sizes.mean(rows, facts.lambda_hat)
-            found.append((risk, size))
+        ordered = sorted((fit.facts.lambda_hat, place) for place, fit in enumerate(fits) if fit.facts)
+        lams, count, sample_of = [lam for lam, _ in ordered], self.samples.size, self.problem.sample_of
+        all_losses = _at_each(self._losses, count, lams, self.samples.frame.monotone)
+        all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
+        found = np.full((len(fits), 2), np.nan)
+        for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
+            held_out = np.unpackbits(fits[place].held_out, count=count).view(bool)
+            samples = np.flatnonzero(held_out)
+            rows = samples if sample_of is None else np.flatnonzero(held_out[sample_of])
+            found[place] = mean_of_known(losses.take(samples)), mean_of_known(sizes.take(rows))
         return found
 
     def run(self, splits: int, fraction: float) -> Validation:
@@ -145,8 +158,8 @@ class Resplits:
                 facts = fit(~held_out, int(rng.integers(2**53)))
                 fits.append(Fit(np.packbits(held_out), facts and facts._replace(curve=None)))
             found += [fit.facts for fit in fits]
-            measured += self._measure(fits)
-        risks, sizes = np.array(measured).T.copy()
+            measured.append(self._measure(fits))
+        risks, sizes = np.concatenate(measured).T.copy()
         lambda_hats = np.array([facts.lambda_hat if facts else np.nan for facts in found])
         bounds = [frame.bounds[0] if facts.lower_bound is None else facts.lower_bound for facts in found if facts]
         concerns = [facts.concern(self.scorer.hints) if facts else Concern("Nothing was certified.") for facts in found]

@@ -85,5 +85,6 @@ class Validation:
 
 
 def mean_of_known(values: Array) -> float:
-    values = values[~np.isnan(values)]
+    unknown = np.isnan(values)
+    values = values[~unknown] if unknown.any() else values
     return float(values.mean()) if len(values) else math.nan

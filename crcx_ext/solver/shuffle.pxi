@@ -18,13 +18,14 @@ def permutation(generator, int64_t count):
     result = np.arange(count, dtype=UINT32)
     cdef uint32_t* items = <uint32_t*>address(result)
     cdef uint32_t[SWAPS] partners
-    cdef uint32_t draw
-    cdef int64_t top = count - 1, drawn, i
+    cdef uint32_t draw, mask
+    cdef int64_t top = count - 1, wanted, drawn, i
     with nogil:
         while top > 0:
-            drawn = 0
-            while drawn < min(<int64_t>SWAPS, top):
-                draw = bits.next_uint32(bits.state) & ((<uint64_t>1 << bit_length(top - drawn)) - 1)
+            mask = (<uint64_t>1 << bit_length(top)) - 1
+            drawn, wanted = 0, min(<int64_t>SWAPS, top - (mask >> 1))  # as many as share the mask
+            while drawn < wanted:
+                draw = bits.next_uint32(bits.state) & mask
                 partners[drawn] = draw
                 drawn += draw <= top - drawn
             for i in range(drawn):
