@@ -21,11 +21,12 @@ from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import bets_win, permutation
 
 GREATEST_VARIANCE = 0.25  # of a loss in [0, 1]
+SEARCH_SAMPLE = 1 << 14
 
 
 def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
     """Bisection, in a bracket that widens around a guess. Gives `count` if the test never holds."""
-    test, reach = cache(test), 2 * math.isqrt(count) + 1
+    reach = math.isqrt(count) // 2 + 1
     low, high = max(near - 1, 0), min(near + reach, count)
     while high < count and not test(high):
         low, high, reach = high, min(high + reach, count), 2 * reach
@@ -77,18 +78,22 @@ class Betting(Probable):
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = in_order.rows().select(order).steps()
         stakes, near = self._stakes(rows_of(steps, frame))
-        candidates = np.append(frame.ends[0], steps.parts().points)
-        candidates.sort()
+        points, alpha = steps.parts().points, frame.scale(self.alpha)
 
-        def wins(index: int) -> bool:
-            return bets_win(steps, frame.bounds, candidates[index], frame.scale(self.alpha), stakes, 1 / self.delta)
+        @cache
+        def wins(t: float) -> bool:
+            return bets_win(steps, frame.bounds, t, alpha, stakes, 1 / self.delta)
 
-        first = _first_true(wins, len(candidates), int(candidates[:-1].searchsorted(near)))
-        if first == len(candidates):
+        # First among some of the points, and then among all between two of those, so that few are sorted.
+        some = np.sort(np.append(points[:: 1 + len(points) // SEARCH_SAMPLE], frame.ends))
+        first = _first_true(lambda index: wins(some[index]), len(some), int(some[:-1].searchsorted(near)))
+        if first == len(some):
             return Finding(self, Solution(frame.ends[1], summary.end, False, summary, pieces))
-        t = float(candidates[first])
-        total = in_order.fold(Window(t, t)).above if first else summary.start
-        return Finding(self, Solution(t, total, True, summary, pieces))
+        if first == 0:
+            return Finding(self, Solution(frame.ends[0], summary.start, True, summary, pieces))
+        between = np.sort(points[(some[first - 1] < points) & (points <= some[first])])
+        t = float(between[bisect_left(between, True, key=wins)])
+        return Finding(self, Solution(t, in_order.fold(Window(t, t)).above, True, summary, pieces))
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """For n equal losses. Losses that vary take more."""
