@@ -1,5 +1,6 @@
 """The samples to calibrate on: the user's rows with their clusters, weights and groups, prepared once."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,7 @@ from crcx._core.arrays import Array
 from crcx._core.budget import MOST_SAMPLES
 from crcx._core.keys import encode, runs
 from crcx._core.rows import Rows, rows_of
-from crcx._core.solver import Source, Window
-from crcx._sources.groups import split
+from crcx._core.solver import Source
 from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import cluster_means, refuse_rises
 
@@ -21,10 +21,9 @@ class Problem(NamedTuple):
     given: Rows | None = None  # the user's rows, where they have been prepared
     sample_of: Array | None = None  # for each of those, its cluster
 
-    def per_group(self, windows: list[Window]) -> list["Problem"]:
+    def per_group(self, sources: Sequence[Source]) -> list["Problem"]:
         assert self.given is not None and self.given.groups is not None
-        sizes = np.bincount(self.given.groups, minlength=len(windows)).tolist()
-        sources = split(self.source, windows)
+        sizes = np.bincount(self.given.groups, minlength=len(sources)).tolist()
         return [Problem(source, size, self.clustered) for source, size in zip(sources, sizes, strict=True)]
 
 

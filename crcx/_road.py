@@ -1,6 +1,7 @@
 """The road from a source to one calibration, which the calls and `StepLosses` share."""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows
 from crcx._core.solver import Source
 from crcx._facts import Facts, facts_of
-from crcx._guarantees.base import Guarantee
+from crcx._guarantees.base import Finding, Guarantee
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.options import Options
 from crcx._guarantees.walk import Walked
 from crcx._problem import Problem, prepare, require_samples
 from crcx._results.calibration import Calibration
 from crcx._rules import Fixed
+from crcx._sources.groups import select_each, split
 from crcx._sources.memory import MemorySource
 
 
@@ -29,6 +31,20 @@ def find_facts(source: Source, alpha: Any, curve: bool, options: Options) -> Fac
 
 def solve(problem: Problem, guarantee: Guarantee, curve: bool) -> Facts:
     return facts_of(problem, guarantee.solve(problem, curve))
+
+
+def solve_groups(problem: Problem, guarantees: list[Guarantee], curve: bool) -> list[Facts]:
+    """With a guarantee for each group of the problem. They may differ in alpha alone."""
+    source, distinct = problem.source, {guarantee.alpha: guarantee for guarantee in guarantees}
+    window_for = {alpha: guarantee.window(source.frame) for alpha, guarantee in distinct.items()}
+    windows = [window_for[guarantee.alpha] for guarantee in guarantees]
+    if curve or guarantees[0].needs_rows:
+        problems = problem.per_group(split(source, windows))
+        return [solve(own, guarantee, curve) for own, guarantee in zip(problems, guarantees, strict=True)]
+    budget_for = {alpha: cache(partial(guarantee.budget, source.frame)) for alpha, guarantee in distinct.items()}
+    solutions = select_each(source, windows, [budget_for[guarantee.alpha] for guarantee in guarantees])
+    problems = problem.per_group([source] * len(guarantees))
+    return list(map(facts_of, problems, map(Finding, guarantees, solutions)))
 
 
 def check(facts: Facts, hints: Hints) -> None:

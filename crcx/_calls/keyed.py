@@ -19,7 +19,7 @@ from crcx._problem import prepare
 from crcx._results.evaluation import Breakdown, evaluate
 from crcx._results.keyed import PerClass, PerGroup
 from crcx._results.report import member_concerns
-from crcx._road import find_facts, solve
+from crcx._road import find_facts, solve_groups
 from crcx._rules import ByClass, ByGroup, ByKey
 from crcx._sources.choice import lazy_form, source_for
 from crcx._sources.memory import MemorySource
@@ -140,8 +140,7 @@ def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, o
     frame = problem.source.frame
     alphas = [frame.check_alpha(alpha) for alpha in levels.values()]
     guarantees = {alpha: options.guarantee(frame, alpha) for alpha in set(alphas)}
-    problems = problem.per_group([guarantees[alpha].window(frame) for alpha in alphas])
-    return {key: solve(own, guarantees[alpha], curve) for key, alpha, own in zip(levels, alphas, problems, strict=True)}
+    return dict(zip(levels, solve_groups(problem, [guarantees[alpha] for alpha in alphas], curve), strict=True))
 
 
 def _remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, options: Options) -> dict[Any, Facts]:

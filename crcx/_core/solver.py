@@ -13,6 +13,7 @@ from crcx_ext.kernels import Tally
 FAR = sys.float_info.max
 PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
 MARGIN = 0.125  # of the guesses' range, added on each side
+CHANGED = "the input changed between two passes over it. It must give the same rows each time it is read."
 
 
 class Window(NamedTuple):
@@ -74,6 +75,16 @@ def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None
     return None
 
 
+def settle(frame: Frame, tally: Tally, budget_for: Callable[[float], float]) -> Solution | None:
+    """From one tally, which it uses up. None if the answer lies outside its window."""
+    summary = Summary(*tally.summary())
+    budget = budget_for(summary.mass)
+    if at_end := _at_an_end(frame, summary, budget):
+        return at_end
+    t, _, total = tally.locate(budget)
+    return None if total is None else Solution(t, total, True, summary)
+
+
 def _select(source: Source, budget_for: Callable[[float], float], window: Window) -> Solution:
     """Scan through a bracket guessed from samples. A miss or a coarse tally costs a pass, never a bit."""
     if source.limit and source.size:
@@ -98,7 +109,7 @@ def _select(source: Source, budget_for: Callable[[float], float], window: Window
         wider = _widened(window, 2, least, most)
         window = wider if near_miss and wider.low <= wider.high else window._replace(low=least, high=most)
         tally, near_miss = source.fold(window), False
-    raise ValueError("the input changed between two passes over it. It must give the same rows each time it is read.")
+    raise ValueError(CHANGED)
 
 
 def _widened(window: Window, widths: float, least: float, most: float) -> Window:

@@ -1,5 +1,6 @@
 """Many small sources from one pass: a group's rows are tallied where they lie."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -7,8 +8,12 @@ import numpy as np
 
 from crcx._core.keys import members
 from crcx._core.rows import Rows
-from crcx._core.solver import Source, Window
+from crcx._core.solver import CHANGED, Solution, Source, Window, settle
+from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import Tally, split_groups
+
+BRACKET_ERRORS = 3.5  # standard errors of a group's risk, on each side
+GATHERED_SHARE = 0.4  # of the groups: with more, scanning all rows is faster than gathering theirs
 
 
 class GroupSource(Source):
@@ -32,12 +37,17 @@ class GroupSource(Source):
         return self._rows()
 
 
+def _tallies(rows: Rows, window: Window, levels: list[float]) -> list[Tally]:
+    assert rows.groups is not None
+    groups = rows.groups if rows.picked is None else rows.groups[rows.picked]
+    return split_groups(MemorySource(rows).fold(window._replace(levels=np.array(levels))), groups)
+
+
 def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
     """A source for each group of the rows. The windows may differ in their levels alone."""
     rows = whole.rows()
     assert rows.groups is not None
-    window = windows[0]._replace(levels=np.array([window.levels for window in windows]))
-    tallies = split_groups(whole.fold(window), rows.groups)
+    tallies = _tallies(rows, windows[0], [window.levels for window in windows])
     sizes = np.bincount(rows.groups, minlength=len(windows)).tolist()
     indices = cache(partial(members, rows.groups, len(windows)))
 
@@ -45,3 +55,33 @@ def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
         return rows._replace(groups=None).select(indices()[group])
 
     return [GroupSource(whole, tally, sizes[group], partial(rows_in, group)) for group, tally in enumerate(tallies)]
+
+
+def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> Window:
+    """Where the thresholds of groups of this size lie, if they are like the whole."""
+    pooled = MemorySource(whole.rows()._replace(groups=None))
+    share = min(max(*shares, 0), 0.5)
+    spread = BRACKET_ERRORS * math.sqrt(share * (1 - share) / size)
+    lows = [found[0] for found in pooled.guesses(max(shares) + spread, widest) if found]
+    highs = [found[1] for found in pooled.guesses(min(shares) - spread, widest) if found]
+    if not lows or not highs:
+        return widest
+    return widest._replace(low=sorted(lows)[len(lows) // 4], high=sorted(highs)[-1 - len(highs) // 4])
+
+
+def select_each(whole: Source, windows: list[Window], budgets: list[Callable[[float], float]]) -> list[Solution]:
+    """Each group's solution without its curve: from one pass through a bracket, and one more over those it missed."""
+    rows, levels, size = whole.rows(), [window.levels for window in windows], max(whole.size // len(windows), 1)
+    bracket = _bracket(whole, windows[0], {budget(float(size)) / size for budget in set(budgets)}, size)
+    tallies = _tallies(rows, bracket, levels)
+    found = [settle(rows.frame, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
+    if None in found:
+        missed = np.array([solution is None for solution in found])
+        rows = rows if missed.mean() > GATHERED_SHARE else rows.select(np.flatnonzero(missed[rows.groups]))
+        tallies = _tallies(rows, windows[0], levels)
+        found = [
+            old or settle(rows.frame, tally, budget) for old, tally, budget in zip(found, tallies, budgets, strict=True)
+        ]
+    if None in found:
+        raise ValueError(CHANGED)
+    return [solution for solution in found if solution]

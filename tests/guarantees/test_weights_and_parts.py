@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import CalibrationWarning, StepLosses, losses
+from crcx._sources import groups
 
 ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
 
@@ -217,3 +218,18 @@ def test_a_widened_class_has_its_own_promise_and_no_lower_bound(tmp_path):
         assert "no lower bound" in str(member)
     assert crcx.calibrate_per_class(p, y, loss="miscoverage", alpha=0.1)[2].risk_lower_bound > 0
     assert "Within group 1, taken" in str(crcx.calibrate_per_group(p, y, y % 2, loss="miscoverage", alpha=0.1)[1])
+
+
+@pytest.mark.parametrize("unlike", [0, 2, 30])
+@pytest.mark.parametrize("loss", ["false_negative_rate", "miscoverage"])
+def test_many_groups_without_the_curve_whether_or_not_they_are_alike(monkeypatch, loss, unlike):
+    rng, passes, tallies = np.random.default_rng(0), [], groups._tallies
+    monkeypatch.setattr(groups, "_tallies", lambda rows, *rest: passes.append(rows.size) or tallies(rows, *rest))
+    by = rng.integers(0, 40, 120_000)
+    scores = rng.random((len(by), 4)).round(4) + np.where(by < unlike, by + 1, 0)[:, None]
+    labels = rng.integers(0, 4, len(by)) if loss == "miscoverage" else rng.random(scores.shape) < 0.5
+    result = crcx.calibrate_per_group(scores, labels, by, loss=loss, alpha=0.3, curve=False)
+    assert len(passes) == (2 if unlike else 1)
+    assert (min(passes) < len(by)) == (unlike == 2)
+    for group, cal in result.items():
+        assert facts(cal) == facts(crcx.calibrate(scores[by == group], labels[by == group], loss=loss, alpha=0.3))
