@@ -12,7 +12,7 @@ from benchmarks import measure
 from crcx._core.threads import thread_count
 from crcx_ext import kernels
 
-SUITES = ["core", "variety", "stress", "losses", "selective", "sources", "adapters"]
+SUITES = ["core", "everyday", "variety", "stress", "losses", "selective", "sources", "adapters"]
 
 
 def main() -> None:
@@ -25,7 +25,9 @@ def main() -> None:
         parser.error(f"no suite is named {min(unknown)}")
     # Small groups and weak models are warned of, which changes no timing.
     warnings.simplefilter("ignore", crcx.CalibrationWarning)
-    print(f"{platform.machine()}, {thread_count()} cores, {kernels.cpu_paths()[0]}, NumPy {np.__version__}")
+    vectors = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    print(f"{platform.machine()}, {thread_count()} cores; crcx with {kernels.cpu_paths()[0]}")
+    print(f"NumPy {np.__version__} with {' '.join(vectors) or 'its baseline'}")
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")
         print(f"\n== {name}: {suite.__doc__}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,13 @@ from benchmarks import workloads
 from benchmarks.measure import Call, ms, reading, same, show, side_by_side
 from crcx.losses import OrdinalWeighted
 
-Target = float | None
 RISING = np.arange(1, 11) / 10
+
+
+class Targets(NamedTuple):
+    curve: float
+    one_thread: float | None = None
+    no_curve: float | None = None
 
 
 def ordinal_call(n: int = 1_000_000) -> "partial[crcx.Calibration]":
@@ -23,38 +28,49 @@ def misses_call(scores: Any, truth: Any) -> "partial[crcx.Calibration]":
     return partial(crcx.calibrate, scores, truth, loss="false_negative_rate", alpha=0.1)
 
 
-def against(name: str, call: Callable[..., Any], baselines: dict[str, tuple[Call, Target, Target]]) -> None:
-    """`baselines` maps a unit to its call, and its targets with the curve and without; 0 prints the figure alone."""
-    ours = [partial(call, curve=curve, workers=workers) for curve in (True, False) for workers in (None, 1)]
-    same(*(each().lambda_hat for each in ours))
-    times = side_by_side(*ours, *(baseline for baseline, _, _ in baselines.values()), budget=0.4)
-    for route, index in (("curve", 0), ("no curve", 1)):
-        threaded, alone = times[2 * index : 2 * index + 2]
-        for (unit, (_, *targets)), time in zip(baselines.items(), times[4:], strict=True):
-            if (target := targets[index]) is None:
-                continue
-            ratios = [own / time if unit == "reads" else time / own for own in (threaded, alone)]
-            least, most = (None, target) if unit == "reads" else (target or None, None)
-            show(f"{name}, {route}", ratios[0], unit, least, most, f"one thread {ratios[1]:,.2f}; {ms(threaded)}")
+def with_curve(call: Callable[..., Any], **options: Any) -> Any:
+    """The call, and what users read off its curve, so that laziness hides nothing."""
+    cal = call(**options)
+    return cal.M, cal.max_jump, cal.curve.lambda_hat(2 * cal.alpha), cal
 
 
-def false_negative_rate(name: str, scores: Any, truth: Any, reads: float) -> None:
+def with_arrays(call: Callable[..., Any]) -> Any:
+    curve = with_curve(call)[-1].curve
+    return curve.breakpoints, curve.risk, curve.jumps, curve.ties
+
+
+def against(name: str, call: Callable[..., Any], unit: str, baseline: Call, targets: Targets) -> None:
+    """How many times as fast as the baseline."""
+    routes = {
+        "curve, one thread": (partial(with_curve, call, workers=1), targets.one_thread),
+        "curve": (partial(with_curve, call), targets.curve),
+        "curve and its four arrays": (partial(with_arrays, call), None),
+        "no curve": (partial(call, curve=False), targets.no_curve),
+    }
+    same(*(call(curve=curve, workers=workers).lambda_hat for curve in (True, False) for workers in (None, 1)))
+    base, *times = side_by_side(baseline, *(ours for ours, _ in routes.values()), budget=0.4)
+    for (route, (_, target)), time in zip(routes.items(), times, strict=True):
+        show(f"{name}, {route}", base / time, unit, least=target, note=ms(time))
+
+
+def false_negative_rate(name: str, scores: Any, truth: Any, targets: Targets, reads: float) -> None:
     call = misses_call(scores, truth)
     plain, packed = (partial(code, scores, truth, 0.1) for code in (workloads.numpy_misses, workloads.packed_misses))
     same(plain(), packed(), call().lambda_hat)
-    against(
-        name,
-        call,
-        {"x NumPy": (plain, 5, 0), "x packed sort": (packed, 2, None), "reads": (reading(scores, truth), None, reads)},
+    against(name, call, "x packed sort", packed, targets)
+    numpy, curve, no_curve, once = side_by_side(
+        plain, partial(with_curve, call), partial(call, curve=False), reading(scores, truth), budget=0.4
     )
+    show(f"{name}, curve", numpy / curve, "x NumPy", least=5)
+    show(f"{name}, no curve", numpy / no_curve, "x NumPy")
+    show(f"{name}, no curve", no_curve / once, "reads", most=reads, note=ms(no_curve))
 
 
-def ordinal() -> None:
-    for name, n, with_curve, without in (("ordinal", 1_000_000, 6, 15), ("ordinal n = 1,000", 1000, 1.5, 0)):
-        call = ordinal_call(n)
-        numpy = partial(workloads.numpy_hull, call.args[0], call.args[1], RISING, 0.05)
-        same(numpy(), call().lambda_hat)
-        against(name, call, {"x NumPy": (numpy, with_curve, without)})
+def ordinal(name: str, n: int, targets: Targets) -> None:
+    call = ordinal_call(n)
+    numpy = partial(workloads.numpy_hull, call.args[0], call.args[1], RISING, 0.05)
+    same(numpy(), call().lambda_hat)
+    against(name, call, "x NumPy", numpy, targets)
 
 
 def merge(name: str, skewed: bool) -> None:
@@ -63,7 +79,7 @@ def merge(name: str, skewed: bool) -> None:
     numpy = partial(workloads.numpy_curve, points, -np.diff(values))
     ranked, dropped = numpy()
     same(ranked[np.searchsorted(dropped, values[:, 0].sum() - (0.1 * (len(points) + 1) - 1))], call().lambda_hat)
-    against(name, call, {"x NumPy": (numpy, 4, 8)})
+    against(name, call, "x NumPy", numpy, Targets(curve=6, no_curve=30))
 
 
 def mapie() -> None:
@@ -79,14 +95,15 @@ def mapie() -> None:
         controller = Controller(predict_function=lambda p: p, risk="recall", method="crc", target_level=0.9)
         found.append(np.ravel(controller.calibrate(scores, truth).best_predict_param)[0])
 
-    against("multilabel 5,000 rows", call, {"x MAPIE": (peer, 10_000, None)})
+    against("multilabel 5,000 rows", call, "x MAPIE", peer, Targets(curve=10_000))
     print(f"  (MAPIE's grid of 0.01 gives {found[0]:.2f}, where the threshold is {call().lambda_hat:.6f})")
 
 
 def run() -> None:
-    false_negative_rate("segmentation", *workloads.segmentation(), reads=1.5)
-    false_negative_rate("multilabel", *workloads.multilabel(), reads=2)
-    ordinal()
+    false_negative_rate("segmentation", *workloads.segmentation(), Targets(curve=2.5, one_thread=1.6), reads=1.5)
+    false_negative_rate("multilabel", *workloads.multilabel(), Targets(curve=3, one_thread=1.8), reads=2)
+    ordinal("ordinal", 1_000_000, Targets(curve=8, no_curve=15))
+    ordinal("ordinal n = 1,000", 1000, Targets(curve=2))
     merge("merge uniform", skewed=False)
     merge("merge skewed", skewed=True)
     mapie()

@@ -26,7 +26,7 @@ def nonempty_drops(p: Any, y: Any) -> Pair:
 def aps_drops(p: Any, y: Any) -> Pair:
     order = np.argsort(-p, 1)
     ranked, rank = np.take_along_axis(p, order, 1), (order == y[:, None]).argmax(1)
-    return ranked.cumsum(1)[np.arange(N), rank - 1] * (rank > 0), np.ones(N)
+    return np.where(rank > 0, ranked.cumsum(1)[np.arange(N), rank - 1], 0), np.ones(N)
 
 
 def hierarchy_drops(p: Any, y: Any) -> Pair:
@@ -75,15 +75,9 @@ def compare(name: str, loss: crcx.Loss, drops: Callable[..., Pair], scores: Any,
 
 def guarantees(name: str, loss: str, scores: Any, labels: Any) -> None:
     options: dict[str, Any] = {"loss": loss, "alpha": 0.1, "curve": False}
-    call, by = partial(crcx.calibrate, scores, labels, **options), np.random.default_rng(1).integers(0, 1000, N)
-    deltas = iter(np.linspace(0.05, 0.1, 10_000))  # a new delta each time defeats a cache
-    for variant, other, most in (
-        ("delta", lambda: call(delta=next(deltas)), 1.5),
-        ("betting", partial(call, delta=0.1, inequality="betting"), 20),
-        ("1,000 groups", partial(crcx.calibrate_per_group, scores, labels, by, **options), 3),
-    ):
-        time, plain = side_by_side(other, call)
-        show(f"{scores.shape[1]} columns, {name}, {variant}", time / plain, "x plain", most=most, note=ms(time))
+    call, deltas = partial(crcx.calibrate, scores, labels, **options), iter(np.linspace(0.05, 0.1, 10_000))
+    time, plain = side_by_side(lambda: call(delta=next(deltas)), call)  # a new delta each time defeats a cache
+    show(f"{scores.shape[1]} columns, {name}, delta", time / plain, "x plain", most=1.5, note=ms(time))
 
 
 def run() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.core import misses_call, ordinal_call
+from benchmarks.core import misses_call, ordinal_call, with_arrays, with_curve
 from benchmarks.measure import Call, peak_bytes, seconds, show, side_by_side
 
 PATHS = {"curve": True, "no curve": False}
@@ -38,12 +38,13 @@ def compare(name: str, friendly: Callable[..., Any], others: Iterator[tuple[str,
         show(f"{name} memory, no curve, worst form", 100 * worst / size, "% of input", most=15)
 
 
-def curve_memory(name: str, call: Call, breakpoints: int) -> None:
-    show(f"{name} memory, curve", peak_bytes(call) / breakpoints, "B a breakpoint", most=64)
+def curve_memory(name: str, call: Callable[..., Any], breakpoints: int, most: int = 44) -> None:
+    show(f"{name} memory, curve", peak_bytes(partial(with_curve, call)) / breakpoints, "B a breakpoint", most=most)
+    show(f"{name} memory, curve and arrays", peak_bytes(partial(with_arrays, call)) / breakpoints, "B a breakpoint")
 
 
 def misses(name: str, scores: Any, truth: Any) -> None:
-    curve_memory(name, misses_call(scores, truth), int(truth.sum()))
+    curve_memory(name, misses_call(scores, truth), int(truth.sum()), most=20)
     others = ((form, misses_call(changed, truth)) for form, changed in reordered(scores))
     compare(name, misses_call(scores, truth), others, scores.nbytes + truth.nbytes)
 
@@ -80,14 +81,16 @@ def merge() -> None:
     compare("merge", merge_call(points, values), others, None)
 
 
+def in_256_values(scores: Any, truth: Any) -> tuple[Any, Any]:
+    return (scores * 255).astype(np.uint8), truth
+
+
 def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None:
     small, large = make(n), make(10 * n)
     for path, curve in PATHS.items():
-        calls, label = (
-            [partial(call, curve=curve) for call in (large, small)],
-            f"{name}, {n:,} to {10 * n:,} rows, {path}",
-        )
-        show(label, truediv(*side_by_side(*calls)), "x time", most=13)
+        calls = [partial(with_curve, call) if curve else partial(call, curve=False) for call in (large, small)]
+        label = f"{name}, {n:,} to {10 * n:,} rows, {path}"
+        show(label, truediv(*side_by_side(*calls)), "x time", most=12)
         show(label, truediv(*map(peak_bytes, calls)), "x memory", most=11)
 
 
@@ -113,6 +116,7 @@ def run() -> None:
     ordinal()
     merge()
     growth("segmentation", lambda n: misses_call(*workloads.segmentation(n)), 500)
+    growth("tied segmentation", lambda n: misses_call(*in_256_values(*workloads.segmentation(n))), 500)
     growth("multilabel", lambda n: misses_call(*workloads.multilabel(n)), 500_000)
     growth("ordinal", ordinal_call, 1_000_000)
     growth("merge", lambda n: merge_call(*workloads.step_functions(n)), 50_000)
