@@ -29,7 +29,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(source, "LEAST_LIMIT", 8)
     monkeypatch.setattr(source, "COST_AN_EVENT", 128)
     usual = kernels.use_sizes(
-        piece_events=4, most_pieces=200, task_events=8, run_events=1, block_events=64, stretch_items=70
+        piece_events=4, most_pieces=400, task_events=8, run_events=1, block_events=64, stretch_items=70
     )
     yield
     kernels.use_sizes(**usual)

@@ -10,6 +10,8 @@ from crcx._core.frame import Frame
 from crcx._core.threads import run, thread_count, using
 from crcx_ext.kernels import Merger, Tally
 
+HEAVY_TIES = 16  # breakpoints for each distinct one
+
 
 class Points(NamedTuple):
     """Piece i lies between points i - 1 and i."""
@@ -32,6 +34,8 @@ class Pieces:
         else:
             self.size, self.most_ties, self.largest_drop, self._task_sums = state.survey(run)
             self._workers, self._looks_left = thread_count(), max(2, state.task_count // 4)
+            if self.size * HEAVY_TIES < state.items:  # a result should not keep much to stand for little
+                self._state = Points(*state.whole(run))
 
     @property
     def whole(self) -> Points:

@@ -42,9 +42,7 @@ cdef class Merger:
         else:
             blocks = [(block, 0) for block in tally.take_blocks()]
         self.items = sum([len(block) for block, _ in blocks])
-        self.pieces = 1
-        if self.items > 2 * sizes.task_events:
-            self.pieces = max(2, min(self.items // self.scaled(sizes.piece_events), sizes.most_pieces))
+        self.pieces = self.count_pieces() if self.items > 2 * sizes.task_events else 1
         longest = max(self.scaled(sizes.task_events), self.scaled(sizes.run_events) * self.pieces)
         self.spans, self.first_samples = [], []
         for block, samples in blocks:
@@ -57,6 +55,11 @@ cdef class Merger:
     cdef int64_t scaled(self, int64_t events) noexcept:
         """As many items as take the bytes of so many events."""
         return events * sizeof(Event) // self.item_bytes
+
+    cdef int64_t count_pieces(self) noexcept:
+        """Dealing into very many pieces misses the cache, so past a quarter of the most they first grow eightfold."""
+        cdef int64_t wanted = self.items // self.scaled(sizes.piece_events)
+        return max(2, min(wanted, sizes.most_pieces // 4), min(wanted // 8, sizes.most_pieces))
 
     cdef object spread(self, run, task, int64_t count):
         return (run if self.items > 8 * sizes.task_events else in_turn)(task, count)

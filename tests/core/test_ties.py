@@ -1,5 +1,7 @@
 """Whole curves of tied scores against the oracle: on shrunken sizes, which reach every path, and at full size."""
 
+import tracemalloc
+
 import numpy as np
 import oracle
 import pytest
@@ -53,3 +55,20 @@ def test_rounded_probabilities_of_many_masks():
     scores = np.round(1 / (1 + np.exp(-rng.normal(8 * masks - 4, 2))), 1)
     assert crcx.calibrate(scores, masks, loss="false_negative_rate", alpha=0.3).lambda_hat == 1.0
     check(scores, masks)
+
+
+def test_chunks_of_float32_among_others(small_chunks):
+    rng = np.random.default_rng(0)
+    scores = [rng.random(size).round(2).astype("f4" if row < 30 else "f8") for row, size in enumerate([9, 300] * 30)]
+    check(scores, [rng.random(len(row)) < 0.9 for row in scores])
+
+
+def test_a_heavily_tied_result_keeps_no_breakpoints_of_samples():
+    scores = np.random.default_rng(0).integers(0, 256, (200, 5000), np.uint8)
+    truth = scores >= 0
+    tracemalloc.start()
+    cal = crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert cal.M == 200
+    assert kept < scores.size

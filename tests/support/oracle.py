@@ -1,6 +1,7 @@
 """Conformal risk control in exact fractions, straight from the definition. A row is (breakpoints, values)."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -70,7 +71,10 @@ def missed_curve(scores, truth):
 
 def assert_misses(cal, expected):
     """The whole curve, and all that is read off it."""
-    curve = cal.curve
+    curve, levels = cal.curve, [0.05, 0.5, 0.11, 0.93, cal.alpha]
+    with warnings.catch_warnings(action="ignore"):
+        one_by_one = [curve.lambda_hat(level) for level in levels]  # before anything asks for the arrays
+        assert one_by_one == curve.lambda_hat(levels).tolist()
     np.testing.assert_array_equal(curve.breakpoints, expected["breakpoints"])
     np.testing.assert_array_equal(curve.ties, expected["ties"])
     np.testing.assert_allclose(curve.risk, expected["risk"], rtol=1e-15, atol=1e-20)
