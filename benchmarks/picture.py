@@ -18,7 +18,7 @@ def draw(path: str) -> None:
         ratios = np.array([figures[f"{name}, {route}: x NumPy"] for name in WORKLOADS])
         bars = ax.barh(places + offset, ratios - 1, 0.38, left=1, color=colour, label=label)
         ax.bar_label(bars, [f"{ratio:.3g}×" for ratio in ratios], padding=3)
-    ax.set(xscale="log", xlim=(1, 200), xlabel="times as fast as exact NumPy, with default threads")
+    ax.set(xscale="log", xlim=(1, 400), xlabel="times as fast as exact NumPy, with default threads")
     ax.set_yticks(places, WORKLOADS)
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)

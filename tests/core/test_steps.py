@@ -22,7 +22,7 @@ def expected(rows, lams, cutoff=False):
 
 
 @given(ANY_ROWS, st.booleans())
-def test_every_way_to_make_them_gives_the_same_losses(rows, cutoff):
+def test_every_way_to_make_them_gives_the_same_losses(small_chunks, rows, cutoff):
     (points, values), lams = oracle.as_floats(rows), oracle.candidates(rows)
     steps = StepLosses(points, values, cutoff=cutoff)
     offsets = np.cumsum([0, *map(len, points)])
