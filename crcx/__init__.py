@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
     from crcx._core.errors import CalibrationWarning as CalibrationWarning
     from crcx._core.errors import InfeasibleError as InfeasibleError
     from crcx._results.calibration import Calibration as Calibration
+    from crcx._samples import Samples as Samples
     from crcx._step_losses import StepLosses as StepLosses
     from crcx.losses._loss import Loss as Loss
 
@@ -37,6 +38,7 @@ _HOMES = {
     "InfeasibleError": "_core.errors",
     "Loss": "losses._loss",
     "RiskCurve": "_core.curve",
+    "Samples": "_samples",
     "StepLosses": "_step_losses",
     "calibrate": "_calls.calibrate",
     "calibrate_batches": "_calls.batches",

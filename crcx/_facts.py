@@ -28,6 +28,7 @@ class Inputs(NamedTuple):
     names: Names = Names()
     rank: int | None = None
     positive: float | None = None
+    by_sample: bool = False
 
 
 class Jumps(NamedTuple):
@@ -123,7 +124,7 @@ def facts_of(problem: Problem, finding: Finding) -> Facts:
         frame=frame,
         summary=found.summary,
         data=Data(rows, origin.shape, problem.clustered),
-        inputs=Inputs(origin.names, origin.rank, origin.positive),
+        inputs=Inputs(origin.names, origin.rank, origin.positive, origin.by_sample),
         jumps=jumps,
         curve=curve,
     )

@@ -7,11 +7,11 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.budget import MOST_SAMPLES
-from crcx._core.keys import encode, runs
+from crcx._core.keys import encode
 from crcx._core.rows import Rows, rows_of
 from crcx._core.solver import Source
 from crcx._sources.memory import MemorySource
-from crcx_ext.kernels import cluster_means, refuse_rises
+from crcx_ext.kernels import cluster_means, order_by_code, refuse_rises
 
 
 class Problem(NamedTuple):
@@ -54,7 +54,7 @@ def _cluster_means(rows: Rows, codes: Array, count: int) -> Rows:
     steps = rows.steps()
     if rows.frame.monotone:  # checked before rows are merged, so that an error names the user's row
         refuse_rises(steps)
-    order, offsets = runs(codes, count)
+    order, offsets = order_by_code(codes, count)
     means = cluster_means(steps.take(order), rows.frame.bounds, offsets)
     return rows_of(means, rows.frame._replace(binary=False), rows.origin)
 

@@ -1,7 +1,6 @@
 """From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -9,34 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from crcx._core.ragged import Ragged, Runs
 from crcx_ext.kernels import RowError, widen
 
 Array: TypeAlias = NDArray[Any]
 MOST_AXES = 64  # NumPy's own limit
-
-
-SIZE, SHAPE, DTYPE = map(attrgetter, ("size", "shape", "dtype"))  # mapped over a million rows, these stay in C
-
-
-class Ragged:
-    """Rows whose shapes may differ. `row_shape` is theirs, if they are known to share one."""
-
-    def __init__(self, rows: list[Array], sizes: Array | None = None, shape: tuple[int, ...] | None = None) -> None:
-        if sizes is None:
-            shapes = set(map(SHAPE, rows))
-            shape = shapes.pop() if len(shapes) == 1 else None
-            sizes = np.fromiter(map(SIZE, rows), np.int64) if shape is None else np.full(len(rows), math.prod(shape))
-        self.rows, self.sizes, self.row_shape = rows, sizes, shape
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __iter__(self) -> Iterator[Array]:
-        return iter(self.rows)
-
-    def __getitem__(self, index: slice | Array) -> "Ragged":
-        rows = self.rows[index] if isinstance(index, slice) else [self.rows[i] for i in index.tolist()]
-        return Ragged(rows, self.sizes[index], self.row_shape)
+DTYPE = attrgetter("dtype")
 
 
 Items: TypeAlias = Array | Ragged
@@ -55,6 +32,8 @@ def as_array(value: Any, name: str) -> Array:
         value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise TypeError(f"{name} is a masked array with masked entries. Fill them with .filled(), or drop their rows.")
+    if isinstance(value, Ragged):
+        return _stack(list(value), name)
     array = np.asarray(value)
     if array.ndim == 0 and array.dtype.kind in "OUS":
         raise TypeError(f"{name} must be an array or a list, not {type(value).__name__}")
@@ -82,7 +61,9 @@ def _stack(rows: Any, name: str) -> Array:
 
 
 def _nested(array: Array) -> bool:
-    return array.dtype == object and array.ndim == 1 and len(array) > 0 and np.ndim(array[0]) > 0
+    if array.dtype != object or array.ndim != 1:
+        return False
+    return np.ndim(next((item for item in array if item is not None), None)) > 0
 
 
 def as_numbers(value: Any, name: str) -> Array:
@@ -111,26 +92,40 @@ def as_numbers(value: Any, name: str) -> Array:
         raise
 
 
-def as_items(value: Any, name: str) -> Items:
-    """Numbers by sample, where samples may differ in shape. A list of arrays is not stacked."""
+def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Items:
+    """Values by sample, where samples may differ in shape. A list of arrays is not stacked."""
+    if isinstance(value, Runs):
+        return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
     if isinstance(value, Ragged):
         return value
     if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
         value = as_array(value, name)
         if value.ndim == 0:
             raise ValueError(f"{name} must have one row for each sample, not be a single number")
+        if value.shape[1:] == (1,) and _nested(value[:, 0]):  # a table whose one column holds lists
+            value = value[:, 0]
         if not _nested(value):
-            return as_numbers(value, name)
+            return read(value, name)
     if set(map(type, value)) == {np.ndarray} and all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value))):
         return Ragged(list(value))
     rows: list[Array] = []
-    try:
-        for row in value:
-            rows.append(as_numbers(row, name))
-    except RowError as error:
-        error.row = len(rows)
-        raise
+    for row in value:
+        try:
+            if row is None:
+                raise RowError(name, 0, "the list is missing. Give the sample an empty one, or remove the row.")
+            rows.append(read(row, name))
+        except RowError as error:
+            error.row = len(rows)
+            raise
     return Ragged(rows)
+
+
+def _read_runs(runs: Runs, name: str, read: Callable[[Any, str], Array]) -> Runs:
+    try:
+        return runs.holding(read(runs.values, name))
+    except RowError as error:
+        error.row = int(np.searchsorted(runs.offsets, error.row, "right")) - 1
+        raise
 
 
 def row_count(value: Any) -> int:
@@ -179,6 +174,9 @@ def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tu
         return scores, labels
     if (shape := sample_shape(labels)) is not None and sample_shape(scores) == shape + extra_axis:
         return scores, labels
+    if isinstance(scores, Runs) and isinstance(labels, Runs) and np.array_equal(scores.offsets, labels.offsets):
+        paired(scores.values, labels.values, extra_axis)
+        return scores, labels
     for row, (mine, theirs) in enumerate(zip(scores, labels, strict=True)):
         if mine.shape != theirs.shape + extra_axis and (mine.size or theirs.size):
             raise RowError(
@@ -188,11 +186,7 @@ def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tu
 
 
 def flat(items: Items) -> Array:
-    if isinstance(items, np.ndarray):
-        return items.reshape(-1)
-    if len(items) <= 1:
-        return items.rows[0].reshape(-1) if items.rows else np.empty(0)
-    return np.concatenate(items.rows, axis=0 if items.row_shape else None).reshape(-1)
+    return items.reshape(-1) if isinstance(items, np.ndarray) else items.flat()
 
 
 def offsets_of(items: Items) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crcx._core.arrays import Array, as_column, contiguous, refuse_first
-from crcx_ext.kernels import RowError
+from crcx_ext.kernels import RowError, order_by_code
 
 Key: TypeAlias = str | int | float | bool
 
@@ -54,12 +54,6 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
 
 
-def runs(codes: Array, count: int) -> tuple[Array, Array]:
-    """The rows ordered by code, and where each code's run starts."""
-    order = np.argsort(codes.astype(np.uint16) if count <= 2**16 else codes, kind="stable")
-    return order, np.concatenate([[0], np.bincount(codes, minlength=count).cumsum()])
-
-
 def members(codes: Array, count: int) -> list[Array]:
-    order, offsets = runs(codes, count)
+    order, offsets = order_by_code(codes, count)
     return np.split(order, offsets[1:-1])[:count]

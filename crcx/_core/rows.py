@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array, contiguous
+from crcx._core.arrays import Array, Items, contiguous, sample_rank, sample_shape
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.names import Names
+from crcx._core.ragged import Runs
 from crcx._core.threads import chunks, over_chunks
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
 
@@ -55,9 +56,14 @@ class Origin(NamedTuple):
     rank: int | None = None  # the axes of one sample's scores
     positive: float | None = None  # the label that counted as yes, unless labels were booleans
     names: Names = Names()
+    by_sample: bool = False  # the samples were gathered from a long table
 
     def with_positive(self, label: Any) -> "Origin":
         return self if label is None or isinstance(label, bool) else self._replace(positive=float(label))
+
+
+def origin_of(loss: Any, scores: Items, hints: Hints) -> Origin:
+    return Origin(loss, sample_shape(scores), hints, sample_rank(scores), by_sample=isinstance(scores, Runs))
 
 
 class Rows(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from crcx._core.arrays import Array
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
+from crcx._core.ragged import Runs
 from crcx._core.rows import Origin, Rows
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
@@ -47,7 +48,8 @@ class Predictor(ABC):
     def mask(self, scores: Any, lam: Any) -> Any:
         """The sets as booleans in the scores' shape."""
         sets = self.sets(scores, lam)
-        if any(np.asarray(part).dtype != bool for part in (sets if isinstance(sets, list) else [sets])):
+        parts = sets if isinstance(sets, list) else [sets.values if isinstance(sets, Runs) else sets]
+        if any(np.asarray(part).dtype != bool for part in parts):
             raise TypeError("the sets of this loss are not sets of classes or items. Use predict.")
         return sets
 

@@ -23,6 +23,11 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
 
 def check_measured(facts: Facts, new: Origin) -> None:
     """What matters only where rows are samples and have labels, as in `evaluate`."""
+    if facts.inputs.by_sample and not new.by_sample and new.shape is not None and math.prod(new.shape) == 1:
+        raise ValueError(
+            "this was calibrated on samples gathered from a long table, but here each row is a single item. "
+            "Gather them with crcx.Samples, or with --sample on the command line."
+        )
     shape = facts.data.shape
     rank = (facts.inputs.rank or 0) if shape is None else len(shape)
     is_flattened = shape is not None and new.shape is not None and math.prod(new.shape) == math.prod(shape)

@@ -34,6 +34,7 @@ SUMMARY = Form(
     unreachable=Added(int),
 )
 NAMES = Form(Names, columns=Added(Texts), label_columns=Added(Texts), axes=Added(Texts))
+INPUTS = Form(Inputs, names=Added(NAMES, Names()), rank=Added(int), positive=Added(float), by_sample=Added(bool, False))
 FACTS = Form(
     dict,
     lambda_hat=float,
@@ -44,7 +45,7 @@ FACTS = Form(
     data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
     jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
     declared_M=int | None,
-    inputs=Added(Form(Inputs, names=Added(NAMES, Names()), rank=Added(int), positive=Added(float)), Inputs()),
+    inputs=Added(INPUTS, Inputs()),
     remeasured=Added(bool, False),
     scope=Added(Form(Scope, name=str, widened=bool)),
 )

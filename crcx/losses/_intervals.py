@@ -15,11 +15,11 @@ from crcx._core.arrays import (
     offsets_of,
     paired,
     refuse_first,
-    sample_rank,
     sample_shape,
 )
 from crcx._core.frame import Frame
-from crcx._core.rows import Origin, Rows
+from crcx._core.ragged import Runs
+from crcx._core.rows import Rows, origin_of
 from crcx._core.scorer import Measured, Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags, measure_rows, row_limits
 from crcx.losses._items import fill_rows, unflatten
@@ -63,7 +63,8 @@ class IntervalScorer(Scorer):
 
     def _scores(self, scores: Any) -> Items:
         scores = as_items(scores, "scores")
-        for shape in [scores.shape[1:]] if isinstance(scores, np.ndarray) else {row.shape for row in scores}:
+        table = scores.values if isinstance(scores, Runs) else scores
+        for shape in [table.shape[1:]] if isinstance(table, np.ndarray) else {row.shape for row in table}:
             if self.last_axis and shape[-1:] != self.last_axis:
                 names = ", ".join(self.columns)
                 raise ValueError(f"scores must have a last axis of {self.width} ({names}), but a row has shape {shape}")
@@ -73,7 +74,7 @@ class IntervalScorer(Scorer):
         scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
-        origin = Origin(self.loss, sample_shape(scores), rank=sample_rank(scores))
+        origin = origin_of(self.loss, scores, self.hints)
         return Rows(frame, (scores, labels), self._steps, origin=origin)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, sample_rank, sample_shape
+from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
-from crcx._core.rows import Origin, Rows, Trait
+from crcx._core.ragged import Runs
+from crcx._core.rows import POSITIVE, Rows, Trait, origin_of
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import measure_rows, row_limits
@@ -33,6 +34,8 @@ def unflatten(out: Array, offsets: Array, scores: Items, shape_of: Callable[...,
         return out.reshape(shape_of(scores.shape))
     if scores.row_shape is not None:
         return out.reshape(len(scores), *shape_of(scores.row_shape))
+    if isinstance(scores, Runs):
+        return scores.holding(out.reshape(shape_of(scores.values.shape)))
     starts = offsets.tolist()
     return [out[starts[i] : starts[i + 1]].reshape(shape_of(row.shape)) for i, row in enumerate(scores)]
 
@@ -62,14 +65,14 @@ class ItemScorer(Scorer):
     def read(self, scores: Any, labels: Any) -> Rows:
         scores, labels = paired(as_items(scores, "scores"), as_items(labels, "labels"))
         labels, traits = self.read_labels(labels)
-        origin = Origin(self.loss, sample_shape(scores), self.hints, sample_rank(scores))
+        origin = origin_of(self.loss, scores, self.hints)
         return Rows(
             self.frame,
             (scores, labels),
             self._to_steps,
             fused=self._fused if self.scan else None,
             count_kept=self._count_kept,
-            origin=origin.with_positive(traits[0].value) if traits else origin,
+            origin=origin.with_positive(next((trait.value for trait in traits if trait.name == POSITIVE), None)),
             traits=traits,
         )
 

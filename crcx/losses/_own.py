@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.frame import Frame
+from crcx._core.ragged import Runs
 from crcx._core.rows import Origin, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words, scorer_of
 from crcx._core.threads import chunks
@@ -79,7 +80,9 @@ class OwnScorer(Scorer):
 
 
 def _origin(loss: Any, scores: Any) -> Origin:
-    return Origin(loss, tuple(scores.shape[1:]) if hasattr(scores, "shape") else None)
+    return Origin(
+        loss, tuple(scores.shape[1:]) if hasattr(scores, "shape") else None, by_sample=isinstance(scores, Runs)
+    )
 
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
@@ -87,7 +90,7 @@ def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
     if not isinstance(steps, StepLosses):
         raise TypeError(f"{name}.steps must return StepLosses, not {type(steps).__name__}")
     # A tuple or a mapping may hold several columns rather than rows.
-    sized = [part for part in (scores, labels) if isinstance(part, list) or getattr(part, "ndim", False)]
+    sized = [part for part in (scores, labels) if isinstance(part, (list, Runs)) or getattr(part, "ndim", False)]
     if lengths := [len(part) for part in sized if len(part) != len(steps)]:
         raise ValueError(
             f"{name}.steps gave {len(steps):,} rows for {lengths[0]:,} input rows. "

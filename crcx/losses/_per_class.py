@@ -10,7 +10,6 @@ import numpy as np
 from crcx._core.arrays import (
     Array,
     Items,
-    Ragged,
     as_array,
     as_column,
     as_items,
@@ -21,6 +20,7 @@ from crcx._core.arrays import (
     refuse_first,
     row_count,
 )
+from crcx._core.ragged import Ragged
 from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._columns import Layout

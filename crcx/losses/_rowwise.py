@@ -7,6 +7,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, as_array, row_count, take_rows
 from crcx._core.keys import members
+from crcx._core.ragged import Runs
 from crcx._core.scorer import Measured
 from crcx_ext.kernels import RowError
 
@@ -28,7 +29,7 @@ def _in_row_order(done: list[tuple[Array, Any]]) -> Any:
     order = np.argsort(np.concatenate([rows for rows, _ in done]))
     parts = [as_array(part, "sets") if hasattr(part, "shape") else part for _, part in done]
     if any(
-        not isinstance(part, (list, np.ndarray)) or len(part) != len(rows)
+        not isinstance(part, (list, np.ndarray, Runs)) or len(part) != len(rows)
         for (rows, _), part in zip(done, parts, strict=True)
     ):
         raise TypeError("where rows have their own thresholds, predict must give an array or a list with one set a row")

@@ -2,6 +2,7 @@
 
 cdef enum:
     FEW_ITEMS = 1 << 14  # too few to be worth releasing the GIL
+    RANKED = 128  # positives, and as many negatives
 
 
 cdef inline double round_up(double limit, bint single) noexcept nogil:
@@ -181,3 +182,26 @@ def false_claim_steps(flat_scores, flat_truth, offsets):
                 worst = max(worst, choose(truth[i] != 0, -INFINITY, score))
             one_drop_row(&out, worst, 1)
     return steps
+
+
+def ranking(flat_scores, flat_truth):
+    """Of an even sample of the finite scores: the share of pairs that rank a positive above a negative, with half
+    for a tie; and how many positives and negatives it has."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
+    cdef double sampled[2][RANKED]
+    cdef int64_t[2] taken = [0, 0], skip = [0, 0], stride
+    cdef int64_t positives = np.count_nonzero(flat_truth), halves = 0, i, j
+    cdef int side
+    stride[0], stride[1] = (scores.size - positives) // RANKED, positives // RANKED
+    with nogil:
+        for i in range(scores.size):
+            side = truth[i] != 0
+            skip[side] -= 1
+            if skip[side] < 0 and taken[side] < RANKED and fabs(score_at(scores, i)) <= DBL_MAX:
+                sampled[side][taken[side]], skip[side] = score_at(scores, i), stride[side]
+                taken[side] += 1
+        for i in range(taken[1]):
+            for j in range(taken[0]):
+                halves += (sampled[1][i] > sampled[0][j]) + (sampled[1][i] >= sampled[0][j])
+    return halves / max(2.0 * taken[0] * taken[1], 1), taken[1], taken[0]

@@ -72,7 +72,7 @@ def test_ctrl_c_stops_all_threads_before_the_work_is_done():
 
 
 def test_chunks_cover_ragged_rows_and_isolate_a_huge_one():
-    rows = crcx._core.arrays.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
+    rows = crcx._core.ragged.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
     assert threads.chunks(rows, 200) == [slice(0, 3), slice(3, 4), slice(4, 6)]
 
 

@@ -57,7 +57,7 @@ def test_a_breakdown_adds_only_what_a_mapping_has():
 
 
 LAYERS = [
-    *("_support", "_core", "_sources", "_problem", "_guarantees", "_facts", "_rules", "_saved", "_results"),
+    *("_support", "_core", "_samples", "_sources", "_problem", "_guarantees", "_facts", "_rules", "_saved", "_results"),
     *("_road", "_step_losses", "_resplit", "losses", "_calls"),
 ]
 ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
