@@ -13,7 +13,7 @@ from crcx_ext.kernels import number_by_appearance, order_by_code
 
 
 class Samples:
-    """Gathers the rows of a long table by `ids`, which name each row's query, answer or image. Rows may be in any order.
+    """Gathers the rows of a long table by `ids`, which name each row's query, answer or image. Any order will do.
 
     >>> import crcx
     >>> samples = crcx.Samples(["b", "a", "b", "c"])

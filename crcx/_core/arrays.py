@@ -63,7 +63,7 @@ def _stack(rows: Any, name: str) -> Array:
 def _nested(array: Array) -> bool:
     if array.dtype != object or array.ndim != 1:
         return False
-    return np.ndim(next((item for item in array if item is not None), None)) > 0
+    return np.ndim(next((item for item in array if item is not None), 0)) > 0
 
 
 def as_numbers(value: Any, name: str) -> Array:

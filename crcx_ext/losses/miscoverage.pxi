@@ -53,7 +53,9 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     cdef Limits limits = read_limits(thresholds, tiles.rows, tiles.K)
     cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, tiles.rows * tiles.K)
     cdef Sorter sorter = Sorter(tiles.K)
-    cdef int64_t row = 0, lane, k, i
+    cdef int64_t row = 0, K = tiles.K, lane, k, i
+    cdef const double* scores
+    cdef const double* own
     cdef double mass
     with nogil:
         while row < tiles.rows:
@@ -65,6 +67,9 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
                         kept[k] = min(mass, 1.0) <= limit_at(limits, row, k)
                         mass -= from_key(sorter.events[i].key)
                 else:
-                    for k in range(tiles.K):
-                        kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(limit_at(limits, row, k), DBL_MAX)
+                    scores, own = tiles.tile + lane, limits.values + row * limits.row_step
+                    for k in range(K):
+                        kept[k] = -scores[k * LANES] <= min(own[k * limits.class_step], DBL_MAX)
+                    k = tiles.top(lane)
+                    kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(own[k * limits.class_step], DBL_MAX)
                 row, kept = row + 1, kept + tiles.K

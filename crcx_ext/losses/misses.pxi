@@ -14,6 +14,23 @@ cdef struct Packer:  # where a scan writes words; it points into the arrays of a
     int64_t filled, capacity, samples
 
 
+cdef struct Usual:  # rows with one small number of finite positives, whose sums need only counts
+    uint64_t rows, missed
+
+
+cdef void add_usual_rows(Sums* sums, const Usual* usual) noexcept nogil:
+    cdef Fixed start
+    cdef int k
+    for k in range(1, SMALL_SHARES):
+        if usual[k].rows:
+            start = times(small_shares[k], k)
+            sums.n += usual[k].rows
+            sums.mass = plus(sums.mass, whole(usual[k].rows))
+            sums.start = plus(sums.start, times(start, usual[k].rows))
+            sums.squares = plus(sums.squares, times(rough_square(start), usual[k].rows))
+            sums.above = plus(sums.above, times(small_shares[k], usual[k].missed))
+
+
 cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* inside, int64_t first, int64_t stop,
                           int64_t positives) noexcept nogil:
     cdef Word* out = packer.words + packer.filled
@@ -29,7 +46,8 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
 
 
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
-                                bint skip_empty, int64_t row, Tally tally, Packer* packer) except -1 nogil:
+                                bint skip_empty, int64_t row, Tally tally, Usual* usual,
+                                Packer* packer) except -1 nogil:
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
     cdef uint64_t bits, key, inside = 0
@@ -50,10 +68,14 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
             sums.lossless += 1
         return 0
     share = share_of(positives)
-    add_sample(sums, whole(1), times(share, positives - always), times(share, missed))
-    sums.lossless += always == positives
-    if never:
-        add_ends(sums, 1, times(share, never), <double>never / positives)
+    if usual != NULL and positives < SMALL_SHARES and not infinities:
+        usual[positives].rows += 1
+        usual[positives].missed += missed
+    else:
+        add_sample(sums, whole(1), times(share, positives - always), times(share, missed))
+        sums.lossless += always == positives
+        if never:
+            add_ends(sums, 1, times(share, never), <double>never / positives)
     if packer != NULL:
         if inside and positives <= packer.capacity - packer.filled:  # another thread may have added positives
             pack_row(packer, <const float*>scores.data, words + 2, first, stop, positives)
@@ -113,6 +135,8 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
     cdef int64_t row, stop = 0
+    cdef Usual[SMALL_SHARES] counted
+    cdef Usual* usual = &counted[0] if tally.group_sums == NULL else <Usual*>NULL
     cdef Packer packer
     cdef bint packs = tally.packs and rows.scores.single
     packs &= tally.first_row + rows.shape.rows < MOST_PACKED and rows.shape.longest < MOST_PACKED
@@ -123,12 +147,14 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     else:
         tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
+        memset(counted, 0, sizeof(counted))
         while stop < rows.shape.rows:
             row, stop = stop, rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, row, tally, &packer if packs else NULL)
+                                rows.infinities, skip_empty, row, tally, usual, &packer if packs else NULL)
                 row += 1
+        add_usual_rows(&tally.sums, counted)
     if packs and packer.filled:
         tally.packets.append(Packet(words[:packer.filled], counts[:packer.samples], tally.first_row))
 

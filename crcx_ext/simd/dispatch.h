@@ -9,7 +9,7 @@
 
 #include "../exact/bits.h"
 
-#define CRCX_LANES 8 /* rows in a tile; class k of row r is tile[k * CRCX_LANES + r] */
+#define CRCX_LANES 4 /* rows in a tile; class k of row r is tile[k * CRCX_LANES + r] */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
 

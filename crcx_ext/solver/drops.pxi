@@ -49,6 +49,7 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
     memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
     cdef ClassCounts* classes = <ClassCounts*>address(memory)
     cdef ClassCounts* counts
+    cdef bint widest = tally.low == -DBL_MAX and tally.high == DBL_MAX
     tally.expect(rows, rows)
     for k in range(K):
         classes[k].weight = to_fixed(weights[k])
@@ -63,8 +64,9 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
             counts.above += point > high
             if point > t_max:
                 counts.never += 1
-            tally.push_if((low <= point) & (point <= high) & ((counts.weight.low | counts.weight.high) != 0),
-                          event(to_key(point), counts.weight, tally.first_row + row))
+            elif widest | ((low <= point) & (point <= high)):  # a branch only where few are inside
+                tally.push_if((low <= point) & ((counts.weight.low | counts.weight.high) != 0),
+                              event(to_key(point), counts.weight, tally.first_row + row))
         tally.sums.n += rows
         tally.sums.lossless += rows  # less those that start with a loss, below
         tally.sums.mass = plus(tally.sums.mass, whole(rows))
