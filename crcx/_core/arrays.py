@@ -97,7 +97,8 @@ def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
     if isinstance(value, Runs):
         return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
     if isinstance(value, Ragged):
-        return value
+        is_numeric = all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value)))
+        return value if is_numeric else as_items(value.rows, name, read)
     if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
         value = as_array(value, name)
         if value.ndim == 0:

@@ -12,7 +12,7 @@ from crcx._core.frame import Frame
 from crcx._core.keys import distinct_keys
 from crcx._core.parameters import parameters_of, with_order
 from crcx._core.scorer import BY_NAME, scorer_of
-from crcx._saved.strict_json import member, plain, require
+from crcx._saved.strict_json import NOT_FINITE, member, plain, require
 
 # Files always hold these. Any other parameter of a built-in loss is left out where it has its default.
 FIRST_PARAMETERS = {
@@ -64,7 +64,7 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
         if loss_record(given) != record and loss_record(_like(given, parameters)) != record:
             raise ValueError(f"it was calibrated with the loss {name} and the parameters {parameters}, not {given!r}")
         return _like(given, parameters)
-    nan = {"ignore": float(parameters["ignore"])} if isinstance(parameters.get("ignore"), str) else {}
+    nan = {"ignore": float(parameters["ignore"])} if parameters.get("ignore") in list(NOT_FINITE) else {}
     loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan)
     require(loss_record(loss) == record, "loss")
     if given is not None and _like(given, parameters) != loss:

@@ -1,6 +1,8 @@
 """Losses for generated text: keep a good answer, and drop every false claim."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +11,16 @@ from crcx._core.frame import Frame
 from crcx._core.scorer import Scorer, Words
 from crcx.losses._builtin import BuiltinLoss
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
-from crcx.losses._marks import Marks
+from crcx.losses._marks import Coding, Marks, check_positive, find_marks, numbers_or_advice
 from crcx_ext import kernels
 
 
-def qualities(labels: Items) -> Array:
+def qualities(labels: Items | Marks, advice: str = "") -> Array:
     """Flat float64 labels, checked to lie in [0, 1]."""
+    if isinstance(labels, Marks):
+        return labels.truth().astype(np.float64)
     values = flat(labels).astype(np.float64, copy=False)
-    problem = "{} lies outside [0, 1], where 1 is right and 0 is wrong. Rescale the labels."
+    problem = f"{{}} lies outside [0, 1], where 1 is right and 0 is wrong. Rescale the labels{advice}."
     refuse_first(~((values >= 0) & (values <= 1)), values, offsets_of(labels), "labels", problem)
     return values
 
@@ -53,23 +57,28 @@ def _best_kept(kept: Array, labels: Items, offsets: Array) -> tuple[Array, Array
     return np.where(sizes > 0, 1 - best, 1), sizes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FalseClaim(BuiltinLoss, name="false_claim"):
     """1 if any false claim of a sample has score > lambda, and so is kept. Labels are 1 for a true claim.
 
     This bounds the chance that a filtered text holds any false claim. For the share of the claims
-    kept that are false, use `FalseDiscoveryRate`.
+    kept that are false, use `FalseDiscoveryRate`. `positive` names the label of a true claim, if it is not 1.
 
     >>> from crcx.losses import FalseClaim
     >>> FalseClaim().predict([[0.9, 0.5, 0.2]], 0.5)
     array([[ True, False, False]])
     """
 
+    positive: Any = None
+
+    def __post_init__(self) -> None:
+        check_positive(self)
+
     def _make_scorer(self) -> Scorer:
         return ItemScorer(
             self,
             frame=Frame(binary=True, vanishes=True),
-            read_labels=lambda labels: (Marks(labels, 1), ()),
+            read_labels=_zero_or_one if self.positive is None else partial(find_marks, positive=self.positive),
             steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, marks.truth(), offsets),
             cost=_any_false,
             description=Words(
@@ -77,6 +86,10 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
                 "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",
             ),
         )
+
+
+def _zero_or_one(labels: Any) -> tuple[Marks, tuple[()]]:
+    return Marks(numbers_or_advice(labels), Coding()), ()
 
 
 def _any_false(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:

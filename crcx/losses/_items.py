@@ -16,6 +16,7 @@ from crcx._core.rows import POSITIVE, Rows, Trait, origin_of
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import measure_rows, row_limits
+from crcx.losses._marks import Marks
 from crcx_ext import kernels
 
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."
@@ -40,8 +41,8 @@ def unflatten(out: Array, offsets: Array, scores: Items, shape_of: Callable[...,
     return [out[starts[i] : starts[i + 1]].reshape(shape_of(row.shape)) for i, row in enumerate(scores)]
 
 
-def plain_labels(labels: Items) -> tuple[Any, tuple[Trait, ...]]:
-    return labels, ()
+def plain_labels(labels: Any) -> tuple[Any, tuple[Trait, ...]]:
+    return as_items(labels, "labels"), ()
 
 
 @dataclass
@@ -57,14 +58,14 @@ class ItemScorer(Scorer):
     steps: Callable[[Array, Any, Array], kernels.Steps]
     cost: Callable[[Array, Any, Array], tuple[Array, Array]]  # each row's loss and set size
     description: Words
-    read_labels: Callable[[Items], tuple[Any, tuple[Trait, ...]]] = plain_labels
+    read_labels: Callable[[Any], tuple[Any, tuple[Trait, ...]]] = plain_labels
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
     by_class: Callable[[Scorer], PerClassPredictor] | None = None
     hints: Hints = Scorer.hints
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        scores, labels = paired(as_items(scores, "scores"), as_items(labels, "labels"))
-        labels, traits = self.read_labels(labels)
+        scores, (labels, traits) = as_items(scores, "scores"), self.read_labels(labels)
+        paired(scores, labels.labels if isinstance(labels, Marks) else labels)
         origin = origin_of(self.loss, scores, self.hints)
         return Rows(
             self.frame,

@@ -1,54 +1,110 @@
 """Labels that say yes or no."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array, Items, contiguous, flat, offsets_of, refuse_first
+from crcx._core.arrays import Array, Items, as_array, as_items, contiguous, flat, offsets_of, refuse_first
+from crcx._core.keys import as_key
+from crcx._core.parameters import set_parameters
 from crcx._core.rows import POSITIVE, Trait
 from crcx._core.threads import chunks
 
+SCALARS = (str, int, float, np.generic)  # not None, nor pandas' NA, which has no truth value
+NO_LABEL = math.nan  # equals none
 SEARCH_CHUNK = 1 << 16  # items: the first positive is seldom far
+ADVICE = (
+    "Labels must be binary. Name the one that counts as 1 with positive=; "
+    "FalseNegativeRate(ignore=...) sets one more value aside, NaN too."
+)
+
+
+class Coding(NamedTuple):
+    """Which label says yes, which no, and which neither."""
+
+    positive: Any = 1
+    negative: Any = 0
+    ignore: Any = None
 
 
 class Marks:
-    """Labels that are booleans, or 0 and one other value once `ignore` is set aside."""
-
-    def __init__(self, labels: Items, positive: Any, ignore: float | None = None) -> None:
-        self.labels, self.positive, self.ignore = labels, positive, ignore
+    def __init__(self, labels: Items, coding: Coding) -> None:
+        self.labels, self.coding = labels, coding
 
     def __getitem__(self, index: slice | Array) -> "Marks":
-        return Marks(self.labels[index], self.positive, self.ignore)
+        return Marks(self.labels[index], self.coding)
 
     def truth(self) -> Array:
         """Flat booleans."""
-        values = flat(self.labels)
-        if values.dtype == bool and self.positive == 1:
+        values, (positive, negative, ignore) = flat(self.labels), self.coding
+        if values.dtype == bool and positive == 1 and negative == 0:
             return contiguous(values, bool)
-        truth, marked = values == self.positive, marked_items(values, self.ignore)
-        if np.count_nonzero(marked) != np.count_nonzero(truth):
-            problem = f"{{}} is neither 0 nor the positive label, {self.positive!r}. Labels must be binary; "
-            problem += "FalseNegativeRate(ignore=...) sets one more value aside, NaN too."
-            refuse_first(marked & ~truth, values, offsets_of(self.labels), "labels", problem)
+        truth, others = _equal(values, positive), _other_than(values, negative, ignore)
+        if np.count_nonzero(others) != np.count_nonzero(truth):
+            problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {ADVICE}"
+            refuse_first(others & ~truth, values, offsets_of(self.labels), "labels", problem)
         return truth
 
 
-def is_ignored(values: Array, ignore: float) -> Array:
-    return values != values if math.isnan(ignore) else values == ignore
+def _equal(values: Array, label: Any) -> Array:
+    if values.dtype != object:
+        return values == label
+    return np.array([isinstance(value, SCALARS) and value == label for value in values.tolist()], bool)
 
 
-def marked_items(values: Array, ignore: float | None) -> Array:
-    return values != 0 if ignore is None else (values != 0) & ~is_ignored(values, ignore)
+def _missing(values: Array) -> Array:
+    if values.dtype != object:
+        return values != values
+    return np.array([not isinstance(value, SCALARS) or value != value for value in values.tolist()], bool)
 
 
-def find_marks(labels: Items, ignore: float | None = None) -> tuple[Marks, tuple[Trait, ...]]:
-    """The first label that is neither 0, ignored nor NaN says what a positive looks like."""
-    if not (isinstance(labels, np.ndarray) and labels.dtype == bool and ignore != 1):
-        for chunk in chunks(labels, SEARCH_CHUNK):
-            values = flat(labels[chunk])
-            if (marked := marked_items(values, ignore) & (values == values)).any():
-                item = marked.argmax()
-                row = chunk.start + int(np.searchsorted(offsets_of(labels[chunk]), item, "right")) - 1
-                return Marks(labels, values[item].item(), ignore), (Trait(POSITIVE, values[item].item(), row),)
-    return Marks(labels, 2 if ignore == 1 else 1, ignore), ()
+def is_ignored(values: Array, ignore: Any) -> Array:
+    return _missing(values) if isinstance(ignore, float) and math.isnan(ignore) else _equal(values, ignore)
+
+
+def _other_than(values: Array, label: Any, ignore: Any) -> Array:
+    others = ~_equal(values, label) if values.dtype == object else values != label
+    return others if ignore is None else others & ~is_ignored(values, ignore)
+
+
+def _first_other(labels: Items, known: Any, ignore: Any, name: str) -> tuple[Trait, ...]:
+    """The first label that is not the known one, ignored or missing, if there is any."""
+    for chunk in chunks(labels, SEARCH_CHUNK):
+        values = flat(labels[chunk])
+        if (others := _other_than(values, known, ignore) & ~_missing(values)).any():
+            item = int(others.argmax())
+            row = chunk.start + int(np.searchsorted(offsets_of(labels[chunk]), item, "right")) - 1
+            return (Trait(name, values.item(item), row),)
+    return ()
+
+
+def numbers_or_advice(labels: Any) -> Items:
+    try:
+        return as_items(labels, "labels")
+    except (TypeError, ValueError) as error:
+        values = flat(as_items(labels, "labels", as_array))
+        if words := [value for value in values[:SEARCH_CHUNK].tolist() if isinstance(value, str)]:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(
+                f"labels hold text such as {words[0]!r}. Name the one that counts as 1 with positive=."
+            ) from None
+        raise
+
+
+def find_marks(labels: Any, positive: Any = None, ignore: Any = None) -> tuple[Marks, tuple[Trait, ...]]:
+    """With `positive`, the first other label is the negative. Without, that is 0, and the first other is positive."""
+    if positive is not None:
+        labels = as_items(labels, "labels", as_array)
+        traits = _first_other(labels, positive, ignore, "the label that is not the positive one")
+        return Marks(labels, Coding(positive, traits[0].value if traits else NO_LABEL, ignore)), traits
+    labels = numbers_or_advice(labels)
+    is_boolean = isinstance(labels, np.ndarray) and labels.dtype == bool and ignore != 1
+    traits = () if is_boolean else _first_other(labels, 0, ignore, POSITIVE)
+    usual = 2 if ignore == 1 else 1
+    return Marks(labels, Coding(traits[0].value if traits else usual, 0, ignore)), traits
+
+
+def check_positive(loss: Any) -> None:
+    if loss.positive is not None:
+        set_parameters(loss, positive=as_key(loss.positive, "positive"))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer, Words
 from crcx.losses._builtin import BuiltinLoss
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
-from crcx.losses._marks import Marks, find_marks
+from crcx.losses._marks import Marks, check_positive, find_marks
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
@@ -48,6 +49,8 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         "zero" counts them with a loss of 0, so that the risk is no longer one minus recall.
     ignore
         A label, such as 255 or NaN, for items that count as neither positive nor negative.
+    positive
+        The label that counts as 1, such as "spam", or 1 among -1 and 1. There may be one other, besides `ignore`.
 
     Examples
     --------
@@ -57,28 +60,34 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     """
 
     empty: str = "skip"
-    ignore: float | None = None
+    ignore: float | str | None = None
+    positive: Any = None
 
     def __post_init__(self) -> None:
+        check_positive(self)
         set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
-        if self.ignore is not None:
+        if self.ignore is None:
+            return
+        if self.positive is None or not isinstance(self.ignore, str):
             ignore = math.nan if self.ignore != self.ignore else real(self.ignore, "ignore")
-            if ignore == 0:
-                raise ValueError("ignore cannot be 0, which marks the negatives")
             set_parameters(self, ignore=int(ignore) if ignore.is_integer() else ignore)
+        if self.positive is None and self.ignore == 0:
+            raise ValueError("ignore cannot be 0, which marks the negatives")
+        if self.ignore == self.positive:
+            raise ValueError(f"ignore cannot be {self.ignore!r}, which marks the positives")
 
     def _make_scorer(self) -> Scorer:
         skips = self.empty == "skip"
         return ItemScorer(
             self,
             frame=Frame(cutoff=True, vanishes=True),
-            read_labels=partial(find_marks, ignore=self.ignore),
+            read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
             steps=lambda scores, marks, offsets: kernels.miss_steps(scores, marks.truth(), offsets, skips),
             scan=lambda scores, marks, offsets, tally: kernels.scan_misses(
                 scores, marks.truth(), offsets, skips, tally
             ),
             cost=partial(_missed, np.nan if skips else 0.0),
-            by_class=partial(ByChannel, ignore=self.ignore),
+            by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
             description=RECALL if skips else MEAN_OF_ALL,
             hints=Hints(NEVER_FOUND + ", so no recall above {:.6g} is within reach" if skips else NEVER_FOUND),
         )

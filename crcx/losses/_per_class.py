@@ -122,7 +122,8 @@ class ByChannel(PerClassPredictor):
     """Each class is a problem of its own. Labels have the scores' shape, or are a map of classes without axis 1."""
 
     scorer: Scorer
-    ignore: float | None = None
+    positive: Any = None
+    ignore: Any = None
     keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
 
     def _channel(self, items: Items, index: int) -> Items:
@@ -149,15 +150,18 @@ class ByChannel(PerClassPredictor):
 
     def _pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
-        scores, labels = as_items(scores, "scores"), as_items(labels, "labels")
+        scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
         count = _class_count(scores, expected)
         check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
+            if self.positive is not None:
+                raise ValueError("positive= is for yes-or-no labels in the scores' shape, not for a map of classes")
+            labels = as_items(labels, "labels")
             over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
             return count, ((self._channel(scores, k), self._of_class(labels, k)) for k in range(count))
         paired(scores, labels)
         if not self.keeps_axis:  # all classes must agree on what a positive looks like
-            marks, _ = find_marks(labels, self.ignore)
+            marks, _ = find_marks(labels, self.positive, self.ignore)
             over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
         return count, ((self._channel(scores, k), self._channel(labels, k)) for k in range(count))
 

@@ -1,0 +1,69 @@
+"""Yes-or-no labels by any names."""
+
+import numpy as np
+import pytest
+from cases import facts, items
+
+import crcx
+from crcx.losses import FalseClaim, FalseDiscoveryRate, FalseNegativeRate, SelectiveRisk
+
+SCORES, TRUTH = items(np.random.default_rng(0), 600)
+FORMS = {
+    "array": np.asarray,
+    "objects": lambda labels: labels.astype(object),
+    "lists": np.ndarray.tolist,
+    "arrays": list,
+    "samples": lambda labels: crcx.Samples(np.arange(600).repeat(labels[0].size)).split(labels.ravel()),
+}
+
+
+def fit(loss, scores, labels):
+    if isinstance(loss, (FalseDiscoveryRate, SelectiveRisk)):
+        return crcx.learn_then_test(scores, labels, loss=loss, alpha=0.4, delta=0.2, seed=0)
+    return crcx.calibrate(scores, labels, loss=loss, alpha=0.1)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("yes", "no"), [("spam", "ham"), (1, -1), (0, 1), (2, 1), (False, True)])
+@pytest.mark.parametrize("kind", [FalseNegativeRate, FalseClaim, FalseDiscoveryRate, SelectiveRisk])
+def test_any_two_labels(small_chunks, tmp_path, kind, yes, no, form):
+    scores, truth = (SCORES[:, :1], TRUTH[:, :1]) if kind is SelectiveRisk else (SCORES, TRUTH)
+    labels, expected = FORMS[form](np.where(truth, yes, no)), fit(kind(), scores, truth)
+    fit(kind(positive=yes), scores, labels).save(tmp_path / "cal.json")
+    cal = crcx.load(tmp_path / "cal.json")
+    assert facts(cal) == facts(expected)
+    assert repr(cal.evaluate(scores, labels)) == repr(expected.evaluate(scores, truth))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("yes", "no"), [("spam", "ham"), (1, -1)])
+@pytest.mark.parametrize("kind", [FalseNegativeRate, FalseClaim, FalseDiscoveryRate, SelectiveRisk])
+def test_without_the_option_the_error_names_it(kind, yes, no, form):
+    scores, truth = (SCORES[:, :1], TRUTH[:, :1]) if kind is SelectiveRisk else (SCORES, TRUTH)
+    with pytest.raises((TypeError, ValueError), match="positive="):
+        fit(kind(), scores, FORMS[form](np.where(truth, yes, no)))
+
+
+@pytest.mark.parametrize(("third", "ignore"), [("unsure", "unsure"), (None, np.nan), (np.nan, np.nan)])
+def test_a_third_label_must_be_ignored(tmp_path, third, ignore):
+    labels, truth = np.where(TRUTH, "spam", "ham").astype(object), TRUTH.copy()
+    labels[5:, 2], truth[5:, 2] = third, False
+    with pytest.raises(ValueError, match="labels, row 5"):
+        fit(FalseNegativeRate(positive="spam"), SCORES, labels)
+    fit(FalseNegativeRate(positive="spam", ignore=ignore), SCORES, labels).save(tmp_path / "cal.json")
+    cal = crcx.load(tmp_path / "cal.json")
+    assert facts(cal) == facts(fit(FalseNegativeRate(), SCORES, truth))
+    assert cal.evaluate(SCORES, labels).risk == pytest.approx(cal.empirical_risk)
+
+
+def test_per_class_in_batches_and_misspelt():
+    labels, options = np.where(TRUTH, "spam", "ham"), {"loss": FalseNegativeRate(positive="spam"), "alpha": 0.1}
+    found = crcx.calibrate_per_class(SCORES, labels, **options)
+    expected = crcx.calibrate_per_class(SCORES, TRUTH, loss="false_negative_rate", alpha=0.1)
+    assert list(map(facts, found.values())) == list(map(facts, expected.values()))
+    with pytest.raises(ValueError, match="batch 1.*'eggs' follows 'ham'"):
+        crcx.calibrate_batches([(SCORES, labels), (SCORES, np.where(TRUTH, "spam", "eggs"))], **options)
+    with pytest.raises(ValueError, match="neither .* nor the positive label, 'Spam'"):
+        fit(FalseNegativeRate(positive="Spam"), SCORES, labels)
+    with pytest.raises(ValueError, match="marks the positives"):
+        FalseNegativeRate(positive=1, ignore=1)
