@@ -123,20 +123,22 @@ def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_star
     cdef Limits above = read_limits(above_start, tiles.rows, tiles.K)
     cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * tiles.rows)
     cdef int64_t starts[LANES]
-    cdef int64_t row = 0, K = tiles.K, count, lane, low, high, k, back
+    cdef int64_t row = 0, K = tiles.K, count, lane, low, high, k
     cdef const double* entries
-    cdef const double* lower
-    cdef const double* upper
+    memory = empty(2 * K)
+    cdef double* lower = <double*>address(memory)
+    cdef double* upper = lower + K
     require(K > 1, "two classes")
     with nogil:
         while row < tiles.rows:
             count = enter_ordinal(tiles, rule, weights, row, NULL, starts)
             for lane in range(count):
                 entries, low, high = tiles.entries + lane, K, 0
-                lower, upper = below.values + row * below.row_step, above.values + row * above.row_step
-                for k in range(K):  # a mask of all ones or none selects, where compilers would branch
-                    back = K - 1 - k
-                    low ^= (low ^ back) & -<int64_t>(entries[back * LANES] <= lower[back * below.class_step])
-                    high ^= (high ^ k) & -<int64_t>(entries[k * LANES] <= upper[k * above.class_step])
+                if row == 0 or below.row_step | above.row_step:
+                    for k in range(K):
+                        lower[k], upper[k] = limit_at(below, row, k), limit_at(above, row, k)
+                for k in range(K):
+                    low = K - 1 - k if entries[(K - 1 - k) * LANES] <= lower[K - 1 - k] else low
+                    high = k if entries[k * LANES] <= upper[k] else high
                 ends[2 * row], ends[2 * row + 1] = min(low, starts[lane]), max(high, starts[lane])
                 row += 1
