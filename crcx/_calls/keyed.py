@@ -10,7 +10,7 @@ from crcx._core.arrays import Array
 from crcx._core.errors import flag, listing, seed_or_fresh, warn
 from crcx._core.keys import as_key, encode
 from crcx._core.names import check_indexes, names_of
-from crcx._core.scorer import Measured, Scorer
+from crcx._core.scorer import Measured, Scorer, doubt_direction
 from crcx._core.solver import Source
 from crcx._core.threads import using
 from crcx._facts import Facts
@@ -100,12 +100,13 @@ def calibrate_per_class(
     lazy_form(scores, "calibrate_per_class")
     check_indexes(scores=scores, labels=labels, weights=shared.weights, clusters=shared.clusters)
     names = names_of(scorer.loss, scores, labels)
-    one_label_a_row, members = has_one_label_a_row(scores, labels), {}
+    one_label_a_row, members, doubt = has_one_label_a_row(scores, labels), {}, ""
     with using(workers):
         classes, parts = scorer.per_class(one_label_a_row).split(scores, labels)
         levels = _levels(alpha, classes)
         for part in parts:
             source = MemorySource(part.rows.named(names))
+            doubt = doubt or doubt_direction(scorer, part.rows)
             if part.codes is None:
                 members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
             else:
@@ -113,6 +114,8 @@ def calibrate_per_class(
                 if part.remeasure:
                     measured = part.remeasure([facts.lambda_hat for facts in members.values()])
                     members = _remeasured(members, measured, part.codes, shared)
+    if doubt:
+        warn(doubt)
     rule = ByClass(members, one_label_a_row)
     _warn_of_members(scorer, rule)
     return PerClass(source.origin.loss, rule)

@@ -14,6 +14,7 @@ from crcx._core.ragged import Runs
 from crcx._core.rows import Origin, Rows
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
+CLEARLY = 4  # standard errors
 
 
 class Words(NamedTuple):
@@ -94,6 +95,10 @@ class Scorer(Predictor):
         """A quicker `sets` for the few rows that a server passes. It gives None where it does not apply."""
         return lambda scores: None
 
+    def ranking(self, rows: Rows) -> float:
+        """By how many standard errors a sample of positives outranks one of negatives; 0 if that is not clear."""
+        return 0.0
+
     def settled(self, labels: Any) -> "Scorer":
         """With what the labels' type says filled in, before they are cut into plain arrays."""
         return self
@@ -103,6 +108,21 @@ class Scorer(Predictor):
             f"calibrate_per_class takes FalseNegativeRate, Miscoverage, the ordinal losses and your own, not "
             f"{type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
         )
+
+
+def doubt_direction(scorer: Scorer, rows: Rows) -> str:
+    """A warning, if the scores seem to run the other way than the loss takes them to."""
+    try:
+        if not rows.size or scorer.ranking(rows) > -CLEARLY:
+            return ""
+    except ValueError:  # the full pass will name the first bad row
+        return ""
+    if getattr(scorer.loss, "lower_is_better", False):
+        return "Positives score clearly higher than negatives. If higher is better, leave out lower_is_better=True."
+    return (
+        "Positives score clearly lower than negatives, so the sets will be poor. If the scores are distances, pass "
+        "lower_is_better=True to the loss; or else check which label is the positive one."
+    )
 
 
 @singledispatch

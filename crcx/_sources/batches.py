@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import Any, BinaryIO
 
+from crcx._core.errors import warn
 from crcx._core.names import check_indexes, names_of
 from crcx._core.rows import Origin, Rows, check_traits
-from crcx._core.scorer import Scorer, scorer_of
+from crcx._core.scorer import Scorer, doubt_direction, scorer_of
 from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import CHUNK
 from crcx._sources.memory import LEAST_LIMIT, MemorySource
@@ -70,6 +71,8 @@ class BatchSource(Source):
         if first is None:
             raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
         self.scorer, self.frame, self.origin = scorer_of(first.origin.loss), first.frame, first.origin
+        if doubt := doubt_direction(scorer, first):
+            warn(doubt)
         self.pending: Iterator[Rows] = chain(iter([first]), bound)
 
     def _bind(self, batches: Iterable[Any]) -> Iterator[Rows]:

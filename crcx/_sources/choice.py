@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from crcx._core.errors import warn
 from crcx._core.names import names_of
-from crcx._core.scorer import Scorer
+from crcx._core.scorer import Scorer, doubt_direction
 from crcx._core.solver import Source
 from crcx._sources.dask import DaskSource, dask_array_in
 from crcx._sources.memory import MemorySource
@@ -22,8 +23,9 @@ def lazy_form(scores: Any, needs_memory: str = "") -> Any:
 def source_for(scorer: Scorer, scores: Any, labels: Any, needs_memory: str = "") -> Source:
     lazy = lazy_form(scores, needs_memory)
     names = names_of(scorer.loss, scores, labels)
-    return (
-        MemorySource(scorer.read(scores, labels).named(names))
-        if lazy is None
-        else DaskSource(scorer, lazy, labels, names)
-    )
+    if lazy is not None:
+        return DaskSource(scorer, lazy, labels, names)
+    rows = scorer.read(scores, labels).named(names)
+    if doubt := doubt_direction(scorer, rows):
+        warn(doubt)
+    return MemorySource(rows)

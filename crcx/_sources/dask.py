@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import as_array, check_lengths
+from crcx._core.errors import warn
 from crcx._core.frame import Frame
 from crcx._core.names import Names
 from crcx._core.rows import Origin, check_traits
-from crcx._core.scorer import Measured, Scorer, scorer_of
+from crcx._core.scorer import Measured, Scorer, doubt_direction, scorer_of
 from crcx._core.solver import PILOTS, Source, Window
 from crcx._core.threads import using
 from crcx._sources.memory import MemorySource, guess_from
@@ -85,9 +86,9 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin]:
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str]:
     rows = scorer.read(scores, labels)
-    return rows.frame, rows.origin
+    return rows.frame, rows.origin, doubt_direction(scorer, rows)
 
 
 def _scan(scorer: Scorer, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
@@ -127,8 +128,10 @@ class DaskSource(Source):
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.frame, origin)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
         self.scorer, self.origin = scorer_of(origin.loss), origin._replace(names=names)
+        if doubt:
+            warn(doubt)
 
     def fold(self, window: Window) -> Tally:
         capped = window._replace(limit=window.limit or CURVE_EVENTS)

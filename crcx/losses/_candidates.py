@@ -9,7 +9,8 @@ import numpy as np
 from crcx._core.arrays import Array, Items, flat, floats, offsets_of, refuse_first
 from crcx._core.frame import Frame
 from crcx._core.scorer import Scorer, Words
-from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._builtin import BuiltinLoss, check_flags
+from crcx.losses._distances import oriented
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
 from crcx.losses._marks import Coding, Marks, check_positive, find_marks, numbers_or_advice
 from crcx_ext import kernels
@@ -25,20 +26,26 @@ def qualities(labels: Items | Marks, advice: str = "") -> Array:
     return values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BestCandidate(BuiltinLoss, name="best_candidate"):
     """One minus the best quality among the candidates with score >= lambda, or 1 if there is none.
 
     Labels are qualities in [0, 1], such as token F1 (Angelopoulos et al. 2022, arXiv:2208.02814).
     This loss need not reach 0: where a sample's best candidate is worse than alpha allows, use `delta=`.
+    With `lower_is_better`, those with score <= lambda are kept.
 
     >>> from crcx.losses import BestCandidate
     >>> BestCandidate().measure([[0.9, 0.6, 0.1]], [[0.25, 0.5, 1]], 0.5)
     (array([0.5]), array([2.]))
     """
 
+    lower_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        check_flags(self, "lower_is_better")
+
     def _make_scorer(self) -> Scorer:
-        return ItemScorer(
+        scorer = ItemScorer(
             self,
             frame=Frame(cutoff=True),
             steps=lambda scores, labels, offsets: kernels.best_candidate_steps(scores, floats(flat(labels)), offsets),
@@ -49,6 +56,7 @@ class BestCandidate(BuiltinLoss, name="best_candidate"):
                 in_units=lambda risk: f"best quality of {1 - risk:.6g}",
             ),
         )
+        return oriented(scorer)
 
 
 def _best_kept(kept: Array, labels: Items, offsets: Array) -> tuple[Array, Array]:
@@ -63,6 +71,7 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
 
     This bounds the chance that a filtered text holds any false claim. For the share of the claims
     kept that are false, use `FalseDiscoveryRate`. `positive` names the label of a true claim, if it is not 1.
+    With `lower_is_better`, the claims with score < lambda are kept.
 
     >>> from crcx.losses import FalseClaim
     >>> FalseClaim().predict([[0.9, 0.5, 0.2]], 0.5)
@@ -70,12 +79,14 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
     """
 
     positive: Any = None
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self)
+        check_flags(self, "lower_is_better")
 
     def _make_scorer(self) -> Scorer:
-        return ItemScorer(
+        scorer = ItemScorer(
             self,
             frame=Frame(binary=True, vanishes=True),
             read_labels=_zero_or_one if self.positive is None else partial(find_marks, positive=self.positive),
@@ -85,6 +96,10 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
                 "1 if any false claim of the sample is kept, else 0.",
                 "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",
             ),
+        )
+        return oriented(
+            scorer,
+            "The claims with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf.",
         )
 
 

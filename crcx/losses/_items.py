@@ -17,6 +17,7 @@ from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import measure_rows, row_limits
 from crcx.losses._marks import Marks
+from crcx.losses._ranking import some_rows, standard_errors_above
 from crcx_ext import kernels
 
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."
@@ -114,6 +115,13 @@ class ItemScorer(Scorer):
             return self.cost(self._keep(scores, row_limits(lam, chunk)), labels, offsets_of(scores))
 
         return measure_rows(self.read(scores, labels), measure_chunk)
+
+    def ranking(self, rows: Rows) -> float:
+        scores = rows.parts[0]
+        scores, labels = some_rows(rows, scores.size if isinstance(scores, np.ndarray) else scores.sizes.sum()).parts
+        return standard_errors_above(
+            floats(flat(scores)), labels.truth() if isinstance(labels, Marks) else flat(labels) > 0.5
+        )
 
     def words(self) -> Words:
         return self.description

@@ -6,22 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array
+from crcx._core.arrays import Array, floats
 from crcx._core.budget import Hints
 from crcx._core.errors import listing, one_of
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
+from crcx._core.rows import Rows
 from crcx._core.scorer import PerClassPredictor, Scorer, Words
-from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._classes import ClassScorer, OneDrop, check_class_parameters, coverage
 from crcx.losses._columns import Columns, Layout
+from crcx.losses._distances import oriented
 from crcx.losses._per_class import ByTrueClass
+from crcx.losses._ranking import some_rows, standard_errors_above
 from crcx_ext import kernels
 
 SETS = {
     "cutoff": "The classes with score >= lambda_hat",
     "nonempty": "The first top-scored class and all with score >= lambda_hat",
     "aps": "Rank the classes by falling p, ties by column. The set is those whose mass ranked before is <= lambda_hat",
+}
+NEAREST_SETS = {
+    "cutoff": "The classes with score <= lambda_hat, and never one scored +inf.",
+    "nonempty": "The first lowest-scored class and all with score <= lambda_hat, and never one scored +inf.",
 }
 
 
@@ -31,7 +38,8 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
 
     `rule` is "cutoff" for {score >= lambda}, on any real scores; "nonempty" for the same with the top
     class always in; or "aps" for adaptive sets, on probabilities. `class_weights`, `classes` and
-    `logits` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape.
+    `logits` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape. With `lower_is_better`,
+    for distances, they are {score <= lambda}.
 
     >>> from crcx.losses import Miscoverage
     >>> Miscoverage(rule="aps").predict([[0.1, 0.6, 0.3]], 0.7)
@@ -43,13 +51,17 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
     rule: str = "cutoff"
     classes: Any = None
     logits: bool = False
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         check_class_parameters(self)
         set_parameters(self, rule=one_of(self.rule, "rule", SETS))
+        check_flags(self, "lower_is_better")
+        if self.lower_is_better and (self.rule == "aps" or self.logits):
+            raise ValueError('lower_is_better is for a cut-off on distances, so not for rule="aps" or logits')
 
     def _make_scorer(self) -> Scorer:
-        return MiscoverageScorer(self)
+        return oriented(MiscoverageScorer(self), NEAREST_SETS.get(self.rule, ""))
 
 
 class MiscoverageScorer(ClassScorer):
@@ -73,6 +85,13 @@ class MiscoverageScorer(ClassScorer):
 
     def sets(self, scores: Any, lam: Any) -> Array:
         return self.chosen(scores, lam)[0]
+
+    def ranking(self, rows: Rows) -> float:
+        if self.columns.kind != "any":  # probabilities and logits have one direction
+            return 0.0
+        scores, labels = some_rows(rows, rows.parts[0].size).parts
+        _, layout = self.columns.read(scores)
+        return standard_errors_above(floats(scores), layout.positions(labels)[:, None] == layout.columns)
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         return ByTrueClass(self)

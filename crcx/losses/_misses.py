@@ -13,13 +13,13 @@ from crcx._core.errors import one_of, real
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer, Words
-from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._builtin import BuiltinLoss, check_flags
+from crcx.losses._distances import oriented
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
 from crcx.losses._marks import Marks, check_positive, find_marks
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
-NEVER_FOUND = ". Positives scored -inf are never found"
 RECALL = Words(
     "The share of a sample's positives left out. Samples with no positive are skipped: the promise is for samples "
     "that have one.",
@@ -51,6 +51,8 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         A label, such as 255 or NaN, for items that count as neither positive nor negative.
     positive
         The label that counts as 1, such as "spam", or 1 among -1 and 1. There may be one other, besides `ignore`.
+    lower_is_better
+        For distances: the sets are {score <= lambda}, and +inf marks a positive that can never be found.
 
     Examples
     --------
@@ -62,9 +64,11 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     empty: str = "skip"
     ignore: float | str | None = None
     positive: Any = None
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self)
+        check_flags(self, "lower_is_better")
         set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
         if self.ignore is None:
             return
@@ -78,7 +82,8 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
 
     def _make_scorer(self) -> Scorer:
         skips = self.empty == "skip"
-        return ItemScorer(
+        never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
+        scorer = ItemScorer(
             self,
             frame=Frame(cutoff=True, vanishes=True),
             read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
@@ -89,8 +94,9 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
             cost=partial(_missed, np.nan if skips else 0.0),
             by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
             description=RECALL if skips else MEAN_OF_ALL,
-            hints=Hints(NEVER_FOUND + ", so no recall above {:.6g} is within reach" if skips else NEVER_FOUND),
+            hints=Hints(never + ", so no recall above {:.6g} is within reach" if skips else never),
         )
+        return oriented(scorer)
 
 
 def _missed(if_empty: float, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:

@@ -13,8 +13,9 @@ from crcx._core.frame import Frame
 from crcx._core.rows import Trait
 from crcx._core.scorer import Scorer, Words
 from crcx._step_losses import build
-from crcx.losses._builtin import BuiltinLoss
+from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._candidates import qualities
+from crcx.losses._distances import oriented
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
 from crcx.losses._marks import Marks, check_positive, find_marks, numbers_or_advice
 from crcx_ext import kernels
@@ -34,7 +35,7 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
 
     Each sample has one score and one label, 1 for a right answer and 0 for a wrong one. For labels in
     between, pass inequality="hoeffding_bentkus". `measure` gives NaN for the samples not answered.
-    `positive` names the label of a right answer, if it is not 1.
+    `positive` names the label of a right answer, if it is not 1. With `lower_is_better`, score <= lambda is answered.
 
     >>> from crcx.losses import SelectiveRisk
     >>> SelectiveRisk().measure([0.9, 0.8, 0.3], [1, 0, 0], 0.5)
@@ -42,12 +43,14 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
     """
 
     positive: Any = None
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self)
+        check_flags(self, "lower_is_better")
 
     def _make_scorer(self) -> Scorer:
-        return ItemScorer(
+        scorer = ItemScorer(
             self,
             frame=SELECTIVE,
             read_labels=partial(_one_a_sample, positive=self.positive),
@@ -59,6 +62,7 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
                 in_units=lambda risk: f"precision of {1 - risk:.6g}",
             ),
         )
+        return oriented(scorer)
 
 
 def _one_a_sample(given: Any, positive: Any) -> tuple[Any, tuple[Trait, ...]]:
@@ -86,6 +90,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     """The share of a sample's items with score >= lambda that are false, or 0 if there is none.
 
     Labels are booleans, or 0 and one other value for the true positives, or any two with `positive`.
+    With `lower_is_better`, the items with score <= lambda are kept.
 
     >>> from crcx.losses import FalseDiscoveryRate
     >>> FalseDiscoveryRate().measure([[0.9, 0.2, 0.6]], [[1, 1, 0]], 0.5)
@@ -93,12 +98,14 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     """
 
     positive: Any = None
+    lower_is_better: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self)
+        check_flags(self, "lower_is_better")
 
     def _make_scorer(self) -> Scorer:
-        return ItemScorer(
+        scorer = ItemScorer(
             self,
             frame=Frame(cutoff=True, monotone=False),
             read_labels=partial(find_marks, positive=self.positive),
@@ -107,6 +114,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
             hints=Hints(one_item=ONE_ITEM),
             description=Words("The share of a sample's kept items that are false, or 0 if none is kept.", CUTOFF_SETS),
         )
+        return oriented(scorer)
 
 
 def _false_share(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
