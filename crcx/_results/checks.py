@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from crcx._core.advice import outputs_advice
 from crcx._core.arrays import as_numbers
 from crcx._core.errors import warn
 from crcx._core.names import names_of
@@ -15,6 +16,11 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
     """Refuse new scores that cannot come from the model that was calibrated."""
     facts.inputs.names.check(names_of(scorer.loss, scores, labels))
     calibrated = facts.data.shape
+    if calibrated and len(calibrated) == 1 and (advice := outputs_advice(scores, calibrated[0])):
+        raise ValueError(f"scores must have shape (m, {calibrated[0]}), as when calibrating. {advice}")
+    is_pair = isinstance(scores, tuple) and len(scores) == 2 and all(hasattr(part, "shape") for part in scores)
+    if is_pair and getattr(scorer.loss, "quantiles", False) and tuple(scores[0].shape)[-1:] != (2,):
+        raise ValueError("scores must have a last axis of 2. For (lower, upper), pass np.stack(scores, -1).")
     if calibrated and scorer.fixed_shape:
         shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
         if shape[1:] != calibrated:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from crcx._core.advice import Advising
 from crcx._core.arrays import Array, as_column, as_numbers
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
@@ -92,10 +93,12 @@ class ClassScorer(Scorer):
         return self
 
     def _read(self, scores: Any, labels: Any) -> tuple[Rows, Layout]:
-        scores, layout = self.columns.read(scores)
+        with Advising(self.loss, scores, labels):
+            scores, layout = self.columns.read(scores)
+            labels = as_column(labels, "labels", len(scores))
         if layout not in self._blanks:
             self._blanks[layout] = self._blank_rows(layout, scores.shape[1])
-        return self._blanks[layout]._replace(parts=(scores, as_column(labels, "labels", len(scores)))), layout
+        return self._blanks[layout]._replace(parts=(scores, labels)), layout
 
     def _blank_rows(self, layout: Layout, columns: int) -> Rows:
         kernel = self.kernel(layout)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from crcx._core.advice import Advising
 from crcx._core.arrays import (
     Array,
     Items,
@@ -71,7 +72,8 @@ class IntervalScorer(Scorer):
         return scores
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
+        with Advising(self.loss, scores, labels):
+            scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
         origin = origin_of(self.loss, scores, self.hints)

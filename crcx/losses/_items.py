@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from crcx._core.advice import Advising
 from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
@@ -65,8 +66,9 @@ class ItemScorer(Scorer):
     hints: Hints = Scorer.hints
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        scores, (labels, traits) = as_items(scores, "scores"), self.read_labels(labels)
-        paired(scores, labels.labels if isinstance(labels, Marks) else labels)
+        with Advising(self.loss, scores, labels):
+            scores, (labels, traits) = as_items(scores, "scores"), self.read_labels(labels)
+            paired(scores, labels.labels if isinstance(labels, Marks) else labels)
         origin = origin_of(self.loss, scores, self.hints)
         return Rows(
             self.frame,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from crcx._core.advice import Advising
 from crcx._core.arrays import (
     Array,
     Items,
@@ -151,8 +152,9 @@ class ByChannel(PerClassPredictor):
     def _pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
         scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
-        count = _class_count(scores, expected)
-        check_lengths(len(scores), labels, "labels")
+        with Advising(self.scorer.loss, scores.rows if type(scores) is Ragged else scores, labels):
+            count = _class_count(scores, expected)
+            check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
             if self.positive is not None:
                 raise ValueError("positive= is for yes-or-no labels in the scores' shape, not for a map of classes")
