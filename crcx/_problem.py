@@ -40,11 +40,11 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
     if groups is not None:  # a cluster that spans groups is a sample of each
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups, count = pairs // count, len(pairs)
-    samples = _cluster_means(given, sample_of, count)._replace(groups=groups)
+    samples = mean_by_cluster(given, sample_of, count)._replace(groups=groups)
     return Problem(MemorySource(samples), given.size, clustered=True, given=given, sample_of=sample_of)
 
 
-def _cluster_means(rows: Rows, codes: Array, count: int) -> Rows:
+def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
     """Rows of one patient or document are not exchangeable samples, but the means of their losses are."""
     if rows.frame.selective:
         raise ValueError(

@@ -1,33 +1,28 @@
 """A guarantee within each group, or within each class."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from crcx._classwise import levels_for, remeasured, warn_of_members
 from crcx._core.arrays import Array
-from crcx._core.errors import flag, listing, seed_or_fresh, warn
+from crcx._core.errors import flag, seed_or_fresh, warn
 from crcx._core.keys import as_key, encode
 from crcx._core.names import check_indexes, names_of
-from crcx._core.scorer import Measured, Scorer, doubt_direction
+from crcx._core.scorer import doubt_direction, has_one_label_a_row
 from crcx._core.solver import Source
 from crcx._core.threads import using
 from crcx._facts import Facts
 from crcx._guarantees.options import Options, named_options
 from crcx._problem import prepare
-from crcx._results.evaluation import Breakdown, evaluate
 from crcx._results.keyed import PerClass, PerGroup
-from crcx._results.report import member_concerns
 from crcx._road import find_facts, solve_groups
-from crcx._rules import ByClass, ByGroup, ByKey
+from crcx._rules import ByClass, ByGroup
 from crcx._sources.choice import lazy_form, source_for
 from crcx._sources.memory import MemorySource
 from crcx.losses._builtin import as_scorer
 from crcx.losses._loss import Loss
-from crcx.losses._per_class import has_one_label_a_row
-
-MOST_WARNINGS = 20
 
 
 def calibrate_per_group(
@@ -59,8 +54,8 @@ def calibrate_per_group(
         source = source_for(scorer, scores, labels, "calibrate_per_group")
         groups, codes = encode(by, "by", source.size)
         groups += _groups_without_rows(alpha, groups)
-        rule = ByGroup(_within(source, codes, _levels(alpha, groups), curve, shared))
-    _warn_of_members(scorer, rule)
+        rule = ByGroup(_within(source, codes, levels_for(alpha, groups), curve, shared))
+    warn_of_members(scorer, rule)
     return PerGroup(source.origin.loss, rule)
 
 
@@ -102,8 +97,9 @@ def calibrate_per_class(
     names = names_of(scorer.loss, scores, labels)
     one_label_a_row, members, doubt = has_one_label_a_row(scores, labels), {}, ""
     with using(workers):
-        classes, parts = scorer.per_class(one_label_a_row).split(scores, labels)
-        levels = _levels(alpha, classes)
+        predictor = scorer.per_class(one_label_a_row)
+        classes, parts = predictor.split(scores, labels)
+        levels = levels_for(alpha, classes)
         for part in parts:
             source = MemorySource(part.rows.named(names))
             doubt = doubt or doubt_direction(scorer, part.rows)
@@ -111,13 +107,13 @@ def calibrate_per_class(
                 members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
             else:
                 members |= _within(source, part.codes, levels, curve, shared)
-                if part.remeasure:
-                    measured = part.remeasure([facts.lambda_hat for facts in members.values()])
-                    members = _remeasured(members, measured, part.codes, shared)
+                if predictor.widening:
+                    measured = predictor.remeasure(scores, labels, [facts.lambda_hat for facts in members.values()])
+                    members = remeasured(members, measured, part.codes, shared)
     if doubt:
         warn(doubt)
     rule = ByClass(members, one_label_a_row)
-    _warn_of_members(scorer, rule)
+    warn_of_members(scorer, rule)
     return PerClass(source.origin.loss, rule)
 
 
@@ -127,41 +123,9 @@ def _shared(options: dict[str, Any]) -> Options:
     return shared if shared.delta is None else replace(shared, seed=seed_or_fresh(shared.seed))
 
 
-def _levels(alpha: Any, keys: Sequence[Any]) -> dict[Any, Any]:
-    if not hasattr(alpha, "items"):
-        if np.ndim(alpha) and len(alpha) != len(keys):
-            raise ValueError(f"alpha must be one level or one for each of the {len(keys)} classes, not {len(alpha)}")
-        return dict(zip(keys, alpha, strict=True)) if np.ndim(alpha) else dict.fromkeys(keys, alpha)
-    levels = dict(alpha.items())
-    if odd := set(levels) ^ set(keys):
-        raise ValueError(f"alpha must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
-    return {key: levels[key] for key in keys}
-
-
 def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, options: Options) -> dict[Any, Facts]:
     problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
     frame = problem.source.frame
     alphas = [frame.check_alpha(alpha) for alpha in levels.values()]
     guarantees = {alpha: options.guarantee(frame, alpha) for alpha in set(alphas)}
     return dict(zip(levels, solve_groups(problem, [guarantees[alpha] for alpha in alphas], curve), strict=True))
-
-
-def _remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, options: Options) -> dict[Any, Facts]:
-    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
-    weights = options.drift_weights(len(codes))
-    losses = measured.losses if weights is None else measured.losses * weights
-    parts = evaluate(Measured(losses, measured.sizes), codes, options.clusters)
-    assert isinstance(parts, Breakdown)
-    found = {}
-    for code, (key, facts) in enumerate(members.items()):
-        risk = parts[code].risk * (facts.summary.n / facts.summary.mass) if facts.summary.mass else np.nan
-        found[key] = facts._replace(empirical_risk=risk, remeasured=True)
-    return found
-
-
-def _warn_of_members(scorer: Scorer, rule: ByKey) -> None:
-    concerns = member_concerns(scorer, rule)
-    if len(concerns) > MOST_WARNINGS:
-        concerns[MOST_WARNINGS:] = [f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
-    if concerns:
-        warn("\n".join(concerns))

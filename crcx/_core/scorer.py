@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array
+from crcx._core.arrays import Array, as_array
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
@@ -61,13 +61,16 @@ class ClassRows(NamedTuple):
     classes: Sequence[Any]
     rows: Rows
     codes: Array | None = None  # each row's place in `classes`, if there are several
-    remeasure: Callable[[Any], Measured] | None = None  # at all classes' thresholds, if sets are widened
 
 
 class PerClassPredictor(Predictor):
     """Its `lam` is a list, with a threshold for each class on axis 1."""
 
     widening = ""  # how a set grows beyond the classes that join it, if it does
+
+    def remeasure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        """The losses that were calibrated, on the widened sets, whatever a user's own `measure` would say."""
+        return self.measure(scores, labels, lam)
 
     @abstractmethod
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
@@ -108,6 +111,12 @@ class Scorer(Predictor):
             f"calibrate_per_class takes FalseNegativeRate, Miscoverage, the ordinal losses and your own, not "
             f"{type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
         )
+
+
+def has_one_label_a_row(scores: Any, labels: Any) -> bool:
+    """As a classifier's labels are, beside scores of shape (n, K)."""
+    first = labels[:1] if isinstance(labels, (list, tuple)) else labels
+    return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
 
 
 def doubt_direction(scorer: Scorer, rows: Rows) -> str:

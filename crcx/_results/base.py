@@ -1,6 +1,6 @@
 """What every result does: one predict, one evaluate, one report and one saved form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
@@ -10,11 +10,12 @@ from crcx._core.names import check_indexes
 from crcx._core.scorer import Scorer, Words, scorer_of
 from crcx._core.threads import using
 from crcx._results.checks import check_measured, check_scores
-from crcx._results.evaluation import Evaluation, evaluate, evaluate_blocks
+from crcx._results.evaluation import Evaluation, Gathered, evaluate, evaluate_blocks
 from crcx._results.report import report
 from crcx._rules import Rule
 from crcx._saved.file import write_file
 from crcx._saved.pickles import read_state, write_state
+from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
 from crcx._sources.dask import map_blocks
 
@@ -63,6 +64,27 @@ class Result(Frozen):
     def save(self, path: Any) -> None:
         """Write a small JSON file, atomically, that `crcx.load` opens. The curve is left out."""
         write_file(path, self._scorer, self._rule)
+
+    def evaluate_batches(self, batches: Iterable[Any], *, workers: int | None = None) -> Evaluation:
+        """`evaluate` on batches that are read once, with the same result bit for bit.
+
+        A batch is (scores, labels); then `by` or `ratios`, if `predict` takes them; and then perhaps clusters.
+        """
+        argument, gathered = self._rule.argument, Gathered()
+
+        def add(scores: Any, labels: Any, *extra: Any) -> None:
+            given, clusters = (*extra, None)[:2] if argument else (None, (*extra, None)[0])
+            check_scores(self._scorer, self._rule.facts, scores, labels)
+            check_indexes(scores=scores, labels=labels, clusters=clusters, **{argument: given})
+            lam = self._rule.thresholds(scores, given)
+            if len(scores):
+                measured = self._rule.predictor(self._scorer).measure(scores, labels, lam)
+                check_measured(self._rule.facts, measured.origin)
+                gathered.add(measured._replace(by=given) if argument == "by" else measured, clusters)
+
+        with using(workers):
+            for_each_batch(batches, ["scores", "labels", argument] if argument else ["scores", "labels"], add)
+        return gathered.evaluate()
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -1,6 +1,7 @@
 """Risk and set size on labelled rows. The sums are exact, so order and chunking change no bit."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -130,3 +131,32 @@ def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels
     of_losses, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
     origin = next((origin for origin in origins if origin.positive), origins[0])
     return _conclude(of_losses, of_sizes, measured.losses, measured.sizes), origin
+
+
+class Gathered:
+    """What was measured on batch after batch, as copies, since their buffers may be reused."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, list[Array]] = defaultdict(list)
+        self.positive: float | None = None
+
+    def add(self, measured: Measured, clusters: Any) -> None:
+        positive, rows = measured.origin.positive, len(measured.losses)
+        self.positive = self.positive or positive
+        if positive and positive != self.positive:
+            raise ValueError(f"the positive label must not change, but {positive:g} follows {self.positive:g}")
+        self.columns["measured"].append(np.array([measured.losses, measured.sizes], float).T)
+        if measured.channels:
+            self.columns["channels"].append(np.array(measured.channels).transpose(2, 0, 1))
+        for name, column in (("by", measured.by), ("clusters", clusters)):
+            if column is not None:
+                names, codes = encode(column, name, rows)
+                self.columns[name].append(np.fromiter(names, object, len(names))[codes])
+
+    def evaluate(self) -> Evaluation:
+        if not self.columns:
+            raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
+        whole = {name: np.concatenate(parts) for name, parts in self.columns.items()}
+        channels = list(map(tuple, whole["channels"].transpose(1, 2, 0))) if "channels" in whole else []
+        losses, sizes = whole["measured"].T
+        return evaluate(Measured(losses, sizes, whole.get("by"), channels), clusters=whole.get("clusters"))

@@ -1,139 +1,97 @@
-"""A source that reads batches once, and keeps their breakpoints in memory or on disk."""
+"""A source that is given rows batch after batch, and keeps only their breakpoints."""
 
-import pickle
-import tempfile
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from itertools import chain
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from crcx._core.errors import warn
-from crcx._core.names import check_indexes, names_of
+from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows, check_traits
-from crcx._core.scorer import Scorer, doubt_direction, scorer_of
 from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import CHUNK
 from crcx._sources.memory import LEAST_LIMIT, MemorySource
+from crcx._sources.spill import Spill
 from crcx_ext.kernels import EVENT_BYTES, RowError, Tally
 
 SEGMENT_EVENTS = 1 << 18
 SEGMENT_BLOCKS = 256  # tiny batches each leave an array, which costs more than its events
 
 
-class Spill:
-    """Tallies of the widest window. Those past a memory limit go to a file in a temporary folder."""
-
-    def __init__(self, memory_limit: int, folder: Any, cleanup: ExitStack) -> None:
-        self.room, self.folder, self.cleanup = memory_limit, folder, cleanup
-        self.segments: list[bytes | int] = []  # each a pickle, or its place in the file
-        self.file: BinaryIO | None = None
-
-    def add(self, tally: Tally) -> None:
-        if tally.events * EVENT_BYTES < self.room:
-            self.segments.append(packed := pickle.dumps(tally, 5))
-            self.room -= len(packed)
-            return
-        try:
-            if self.file is None:
-                folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="crcx-", dir=self.folder))
-                self.file = open(f"{folder}/breakpoints", "w+b")  # noqa: SIM115
-                self.cleanup.callback(self.file.raw.close)  # without a flush, which a full disk would fail again
-            self.segments.append(self.file.tell())
-            pickle.dump(tally, self.file, 5)
-            self.file.flush()
-        except OSError as error:
-            raise OSError(
-                error.errno,
-                f"cannot spill breakpoints to {self.folder or tempfile.gettempdir()}: {error.strerror}. Free some "
-                f"disk space ({EVENT_BYTES} bytes a breakpoint), pass another spill_dir, or raise memory_limit",
-            ) from error
-
-    def read(self, index: int) -> Tally:
-        # Only what `add` wrote, in a folder of this call's own, is ever unpickled.
-        segment = self.segments[index]
-        if isinstance(segment, bytes):
-            return pickle.loads(segment)
-        assert self.file is not None
-        self.file.seek(segment)
-        return pickle.load(self.file)
-
-
-class BatchSource(Source):
-    """Binds the first batch at once, for its frame. `read` takes in the rest, and then it can be folded."""
-
-    def __init__(self, scorer: Scorer, batches: Iterable[Any], spill: Spill) -> None:
-        self.scorer, self.spill, self.size, self.origin = scorer, spill, 0, Origin()
-        self.limit = 4 * LEAST_LIMIT
-        self.starts: list[int] = []  # each batch's first row
-        bound = self._bind(batches)
-        first = next(bound, None)
-        if first is None:
-            raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
-        self.scorer, self.frame, self.origin = scorer_of(first.origin.loss), first.frame, first.origin
-        if doubt := doubt_direction(scorer, first):
-            warn(doubt)
-        self.pending: Iterator[Rows] = chain(iter([first]), bound)
-
-    def _bind(self, batches: Iterable[Any]) -> Iterator[Rows]:
-        for batch in batches:
-            number = len(self.starts)
-            self.starts.append(self.size)
-            if not isinstance(batch, (tuple, list)) or len(batch) != 2:
-                raise TypeError(f"batch {number} must be a pair (scores, labels), not {type(batch).__name__}")
-            if all(isinstance(part, list) and not part for part in batch):  # no shape to check
-                continue
+def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[..., None]) -> None:
+    """`use` takes a batch's entries, which are the `names` and perhaps clusters. Errors name their batch."""
+    number, width = 0, 0
+    for batch in batches:  # enumerate would hold each batch until the next has been made
+        if not isinstance(batch, (tuple, list)) or len(batch) not in (len(names), len(names) + 1):
+            form = f"a {'pair' if len(names) == 2 else 'tuple'} ({', '.join(names)})"
+            given = f"{len(batch)} entries" if isinstance(batch, (tuple, list)) else type(batch).__name__
+            raise TypeError(f"batch {number} must be {form}, or have clusters as one more entry, not {given}")
+        if not all(isinstance(part, list) and not part for part in batch):  # else there is no shape to check
+            if (width := width or len(batch)) != len(batch):
+                raise ValueError(f"batch {number} has {len(batch)} entries, but earlier ones had {width}")
             try:
-                check_indexes(scores=batch[0], labels=batch[1])
-                rows = self.scorer.read(*batch).named(names_of(self.scorer.loss, *batch))
-                self.origin.names.check(rows.origin.names, "of the first batch")
+                use(*batch)
             except RowError as error:
                 error.batch = number
                 raise
             except (TypeError, ValueError) as error:
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(f"batch {number}: {error}") from error
-            del batch  # so that two batches are never held at once
-            if rows.size:
-                yield rows
-            del rows
+        del batch
+        number += 1  # noqa: SIM113
 
-    def read(self, window: Window) -> None:
-        segment, traits = Tally(*window), Tally()
-        for rows in self.pending:
-            try:
-                for part in rows.chunks(4 * CHUNK):
-                    segment.absorb(self._scan(rows, part, window))
-                    if segment.events >= SEGMENT_EVENTS or segment.blocks >= SEGMENT_BLOCKS:
-                        self.spill.add(segment)
-                        segment = Tally(*window)
-                rows.note_traits(traits, self.size)
-                self.origin = check_traits(traits.seen, self.origin)
-            except RowError as error:
-                error.batch = bisect_right(self.starts, error.row) - 1
-                error.row -= self.starts[error.batch]
-                raise
-            self.size += rows.size
-            if rows.origin.shape != self.origin.shape:
-                self.origin = self.origin._replace(shape=None)
-            del rows
-        self.spill.add(segment)
 
-    def _scan(self, rows: Rows, part: slice, window: Window) -> Tally:
-        first_row = self.size + part.start
+class Agreement:
+    """What all batches must share, and what they say of their origin together."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.traits, self.count = origin, Tally(), 0
+
+    def add(self, rows: Rows) -> None:
+        self.origin.names.check(rows.origin.names, "of the first batch")
+        rows.note_traits(self.traits, self.count)
         try:
-            return MemorySource(rows.cut(part), first_row).fold(window)
+            self.origin = check_traits(self.traits.seen, self.origin)
         except RowError as error:
-            error.row += first_row
+            error.row -= self.count
             raise
+        if rows.origin.shape != self.origin.shape:
+            self.origin = self.origin._replace(shape=None)
+        self.count += rows.size
+
+
+class BatchSource(Source):
+    """Its samples are added through the widest window. After `finish`, it can be folded."""
+
+    def __init__(self, frame: Frame, window: Window, spill: Spill) -> None:
+        self.frame, self.window, self.spill = frame, window, spill
+        self.size, self.limit, self.origin = 0, 4 * LEAST_LIMIT, Origin()
+        self.segment = Tally(*window)
+        self.segments: list[bytes | int] = []
+
+    def add(self, rows: Rows) -> None:
+        for part in rows.chunks(4 * CHUNK):
+            try:
+                self.segment.absorb(MemorySource(rows.cut(part), self.size + part.start).fold(self.window))
+            except RowError as error:
+                error.row += part.start
+                raise
+            if self.segment.events >= SEGMENT_EVENTS or self.segment.blocks >= SEGMENT_BLOCKS:
+                self.set_aside()
+        self.size += rows.size
+
+    def set_aside(self) -> None:
+        self.segments.append(self.spill.add(self.segment, self.segment.events * EVENT_BYTES))
+        self.segment = Tally(*self.window)
+
+    def finish(self, origin: Origin) -> None:
+        self.set_aside()
+        self.origin = origin
 
     def fold(self, window: Window) -> Tally:
         tally = Tally(*window)
-        for index in range(len(self.spill.segments)):
-            tally.rescan(self.spill.read(index))
+        for segment in self.segments:
+            tally.rescan(self.spill.read(segment))
         return tally
 
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
-        count = len(self.spill.segments)
+        count = len(self.segments)
         if count <= PILOTS:
             return []
-        return [guess(self.spill.read(count * pilot // PILOTS), share) for pilot in range(PILOTS)]
+        return [guess(self.spill.read(self.segments[count * pilot // PILOTS]), share) for pilot in range(PILOTS)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,6 @@ from crcx_ext.kernels import RowError
 CHECKED_THRESHOLDS = 8
 
 
-def has_one_label_a_row(scores: Any, labels: Any) -> bool:
-    """As a classifier's labels are, beside scores of shape (n, K)."""
-    first = labels[:1] if isinstance(labels, (list, tuple)) else labels
-    return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
-
-
 def _true_columns(loss: Any, labels: Any, rows: int, count: int) -> tuple[Sequence[Any], Array]:
     classes = tuple(getattr(loss, "classes", None) or range(count))
     return classes, Layout(classes, classes, None).positions(as_column(labels, "labels", rows))
@@ -54,8 +47,7 @@ class ByTrueClass(PerClassPredictor):
         rows = self.scorer.read(scores, labels)
         count = self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1]
         classes, codes = _true_columns(rows.origin.loss, labels, rows.size, count)
-        remeasure = partial(self.scorer.measure, scores, labels) if self.widening else None
-        return classes, iter([ClassRows(classes, rows, codes, remeasure)])
+        return classes, iter([ClassRows(classes, rows, codes)])
 
     def sets(self, scores: Any, lam: Any) -> Any:
         return self.scorer.sets(scores, lam)
@@ -78,6 +70,9 @@ class ByOwnMeasure(ByTrueClass):
     """For a subclass of a built-in loss that overrides `measure` alone. That is called for each true class."""
 
     own_measure: Callable[..., Any]
+
+    def remeasure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        return self.scorer.measure(scores, labels, lam)
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         def of_class(scores: Any, labels: Any, code: int) -> Any:

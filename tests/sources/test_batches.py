@@ -19,13 +19,14 @@ def small_segments(monkeypatch):
     monkeypatch.setattr(batches, "LEAST_LIMIT", 2)
 
 
-def reusing_buffers(scores, labels):
-    buffers, at = [np.empty_like(part) for part in (scores, labels)], 0
-    for size in [0, 1, 40, 7, 0, *[13] * len(scores)]:
-        if at < len(scores):
-            size = min(size, len(scores) - at)
-            buffers[0][:size], buffers[1][:size] = scores[at : at + size], labels[at : at + size]
-            yield buffers[0][:size], buffers[1][:size]
+def reusing_buffers(*parts):
+    buffers, at, rows = [np.empty_like(part) for part in parts], 0, len(parts[0])
+    for size in [0, 1, 40, 7, 0, *[13] * rows]:
+        if at < rows:
+            size = min(size, rows - at)
+            for buffer, part in zip(buffers, parts, strict=True):
+                buffer[:size] = part[at : at + size]
+            yield [buffer[:size] for buffer in buffers]
             at += size
 
 
@@ -134,3 +135,70 @@ def test_progress(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "tqdm.auto", None)
     with pytest.warns(UserWarning, match="pip install tqdm"):
         assert crcx.calibrate_batches([GOOD], progress=True, **FNR).n == 20
+
+
+CLUSTERS = np.repeat(np.random.default_rng(0).permutation(82).astype(str), [2] * 50 + [45, 5] + [5] * 30)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("name", ["hull", "quantile", "nonempty", "misses"])
+def test_clusters_and_classes_give_the_bits_of_one_call(small_chunks, tmp_path, name, per_class, clustered):
+    (scores, labels), extra = CASES[name].make(300), [CLUSTERS] if clustered else []
+    call, clusters = crcx.calibrate_per_class if per_class else crcx.calibrate, CLUSTERS if clustered else None
+    for how in ({"curve": False, "delta": 0.3}, {"curve": True}):
+        options = {"loss": CASES[name].loss, "alpha": 0.15, **how}
+        expected = call(scores, labels, clusters=clusters, **options)
+        given = reusing_buffers(scores, labels, *extra)
+        result = crcx.calibrate_batches(given, per_class=per_class, memory_limit=3000, spill_dir=tmp_path, **options)
+        assert result == expected
+        assert str(result) == str(expected)
+    pairs = zip(result.values(), expected.values(), strict=True) if per_class else [(result, expected)]
+    assert all(curve_facts(ours.curve) == curve_facts(theirs.curve) for ours, theirs in pairs)
+    found = result.evaluate_batches(reusing_buffers(scores, labels, *extra))
+    assert_same_evaluation(found, expected.evaluate(scores, labels, clusters=clusters))
+
+
+def assert_same_evaluation(found, expected):
+    assert repr(found) == repr(expected)
+    assert str(found) == str(expected)
+    np.testing.assert_array_equal(found.losses, expected.losses)
+
+
+@pytest.mark.parametrize("call", [crcx.calibrate_per_group, crcx.calibrate_shifted])
+def test_evaluating_batches_whose_rows_have_their_own_thresholds(call):
+    data = *CASES["misses"].make(300), 1 + np.arange(300) % 2
+    result = call(*data, **FNR)
+    assert_same_evaluation(result.evaluate_batches(reusing_buffers(*data)), result.evaluate(*data))
+    found = result.evaluate_batches(reusing_buffers(*data, CLUSTERS))
+    assert_same_evaluation(found, result.evaluate(*data, clusters=CLUSTERS))
+    with pytest.raises(TypeError, match="batch 0 must be a tuple"):
+        result.evaluate_batches([data[:2]])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ([(*GOOD, [1] * 19 + [2]), (*GOOD, [2] * 5 + [1] * 15)], "clusters, batch 1, row 5: 1 comes back"),
+        ([(*GOOD, [1, 2] * 10)], "clusters, batch 0, row 2"),
+        ([(*GOOD, [1] * 20), GOOD], "batch 1 has 2 entries"),
+        ([(*GOOD, [1] * 19 + [None])], "clusters, batch 0, row 19"),
+        ([(*GOOD, [1] * 20), (spoiled(GOOD[0], np.nan), GOOD[1], [1] * 20)], "scores, batch 1, row 13"),
+    ],
+)
+def test_bad_clusters(given, message):
+    with pytest.raises(ValueError, match=message):
+        crcx.calibrate_batches(given, **FNR)
+
+
+def test_bad_batches_per_class_and_in_evaluate():
+    cal, options = crcx.calibrate(GOOD[0], GOOD[1] > 0, **FNR), {"loss": "miscoverage", "alpha": 0.5, "per_class": True}
+    for call, message in (
+        (lambda: crcx.calibrate_batches([(np.eye(k), range(k)) for k in (3, 4)], **options), "batch 1.*columns"),
+        (lambda: crcx.calibrate_batches([(spoiled(GOOD[0], np.nan), [0, 1] * 10)], **options), "batch 0, row 13"),
+        (lambda: cal.evaluate_batches([GOOD, (spoiled(GOOD[0], np.nan), GOOD[1])]), "scores, batch 1, row 13"),
+        (lambda: cal.evaluate_batches([GOOD, (GOOD[0], GOOD[1] * 255)]), "batch 1: the positive label"),
+        (lambda: cal.evaluate_batches([]), "no rows"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
