@@ -40,6 +40,22 @@ def command_line(folder: Path) -> None:
         show(f"crcx calibrate, 1,000,000 rows, {name}", ours / theirs, "x pandas", most=1.5, note=ms(ours))
 
 
+def wide_predict(folder: Path) -> None:
+    import pyarrow.csv
+
+    scores, truth = workloads.multilabel(20_000, columns=1000)
+    path, cal, out = (str(folder / name) for name in ("wide.csv", "cal.json", "out.csv"))
+    columns = {f"s{k}": column for k, column in enumerate(scores.T)}
+    pyarrow.csv.write_csv(pyarrow.table({"id": [f"row {i}" for i in range(len(scores))], **columns}), path)
+    crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1).save(cal)
+    ours, theirs = side_by_side(
+        partial(python, "-m", "crcx", "predict", cal, path, "--scores", "s*", "--output", out),
+        partial(python, "-c", f"from pyarrow import csv; csv.write_csv(csv.read_csv({path!r}), {out!r})"),
+        rounds=3,
+    )
+    show("crcx predict, 20,000 rows of 1,000 scores", ours / theirs, "x pyarrow", most=3, note=ms(ours))
+
+
 def staircase(folder: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -58,6 +74,7 @@ def staircase(folder: Path) -> None:
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command_line(Path(folder))
+        wide_predict(Path(folder))
         staircase(Path(folder))
         for statement, most in (("import crcx", 30), ("from crcx import calibrate", None)):
             times = [float(python("-X", f"pycache_prefix={folder}", "-c", IMPORT.format(statement))) for _ in range(9)]

@@ -29,9 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default")
         try:
             arguments.run(arguments)
+            sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 1
+            return 0
         except KeyboardInterrupt:
             return 130
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:

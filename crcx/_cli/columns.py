@@ -5,14 +5,18 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
+HEAD = 200  # rows in which the header must lie
+WILDCARD = re.compile(r"[*?\[]")
 # A fraction has one decimal mark, and no letter before it: 1.2.10 is three whole numbers, and p.10 is one.
 NUMBER = re.compile(r"((?:(?<![\d.,])\d+|(?<![^_ ]))[.,]\d+(?![.,]?\d)|\d+)")
 
 
+@lru_cache(maxsize=1 << 14, typed=True)
 def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
@@ -23,14 +27,27 @@ def _natural(name: str) -> list[str | Decimal]:
     return [Decimal(part.replace(",", ".")) if index % 2 else part for index, part in enumerate(parts)]
 
 
+@lru_cache(maxsize=4)
+def _places(header: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Of each name as it is, and folded."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for place, name in enumerate(header):
+        exact.setdefault(name, []).append(place)
+        loose.setdefault(folded(name), []).append(place)
+    return exact, loose
+
+
 def matches(header: Sequence[str], spec: str, taken: Collection[int] = ()) -> list[list[int]]:
     """For each column that `spec` stands for, the places that it could be. A pattern passes over those `taken`."""
-    for same in (str, folded):
-        if places := [place for place, name in enumerate(header) if same(name) == same(spec)]:
-            return [places]
+    exact, loose = _places(tuple(header))
+    if places := exact.get(spec) or loose.get(folded(spec)):
+        return [places]
     if "," in spec:
         parts = [matches(header, part, taken) for part in spec.split(",")]
         return [places for part in parts for places in part] if all(parts) else []
+    if not WILDCARD.search(spec):
+        return []
     found: dict[str, list[int]] = {}
     for place, name in enumerate(header):
         if place not in taken and folded(name) and fnmatch.fnmatchcase(folded(name), folded(spec)):
@@ -48,9 +65,27 @@ class Fit(NamedTuple):
 
 def fit(header: Sequence[str], wanted: Wanted) -> Fit:
     specs = [spec for specs in wanted.values() for spec in specs]
+    if len(specs) > 10 * len(header):  # hopeless, and slow to try for a wide file
+        return Fit(complete=False, found=0, cells=sum(map(bool, header)))
     found = [{places[0] for places in matches(header, spec)} for spec in specs]
     complete = all(found) and len(set().union(*found)) >= len(wanted)
     return Fit(complete, found=sum(map(bool, found)), cells=sum(map(bool, header)))
+
+
+class Header(NamedTuple):
+    fit: Fit
+    row: int
+
+
+def header_row(rows: list[list[str]], wanted: Wanted) -> Header:
+    """The first row that fits, or else the one that comes nearest, for the error message."""
+    best = Header(Fit(complete=False, found=0, cells=0), 0)
+    for index, row in enumerate(rows):
+        if (how := fit(row, wanted)) > best.fit:
+            best = Header(how, index)
+        if how.complete:
+            break
+    return best
 
 
 def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
@@ -88,11 +123,7 @@ def check_class_order(scores: Sequence[str], places: Sequence[int], specs: Seque
     """Where a column's place gives its meaning, a pattern must not move words such as low and high about."""
     suffixes = _distinguishing(scores)
     numbered = [bool(re.search(r"\d", suffix)) for suffix in suffixes]
-    if (
-        all(numbered)
-        or suffixes == _distinguishing(classes or [])
-        or not any(re.search(r"[*?\[]", spec) for spec in specs)
-    ):
+    if all(numbered) or suffixes == _distinguishing(classes or []) or not any(WILDCARD.search(spec) for spec in specs):
         return
     if list(places) != sorted(places) or any(numbered):
         raise ValueError(

@@ -1,14 +1,32 @@
 """A file's columns as numbers, labels or names. Every error names the file, the row and the column."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crcx._cli import numerals
+from crcx._cli.columns import Wanted
 from crcx._support import optional_module
+
+TERMS_IN_A_TOTAL = 10
+
+
+@dataclass
+class Request:
+    wanted: Wanted
+    numeric: Collection[str]  # the flags whose columns hold numbers
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    as_typed: bool = False  # keep what a sheet shows, since the cells will be written again
+
+    def numeric_places(self, places: dict[str, list[int]]) -> list[int]:
+        return [place for flag in places if flag in self.numeric for place in places[flag]]
 
 
 @dataclass
@@ -20,6 +38,8 @@ class Table:
     mark: str | None = None
     delimiter: str = ","
     encoding: str | None = None  # of a text file
+    parquet: bytes | None = None  # the file itself, whose columns' types pandas does not all keep
+    plain: set[int] = field(default_factory=set)  # columns of text that were found to hold bare numbers
 
     def column_names(self, flag: str) -> list[str]:
         return [self.header[place].strip() for place in self.places.get(flag, [])]
@@ -43,6 +63,20 @@ class Table:
             return numerals.parse(value, self.mark or ".")
         return float(value) if hasattr(value, "__float__") else None
 
+    def _bare_numbers(self, place: int) -> NDArray[Any] | None:
+        """A column of text, if every cell is a number in its simplest spelling. Those are read fast."""
+        arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
+        text = arrow.array(self.cells[place], arrow.large_string(), from_pandas=True)
+        if self.mark == ",":
+            text = compute.replace_substring(compute.replace_substring(text, ".", "?"), ",", ".")
+        for padded in (False, True):
+            with suppress(arrow.ArrowInvalid):
+                found = np.asarray((compute.ascii_trim_whitespace(text) if padded else text).cast(arrow.float64()))
+                if not padded and self.mark != ",":
+                    self.plain.add(place)
+                return None if np.isnan(found).any() else found
+        return None
+
     def _numbers(self, place: int, truth: bool, gaps: bool) -> NDArray[Any]:
         column = self.cells[place]
         if column.dtype.kind in "fiub":
@@ -52,6 +86,8 @@ class Table:
             if not gaps and np.isnan(found).any():
                 self._refuse(np.isnan(found).argmax(), place, "the cell is empty or NaN. Fill it, or remove the row.")
             return found
+        if self.encoding and (bare := self._bare_numbers(place)) is not None:
+            return bare
         codes, values = self._distinct(place)
         words = (numerals.TRUTH if truth else {}) | (dict.fromkeys(("", "nan", "na"), math.nan) if gaps else {})
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
@@ -82,11 +118,22 @@ class Table:
     def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> NDArray[Any]:
         """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
         found = np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
-        with np.errstate(all="ignore"):
-            totals = len(found) > 10 and np.allclose(found[-1], found[:-1].sum(0), rtol=1e-5, atol=0)
-        if flag == "scores" and totals and 0 < np.abs(found[:-1]).max() < np.abs(found[-1]).max() < math.inf:
+        if flag == "scores" and self._ends_in_totals(found):
             self._refuse(len(found) - 1, self.places[flag][0], "this row is the sum of the others. Remove it.")
         return found
+
+    def _ends_in_totals(self, scores: NDArray[Any]) -> bool:
+        """A few round numbers add up by chance, so there must be many terms, and numeric labels must add up too."""
+        with np.errstate(all="ignore"):
+            if not np.allclose(scores[-1], scores[:-1].sum(0), rtol=1e-5, atol=0):
+                return False
+        if not 0 < np.abs(scores[:-1]).max(initial=0) < np.abs(scores[-1]).max() < math.inf:
+            return False
+        for place in self.places.get("label", []):
+            *labels, last = (self._number(cell) for cell in self.cells[place].tolist())
+            if last is not None and not math.isclose(sum(filter(None, labels)), last):
+                return False
+        return np.count_nonzero(scores[:-1], 0).max() >= TERMS_IN_A_TOTAL
 
     def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
         if len(self.places[flag]) != 1:

@@ -1,10 +1,12 @@
 """Writing a table, atomically. Users' text stays text."""
 
+import io
+import re
 import sys
 import warnings
 from datetime import date, time
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from crcx._cli import numerals
 from crcx._cli.table import Table
@@ -12,31 +14,47 @@ from crcx._support import optional_module, replacing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npy")
 FORMULA_STARTS = ("=", "+", "-", "@")
+CELLS_AT_ONCE = 1 << 22
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def _guarded(cell: Any) -> Any:
-    """A spreadsheet would run such text as a formula."""
-    risky = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
+def _guarded(cell: str) -> str:
+    """A spreadsheet would run such text as a formula, even after a tab or a carriage return."""
+    risky = cell.lstrip().startswith(FORMULA_STARTS)
     return f"'{cell}" if risky and numerals.parse(cell, ".") is None and numerals.parse(cell, ",") is None else cell
 
 
-def _delimited(header: list[str], cells: Any, target: Any, delimiter: str, mark: str, encoding: str) -> None:
-    cells = cells.copy()
-    for place in cells.columns:
-        if cells[place].dtype.kind not in "fiubmM":
-            column = cells[place].astype(object)
-            risky = column.astype(str).str.startswith(FORMULA_STARTS).to_numpy(bool, na_value=False)
-            cells[place] = column.mask(risky, column[risky].map(_guarded))
-    # With CRLF, a lone CR or LF inside a cell is always quoted.
-    cells.to_csv(
-        target,
-        sep=delimiter,
-        header=list(map(_guarded, header)),
-        index=False,
-        decimal=mark,
-        encoding=encoding,
-        lineterminator="\r\n",
-    )
+def _field(cell: str, delimiter: str) -> str:
+    cell = _guarded(cell)
+    return '"' + cell.replace('"', '""') + '"' if any(mark in cell for mark in f'"\r\n{delimiter}') else cell
+
+
+def _fields(column: Any, delimiter: str, mark: str, is_plain: bool) -> Any:
+    """A column as the text of its fields, in Arrow."""
+    arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
+    if column.dtype.kind in "iu":
+        return arrow.array(column, from_pandas=True).cast(arrow.large_string()).fill_null("")
+    text = column if is_plain else column.astype(str).where(column.notna(), "")
+    text = arrow.array(text, arrow.large_string(), from_pandas=True)
+    if is_plain:
+        return text
+    if column.dtype.kind == "f":
+        text = compute.replace_substring(text, ".", mark)
+    if not compute.any(compute.match_substring_regex(text, rf'^\s*[=+\-@]|["\r\n{delimiter}]')).as_py():
+        return text
+    return arrow.array([_field(cell, delimiter) for cell in text.to_pylist()], arrow.large_string())
+
+
+def _delimited(table: Table, added: Any, target: TextIO, delimiter: str) -> None:
+    arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
+    mark, between = table.mark or ".", arrow.scalar(delimiter, arrow.large_string())
+    columns = [_fields(column, delimiter, mark, place in table.plain) for place, column in table.cells.items()]
+    columns += [_fields(column, delimiter, mark, False) for _, column in added.items()]
+    target.write(delimiter.join(_field(name, delimiter) for name in (*table.header, *added)) + "\r\n")
+    step = max(1, CELLS_AT_ONCE // len(columns))
+    for start in range(0, len(table.cells), step):
+        lines = compute.binary_join_element_wise(*(column[start : start + step] for column in columns), between)
+        target.write("\r\n".join(lines.to_pylist()) + "\r\n")
 
 
 def _fits_a_cell(value: Any) -> bool:
@@ -46,15 +64,15 @@ def _fits_a_cell(value: Any) -> bool:
     return abs(value) < 10**15 if isinstance(value, int) else value is None or isinstance(value, (str, float))
 
 
-def _excel(header: list[str], cells: Any, target: Path) -> None:
+def _excel(header: list[str], cells: list[list[Any]], target: Path) -> None:
     openpyxl = optional_module("openpyxl", "files")
     if len(cells) >= 2**20 or len(header) > 2**14:
         raise ValueError("the table has more rows or columns than an xlsx sheet. Write csv or parquet.")
-    rows = [header, *cells.astype(object).where(cells.notna(), None).to_numpy().tolist()]
-    rows = [[value if _fits_a_cell(value) else str(value) for value in row] for row in rows]
+    rows = [[value if _fits_a_cell(value) else str(value) for value in row] for row in (header, *cells)]
     for value in (value for row in rows for value in row if isinstance(value, str)):
-        if len(value) > 32767 or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(value):
-            raise ValueError(f"xlsx cannot hold {value[:40]!r}: it is too long, or has a control character. Write csv.")
+        if len(value) > 32767 or NOT_IN_XML.search(value):
+            problem = "it is too long, or has a control character or one such as U+FFFF"
+            raise ValueError(f"xlsx cannot hold {value[:40]!r}: {problem}. Write csv.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
@@ -72,33 +90,47 @@ def _excel(header: list[str], cells: Any, target: Path) -> None:
     book.save(target)
 
 
-def write(table: Table, added: dict[str, Any], path: str | None) -> None:
+def _parquet(table: Table, added: Any, target: Path) -> None:
+    arrow, parquet = optional_module("pyarrow", "files"), optional_module("pyarrow.parquet", "files")
+    if table.parquet is None:
+        cells = table.cells
+        mixed = [place for place, column in cells.items() if column.dtype == object and column.map(type).nunique() > 1]
+        own = arrow.Table.from_pandas(
+            cells.astype(dict.fromkeys(mixed, "string")).set_axis(table.header, axis=1), preserve_index=False
+        ).replace_schema_metadata()
+    else:
+        own = parquet.read_table(arrow.BufferReader(table.parquet))
+        own = own if len(own) == len(table.cells) else own.take(table.cells.index.to_numpy() - 1)
+    more = arrow.Table.from_pandas(added, preserve_index=False)
+    schema = arrow.schema([*own.schema, *more.schema], own.schema.metadata)
+    parquet.write_table(arrow.table([*own.columns, *more.columns], schema=schema), target)
+
+
+def _rows(table: Table, added: Any) -> list[list[Any]]:
+    cells = optional_module("pandas", "files").concat([table.cells, added], axis=1)
+    return cells.astype(object).where(cells.notna(), None).to_numpy().tolist()
+
+
+def write(table: Table, columns: dict[str, Any], path: str | None) -> None:
     """The table's own columns and then the added ones. Text keeps the delimiter, mark and encoding that it came in."""
-    if clashes := set(added) & set(table.header):
+    if clashes := set(columns) & set(table.header):
         raise ValueError(f"{table.path} has a column {min(clashes)!r} already. Rename or remove it.")
-    header, cells, mark = [*table.header, *added], table.cells.copy(), table.mark or "."
-    for column in added.values():
-        cells[len(cells.columns)] = column
+    added = optional_module("pandas", "files").DataFrame(columns, index=table.cells.index, copy=False)
     suffix = Path(path or "").suffix.lower()
     if table.encoding in ("cp1252", "latin-1") and suffix not in (".csv", ".tsv", ".txt"):
         warnings.warn(
             f"{table.path} was read as {table.encoding}. If its text comes out wrong, pass --encoding.", stacklevel=1
         )
     if path is None:
-        return _delimited(header, cells, sys.stdout, table.delimiter, mark, "utf-8")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(newline="")  # or Windows would put a second carriage return before each line feed
+        return _delimited(table, added, sys.stdout, table.delimiter)
     with replacing(path) as draft:
         if suffix == ".xlsx":
-            _excel(header, cells, draft)
+            _excel([*table.header, *added], _rows(table, added), draft)
         elif suffix == ".parquet":
-            optional_module("pyarrow", "files")
-            mixed = [
-                place
-                for place in cells.columns
-                if cells[place].dtype == object and cells[place].map(type).nunique() > 1
-            ]
-            cells.astype(dict.fromkeys(mixed, "string")).set_axis(header, axis=1).to_parquet(draft, index=False)
+            _parquet(table, added, draft)
         else:
             delimiter = "\t" if suffix == ".tsv" else table.delimiter
-            if suffix == ".csv" and delimiter == "\t":
-                delimiter = ","
-            _delimited(header, cells, draft, delimiter, mark, table.encoding or "utf-8")
+            with draft.open("w", encoding=table.encoding or "utf-8", newline="") as file:
+                _delimited(table, added, file, "," if (suffix, delimiter) == (".csv", "\t") else delimiter)

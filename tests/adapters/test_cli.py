@@ -2,8 +2,11 @@ import csv
 import datetime
 import io
 import json
+import os
 import re
+import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -252,6 +255,77 @@ def test_predict_keeps_what_a_sheet_shows_and_the_spelling_of_classes(run, tmp_p
     pd.DataFrame({"id": [2**62 + 1], "tags": [[1, 2]], "p0": 0.5, "p1": 0.5}).to_parquet("in.parquet")
     run("predict cal.json in.parquet -o out.xlsx")
     assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active[2][:2]] == [str(2**62 + 1), "[1 2]"]
+
+
+@pytest.mark.parametrize("start", ["\t", "\r", " \t"])
+def test_a_formula_after_a_tab_or_a_carriage_return_stays_text(run, start):
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    TABLE[:2].assign(note=[f"{start}=1+1", f"{start}-5"]).to_csv("new.csv", index=False, lineterminator="\r\n")
+    run("predict cal.json new.csv --output out.csv")
+    with open("out.csv", newline="", encoding="utf-8") as out:
+        assert [row[13] for row in csv.reader(out)] == ["note", f"'{start}=1+1", f"{start}-5"]
+
+
+@pytest.mark.parametrize("character", ["\uffff", "\ufffe"])
+def test_a_character_that_xlsx_cannot_hold(run, tmp_path, character):
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    TABLE.assign(note=f"a{character}").to_csv("new.csv", index=False)
+    assert "U+FFFF" in run("predict cal.json new.csv --output out.xlsx", fails=True)
+    assert not (tmp_path / "out.xlsx").exists()
+
+
+def test_predict_on_parquet_keeps_the_types_of_other_columns(run):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    others = {
+        "small": arrow.array([1, None], arrow.int8()),
+        "price": arrow.array([1, 2]).cast(arrow.decimal128(22, 2)),
+        "when": arrow.array([1, 2], arrow.timestamp("ms", "UTC")),
+        "kind": arrow.array(["a", "b"]).dictionary_encode(),
+        "box": arrow.array([{"x": 1}, {"x": None}]),
+        "bytes": arrow.array([b"\xff", None]),
+        "nan": arrow.array([np.nan, None], arrow.float32()),
+    }
+    parquet.write_table(arrow.table({name: P[:2, k] for k, name in enumerate(NAMES)} | others), "new.parquet")
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    run("predict cal.json new.parquet --output out.parquet")
+    given, written = parquet.read_table("new.parquet"), parquet.read_table("out.parquet")
+    assert str(written.select(given.column_names)) == str(given)
+    assert written["crcx_upper"].to_pylist() == EXPECTED.predict(P[:2])[:, 1].tolist()
+
+
+@pytest.mark.parametrize("scores", [[0] * 9 + [0.25, 0.5, 0.75], [1] * 12 + [12]])
+def test_an_ordinary_last_row_is_no_row_of_totals(run, scores):
+    pd.DataFrame({"s": scores, "y": 1}).to_csv("few.csv", index=False)
+    assert run("calibrate few.csv --scores s --label y --loss false_negative_rate --alpha 0.2 --json")["n"] > 11
+
+
+def test_no_line_gets_a_second_carriage_return(run, monkeypatch):
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    windows = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="\r\n")
+    monkeypatch.setattr(sys, "stdout", windows)
+    assert main(["predict", "cal.json", "clean.csv"]) == 0
+    assert windows.buffer.getvalue().count(b"\r") == windows.buffer.getvalue().count(b"\r\n") == 241
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs POSIX pipes")
+@pytest.mark.parametrize("command", ["predict cal.json clean.csv", "show cal.json"])
+def test_a_reader_that_has_gone_ends_it_quietly(run, command):
+    run(f"calibrate clean.csv {FLAGS} --output cal.json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "crcx", *command.split()], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""
+    assert done.returncode == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs POSIX pipes")
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_named_pipe_is_read_once(run, tmp_path, suffix):
+    getattr(TABLE, f"to_{suffix}".replace("xlsx", "excel"))(f"table.{suffix}", index=False)
+    os.mkfifo(pipe := tmp_path / f"pipe.{suffix}")
+    threading.Thread(target=pipe.write_bytes, args=[(tmp_path / f"table.{suffix}").read_bytes()], daemon=True).start()
+    assert run(f"calibrate {pipe.name} {FLAGS} --json")["lambda_hat"] == pytest.approx(EXPECTED.lambda_hat)
 
 
 def test_a_failed_predict_leaves_the_old_output(run, tmp_path):
