@@ -12,7 +12,7 @@ from benchmarks import measure
 from crcx._core.threads import thread_count
 from crcx_ext import kernels
 
-SUITES = ["core", "everyday", "variety", "stress", "losses", "selective", "sources", "adapters"]
+SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "selective", "sources", "adapters"]
 
 
 def main() -> None:

@@ -11,12 +11,14 @@ from crcx._cli.arguments import parser
 
 # The library names its arguments; here they are flags.
 AS_FLAGS = re.compile(
-    r"(?:FalseNegativeRate\()?\b(logits|cumulative|classes|order|ignore|delta|inequality)=(?:True|\.\.\.\))?"
+    r"(?:FalseNegativeRate\()?\b(logits|cumulative|classes|order|ignore|delta|inequality|positive|lower_is_better)=(?:True|\.\.\.\))?"
 )
 
 
 def _line(message: object) -> str:
-    text = AS_FLAGS.sub(lambda found: f"--{found[1]}", str(message)).replace("--inequality'", "--inequality '")
+    text = AS_FLAGS.sub(lambda found: "--" + found[1].replace("_", "-"), str(message)).replace(
+        "--inequality'", "--inequality '"
+    )
     return " ".join(text.split())
 
 

@@ -8,6 +8,7 @@ import crcx
 from crcx import _demo
 from crcx._cli import commands
 from crcx._cli.problem import LOSSES
+from crcx._cli.table import as_label
 
 EXAMPLES = {
     "calibrate": "crcx calibrate scores.csv --label grade --scores 'logit_*' --logits \\\n"
@@ -20,14 +21,22 @@ EXAMPLES = {
 }
 
 
+def _ignored(text: str) -> Any:
+    return float(text) if text.lower() in ("nan", "inf", "-inf") else as_label(text)
+
+
 def _data(command: Any, saved: bool, labels: bool = True) -> Any:
-    command.add_argument("file", help="a CSV, TSV, xlsx, Parquet or npy file with one row for each sample")
+    command.add_argument("file", help="CSV, TSV or JSONL, perhaps in gzip; or xlsx, Parquet, npy or npz")
     default = "; default: those calibrated" if saved else ""
     group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
     group.add_argument("--scores", nargs="+", metavar="COLUMN", help=f"patterns match in natural order{default}")
+    group.add_argument("--sample", metavar="COLUMN", help=f"in a long table, each row's query or answer{default}")
     if labels:
         group.add_argument(
             "--label", "--labels", nargs="+", metavar="COLUMN", help=f"the truth, or a second npy file{default}"
+        )
+        group.add_argument(
+            "--predicted", nargs="+", metavar="COLUMN", help="makes the label whether this equals --label"
         )
         group.add_argument("--clusters", metavar="COLUMN", help="each row's patient or document")
     reading = command.add_argument_group("where the file is ambiguous")
@@ -48,9 +57,11 @@ def _problem(command: Any) -> Any:
     loss.add_argument("--order", nargs="+", metavar="LABEL", help="ordinal labels from low to high")
     loss.add_argument("--class-weights", nargs="+", metavar="WEIGHT", help="one for each class, in column order")
     loss.add_argument("--empty", choices=["skip", "zero"], help="for rows with no positive; default: skip")
-    loss.add_argument("--ignore", type=float, metavar="VALUE", help="a label to set aside; nan for empty cells")
+    loss.add_argument("--positive", type=as_label, metavar="LABEL", help="the label that counts as 1")
+    loss.add_argument("--ignore", type=_ignored, metavar="VALUE", help="a label to set aside; nan for empty cells")
     for flag, meaning in (
         ("--logits", "the scores are logits, not probabilities"),
+        ("--lower-is-better", "the scores are distances"),
         ("--cumulative", "the scores are P(y > k)"),
         ("--quantiles", "interval_miss: the scores are a lower and an upper quantile"),
         ("--scaled", "interval_miss: the last score is a scale"),
@@ -96,7 +107,9 @@ def parser() -> argparse.ArgumentParser:
     promise.add_argument("--starts", nargs="+", type=float, metavar="SCORE", help="selective_risk: where to test from")
 
     predict = command(commands.predict, saved=True)
-    predict.add_argument("--output", "-o", metavar="FILE", help="csv, tsv, xlsx, parquet or npy; default: print CSV")
+    predict.add_argument(
+        "--output", "-o", metavar="FILE", help="csv, tsv, jsonl, xlsx, parquet or npy; default: print CSV"
+    )
     _data(predict, saved=True, labels=False)
 
     _data(command(commands.evaluate, saved=True, plot="the risk of each group or class"), saved=True)

@@ -70,15 +70,19 @@ def predict(arguments: Namespace) -> None:
     result, inputs = _loaded(arguments, ["scores"], as_typed=True)
     with inputs.naming_rows():
         sets = result.predict(inputs["scores"], *_extras(result, inputs))
+    if inputs.samples is not None:
+        sets = inputs.samples.join(sets)
     if suffix == ".npy":
+        if not isinstance(sets, np.ndarray):
+            raise ValueError("the sets differ in length, which npy cannot hold. Write jsonl or parquet.")
         with replacing(arguments.output) as draft, draft.open("wb") as file:
             np.save(file, sets, allow_pickle=False)
     elif inputs.table is None and not (arguments.json and not arguments.output):
         raise ValueError(
-            "the sets of a whole npy array need --output FILE.npy or --json. For a table, pass --scores '*'."
+            "the sets of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."
         )
     elif inputs.table and (arguments.output or not arguments.json):
-        writing.write(inputs.table, _set_columns(sets, inputs.columns["scores"]), arguments.output)
+        writing.write(inputs.table, _set_columns(sets, inputs), arguments.output)
     if arguments.json:
         where = {"output": arguments.output} if arguments.output else {"sets": sets}
         print(json.dumps(_strict({"rows": len(sets), "columns": inputs.columns, **where})))
@@ -148,13 +152,15 @@ def _check_targets(arguments: Namespace) -> None:
 
 
 def _saved_columns(path: str) -> dict[str, list[str]]:
-    columns = json.loads(Path(path).read_bytes()).get("columns", {})
+    record = json.loads(Path(path).read_bytes())
+    columns = record.get("columns", {})
     if not isinstance(columns, dict) or not all(
         flag in FLAGS and isinstance(names, list) and all(isinstance(name, str) for name in names)
         for flag, names in columns.items()
     ):
         raise ValueError(f"cannot load {path}: the field columns is damaged")
-    return columns
+    by_sample = record.get("members", [record])[0].get("inputs", {}).get("by_sample")
+    return {"sample": [], **columns} if by_sample else columns
 
 
 def _loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> tuple[Any, Inputs]:
@@ -192,7 +198,12 @@ def _extras(result: Any, inputs: Inputs) -> list[Any]:
     return [np.array([groups.get(name, name) for name in names], object)]
 
 
-def _set_columns(sets: Any, names: list[str]) -> dict[str, Any]:
+def _set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
+    names = inputs.columns["scores"]
+    if inputs.has_lists and not hasattr(inputs.loss, "order"):  # a list in, a list out
+        if not isinstance(inputs.loss, losses.IntervalMiss):
+            return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}
+        return {f"crcx_{side}": [row[..., end].tolist() for row in sets] for end, side in enumerate(("lower", "upper"))}
     if sets.dtype == bool:
         return {
             f"crcx_keep_{name}": column
@@ -242,5 +253,5 @@ def _print(arguments: Namespace, subject: Any, names: str, columns: dict[str, li
         print(json.dumps(_strict(_facts(subject, names) | {"columns": columns, "report": str(subject)}), indent=1))
         return
     print(subject)
-    if columns:
-        print("\nColumns", *(f"  {flag:<11}{', '.join(found)}" for flag, found in columns.items()), sep="\n")
+    if any(columns.values()):
+        print("\nColumns", *(f"  {flag:<11}{', '.join(found)}" for flag, found in columns.items() if found), sep="\n")

@@ -1,6 +1,7 @@
 """Reading CSV and its kin. The header is the first row that has the columns asked for."""
 
 import csv
+import gzip
 import io
 from contextlib import suppress
 from itertools import islice
@@ -33,7 +34,12 @@ def _head(data: bytes, delimiter: str, count: int = HEAD) -> tuple[list[list[str
     return rows, reader.line_num, text
 
 
-def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+def text_bytes(path: str) -> bytes:
+    data = Path(path).read_bytes()
+    return gzip.decompress(data) if path.lower().endswith(".gz") else data
+
+
+def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text without a byte order mark, and the encoding that writes it back as it came."""
     if encoding:
         return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
@@ -70,7 +76,7 @@ def _cells(data: bytes, delimiter: str, above: int, width: int) -> Any:
 
 
 def read_delimited(path: str, request: Request) -> Table:
-    data, encoding = _as_utf8(Path(path).read_bytes(), request.encoding)
+    data, encoding = as_utf8(text_bytes(path), request.encoding)
     heads = {delimiter: _head(data, delimiter)[0] for delimiter in ",;\t|"}
     found = {delimiter: header_row(rows, request.wanted) for delimiter, rows in heads.items()}
     delimiter = max(found, key=lambda delimiter: found[delimiter].fit)

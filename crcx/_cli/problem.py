@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from crcx import Loss, losses
+import numpy as np
+
+from crcx import Loss, Samples, losses
 from crcx._cli.columns import check_class_order, check_pairing, numbered_from_one
-from crcx._cli.reading import Request, load_array, read
-from crcx._cli.table import Table, as_label, as_text
+from crcx._cli.reading import Archive, load_array, read
+from crcx._cli.table import Request, Table, as_label, as_text
 
 LOSSES: dict[str, Any] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): kind
     for name, kind in sorted(vars(losses).items())
     if dataclasses.is_dataclass(kind) and kind is not losses.HierarchicalDistance  # a tree does not fit in a flag
 }
-FLAGS = ("scores", "label", "by", "clusters", "weights", "ratios")
+FLAGS = ("scores", "label", "predicted", "sample", "by", "clusters", "weights", "ratios")
 
 
 def make_loss(arguments: Namespace) -> Loss:
@@ -39,16 +41,37 @@ def _listed(name: str, words: list[str]) -> list[Any]:
 def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
     """What each flag names: as given, or else as it was when calibrating."""
     specs = {"scores": [arguments.file]} if arguments.file.lower().endswith(".npy") else {}
+    remembered = [*needed, "sample", "predicted"] if "label" in needed else [*needed, "sample"]
     for flag in FLAGS:
-        if spec := getattr(arguments, flag, None) or (flag in needed and saved.get(flag)):
+        if spec := getattr(arguments, flag, None) or (flag in remembered and saved.get(flag)):
             specs[flag] = [spec] if isinstance(spec, str) else spec
         elif flag in needed and flag not in specs:
             raise ValueError(f"--{flag} is needed, to say which columns of {arguments.file} to use")
     return specs
 
 
+def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
+    if "sample" in specs and hasattr(loss, "classes"):
+        raise ValueError(
+            "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
+        )
+    if "predicted" in specs and getattr(loss, "positive", "") is not None:
+        raise ValueError(
+            "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive"
+        )
+
+
+def _is_right(true: Any, predicted: Any) -> Any:
+    if true.shape != predicted.shape:
+        raise ValueError("--predicted and --label must name as many columns")
+    right = true == predicted
+    if not right.any() and set(true.ravel().tolist()).isdisjoint(predicted.ravel().tolist()):
+        raise ValueError("--predicted and --label share no class. They must name the classes in the same way.")
+    return right
+
+
 class Inputs:
-    """The arrays that the flags name: columns of one file, or whole npy files."""
+    """The arrays that the flags name: columns of one file, arrays of an npz file, or whole npy files."""
 
     def __init__(
         self, arguments: Namespace, loss: Any, needed: list[str], saved: dict[str, list[str]], as_typed: bool = False
@@ -57,17 +80,38 @@ class Inputs:
         self.loss, self.on_classes = loss, hasattr(loss, "classes")
         self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
         self.band += 1 if getattr(loss, "scaled", False) else 0
-        self.files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
+        _check_fit(specs, loss)
+        files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
+        wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
+        self.arrays: dict[str, Any] = {}
         self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
-        if wanted := {flag: spec for flag, spec in specs.items() if flag not in self.files}:
-            if self.files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
+        if arguments.file.lower().endswith(".npz"):
+            archive = Archive(arguments.file, wanted)
+            self.arrays, self.columns = archive.arrays, archive.names
+        elif wanted:
+            if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]
-            numeric = {"scores", "weights", "ratios"} | (set() if self.on_classes else {"label"})
+            named = self.on_classes or "predicted" in specs or getattr(loss, "positive", None) is not None
+            numeric = {"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"}
             request = Request(wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed)
             self.table = read(arguments.file, request)
             self.columns = {flag: self.table.column_names(flag) for flag in wanted}
             self._check_order(self.table.places["scores"], wanted["scores"])
+        self.arrays |= {flag: load_array(path) for flag, path in files.items()}
+        self.has_lists = self.table is not None and self.table.holds_lists("scores")
+        self.samples = self._gathered(specs, saved)
+
+    def _gathered(self, specs: dict[str, list[str]], saved: dict[str, list[str]]) -> Samples | None:
+        if self.has_lists and not self.on_classes:
+            self.columns.setdefault("sample", [])  # so that a long table is not later taken row by row
+        if "sample" in specs:
+            if self.has_lists:
+                raise ValueError("the scores are lists, which are samples as they stand: leave out --sample")
+            return Samples(self._column("sample"))
+        if "sample" in saved and self.table is not None and not self.has_lists:
+            raise ValueError("this was calibrated by sample: name the column of each row's sample with --sample")
+        return None
 
     def _check_order(self, places: list[int], specs: list[str]) -> None:
         scores, classes = self.columns["scores"], getattr(self.loss, "classes", None) or []
@@ -77,16 +121,35 @@ class Inputs:
             check_class_order(scores, places, specs, classes)
 
     def __getitem__(self, flag: str) -> Any:
-        if flag in self.files:
-            return load_array(self.files[flag])
-        if self.table is None or flag not in self.columns:
-            return None
-        if flag in ("by", "clusters"):
-            return self.table.names(flag)
+        """With one entry for each sample, or None if the flag is not given."""
+        column = self._column(flag)
+        if flag == "label" and (predicted := self._column("predicted")) is not None:
+            column = _is_right(column, predicted)
+        if column is None or self.samples is None:
+            return column
+        if flag in ("scores", "label"):
+            return self.samples.split(column)
+        try:
+            return self.samples.first(column)
+        except ValueError as error:
+            raise self._placed(error, flag, by_sample=False) from None
+
+    def _column(self, flag: str) -> Any:
+        """With one entry for each row of the file."""
+        table = self.table
+        if flag in self.arrays or table is None or flag not in table.places:
+            return self.arrays.get(flag)
+        if flag in ("by", "clusters", "sample"):
+            return table.names(flag)
+        if table.holds_lists(flag):
+            return table.lists(flag)
         if flag == "label" and self.on_classes:
-            return self._class_labels(self.table)
-        ignore = getattr(self.loss, "ignore", None)
-        values = self.table.numbers(flag, truth=flag == "label", gaps=flag == "label" and ignore != ignore)
+            return self._class_labels(table)
+        ignore, is_label = getattr(self.loss, "ignore", None), flag in ("label", "predicted")
+        if is_label and ("predicted" in table.places or getattr(self.loss, "positive", None) is not None):
+            values = table.keys(flag, gaps=ignore != ignore)
+        else:
+            values = table.numbers(flag, truth=is_label, gaps=is_label and ignore != ignore)
         if flag == "scores" and self.band > 1:
             if values.shape[1] % self.band:
                 raise ValueError(f"--scores must name {self.band} columns for each output, not {values.shape[1]}")
@@ -107,9 +170,16 @@ class Inputs:
         try:
             yield
         except ValueError as error:
-            if self.table is None or not hasattr(error, "row"):
-                raise
-            found: Any = error
-            names = self.columns.get({"labels": "label"}.get(found.argument, found.argument), [])
-            ends = f"s {names[0]!r} to {names[-1]!r}" if len(names) > 1 else "".join(f" {name!r}" for name in names)
-            raise ValueError(f"{self.table.where(found.row)}{ends and ', column' + ends}: {found.problem}") from None
+            raise self._placed(error, getattr(error, "argument", ""), self.samples is not None) from None
+
+    def _placed(self, error: Any, argument: str, by_sample: bool) -> ValueError:
+        if self.table is None or not hasattr(error, "row"):
+            return error
+        where = self.table.where(error.row)
+        if by_sample and self.samples is not None:
+            first = self.samples.split(np.arange(len(self.table.cells)))[error.row][0]
+            where = f"{self.table.where(first)} or another of the sample {self.samples.ids[error.row]!r}"
+        names = self.columns.get({"labels": "label"}.get(argument, argument), [])
+        if names:
+            where += f", columns {names[0]!r} to {names[-1]!r}" if len(names) > 1 else f", column {names[0]!r}"
+        return ValueError(f"{where}: {error.problem}")

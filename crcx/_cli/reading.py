@@ -1,6 +1,7 @@
 """From a file to a table."""
 
 import io
+import json
 import warnings
 from datetime import datetime
 from pathlib import Path
@@ -8,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from crcx._cli.columns import HEAD, header_row, resolve
-from crcx._cli.delimited import read_delimited
+from crcx._cli.columns import HEAD, Wanted, header_row, resolve
+from crcx._cli.delimited import as_utf8, read_delimited, text_bytes
 from crcx._cli.table import Request, Table, as_text
 from crcx._support import optional_module
 
 
 def read(path: str, request: Request) -> Table:
     optional_module("pandas", "files")
-    readers = {".xlsx": _excel, ".xlsm": _excel, ".parquet": _parquet, ".pq": _parquet, ".npy": _npy}
-    suffix = Path(path).suffix.lower()
-    if suffix in (".xls", ".ods", ".gz", ".zip", ".npz"):
-        raise ValueError(f"{path}: {suffix} files are not read. Unpack it, or save it as CSV, xlsx, Parquet or npy.")
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
+    readers = dict.fromkeys((".jsonl", ".ndjson"), _json_lines)
+    binary = {".xlsx": _excel, ".xlsm": _excel, ".parquet": _parquet, ".pq": _parquet, ".npy": _npy}
+    if suffix in (".xls", ".ods", ".zip", ".tar", ".npz") or (suffix in binary and path.lower().endswith(".gz")):
+        raise ValueError(f"{path} cannot be read. Unpack it, or save it as CSV, JSONL, xlsx, Parquet, npy or npz.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            table = readers.get(suffix, read_delimited)(path, request)
+            table = (readers | binary).get(suffix, read_delimited)(path, request)
     except (ImportError, MemoryError, FileNotFoundError, IsADirectoryError, PermissionError):
         raise
     except Exception as error:  # each format's library has errors of its own for a damaged file
@@ -86,6 +88,42 @@ def _parquet(path: str, request: Request) -> Table:
     table = _from_frame(path, frame.reset_index() if any(frame.index.names) else frame, request)
     table.parquet = data
     return table
+
+
+def _json_lines(path: str, request: Request) -> Table:
+    records = {}
+    for number, line in enumerate(as_utf8(text_bytes(path), request.encoding)[0].splitlines(), 1):
+        try:
+            if line.strip():
+                records[number] = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"row {number} is not JSON: {error.msg}, at character {error.colno}") from None
+        if not isinstance(records.get(number, {}), dict):
+            raise ValueError(f"row {number} must be one JSON object, whose keys name the columns")
+    frame = optional_module("pandas", "files").DataFrame(list(records.values()), dtype=object)
+    table = _from_frame(path, frame, request)
+    table.cells.index = list(records)
+    for place in request.numeric_places(table.places):
+        table.cells[place] = table.cells[place].infer_objects()
+    return table
+
+
+class Archive:
+    """The arrays of an npz file, found by name as columns are."""
+
+    def __init__(self, path: str, wanted: Wanted) -> None:
+        data = Path(path).read_bytes()
+        try:
+            with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as file:
+                places = resolve(file.files, wanted)
+                self.names = {flag: [file.files[place] for place in places[flag]] for flag in wanted}
+                parts = {flag: [file[name] for name in names] for flag, names in self.names.items()}
+            self.arrays = {flag: np.stack(own, -1) if len(own) > 1 else own[0] for flag, own in parts.items()}
+        except MemoryError:
+            raise
+        except Exception as error:  # zip and NumPy have several kinds for a damaged file
+            problem = "it holds Python objects, and pickles are never read" if "pickle" in str(error) else error
+            raise ValueError(f"{path}: {problem}") from error
 
 
 def _npy(path: str, request: Request) -> Table:

@@ -96,13 +96,16 @@ class Table:
             other = self._number(value) is None and numerals.evident_mark([value])
             hint = f" with the decimal mark {self.mark or '.'!r} of the other cells" if other else ""
             problem = "the cell is empty" if value == "" else f"{str(value)[:40]!r} is not a number{hint}"
-            self._refuse(bad.argmax(), place, f"{problem}. Mend it, or remove the row.")
+            advice = "Name the label that counts as 1 with --positive" if truth and value else "Mend it"
+            self._refuse(bad.argmax(), place, f"{problem}. {advice}, or remove the row.")
         return np.array(numbers, float)[codes]
 
     def settle_mark(self, places: list[int]) -> None:
         """Find the decimal mark from all the cells, where the first rows did not show it."""
+        if self.mark or any(self.holds_lists(flag) for flag in self.places):
+            return
         texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
-        self.mark = self.mark or numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
+        self.mark = numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
         for place in texts if self.mark is None else ():
             cells = [cell.strip() if isinstance(cell, str) else "" for cell in self.cells[place]]
             # Outside a file with commas, 1.487 may be a thousand and more where it stands beside 987.
@@ -135,13 +138,33 @@ class Table:
                 return False
         return np.count_nonzero(scores[:-1], 0).max() >= TERMS_IN_A_TOTAL
 
+    def holds_lists(self, flag: str) -> bool:
+        first = self.cells[self.places[flag][0]].dropna()[:1].tolist()
+        return len(self.places[flag]) == 1 and bool(first) and isinstance(first[0], (list, np.ndarray))
+
+    def lists(self, flag: str) -> NDArray[Any]:
+        """A column of them, as an array of objects."""
+        return self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
+
+    def keys(self, flag: str, gaps: bool) -> NDArray[Any]:
+        """(rows, columns) of labels by any names. With `gaps`, empty cells are None."""
+        columns = []
+        for place in self.places[flag]:
+            codes, values = self._distinct(place) if gaps else self._complete(place)
+            keys = [None if value == "" else as_label(value, self.mark or ".") for value in values]
+            columns.append(np.array(keys, object)[codes])
+        return np.column_stack(columns)
+
+    def _complete(self, place: int) -> tuple[NDArray[Any], list[Any]]:
+        codes, values = self._distinct(place)
+        if (empty := np.array([value == "" or value != value for value in values])[codes]).any():
+            self._refuse(empty.argmax(), place, "the cell is empty. Fill it, or remove the row.")
+        return codes, values[:-1]
+
     def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
         if len(self.places[flag]) != 1:
             raise ValueError(f"--{flag} must name one column here, not {', '.join(self.column_names(flag))}")
-        codes, values = self._distinct(self.places[flag][0])
-        if (empty := np.array([value == "" or value != value for value in values])[codes]).any():
-            self._refuse(empty.argmax(), self.places[flag][0], "the cell is empty. Fill it, or remove the row.")
-        return codes, values[:-1]
+        return self._complete(self.places[flag][0])
 
     def names(self, flag: str) -> NDArray[Any]:
         """As text, so that 007 is not 7."""

@@ -1,6 +1,7 @@
 """Writing a table, atomically. Users' text stays text."""
 
 import io
+import json
 import re
 import sys
 import warnings
@@ -12,7 +13,7 @@ from crcx._cli import numerals
 from crcx._cli.table import Table
 from crcx._support import optional_module, replacing
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npy")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet", ".npy")
 FORMULA_STARTS = ("=", "+", "-", "@")
 CELLS_AT_ONCE = 1 << 22
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -34,6 +35,8 @@ def _fields(column: Any, delimiter: str, mark: str, is_plain: bool) -> Any:
     arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
     if column.dtype.kind in "iu":
         return arrow.array(column, from_pandas=True).cast(arrow.large_string()).fill_null("")
+    if column.dtype == object:  # NumPy would print a list without its commas, and round it
+        column = column.map(lambda cell: str(cell.tolist() if hasattr(cell, "tolist") else cell), na_action="ignore")
     text = column if is_plain else column.astype(str).where(column.notna(), "")
     text = arrow.array(text, arrow.large_string(), from_pandas=True)
     if is_plain:
@@ -90,6 +93,16 @@ def _excel(header: list[str], cells: list[list[Any]], target: Path) -> None:
     book.save(target)
 
 
+def _json_lines(header: list[str], cells: list[list[Any]], target: Path) -> None:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    if len(set(header)) < len(header):
+        raise ValueError("two columns have one name, which JSON cannot hold. Write csv.")
+    with target.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(json.dumps(dict(zip(header, row, strict=True)), default=plain) + "\n" for row in cells)
+
+
 def _parquet(table: Table, added: Any, target: Path) -> None:
     arrow, parquet = optional_module("pyarrow", "files"), optional_module("pyarrow.parquet", "files")
     if table.parquet is None:
@@ -128,6 +141,8 @@ def write(table: Table, columns: dict[str, Any], path: str | None) -> None:
     with replacing(path) as draft:
         if suffix == ".xlsx":
             _excel([*table.header, *added], _rows(table, added), draft)
+        elif suffix == ".jsonl":
+            _json_lines([*table.header, *added], _rows(table, added), draft)
         elif suffix == ".parquet":
             _parquet(table, added, draft)
         else:

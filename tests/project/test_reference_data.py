@@ -69,3 +69,10 @@ def test_retinopathy_per_class():
     result = crcx.calibrate_per_class(rows[:, 2:], rows[:, 1], loss=OrdinalDivergence(logits=True), alpha=0.05)
     assert f"{result[2].empirical_risk:.4f}" == "0.0260"
     assert f"{result[2].curve(result[2].lambda_hat):.4f}" == "0.0392"
+
+
+def test_retrieval_by_query():
+    queries, _, scores, relevant = read("retrieval_scores.csv").T
+    samples = crcx.Samples(queries)
+    cal = crcx.calibrate(samples.split(scores), samples.split(relevant), loss="false_negative_rate", alpha=0.2)
+    assert cal.lambda_hat == 0.127312

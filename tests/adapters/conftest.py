@@ -1,0 +1,21 @@
+import json
+
+import pytest
+
+from crcx._cli import main
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder. Gives its JSON or text; or with `fails`, its one line."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=False):
+        code, (out, err) = main(line.split()), capsys.readouterr()
+        assert code == fails, err
+        if fails:
+            assert out == ""
+            assert err.count("\n") == 1
+        return err if fails else json.loads(out, parse_constant=pytest.fail) if "--json" in line else out
+
+    return run
