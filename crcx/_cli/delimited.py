@@ -48,21 +48,26 @@ def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     return decoded.unicode_markup.encode(), marked or decoded.original_encoding
 
 
-def _cells(data: bytes, delimiter: str, above: int, width: int) -> Any:
-    """As text. Arrow is fast, and pandas also takes rows of differing lengths."""
+def _cells(data: bytes, delimiter: str, above: int, width: int, numeric: list[int], mark: str) -> Any:
+    """As text, but for the `numeric` columns if they hold bare numbers.
+
+    Arrow is fast, and pandas also takes rows of differing lengths.
+    """
     pandas, arrow, arrow_csv = (optional_module(name, "files") for name in ("pandas", "pyarrow", "pyarrow.csv"))
     _, lines, rest = _head(data, delimiter, above)
-    names = list(map(str, range(width)))
-    with suppress(arrow.ArrowException):
-        table = arrow_csv.read_csv(
-            arrow.BufferReader(data),
-            arrow_csv.ReadOptions(skip_rows=lines, column_names=names, block_size=BLOCK_BYTES),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, arrow.large_string()), null_values=[""], strings_can_be_null=True
-            ),
-        )
-        return table.to_pandas(types_mapper=pandas.ArrowDtype).set_axis(range(width), axis=1)
+    texts = dict.fromkeys(map(str, range(width)), arrow.large_string())
+    numbers = dict.fromkeys(map(str, numeric), arrow.float64())
+    for types in [texts | numbers, texts] if numbers else [texts]:
+        with suppress(arrow.ArrowException):
+            table = arrow_csv.read_csv(
+                arrow.BufferReader(data),
+                arrow_csv.ReadOptions(skip_rows=lines, column_names=list(texts), block_size=BLOCK_BYTES),
+                arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=mark
+                ),
+            )
+            return table.to_pandas(types_mapper=pandas.ArrowDtype).set_axis(range(width), axis=1)
     return pandas.read_csv(
         rest,
         sep=delimiter,
@@ -92,7 +97,8 @@ def read_delimited(path: str, request: Request) -> Table:
         raise ValueError(f"{error}. It was read as {encoding}; --encoding names another.") from None
     numeric = request.numeric_places(places)
     mark = request.decimal or numerals.evident_mark(row[place] for row in body for place in numeric if place < len(row))
-    cells = _cells(data, delimiter, above + 1, max(map(len, [header, *body])))
+    parsed = places["scores"] if mark and not request.as_typed else []
+    cells = _cells(data, delimiter, above + 1, max(map(len, [header, *body])), parsed, mark or ".")
     cells.index = range(above + 2, above + 2 + len(cells))
     if b'"' in data:
         _check_quotes(cells.drop(columns=numeric), delimiter, len(header))
