@@ -1,5 +1,6 @@
 import math
 import pickle
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -159,3 +160,18 @@ def test_rows_without_a_positive_may_count_as_zero():
     cal = crcx.calibrate(scores, truth, loss=losses.FalseNegativeRate(empty="zero"), alpha=0.2)
     assert cal.n == 40
     assert cal.lambda_hat == 15  # seven misses, and (7 + 1) / 41 <= 0.2
+
+
+def test_greedy_divergence_adds_in_the_documented_order():
+    for p in np.random.default_rng(0).dirichlet([9, 2, 1, 1, 1, 1, 1], 50):
+        p = np.sort(p)[::-1]  # the interval then grows upwards from 0
+        tails = list(accumulate(p[::-1]))
+        expected = [1 - total / 6 for total in accumulate(tails[:-1])][::-1]
+        assert losses.OrdinalDivergence(rule="greedy").steps([p], [6]).risk_curve().breakpoints.tolist() == expected
+
+
+def test_a_hierarchy_adds_in_the_documented_order():
+    tree = {"y": "top", 3: "top", "x": "top", 0: "top", 1: "x", 2: "x", 4: "y", 5: "y", "top": "root", 6: "root"}
+    for p in np.random.default_rng(0).dirichlet([99, 1, 1, 1, 1, 1, 1], 50):
+        points = losses.HierarchicalDistance(tree).steps([p], [6]).risk_curve().breakpoints
+        assert points[-1] == p[0] + p[3] + (p[1] + p[2]) + (p[4] + p[5])  # a file lists x before y

@@ -43,15 +43,14 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
     """A text block after a python block is what it prints. A console block holds crcx commands, run on scores.csv."""
     monkeypatch.chdir(tmp_path)
     p, cuts = _demo.diamonds()
-    table = np.column_stack(
-        [np.arange(len(p)) // 2, np.arange(len(p)) % 3, list(map(_demo.CUTS.index, cuts)), np.log(p)]
-    )
+    grades = np.array(list(map(_demo.CUTS.index, cuts)))
+    table = np.column_stack([np.arange(len(p)) // 2, np.arange(len(p)) % 3, grades, grades == 4, np.log(p)])
     np.savetxt(
         "scores.csv",
         table,
         "%.9g",
         ",",
-        header="patient,site,grade," + ",".join(f"logit_{k}" for k in range(5)),
+        header="patient,site,grade,ideal," + ",".join(f"logit_{k}" for k in range(5)),
         comments="",
     )
     names, printed = {"__name__": "example"}, None
