@@ -16,6 +16,7 @@ from crcx._facts import Facts, facts_of
 from crcx._guarantees.base import Finding, Guarantee
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.options import Options
+from crcx._guarantees.ranks import Ranked
 from crcx._guarantees.walk import Walked
 from crcx._problem import Problem, prepare, require_samples
 from crcx._results.calibration import Calibration
@@ -67,13 +68,14 @@ def warn_of_single_items(origin: Origin) -> None:
 def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:
     problem = prepare(MemorySource(rows._replace(frame=rows.frame._replace(monotone=False))), options.clusters)
     frame = problem.source.frame
-    guarantee = Walked(
-        alpha=frame.check_alpha(alpha),
-        delta=between(options.delta, "delta"),
-        inequality=choose_inequality(options.inequality, frame, P_VALUES),
-        starts=() if starts is None else _checked_starts(starts, frame),
-        seed=seed_or_fresh(options.seed) if starts is None else None,
-    )
+    alpha, delta = frame.check_alpha(alpha), between(options.delta, "delta")
+    inequality = choose_inequality(options.inequality, frame, P_VALUES)
+    if starts is not None:
+        guarantee = Walked(alpha, delta, inequality, starts=_checked_starts(starts, frame), seed=None)
+    elif frame.selective and inequality == "binomial" and options.seed is None:
+        guarantee = Ranked(alpha, delta, inequality, starts=(), seed=None)
+    else:
+        guarantee = Walked(alpha, delta, inequality, starts=(), seed=seed_or_fresh(options.seed))
     return solve(problem, guarantee, curve=True)
 
 

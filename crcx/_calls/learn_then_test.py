@@ -36,7 +36,9 @@ def learn_then_test(
         `SelectiveRisk` for precision, `FalseDiscoveryRate`, or your own. The walk goes the way that sets grow.
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
-        rows, not even on their scores. Default: a random tenth of the rows is set aside to choose them.
+        rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality and no `seed`,
+        fixed ranks, so that the same rows give the same answer. Otherwise a random tenth of the rows is set
+        aside to choose them.
     inequality
         "binomial" (the default for 0/1 losses), "hoeffding_bentkus" (for others) or "hoeffding".
     clusters
@@ -47,13 +49,13 @@ def learn_then_test(
     Raises
     ------
     InfeasibleError
-        If nothing is certified. The message says whether the labels are too few or the model too weak.
+        If nothing is certified. The message says whether the model is too weak, the samples too few, or a start failed.
 
     Examples
     --------
     >>> import crcx
     >>> confidence, right = list(range(100)), [0] * 30 + [1] * 70
-    >>> cal = crcx.learn_then_test(confidence, right, loss="selective_risk", alpha=0.1, delta=0.1, starts=70)
+    >>> cal = crcx.learn_then_test(confidence, right, loss="selective_risk", alpha=0.1, delta=0.1)
     >>> float(cal.lambda_hat)
     27.0
     """

@@ -8,7 +8,7 @@ import pytest
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import base, betting, walk
+from crcx._guarantees import base, betting, sequence
 from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
@@ -180,7 +180,7 @@ def test_a_walk_that_skips_failed_pieces_does_not(monkeypatch, starts):
         passing = np.flatnonzero(self.p(self.sums[piece:], self.counts[piece:], self.alpha) <= delta)
         return piece + (passing[-1] + 1 if len(passing) else 0)
 
-    monkeypatch.setattr(walk.Walk, "first_failure", past_the_last_pass)
+    monkeypatch.setattr(sequence.Walk, "first_failure", past_the_last_pass)
     assert not at_most(broken_promises(lambda s: 0.205 + 0 * s, 1000, 200, starts=starts), 0.1)
 
 

@@ -10,7 +10,7 @@ from p_values import P_VALUES
 
 import crcx
 from crcx import InfeasibleError, StepLosses
-from crcx._guarantees import inequalities, walk
+from crcx._guarantees import inequalities, sequence
 
 SCORES = np.arange(1, 41)
 RIGHT = ~np.isin(SCORES, [*range(1, 9), 20, 21, 22, 33])
@@ -55,7 +55,7 @@ LEVELS = st.sampled_from([0.21, 0.43, 0.67])
 @pytest.mark.parametrize("inequality", P_VALUES)
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 4)), min_size=1, max_size=90), STARTS, LEVELS, LEVELS)
 def test_selective_risk_equals_the_slow_walk(monkeypatch, inequality, answers, starts, alpha, delta):
-    monkeypatch.setattr(walk, "AT_ONCE", 1)
+    monkeypatch.setattr(sequence, "AT_ONCE", 1)
     scores, quality = np.transpose(answers)
     right = np.minimum(quality, 1) if inequality == "binomial" else np.minimum(quality, 2) / 2
 
@@ -69,7 +69,7 @@ def test_selective_risk_equals_the_slow_walk(monkeypatch, inequality, answers, s
 
 @given(oracle.step_rows(monotone=False, points=st.integers(0, 30).map(float)), STARTS, LEVELS, st.booleans())
 def test_step_losses_equal_the_slow_walk(monkeypatch, rows, starts, delta, cutoff):
-    monkeypatch.setattr(walk, "AT_ONCE", 2)
+    monkeypatch.setattr(sequence, "AT_ONCE", 2)
 
     def passes(lam, count):
         return P_VALUES["hoeffding_bentkus"](oracle.risk(rows, lam, True) * len(rows), len(rows), 0.67) <= delta / count
@@ -84,7 +84,7 @@ def test_step_losses_equal_the_slow_walk(monkeypatch, rows, starts, delta, cutof
 
 
 def test_delta_is_handed_on_only_by_a_walk_that_passes_the_next_start():
-    class Pieces(walk.Walk):
+    class Pieces(sequence.Walk):
         def __init__(self, p_values):
             self.points, self.sums = np.arange(len(p_values) - 1.0), np.array(p_values)
             self.counts, self.alpha, self.p = self.sums, 0, lambda p, *_: p
@@ -102,12 +102,13 @@ def calibrated(n, seed=0):
 
 def test_default_starts_never_see_the_rows_tested(small_chunks):
     scores, right = calibrated(3000)
-    cal = certify(scores, right)
-    assert cal == certify(scores, right, seed=cal.seed)
-    assert cal.seed != certify(scores, right).seed
+    fresh = {"inequality": "hoeffding_bentkus"}
+    cal = certify(scores, right, **fresh)
+    assert cal == certify(scores, right, seed=cal.seed, **fresh)
+    assert cal.seed != certify(scores, right, **fresh).seed
     tested = np.isin(scores, cal.curve.breakpoints)
     assert cal.n == tested.sum() == 2700
-    other = certify(np.where(tested, scores**0.5, scores), right | tested, seed=cal.seed)
+    other = certify(np.where(tested, scores**0.5, scores), right | tested, seed=cal.seed, **fresh)
     assert other._facts.guarantee.starts == cal._facts.guarantee.starts
     assert cal.evaluate(scores[tested], right[tested]).risk == pytest.approx(cal.empirical_risk)
 
@@ -142,7 +143,7 @@ def test_too_few_labels_say_how_many_would_do(starts):
         certify(np.ones(5), np.ones(5), starts=starts)
     needed = int(re.search(r"n = (\d+)", str(caught.value))[1])
     assert certify(np.ones(needed), np.ones(needed), starts=starts).feasible
-    assert needed == walk.fewest_passing(inequalities.binomial, 0.25, 0.1) == 9
+    assert needed == sequence.fewest_passing(inequalities.binomial, 0.25, 0.1) == 9
 
 
 @pytest.mark.parametrize("starts", [None, 0.5])

@@ -76,3 +76,14 @@ def test_retrieval_by_query():
     samples = crcx.Samples(queries)
     cal = crcx.calibrate(samples.split(scores), samples.split(relevant), loss="false_negative_rate", alpha=0.2)
     assert cal.lambda_hat == 0.127312
+
+
+@pytest.mark.parametrize(
+    ("alpha", "lam", "kept", "wrong"), [(0.15, 0.8240343949646958, 256, 28), (0.2, 0.6717900559940311, 352, 57)]
+)
+def test_a_judge_from_ranks(alpha, lam, kept, wrong):
+    scores, right = read("judge_scores.csv").T
+    cal = crcx.learn_then_test(scores, right, loss="selective_risk", alpha=alpha, delta=0.1)
+    assert cal.lambda_hat == lam
+    assert cal.predict(scores).sum() == kept
+    assert cal.empirical_risk == wrong / kept
