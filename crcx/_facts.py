@@ -10,6 +10,7 @@ from crcx._core.curve import RiskCurve
 from crcx._core.errors import Concern
 from crcx._core.frame import Frame
 from crcx._core.names import Names
+from crcx._core.rows import Counts
 from crcx._guarantees.base import Finding, Guarantee
 from crcx._problem import Problem
 
@@ -54,6 +55,7 @@ class Facts(NamedTuple):
     jumps: Jumps | None
     declared_M: int | None = None
     remeasured: bool = False  # the empirical risk is that of the widened sets; in 0.1.0 it was that before
+    counts: Counts = ()
     inputs: Inputs = Inputs()
     scope: Scope | None = None
     curve: RiskCurve | None = None
@@ -61,7 +63,7 @@ class Facts(NamedTuple):
     def essentials(self) -> "Facts":
         """What makes two results equal: not the form of their input, nor what a saved file may lack."""
         summary = self.summary._replace(lossless=None, unreachable=None)
-        return self._replace(summary=summary, inputs=Inputs(), scope=None, curve=None)
+        return self._replace(summary=summary, counts=(), inputs=Inputs(), scope=None, curve=None)
 
     @property
     def saturated(self) -> bool:
@@ -124,6 +126,7 @@ def facts_of(problem: Problem, finding: Finding) -> Facts:
         frame=frame,
         summary=found.summary,
         data=Data(rows, origin.shape, problem.clustered),
+        counts=problem.counts(frame.mirror(found.t)),
         inputs=Inputs(origin.names, origin.rank, origin.positive, origin.by_sample),
         jumps=jumps,
         curve=curve,

@@ -1,14 +1,15 @@
 """The samples to calibrate on: the user's rows with their clusters, weights and groups, prepared once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.budget import MOST_SAMPLES
-from crcx._core.keys import encode
-from crcx._core.rows import Rows, rows_of
+from crcx._core.keys import encode, members
+from crcx._core.rows import Counts, Rows, rows_of
 from crcx._core.solver import Source
 from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import cluster_means, order_by_code, refuse_rises
@@ -17,31 +18,41 @@ from crcx_ext.kernels import cluster_means, order_by_code, refuse_rises
 class Problem(NamedTuple):
     source: Source  # of the samples: rows, or clusters' means
     rows: int  # how many the user gave
+    counts: Callable[[float | None], Counts]  # the census of those, at a lambda
     clustered: bool = False
     given: Rows | None = None  # the user's rows, where they have been prepared
     sample_of: Array | None = None  # for each of those, its cluster
 
     def per_group(self, sources: Sequence[Source]) -> list["Problem"]:
-        assert self.given is not None and self.given.groups is not None
-        sizes = np.bincount(self.given.groups, minlength=len(sources)).tolist()
-        return [Problem(source, size, self.clustered) for source, size in zip(sources, sizes, strict=True)]
+        given = self.given
+        assert given is not None and given.groups is not None
+        sizes = np.bincount(given.groups, minlength=len(sources)).tolist()
+        indices = cache(partial(members, given.groups, len(sources)))
+
+        def counts(group: int, lam: float | None) -> Counts:
+            return given.select(indices()[group]).counts(lam) if given.census else ()
+
+        return [
+            Problem(source, sizes[group], partial(counts, group), self.clustered)
+            for group, source in enumerate(sources)
+        ]
 
 
 def prepare(source: Source, clusters: Any = None, weights: Array | None = None, groups: Array | None = None) -> Problem:
     if not source.size:
         raise ValueError("scores have no rows to calibrate on")
     if clusters is None and weights is None and groups is None:
-        return Problem(source, source.size)
+        return Problem(source, source.size, source.counts)
     given = source.rows()._replace(weights=weights, groups=groups)
     if clusters is None:
-        return Problem(MemorySource(given), given.size, given=given)
+        return Problem(MemorySource(given), given.size, given.counts, given=given)
     names, sample_of = encode(clusters, "clusters", given.size)
     count = len(names)
     if groups is not None:  # a cluster that spans groups is a sample of each
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups, count = pairs // count, len(pairs)
     samples = mean_by_cluster(given, sample_of, count)._replace(groups=groups)
-    return Problem(MemorySource(samples), given.size, clustered=True, given=given, sample_of=sample_of)
+    return Problem(MemorySource(samples), given.size, given.counts, clustered=True, given=given, sample_of=sample_of)
 
 
 def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
@@ -64,6 +75,7 @@ def require_samples(n: int, rows: int) -> None:
         raise ValueError(f"{n:,} samples are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
     if not n:
         raise ValueError(
-            f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: the false "
-            "negative rate skips rows with no positive, and StepLosses those that counted= leaves out."
+            f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: recall "
+            "skips rows with no positive, the false positive rate those with no negative, and StepLosses those that "
+            "counted= leaves out."
         )

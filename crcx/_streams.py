@@ -6,7 +6,7 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.keys import encode
-from crcx._core.rows import Origin, Rows, rows_of
+from crcx._core.rows import Counts, Origin, Rows, added, rows_of
 from crcx._problem import Problem, mean_by_cluster
 from crcx._sources.batches import BatchSource
 from crcx_ext.kernels import RowError, Steps, concatenate_steps, refuse_rises
@@ -37,6 +37,7 @@ class Stream:
         self.source, self.rows, self.clustered = source, 0, False
         self.waiting: list[Steps] = []
         self.waiting_for = -1
+        self.counts: Counts = ()
 
     def add(self, rows: Rows, clusters: Array | None) -> None:
         self.rows, self.clustered = self.rows + rows.size, clusters is not None
@@ -44,6 +45,7 @@ class Stream:
             self.source.add(rows)
         elif rows.size:
             self._add_clusters(rows.steps(), clusters)
+        self.counts = added([self.counts, rows.counts(None)])  # the rows will be gone when the threshold is known
 
     def _add_clusters(self, steps: Steps, clusters: Array) -> None:
         refuse_rises(steps)  # now, so that an error names the row in its batch
@@ -65,4 +67,4 @@ class Stream:
         if self.waiting:
             self._release(concatenate_steps([]), np.empty(0, np.int64))
         self.source.finish(origin)
-        return Problem(self.source, self.rows, self.clustered)
+        return Problem(self.source, self.rows, lambda _: self.counts, self.clustered)

@@ -1,6 +1,6 @@
 """Checked input, bound to its loss, that can be cut by rows and scanned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,12 @@ from crcx._core.names import Names
 from crcx._core.ragged import Runs
 from crcx._core.threads import chunks, over_chunks
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
+
+Counts = tuple[int, ...]  # what a loss counts in its rows for the report; empty if that is not known
+
+
+def added(many: Iterable[Counts]) -> Counts:
+    return tuple(int(sum(column)) for column in zip(*filter(None, many), strict=True))
 
 
 class StepRows:
@@ -72,6 +78,7 @@ class Rows(NamedTuple):
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
+    census: Callable[..., Counts] | None = None  # takes lambda, or None if that is not known, and the parts
     origin: Origin = Origin()
     traits: tuple[Trait, ...] = ()
     weights: Array | None = None  # each in [0, 1]
@@ -115,6 +122,11 @@ class Rows(NamedTuple):
             return self.parts[0].steps
         made = over_chunks(lambda chunk: self.to_steps(*self.cut(chunk).parts), self.chunks())
         return made[0] if len(made) == 1 else concatenate_steps(made)
+
+    def counts(self, lam: float | None) -> Counts:
+        if (census := self.census) is None:
+            return ()
+        return added(over_chunks(lambda chunk: census(lam, *self.cut(chunk).parts), self.chunks()))
 
     def note_traits(self, tally: Tally, first_row: int) -> None:
         for trait in (Trait("the losses' bounds, domain and cutoff", self.frame.geometry), *self.traits):

@@ -11,7 +11,7 @@ from crcx._core.arrays import Array, as_array
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
-from crcx._core.rows import Origin, Rows
+from crcx._core.rows import Counts, Origin, Rows
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -25,6 +25,7 @@ class Words(NamedTuple):
     classes: str = ""
     in_units: Callable[[float], str] | None = None  # a risk in the user's terms
     counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
+    census: Callable[[Counts], str] | None = None  # what the counts of `Rows.census` say, if anything
 
 
 class Measured(NamedTuple):
@@ -108,8 +109,8 @@ class Scorer(Predictor):
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         raise ValueError(
-            f"calibrate_per_class takes FalseNegativeRate, Miscoverage, the ordinal losses and your own, not "
-            f"{type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
+            "calibrate_per_class takes the false negative and positive rates, Miscoverage, the ordinal losses and your "
+            f"own, not {type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
         )
 
 

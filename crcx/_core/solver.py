@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from crcx._core.budget import Summary
 from crcx._core.frame import Frame
 from crcx._core.pieces import Pieces, merged
-from crcx._core.rows import Origin, Rows
+from crcx._core.rows import Counts, Origin, Rows
 from crcx_ext.kernels import Tally
 
 FAR = sys.float_info.max
@@ -41,6 +41,10 @@ class Source(Protocol):
 
     def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
         """`guess` on each of some small samples of the rows."""
+
+    def counts(self, lam: float | None) -> Counts:
+        """The census of its rows."""
+        return ()
 
     def rows(self) -> Rows:
         """All of them at once, for what needs more than a tally."""

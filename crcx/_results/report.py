@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from crcx._core.rows import added
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
 from crcx._guarantees.base import Terms
@@ -26,7 +27,12 @@ def report(scorer: Scorer, rule: Rule) -> str:
         zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
     entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
-    return paragraphs(title, [*entries, ("Warning", concern.text if concern else "")])
+    return paragraphs(title, [*entries, _census(scorer, [facts]), ("Warning", concern.text if concern else "")])
+
+
+def _census(scorer: Scorer, members: list[Facts]) -> tuple[str, str]:
+    census = scorer.words().census
+    return "Seen", census(added(facts.counts for facts in members)) if census else ""
 
 
 def _terms(scorer: Scorer, facts: Facts) -> Terms:
@@ -175,6 +181,7 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
+    entries.append(_census(scorer, members))
     columns["state"] = [_state(scorer, facts) for facts in members]
     rows = table(list(columns), zip(*columns.values(), strict=True))
     warnings = paragraphs("", [("Warning", concern) for concern in member_concerns(scorer, rule)])

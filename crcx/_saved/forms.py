@@ -47,6 +47,7 @@ FACTS = Form(
     declared_M=int | None,
     inputs=Added(INPUTS, Inputs()),
     remeasured=Added(bool, False),
+    counts=Added(tuple[int, ...], ()),
     scope=Added(Form(Scope, name=str, widened=bool)),
 )
 

@@ -11,7 +11,7 @@ from crcx._core.arrays import as_array, check_lengths
 from crcx._core.errors import warn
 from crcx._core.frame import Frame
 from crcx._core.names import Names
-from crcx._core.rows import Origin, check_traits
+from crcx._core.rows import Counts, Origin, added, check_traits
 from crcx._core.scorer import Measured, Scorer, doubt_direction, scorer_of
 from crcx._core.solver import PILOTS, Source, Window
 from crcx._core.threads import using
@@ -86,9 +86,14 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str]:
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str, bool]:
     rows = scorer.read(scores, labels)
-    return rows.frame, rows.origin, doubt_direction(scorer, rows)
+    return rows.frame, rows.origin, doubt_direction(scorer, rows), rows.census is not None
+
+
+def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
+    with using(1):
+        return scorer.read(scores, labels).counts(lam)
 
 
 def _scan(scorer: Scorer, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
@@ -128,7 +133,8 @@ class DaskSource(Source):
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        first = _delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts)
+        [(self.frame, origin, doubt, self.has_census)] = _compute(first)
         self.scorer, self.origin = scorer_of(origin.loss), origin._replace(names=names)
         if doubt:
             warn(doubt)
@@ -155,6 +161,10 @@ class DaskSource(Source):
         pilots = math.ceil(PILOTS / count)
         tasks = [_delayed(_guess, self.scorer, share, window, pilots)(*block.parts) for block in sampled]
         return [found for some in _compute(*tasks) for found in some]
+
+    def counts(self, lam: float | None) -> Counts:
+        blocks = self.blocks if self.has_census else []
+        return added(_compute(*(_delayed(_count, self.scorer, lam)(*block.parts) for block in blocks)))
 
 
 def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:

@@ -6,7 +6,7 @@ from threading import get_ident
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._core.rows import Rows
+from crcx._core.rows import Counts, Rows
 from crcx._core.solver import PILOTS, Source, Window, guess
 from crcx._core.threads import over_chunks, row_costs, run, thread_count
 from crcx_ext.kernels import RowError, Tally
@@ -63,6 +63,9 @@ class MemorySource(Source):
         starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
         pilots = [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
         return run(lambda index: guess_from(self._rows, pilots[index], share, window), PILOTS)
+
+    def counts(self, lam: float | None) -> Counts:
+        return self._rows.counts(lam)
 
     def rows(self) -> Rows:
         return self._rows

@@ -38,7 +38,7 @@ class OwnScorer(Scorer):
         if parent := self._inherited("steps"):
             rows = parent.read(scores, labels)
             if "predict" in self.own:  # the parent's words for its sets no longer hold
-                rows = rows._replace(count_kept=None, origin=rows.origin._replace(hints=self.hints))
+                rows = rows._replace(count_kept=None, census=None, origin=rows.origin._replace(hints=self.hints))
             return rows
         loss = self.settled(labels).loss
         origin = _origin(loss, scores)
