@@ -23,7 +23,7 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
         raise ValueError("scores must have a last axis of 2. For (lower, upper), pass np.stack(scores, -1).")
     if calibrated and scorer.fixed_shape:
         shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
-        if shape[1:] != calibrated:
+        if (shape[1:] or (1,)) != calibrated:
             raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
 
 

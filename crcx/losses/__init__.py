@@ -3,8 +3,10 @@
 import typing as _typing
 
 from crcx._core.scorer import BY_NAME as _BY_NAME
+from crcx.losses._alarms import FalsePositiveRate as FalsePositiveRate
 from crcx.losses._candidates import BestCandidate as BestCandidate
 from crcx.losses._candidates import FalseClaim as FalseClaim
+from crcx.losses._cascade import Cascade as Cascade
 from crcx.losses._hierarchy import HierarchicalDistance as HierarchicalDistance
 from crcx.losses._intervals import IntervalMiss as IntervalMiss
 from crcx.losses._loss import Loss as Loss

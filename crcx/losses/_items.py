@@ -22,6 +22,8 @@ from crcx.losses._ranking import some_rows, standard_errors_above
 from crcx_ext import kernels
 
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."
+ABOVE_SETS = "The items with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf."
+BELOW_SETS = "The items with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf."
 
 
 def fill_rows(scores: Items, offsets: Array, dtype: type, fill: Callable[[slice, Array], object]) -> Array:

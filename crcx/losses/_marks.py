@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, Items, as_array, as_items, contiguous, flat, offsets_of, refuse_first
+from crcx._core.errors import real
 from crcx._core.keys import as_key
 from crcx._core.parameters import set_parameters
 from crcx._core.rows import POSITIVE, Trait
@@ -45,6 +46,11 @@ class Marks:
             problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {ADVICE}"
             refuse_first(others & ~truth, values, offsets_of(self.labels), "labels", problem)
         return truth
+
+    def falsity(self) -> Array:
+        """The same for the negatives."""
+        others, ignore = ~self.truth(), self.coding.ignore
+        return others if ignore is None else others & ~is_ignored(flat(self.labels), ignore)
 
 
 def _equal(values: Array, label: Any) -> Array:
@@ -108,3 +114,15 @@ def find_marks(labels: Any, positive: Any = None, ignore: Any = None) -> tuple[M
 def check_positive(loss: Any) -> None:
     if loss.positive is not None:
         set_parameters(loss, positive=as_key(loss.positive, "positive"))
+
+
+def check_ignore(loss: Any) -> None:
+    if loss.ignore is None:
+        return
+    if loss.positive is None or not isinstance(loss.ignore, str):
+        ignore = math.nan if loss.ignore != loss.ignore else real(loss.ignore, "ignore")
+        set_parameters(loss, ignore=int(ignore) if ignore.is_integer() else ignore)
+    if loss.positive is None and loss.ignore == 0:
+        raise ValueError("ignore cannot be 0, which marks the negatives")
+    if loss.ignore == loss.positive:
+        raise ValueError(f"ignore cannot be {loss.ignore!r}, which marks the positives")

@@ -1,6 +1,5 @@
 """The share of a sample's positives that are missed."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.budget import Hints
-from crcx._core.errors import one_of, real
+from crcx._core.errors import one_of
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._distances import oriented
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
-from crcx.losses._marks import Marks, check_positive, find_marks
+from crcx.losses._marks import Marks, check_ignore, check_positive, find_marks
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
@@ -70,15 +69,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         check_positive(self)
         check_flags(self, "lower_is_better")
         set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
-        if self.ignore is None:
-            return
-        if self.positive is None or not isinstance(self.ignore, str):
-            ignore = math.nan if self.ignore != self.ignore else real(self.ignore, "ignore")
-            set_parameters(self, ignore=int(ignore) if ignore.is_integer() else ignore)
-        if self.positive is None and self.ignore == 0:
-            raise ValueError("ignore cannot be 0, which marks the negatives")
-        if self.ignore == self.positive:
-            raise ValueError(f"ignore cannot be {self.ignore!r}, which marks the positives")
+        check_ignore(self)
 
     def _make_scorer(self) -> Scorer:
         skips = self.empty == "skip"

@@ -131,9 +131,11 @@ class ByChannel(PerClassPredictor):
 
     def _of_class(self, labels: Items, index: int) -> Items:
         def marks(values: Array, axis: int) -> Array:
-            truth = np.asarray((values == index) & (index != self.ignore))
-            truth = np.expand_dims(truth, axis) if self.keeps_axis else truth
-            return np.where(truth, 2, 0) if self.ignore == 1 else truth  # True would be read as the ignored 1
+            truth = np.asarray(values == index)
+            if self.ignore is not None:
+                yes = np.uint8(2 if self.ignore == 1 else 1)  # 1 would be read as ignored
+                truth = np.where(is_ignored(values, self.ignore), values, np.where(truth, yes, np.uint8(0)))
+            return np.expand_dims(truth, axis) if self.keeps_axis else truth
 
         return marks(labels, 1) if isinstance(labels, np.ndarray) else self._rows([marks(row, 0) for row in labels])
 

@@ -24,6 +24,15 @@ def thresholds(steps, count=6):
     return np.sort(lams.clip(*steps.domain)).tolist()
 
 
+def sizes_of(sets):
+    if sets.dtype == bool:
+        return sets.reshape(len(sets), -1).sum(1)
+    if sets.ndim == 1:  # the model that answers
+        return sets + 1
+    widths = np.diff(sets).clip(0).reshape(len(sets), -1).mean(1)
+    return widths + 1 if sets.dtype.kind == "i" else widths
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "case",
@@ -43,13 +52,7 @@ def test_sets_steps_and_measure_equal_the_twin(cpu_path, case, dtype):
         measured, sizes = case.loss.measure(scores, labels, lam)
         np.testing.assert_array_equal(measured, expected)
         np.testing.assert_array_equal(steps(lam), expected)
-        sets = np.array(sets)
-        widths = (
-            sets.sum(1)
-            if sets.dtype == bool
-            else np.diff(sets).clip(0).reshape(len(sets), -1).mean(1) + (sets.dtype.kind == "i")
-        )
-        np.testing.assert_allclose(sizes, widths, rtol=1e-12)
+        np.testing.assert_allclose(sizes, sizes_of(np.array(sets)), rtol=1e-12)
 
 
 @every_loss

@@ -87,3 +87,11 @@ def test_a_judge_from_ranks(alpha, lam, kept, wrong):
     assert cal.lambda_hat == lam
     assert cal.predict(scores).sum() == kept
     assert cal.empirical_risk == wrong / kept
+
+
+def test_a_cascade():
+    rows = read("cascade_scores.csv")
+    cal = crcx.calibrate(rows[:, 0], rows[:, 1:], loss="cascade", alpha=0.02)
+    assert cal.lambda_hat == 0.5442356467247009
+    assert "model 0 answers 70.41%" in " ".join(str(cal).split())
+    assert "0.8051, against 0.8103" in " ".join(str(cal).split())

@@ -21,4 +21,4 @@ def test_pickles_of_released_versions_open_whole(name):
 
 def test_everything_has_a_pinned_pickle():
     pytest.importorskip("sklearn")
-    assert [name for name, _, _ in subjects()] == list(PINNED)
+    assert sorted(name for name, _, _ in subjects()) == sorted(PINNED)

@@ -41,6 +41,17 @@ def candidates(rng, n):
     return scores, quality
 
 
+def normal_items(rng, n):
+    scores, truth = items(rng, n, 3)
+    return -scores, ~truth
+
+
+def models(rng, n):
+    confidences = rng.random((n, 3))
+    confidences[::2] = confidences[::2].round(1)
+    return confidences[:, :2], rng.random((n, 3)) < confidences**0.5
+
+
 def bands(loss):
     def make(rng, n):
         point = rng.normal(size=(n, 3)) * 1000
@@ -84,6 +95,8 @@ CASES = {
     "best": Case(losses.BestCandidate(), twins.best_candidate, candidates),
     "claims": Case(losses.FalseClaim(), twins.false_claim, items),
     **{name: Case(loss, twins.interval, bands(loss)) for name, loss in INTERVALS.items()},
+    "alarms": Case(losses.FalsePositiveRate(), twins.alarms, normal_items),
+    "cascade": Case(losses.Cascade(), twins.cascade, models),
 }
 
 

@@ -44,6 +44,8 @@ def results():
         crcx.learn_then_test(scores.ravel(), truth.ravel(), loss="selective_risk", **walk),
         [scores[:8, 0]],
     )
+    ranked = crcx.learn_then_test(scores.ravel(), truth.ravel(), loss="selective_risk", alpha=0.3, delta=0.1)
+    yield "ranked", ranked, [scores[:8, 0]]
     yield "own", crcx.calibrate(p[:, 0], y, loss=Overrun(), alpha=1), [p[:8, 0]]
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 

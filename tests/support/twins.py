@@ -117,3 +117,14 @@ def interval(loss, scores, targets, lam):
         margin = lam * (band[-1] if loss.scaled else 1)
         ends.append([band[0] - margin, band[1 if loss.quantiles else 0] + margin])
     return ends, np.mean([not low <= y <= high for (low, high), y in zip(ends, targets, strict=True)])
+
+
+def alarms(loss, scores, truth, lam):
+    kept = [score > lam or score == math.inf for score in scores]
+    raised = [keep for keep, true in zip(kept, truth, strict=True) if not true]
+    return kept, raised.count(True) / len(raised) if raised else math.nan if loss.empty == "skip" else 0
+
+
+def cascade(_, confidences, right, lam):
+    sure = [model for model, confidence in enumerate(confidences) if confidence > lam]
+    return min(sure, default=len(confidences)), bool(right[-1]) and not all(right[model] for model in sure)
