@@ -13,6 +13,7 @@ except ModuleNotFoundError as _error:
 if _typing.TYPE_CHECKING:
     from crcx import losses as losses
     from crcx._calls.batches import calibrate_batches as calibrate_batches
+    from crcx._calls.binary import calibrate_binary as calibrate_binary
     from crcx._calls.calibrate import calibrate as calibrate
     from crcx._calls.keyed import calibrate_per_class as calibrate_per_class
     from crcx._calls.keyed import calibrate_per_group as calibrate_per_group
@@ -42,6 +43,7 @@ _HOMES = {
     "StepLosses": "_step_losses",
     "calibrate": "_calls.calibrate",
     "calibrate_batches": "_calls.batches",
+    "calibrate_binary": "_calls.binary",
     "calibrate_per_class": "_calls.keyed",
     "calibrate_per_group": "_calls.keyed",
     "calibrate_shifted": "_calls.shifted",

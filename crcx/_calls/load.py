@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
+from crcx._binary.cuts import BINARY, read_cuts
+from crcx._binary.result import Binary
 from crcx._results.calibration import Calibration
 from crcx._results.keyed import PerClass, PerGroup
 from crcx._results.shifted import Shifted
 from crcx._rules import ByClass, ByGroup, ByRatio, Fixed
-from crcx._saved.file import read_file
+from crcx._saved.file import read_file, read_result
 from crcx.losses import Loss
 
 RESULTS = {Fixed.kind: Calibration, ByGroup.kind: PerGroup, ByClass.kind: PerClass, ByRatio.kind: Shifted}
@@ -21,5 +23,13 @@ def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:
     """
     if loss is not None and not isinstance(loss, Loss):
         raise TypeError(f"loss must be a crcx.Loss, not {loss!r}")
-    loss, rule = read_file(path, loss)
+    return read_file(path, lambda record: _opened(record, loss))
+
+
+def _opened(record: dict[str, Any], loss: Loss | None) -> Any:
+    if record.get("kind") == BINARY:
+        if loss is not None:
+            raise ValueError("it came from calibrate_binary, so there is no loss to check yours against")
+        return Binary(read_cuts(record))
+    loss, rule = read_result(record, loss)
     return RESULTS[rule.kind](loss, rule)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from crcx._core.errors import listing
-from crcx._core.pieces import Pieces
 from crcx._core.rows import Rows
 from crcx._core.solver import Solution
 from crcx._guarantees.base import Finding, Terms
@@ -35,8 +34,8 @@ def start_ranks(n: int, alpha: float, delta: float) -> list[int]:
 class Answers:
     """In order of falling score. Those that can never be given are left out."""
 
-    def __init__(self, rows: Rows, pieces: Pieces) -> None:
-        self.rows, self.pieces, self.counts = rows, pieces, pieces.counts()
+    def __init__(self, rows: Rows, walk: Walk) -> None:
+        self.rows, self.tests, self.counts = rows, walk, walk.counts
         self.size = int(self.counts[-1])
         self._errors_in_ties: dict[int, np.ndarray] = {}
 
@@ -46,20 +45,20 @@ class Answers:
 
     def top(self, k: int) -> tuple[float, float]:
         """The errors among the first k, and the t at which the next one is kept."""
-        whole, piece = self.pieces.whole, int(np.searchsorted(self.counts, k, "right")) - 1
+        piece = int(np.searchsorted(self.counts, k, "right")) - 1
         if k == self.size:
-            return float(whole.sums[-1]), self.pieces.frame.ends[1]
-        t, from_the_tie = float(whole.points[piece]), k - int(self.counts[piece])
+            return float(self.tests.sums[-1]), self.rows.frame.ends[1]
+        t, from_the_tie = float(self.tests.points[piece]), k - int(self.counts[piece])
         if not from_the_tie:
-            return float(whole.sums[piece]), t
+            return float(self.tests.sums[piece]), t
         if piece not in self._errors_in_ties:
             wrong = self._steps.values[self._steps.points == t] != 0
             self._errors_in_ties[piece] = wrong[permutation(np.random.default_rng(SCRAMBLE), len(wrong))]
-        return float(whole.sums[piece]) + np.count_nonzero(self._errors_in_ties[piece][:from_the_tie]), t
+        return float(self.tests.sums[piece]) + np.count_nonzero(self._errors_in_ties[piece][:from_the_tie]), t
 
     def walk(self, alpha: float, delta: float) -> tuple[list[int], list[float], list[Stretch]]:
         """The ranks, their starts, and the stretch of t that each walk passed, if it passed any."""
-        ranks, walk = start_ranks(self.size, alpha, delta), Walk(self.pieces, binomial, alpha)
+        ranks, walk = start_ranks(self.size, alpha, delta), self.tests.at_level(alpha)
         share, starts, passed = delta / len(ranks), [], []
         for k in ranks:
             errors, start = self.top(k)
@@ -83,7 +82,8 @@ class Ranked(Walked):
         rows, frame = problem.source.rows(), problem.source.frame
         pieces = curve_of(rows, self.window(frame)._replace(monotone=False))
         require_samples(pieces.summary.n, problem.rows)
-        answers, walk = Answers(rows, pieces), Walk(pieces, binomial, self.alpha)
+        walk = Walk(pieces, binomial, self.alpha)
+        answers = Answers(rows, walk)
         ranks, starts, passed = answers.walk(self.alpha, self.delta)
         if not passed:
             failure = Failure(walk, frame, self.delta, rows.size)

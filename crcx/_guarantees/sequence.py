@@ -1,5 +1,6 @@
 """Fixed-sequence testing along every piece of the exact curve, after Learn then Test, arXiv:2110.01052."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,11 @@ class Walk:
     def __init__(self, pieces: Pieces, p: PValue, alpha: float) -> None:
         self.points, self.sums, self.counts = pieces.whole.points, pieces.whole.sums, pieces.counts()
         self.p, self.alpha = p, alpha
+
+    def at_level(self, alpha: float) -> "Walk":
+        other = copy.copy(self)
+        other.alpha = alpha
+        return other
 
     def piece(self, t: float) -> int:
         return int(np.searchsorted(self.points, t, "right"))

@@ -13,7 +13,7 @@ from crcx._results.checks import check_measured, check_scores
 from crcx._results.evaluation import Evaluation, Gathered, evaluate, evaluate_blocks
 from crcx._results.report import report
 from crcx._rules import Rule
-from crcx._saved.file import write_file
+from crcx._saved.file import result_record, write_file
 from crcx._saved.pickles import read_state, write_state
 from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
@@ -63,7 +63,7 @@ class Result(Frozen):
 
     def save(self, path: Any) -> None:
         """Write a small JSON file, atomically, that `crcx.load` opens. The curve is left out."""
-        write_file(path, self._scorer, self._rule)
+        write_file(path, self._kind, result_record(self._scorer, self._rule))
 
     def evaluate_batches(self, batches: Iterable[Any], *, workers: int | None = None) -> Evaluation:
         """`evaluate` on batches that are read once, with the same result bit for bit.

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 WIDTH = 100
 
@@ -16,6 +16,14 @@ def paragraphs(title: str, entries: Iterable[tuple[str, str]]) -> str:
             wrapper.initial_indent = f"  {heading:<11}"
             lines.append(wrapper.fill(text).replace("\0", " "))
     return "\n".join(lines)
+
+
+class Report(NamedTuple):
+    title: str
+    entries: Sequence[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
+
+    def __str__(self) -> str:
+        return paragraphs(self.title, self.entries)
 
 
 def unbroken(formula: str) -> str:

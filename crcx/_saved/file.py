@@ -2,33 +2,31 @@
 
 import json
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from crcx._core.keys import as_key
 from crcx._core.scorer import Scorer
 from crcx._rules import ByKey, Rule
-from crcx._saved.forms import read_rule, write_rule
+from crcx._saved.forms import VERSION, check_version, read_rule, write_rule
 from crcx._saved.losses import fits, loss_record, recorded_loss
 from crcx._saved.strict_json import member, parse, plain, require
 from crcx._support import replacing
 
+T = TypeVar("T")
+
 MOST_BYTES = 1 << 28
 
 
-def write_file(path: Any, scorer: Scorer, rule: Rule) -> None:
-    record = write_rule(rule)
-    for entry in record.get("members", ()):
-        entry["key"] = as_key(entry["key"], "groups")
-    head = {"format": "crcx", "version": record["version"], "kind": rule.kind, "loss": loss_record(scorer.loss)}
-    sets = f"{scorer.words().sets} {rule.note(scorer)}".strip()
-    text = json.dumps(plain({**head, "sets": sets, **record}), indent=1, allow_nan=False)
+def write_file(path: Any, kind: str, record: dict[str, Any]) -> None:
+    text = json.dumps(plain({"format": "crcx", "version": VERSION, "kind": kind, **record}), indent=1, allow_nan=False)
     if len(text) >= MOST_BYTES:
         raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
     with replacing(path) as draft:
         draft.write_text(text + "\n", "ascii")
 
 
-def read_file(path: Any, given_loss: Any) -> tuple[Any, Rule]:
+def read_file(path: Any, read: Callable[[dict[str, Any]], T]) -> T:
     data = bytearray()
     with open(os.fspath(path), "rb") as file:
         too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
@@ -38,14 +36,24 @@ def read_file(path: Any, given_loss: Any) -> tuple[Any, Rule]:
     try:
         if too_large:
             raise ValueError(f"it is larger than {MOST_BYTES:,} bytes")
-        return _read_record(parse(data), given_loss)
+        record = parse(data)
+        if not isinstance(record, dict) or record.get("format") != "crcx":
+            raise ValueError("its format is not 'crcx'")
+        check_version(record)
+        return read(record)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"cannot load {os.fspath(path)} as a crcx calibration: {error}") from None
 
 
-def _read_record(record: Any, given_loss: Any) -> tuple[Any, Rule]:
-    if not isinstance(record, dict) or record.get("format") != "crcx":
-        raise ValueError("its format is not 'crcx'")
+def result_record(scorer: Scorer, rule: Rule) -> dict[str, Any]:
+    record = write_rule(rule)
+    for entry in record.get("members", ()):
+        entry["key"] = as_key(entry["key"], "groups")
+    sets = f"{scorer.words().sets} {rule.note(scorer)}".strip()
+    return {"loss": loss_record(scorer.loss), "sets": sets, **record}
+
+
+def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
     rule, loss = read_rule(record), recorded_loss(member(dict | None, record, "loss"), given_loss)
     require(fits(loss, rule.facts.frame), "frame")
     for key in rule.members if isinstance(rule, ByKey) else ():

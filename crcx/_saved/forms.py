@@ -90,11 +90,15 @@ def write_rule(rule: Rule) -> dict[str, Any]:
     return {"version": VERSION, "kind": rule.kind, **record}
 
 
-def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
+def check_version(record: dict[str, Any]) -> None:
     if (version := member(int, record, "version")) != VERSION:
         raise ValueError(
             f"it has format version {version}, and this release reads {VERSION}. A newer one needs an upgrade."
         )
+
+
+def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
+    check_version(record)
     kind = one_of(record.get("kind"), "kind", KINDS)
     entries = member(list, record, "members") if kind in (ByGroup.kind, ByClass.kind) else [record]
     found = [_read_facts(entry) for entry in entries]

@@ -27,6 +27,7 @@ class Coding(NamedTuple):
     positive: Any = 1
     negative: Any = 0
     ignore: Any = None
+    advice: str = ADVICE  # for any other label
 
 
 class Marks:
@@ -38,12 +39,12 @@ class Marks:
 
     def truth(self) -> Array:
         """Flat booleans."""
-        values, (positive, negative, ignore) = flat(self.labels), self.coding
+        values, (positive, negative, ignore, advice) = flat(self.labels), self.coding
         if values.dtype == bool and positive == 1 and negative == 0:
             return contiguous(values, bool)
         truth, others = _equal(values, positive), _other_than(values, negative, ignore)
         if np.count_nonzero(others) != np.count_nonzero(truth):
-            problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {ADVICE}"
+            problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {advice}"
             refuse_first(others & ~truth, values, offsets_of(self.labels), "labels", problem)
         return truth
 

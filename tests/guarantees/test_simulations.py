@@ -5,6 +5,7 @@ Scores are uniform, so the true risk of 1{lambda < score} is 1 - lambda.
 
 import numpy as np
 import pytest
+from simulation import at_most, trials
 
 import crcx
 from crcx import StepLosses
@@ -12,16 +13,6 @@ from crcx._guarantees import base, betting, sequence
 from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
-
-
-def trials(count, trial):
-    rng = np.random.default_rng(0)
-    return np.array([trial(rng) for _ in range(count)], float)
-
-
-def at_most(values, limit):
-    """Unless the mean is above the limit by three standard errors."""
-    return np.mean(values) <= limit + 3 * np.std(values) / np.sqrt(len(values))
 
 
 def true_risk(lam):

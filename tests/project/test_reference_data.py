@@ -95,3 +95,13 @@ def test_a_cascade():
     assert cal.lambda_hat == 0.5442356467247009
     assert "model 0 answers 70.41%" in " ".join(str(cal).split())
     assert "0.8051, against 0.8103" in " ".join(str(cal).split())
+
+
+def test_referring_retinopathy():
+    rows = read("retinopathy_scores.csv")[:6158]
+    odds = np.exp(rows[:, 2:])
+    scores, refer = odds[:, 2:].sum(1) / odds.sum(1), rows[:, 1] >= 2
+    assert f"{crcx.calibrate_binary(scores, refer, recall=0.98).lower:.12f}" == "0.216155340698"
+    triage = crcx.calibrate_binary(scores, refer, recall=0.98, precision=0.95, delta=0.1)
+    assert f"{triage.lower:.12f} {triage.upper:.12f}" == "0.172296486691 0.495702628125"
+    assert f"{triage.evaluate(scores, refer).reviewed:.1%}" == "4.7%"

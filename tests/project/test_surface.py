@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import crcx
+from crcx._binary.evaluation import BinaryEvaluation
+from crcx._binary.result import Binary
 from crcx._results import evaluation, keyed, shifted, validation
 
 PINNED = Path(__file__).with_name("signatures.txt")
@@ -42,6 +44,7 @@ def surface(module, returned=()):
 
 def whole_surface():
     returned = evaluation.Evaluation, keyed.PerGroup, keyed.PerClass, shifted.Shifted, validation.Validation
+    returned += Binary, BinaryEvaluation
     adapters = (pytest.importorskip(name, exc_type=ImportError) for name in ("crcx.plot", "crcx.sklearn"))
     return [*surface(crcx, returned), *(line for module in adapters for line in surface(module))]
 
@@ -70,7 +73,7 @@ LAYERS = [
         "_saved",
         "_results",
     ),
-    *("_road", "_step_losses", "_resplit", "_classwise", "_batched", "losses", "_calls"),
+    *("_road", "_step_losses", "_resplit", "_classwise", "_batched", "losses", "_binary", "_calls"),
 ]
 ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
 TREES = {

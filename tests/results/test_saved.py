@@ -35,12 +35,12 @@ def test_every_kind_has_a_fixture_and_survives_saving_and_pickling(tmp_path):
         assert name in PINNED
         result.save(path)
         json.loads(path.read_text(), parse_constant=pytest.fail)
-        for copy in (crcx.load(path, loss=result.loss), pickle.loads(pickle.dumps(result))):
+        for copy in (crcx.load(path, loss=getattr(result, "loss", None)), pickle.loads(pickle.dumps(result))):
             assert str(copy) == str(result)
             assert repr(copy) == repr(result)
             assert not arguments or np.array_equal(copy.predict(*arguments), result.predict(*arguments))
     with pytest.raises(AttributeError, match="curve=True"):
-        _ = crcx.load(path).curve
+        _ = crcx.load(FOLDER / "steps.json").curve
 
 
 def test_infinite_thresholds_are_strict_json(tmp_path):

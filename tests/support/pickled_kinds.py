@@ -17,6 +17,8 @@ INDEX = FOLDER.with_name("pickled_facts.json")
 ATTRIBUTES = {
     "Calibration": "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk bounds M max_jump",
     "Shifted": "alpha n",
+    "Binary": "lower upper positive",
+    "BinaryEvaluation": "recall specificity precision npv reviewed n",
     "Evaluation": "risk standard_error mean_size n losses sizes",
     "Breakdown": "risk standard_error mean_size n",
     "Validation": "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats",
@@ -59,6 +61,8 @@ def subjects():
     yield "breakdown", cal.evaluate(p, y, by=["a", "b"] * 40), []
     yield "validation", crcx.validate(p, y, splits=5, seed=0, **options), []
     yield "validation-delta", crcx.validate(p, y, splits=5, seed=0, delta=0.3, **options), []
+    cases = p[:, 0], y == 0
+    yield "binary-evaluation", crcx.calibrate_binary(*cases, recall=0.8, specificity=0.9).evaluate(*cases), []
     yield "curve", cal.curve, [np.linspace(0, 1, 5)]
     yield "step-losses", cal.loss.steps(p, y), [np.float64(0.7)]
     yield "selective-steps", crcx.losses.SelectiveRisk().steps(p[:, 0], y == 0), [np.float64(0.2)]

@@ -1,0 +1,1 @@
+"""Yes-or-no decisions on one score a case: positive, negative, or sent to review."""

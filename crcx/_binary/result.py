@@ -1,0 +1,101 @@
+"""The result of `calibrate_binary`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from crcx._binary.cases import decide, read_labels, read_scores
+from crcx._binary.cuts import BINARY, Cuts, read_cuts, write_cuts
+from crcx._binary.evaluation import BinaryEvaluation, evaluate_decisions
+from crcx._binary.report import report
+from crcx._core.arrays import Array
+from crcx._core.errors import Frozen
+from crcx._core.keys import encode
+from crcx._core.names import check_indexes
+from crcx._saved.file import write_file
+from crcx._sources.batches import for_each_batch
+
+
+class Binary(Frozen):
+    """Two thresholds with their promises. Print it to read them."""
+
+    _cuts: Cuts
+
+    def __init__(self, cuts: Cuts) -> None:
+        vars(self).update(_cuts=cuts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return write_cuts(self._cuts)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Binary.__init__(self, read_cuts(state))
+
+    @property
+    def lower(self) -> np.float64:
+        """A case is called negative if its score is below this; -inf if none is."""
+        return np.float64(self._cuts.lower)
+
+    @property
+    def upper(self) -> np.float64:
+        """A case is called positive if its score is at least this; +inf if none is, not even one scored +inf."""
+        return np.float64(self._cuts.upper)
+
+    @property
+    def positive(self) -> Any:
+        """The label of a positive case."""
+        return self._cuts.labels.positive
+
+    def predict(self, scores: Any) -> Array:
+        """For each case, as int8: 1 for positive, 0 for negative, and -1 for review."""
+        return decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
+
+    def _outcomes(self, scores: Any, labels: Any, clusters: Any) -> tuple[Array, Array]:
+        check_indexes(scores=scores, labels=labels, clusters=clusters)
+        decisions = self.predict(scores)
+        return decisions, read_labels(labels, len(decisions), self._cuts.labels)
+
+    def evaluate(self, scores: Any, labels: Any, *, clusters: Any = None) -> BinaryEvaluation:
+        """`recall`, `specificity`, `precision`, `npv` and the share `reviewed`, on labelled cases.
+
+        With `clusters`, the first two are means over clusters, and all standard errors go by cluster.
+        """
+        decisions, truth = self._outcomes(scores, labels, clusters)
+        return evaluate_decisions(
+            decisions, truth, None if clusters is None else encode(clusters, "clusters", len(truth))[1]
+        )
+
+    def evaluate_batches(self, batches: Iterable[Any]) -> BinaryEvaluation:
+        """`evaluate` on batches of scores, labels and perhaps clusters, which are read once."""
+        decided, true, clustered = [], [], []
+
+        def add(scores: Any, labels: Any, clusters: Any = None) -> None:
+            decisions, truth = self._outcomes(scores, labels, clusters)
+            decided.append(decisions)
+            true.append(truth.copy())  # the batch's buffer may be reused
+            if clusters is not None:
+                names, codes = encode(clusters, "clusters", len(truth))
+                clustered.append(np.fromiter(names, object, len(names))[codes])
+
+        for_each_batch(batches, ["scores", "labels"], add)
+        if not decided:
+            raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
+        truth = np.concatenate(true)
+        codes = encode(np.concatenate(clustered), "clusters", len(truth))[1] if clustered else None
+        return evaluate_decisions(np.concatenate(decided), truth, codes)
+
+    def save(self, path: Any) -> None:
+        """Write a small JSON file, atomically, that `crcx.load` opens."""
+        write_file(path, BINARY, write_cuts(self._cuts))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Binary) and self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash((self._cuts.lower, self._cuts.upper, self._cuts.sides))
+
+    def __str__(self) -> str:
+        return str(report(self._cuts))
+
+    def __repr__(self) -> str:
+        return f"<Binary lower={self._cuts.lower!r}, upper={self._cuts.upper!r}; print it for more>"
