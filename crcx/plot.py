@@ -1,5 +1,6 @@
 """Pictures of results, with Matplotlib. Each function takes `ax=` and returns it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from crcx import Calibration, RiskCurve
 from crcx._support import optional_module
 
-__all__ = ["risk_by_group", "risk_curve", "set_size", "validation_risks"]
+__all__ = ["binary", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
 
 optional_module("matplotlib", "plot")
 
@@ -141,4 +142,30 @@ def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None 
         _legend(ax)
     ax.set_xlim(min(0, *(part.risk for part in parts)), max(ax.get_xlim()[1], 1e-9))
     ax.set_ylim(len(groups) - 0.5, -0.5)
+    return ax
+
+
+def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
+    """The scores of both classes, over the zones in which a result of `calibrate_binary` calls them."""
+    if not hasattr(result, "upper"):
+        raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
+    result.evaluate(scores, labels)  # which names any bad row
+    scores, truth = np.asarray(scores, float).ravel(), np.asarray(labels).ravel() == result.positive
+    shown = np.append(scores, [result.lower, result.upper])
+    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], min(max(math.isqrt(len(scores)), 10), 60))
+    ax = _axes(ax, "score", "share of the class")
+    for name, own, colour in (("negatives", scores[~truth], _DATA), ("positives", scores[truth], _TARGET)):
+        shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
+    cuts = np.clip([-np.inf, result.lower, result.upper, np.inf], edges[0], edges[-1])
+    zones = (("called negative", _DATA), ("review", _MARK), ("called positive", _TARGET))
+    for (name, colour), low, high in zip(zones, cuts, cuts[1:], strict=False):
+        if low < high:
+            ax.axvspan(low, high, color=colour, alpha=0.09, linewidth=0, zorder=0)
+            place = {"transform": ax.get_xaxis_transform(), "rotation": 90, "ha": "center", "va": "top"}
+            ax.text((low + high) / 2, 0.98, name, color=colour, fontsize="small", **place)
+    for cut in {result.lower, result.upper} - {-np.inf, np.inf}:
+        ax.axvline(cut, color=_MARK, linestyle=":", linewidth=1)
+    ax.set_xlim(edges[0], edges[-1])
+    _legend(ax)
     return ax

@@ -49,14 +49,16 @@ def _data(command: Any, saved: bool, labels: bool = True) -> Any:
     return group
 
 
-def _problem(command: Any) -> Any:
+def _problem(command: Any, required: bool) -> Any:
     loss = command.add_argument_group("loss")
-    loss.add_argument("--loss", required=True, choices=LOSSES, metavar="NAME", help=", ".join(LOSSES))
+    loss.add_argument("--loss", required=required, choices=LOSSES, metavar="NAME", help=", ".join(LOSSES))
     loss.add_argument("--rule", help="how sets grow: hull, quantile, greedy, cutoff, nonempty or aps, by loss")
     loss.add_argument("--classes", nargs="+", metavar="LABEL", help="the labels in column order, unless 0 to K-1")
     loss.add_argument("--order", nargs="+", metavar="LABEL", help="ordinal labels from low to high")
     loss.add_argument("--class-weights", nargs="+", metavar="WEIGHT", help="one for each class, in column order")
-    loss.add_argument("--empty", choices=["skip", "zero"], help="for rows with no positive; default: skip")
+    loss.add_argument(
+        "--empty", choices=["skip", "zero"], help="for rows with nothing to miss or to flag falsely; default: skip"
+    )
     loss.add_argument("--positive", type=as_label, metavar="LABEL", help="the label that counts as 1")
     loss.add_argument("--ignore", type=_ignored, metavar="VALUE", help="a label to set aside; nan for empty cells")
     for flag, meaning in (
@@ -68,7 +70,7 @@ def _problem(command: Any) -> Any:
     ):
         loss.add_argument(flag, action="store_const", const=True, help=meaning)
     promise = command.add_argument_group("promise")
-    promise.add_argument("--alpha", required=True, type=float, help="the risk to allow, between 0 and 1")
+    promise.add_argument("--alpha", required=required, type=float, help="the risk to allow, between 0 and 1")
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
     promise.add_argument("--inequality", help="with --delta: binomial, hoeffding_bentkus, hoeffding or betting")
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
@@ -89,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        made.set_defaults(run=run)
+        made.set_defaults(run=run, refuse=made.error)
         if saved:
             made.add_argument("calibration", help="the file that calibrate --output wrote")
         if run is not _demo.demo:
@@ -98,25 +100,35 @@ def parser() -> argparse.ArgumentParser:
             made.add_argument("--plot", metavar="PICTURE", help=f"draw {plot} into a png, svg or pdf file")
         return made
 
-    calibrate = command(commands.calibrate, plot="the risk curve, or the risk of each group or class")
+    calibrate = command(commands.calibrate, plot="the risk curve, the risk of each group or class, or the decisions")
     calibrate.add_argument("--output", "-o", metavar="FILE", help="save the calibration, which crcx.load opens too")
-    columns, promise = _data(calibrate, saved=False), _problem(calibrate)
+    columns, promise = _data(calibrate, saved=False), _problem(calibrate, required=False)
     columns.add_argument("--by", metavar="COLUMN", help="calibrate within each group")
     columns.add_argument("--weights", metavar="COLUMN", help="weights in [0, 1], for drift")
     promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
     promise.add_argument("--starts", nargs="+", type=float, metavar="SCORE", help="selective_risk: where to test from")
 
+    targets = calibrate.add_argument_group(
+        "yes-or-no decisions, in place of --loss and --alpha: one, or one of each pair"
+    )
+    for name, meaning in (
+        ("recall", "of the positives, the share not called negative; or"),
+        ("npv", "of the cases called negative, the share that are; needs --delta"),
+        ("specificity", "of the negatives, the share not called positive; or"),
+        ("precision", "of the cases called positive, the share that are; needs --delta"),
+    ):
+        targets.add_argument(f"--{name}", type=float, metavar="SHARE", help=meaning)
     predict = command(commands.predict, saved=True)
     predict.add_argument(
         "--output", "-o", metavar="FILE", help="csv, tsv, jsonl, xlsx, parquet or npy; default: print CSV"
     )
     _data(predict, saved=True, labels=False)
 
-    _data(command(commands.evaluate, saved=True, plot="the risk of each group or class"), saved=True)
+    _data(command(commands.evaluate, saved=True, plot="the risk of each group or class, or the decisions"), saved=True)
 
     validate = command(commands.validate, plot="the histogram of risks")
     _data(validate, saved=False)
-    _problem(validate).add_argument("--splits", type=int, default=100, help="default: 100")
+    _problem(validate, required=True).add_argument("--splits", type=int, default=100, help="default: 100")
 
     command(commands.show, saved=True)
     command(_demo.demo)

@@ -10,7 +10,7 @@ import numpy as np
 
 import crcx
 from crcx import losses
-from crcx._cli import writing
+from crcx._cli import binary, writing
 from crcx._cli.output import check_outputs, draw, print_facts, set_columns, strict
 from crcx._cli.problem import Inputs, make_loss
 from crcx._cli.saved import extra_flags, extras, loaded, save, saved_columns
@@ -18,8 +18,9 @@ from crcx._support import replacing
 
 CALIBRATION = (
     "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk M max_jump jump_bound risk_lower_bound"
+    " lower upper"
 )
-EVALUATION = "risk standard_error mean_size n"
+EVALUATION = "risk standard_error mean_size recall specificity precision npv reviewed n"
 VALIDATION = "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats"
 NOT_MONOTONE = (losses.SelectiveRisk, losses.FalseDiscoveryRate)
 
@@ -27,6 +28,22 @@ NOT_MONOTONE = (losses.SelectiveRisk, losses.FalseDiscoveryRate)
 def calibrate(arguments: Namespace) -> None:
     """Find the threshold for a file of scores and labels, and print the report."""
     check_outputs(arguments)
+    result, inputs = binary.calibrate(arguments) if binary.targets(arguments) else _calibrate_loss(arguments)
+    if arguments.output:
+        save(result, arguments.output, columns=inputs.columns)
+    if arguments.plot and binary.is_binary(result):
+        draw(arguments.plot, "binary", result, inputs["scores"], inputs["label"])
+    elif arguments.plot and isinstance(result, Mapping):
+        found = result.evaluate(inputs["scores"], inputs["label"], *extras(result, inputs))  # type: ignore[attr-defined]
+        draw(arguments.plot, "risk_by_group", found, alpha=arguments.alpha)
+    elif arguments.plot:
+        draw(arguments.plot, "risk_curve", result)
+    print_facts(arguments, result, CALIBRATION, inputs.columns)
+
+
+def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
+    if arguments.loss is None or arguments.alpha is None:
+        arguments.refuse("give --loss and --alpha, or a target such as --recall")
     loss = make_loss(arguments)
     options = _promise(arguments, loss)
     walks = isinstance(loss, NOT_MONOTONE)
@@ -37,22 +54,13 @@ def calibrate(arguments: Namespace) -> None:
         raise ValueError("--per-class cannot be used with --by")
     inputs = Inputs(arguments, loss, ["scores", "label"], {})
     data, options["clusters"] = (inputs["scores"], inputs["label"]), inputs["clusters"]
-    result: Any
     with inputs.naming_rows():
         if walks:
-            result = crcx.learn_then_test(*data, starts=arguments.starts, **options)
-        elif arguments.by:
-            result = crcx.calibrate_per_group(*data, inputs["by"], weights=inputs["weights"], **options)
-        else:
-            call = crcx.calibrate_per_class if arguments.per_class else crcx.calibrate
-            result = call(*data, weights=inputs["weights"], **options)
-    if arguments.output:
-        save(result, arguments.output, columns=inputs.columns)
-    if arguments.plot and isinstance(result, Mapping):
-        draw(arguments.plot, "risk_by_group", result.evaluate(*data, *extras(result, inputs)), alpha=arguments.alpha)  # type: ignore[attr-defined]
-    elif arguments.plot:
-        draw(arguments.plot, "risk_curve", result)
-    print_facts(arguments, result, CALIBRATION, inputs.columns)
+            return crcx.learn_then_test(*data, starts=arguments.starts, **options), inputs
+        if arguments.by:
+            return crcx.calibrate_per_group(*data, inputs["by"], weights=inputs["weights"], **options), inputs
+        call = crcx.calibrate_per_class if arguments.per_class else crcx.calibrate
+        return call(*data, weights=inputs["weights"], **options), inputs
 
 
 def predict(arguments: Namespace) -> None:
@@ -88,18 +96,24 @@ def evaluate(arguments: Namespace) -> None:
     """Measure a calibration's risk and set size on labelled rows."""
     check_outputs(arguments)
     result, inputs = loaded(arguments, ["scores", "label"])
-    by = {} if "by" in extra_flags(result) else {"by": inputs["by"]}
+    by = {"by": inputs["by"]} if arguments.by and "by" not in extra_flags(result) else {}
+    data = inputs["scores"], inputs["label"]
     with inputs.naming_rows():
-        found = result.evaluate(
-            inputs["scores"], inputs["label"], *extras(result, inputs), clusters=inputs["clusters"], **by
-        )
+        found = result.evaluate(*data, *extras(result, inputs), clusters=inputs["clusters"], **by)
+    if not binary.is_binary(result):
+        _beside_alpha(arguments, result, found)
+    elif arguments.plot:
+        draw(arguments.plot, "binary", result, *data)
+    print_facts(arguments, found, EVALUATION, inputs.columns)
+
+
+def _beside_alpha(arguments: Namespace, result: Any, found: Any) -> None:
     levels = {key: cal.alpha for key, cal in result.items()} if isinstance(result, Mapping) else {None: result.alpha}
     alpha = levels if len(set(levels.values())) > 1 else next(iter(levels.values()))
     if not arguments.json:
         print(f"Calibrated for alpha = {alpha}. On {arguments.file}:")
     if arguments.plot:
         draw(arguments.plot, "risk_by_group", found, alpha=alpha)
-    print_facts(arguments, found, EVALUATION, inputs.columns)
 
 
 def validate(arguments: Namespace) -> None:

@@ -34,6 +34,8 @@ def check_outputs(arguments: Namespace) -> None:
 
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     names = inputs.columns["scores"]
+    if getattr(sets, "ndim", 0) == 1 and sets.dtype.kind == "i":
+        return {"crcx_model" if isinstance(inputs.loss, losses.Cascade) else "crcx_decision": sets}
     if inputs.has_lists and not hasattr(inputs.loss, "order"):  # a list in, a list out
         if not isinstance(inputs.loss, losses.IntervalMiss):
             return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}
@@ -52,10 +54,10 @@ def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def draw(path: str, name: str, subject: Any, **options: Any) -> None:
+def draw(path: str, name: str, subject: Any, *data: Any, **options: Any) -> None:
     height = min(max(4.4, 0.25 * len(subject)), 100) if isinstance(subject, Mapping) else 4.4
     figure = optional_module("matplotlib.figure", "plot").Figure(figsize=(7, height), layout="constrained")
-    getattr(optional_module("crcx.plot", "plot"), name)(subject, ax=figure.add_subplot(), **options)
+    getattr(optional_module("crcx.plot", "plot"), name)(subject, *data, ax=figure.add_subplot(), **options)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=150)
 

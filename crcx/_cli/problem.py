@@ -19,13 +19,13 @@ LOSSES: dict[str, Any] = {
     for name, kind in sorted(vars(losses).items())
     if dataclasses.is_dataclass(kind) and kind is not losses.HierarchicalDistance  # a tree does not fit in a flag
 }
+LOSS_FLAGS = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
 FLAGS = ("scores", "label", "predicted", "sample", "by", "clusters", "weights", "ratios")
 
 
 def make_loss(arguments: Namespace) -> Loss:
     kind = LOSSES[arguments.loss]
-    names = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
-    given = {name: getattr(arguments, name) for name in names if getattr(arguments, name, None) is not None}
+    given = {name: getattr(arguments, name) for name in LOSS_FLAGS if getattr(arguments, name, None) is not None}
     if unfit := set(given) - {field.name for field in dataclasses.fields(kind)}:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
     return kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
@@ -51,7 +51,7 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
 
 
 def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
-    if "sample" in specs and hasattr(loss, "classes"):
+    if "sample" in specs and (hasattr(loss, "classes") or isinstance(loss, losses.Cascade)):
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import crcx
+from crcx._cli.binary import is_binary, reading_loss
 from crcx._cli.columns import folded
 from crcx._cli.problem import FLAGS, Inputs
 from crcx._cli.table import as_text
@@ -37,13 +38,19 @@ def saved_columns(path: str) -> dict[str, list[str]]:
 
 def loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> tuple[Any, Inputs]:
     result = crcx.load(arguments.calibration)
-    if result.loss is None:
+    loss = (
+        reading_loss(result.positive if isinstance(result.positive, str) else None)
+        if is_binary(result)
+        else result.loss
+    )
+    if loss is None:
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     flags, saved = extra_flags(result), saved_columns(arguments.calibration)
-    for flag in ("ratios",) if "label" in needed else ("ratios", "by"):  # evaluate breaks any result down by group
+    breaks_down = "label" in needed and "by" in inspect.signature(result.evaluate).parameters
+    for flag in ("ratios",) if breaks_down else ("ratios", "by"):
         if flag not in flags and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, result.loss, needed + flags, saved, as_typed)
+    inputs = Inputs(arguments, loss, needed + flags, saved, as_typed)
     given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))
     if given != calibrated and sorted(given) == sorted(calibrated):
         raise ValueError(f"the score columns were calibrated in another order: {', '.join(saved['scores'])}")

@@ -60,3 +60,13 @@ def test_group_names_are_not_formulas(ax):
     assert plot.risk_by_group(found, alpha=0.05, ax=ax) is ax
     assert [bar.get_width() for bar in ax.patches] == [part.risk for part in found.values()]
     assert ax.get_yticklabels()[0].get_text().startswith("$\\nonsense{$")
+
+
+def test_binary_zones(ax):
+    scores, labels = np.r_[P[:, 0], np.inf], np.where(np.r_[Y == 0, True], "$\\nonsense{$", "no")
+    result = crcx.calibrate_binary(scores, labels, recall=0.95, specificity=0.95, positive="$\\nonsense{$")
+    assert plot.binary(result, scores, labels, ax=ax) is ax
+    negatives, positives, _, review, _ = ax.patches
+    assert negatives.get_data().values.sum() == pytest.approx(1) == positives.get_data().values.sum()
+    assert negatives.get_data().values[0] > positives.get_data().values[0]
+    assert (review.get_x(), review.get_x() + review.get_width()) == pytest.approx((result.lower, result.upper))
