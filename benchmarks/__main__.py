@@ -12,13 +12,14 @@ from benchmarks import measure
 from crcx._core.threads import thread_count
 from crcx_ext import kernels
 
-SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "selective", "sources", "adapters"]
+SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "selective", "decisions", "sources", "adapters"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--confidences", help="for selective: a CSV with the columns confidence and correct")
+    parser.add_argument("--cases", help="for decisions: a CSV with the columns score and label")
     parser.add_argument("--plot", help="for core: where to draw the speed-ups")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -28,11 +29,12 @@ def main() -> None:
     vectors = np.show_config("dicts")["SIMD Extensions"].get("found", [])
     print(f"{platform.machine()}, {thread_count()} cores; crcx with {kernels.cpu_paths()[0]}")
     print(f"NumPy {np.__version__} with {' '.join(vectors) or 'its baseline'}")
+    files = {"selective": arguments.confidences, "decisions": arguments.cases}
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")
         print(f"\n== {name}: {suite.__doc__}")
-        if name == "selective":
-            suite.run(arguments.confidences)
+        if name in files:
+            suite.run(files[name])
         else:
             suite.run()
         if name == "core" and arguments.plot:

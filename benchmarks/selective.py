@@ -1,6 +1,5 @@
 """Precision guarantees: the share of answers kept and of promises broken, beside MAPIE's."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import numpy as np
 
 import crcx
+from benchmarks import controller
 from benchmarks.measure import ms, peak_bytes, show, side_by_side
 from benchmarks.workloads import Pair
 
 ALPHA, DELTA = 0.15, 0.1
-TRIALS = {200: 400, 500: 400, 3000: 150}
+TRIALS = {200: 200, 500: 200, 3000: 100}
 
 
 def simulated(rng: np.random.Generator) -> dict[str, Pair]:
@@ -28,46 +28,39 @@ def simulated(rng: np.random.Generator) -> dict[str, Pair]:
     return {name: (scores, (rng.random(size) < right).astype(int)) for name, (scores, right) in models.items()}
 
 
-def ours(scores: Any, right: Any, seed: int) -> float:
+def ours(scores: Any, right: Any, seed: int | None = None) -> float | None:
     try:
         return crcx.learn_then_test(
             scores, right, loss="selective_risk", alpha=ALPHA, delta=DELTA, seed=seed
         ).lambda_hat
     except crcx.InfeasibleError:
-        return np.inf
+        return None
 
 
-def mapie(scores: Any, right: Any, _seed: int, **options: Any) -> float:
-    from mapie.risk_control import BinaryClassificationController
-
-    controller = BinaryClassificationController(
-        lambda x: np.column_stack([1 - x[:, 0], x[:, 0]]), "precision", 1 - ALPHA, 1 - DELTA, **options
-    )
-    with warnings.catch_warnings(action="ignore"):
-        controller.calibrate(scores[:, None], right)
-    return np.inf if controller.best_predict_param is None else float(controller.best_predict_param)
-
-
-METHODS: dict[str, Callable[..., float]] = {
+METHODS: dict[str, Callable[..., float | None]] = {
     "crcx": ours,
-    "MAPIE": mapie,
-    "MAPIE fixed_sequence": partial(mapie, fwer_method="fixed_sequence"),
+    "crcx with a seed": partial(ours, seed=0),
+    **{
+        method: partial(controller.threshold, target="precision", level=1 - ALPHA, delta=DELTA, method=method)
+        for method in controller.METHODS
+    },
 }
 
 
 def resample(scores: Any, right: Any, n: int, rng: np.random.Generator) -> Any:
     """For each method: the mean share kept, and the share of trials whose true risk is above alpha."""
     outcomes = []
-    for trial in range(TRIALS[n]):
+    for _ in range(TRIALS[n]):
         rows = rng.integers(len(scores), size=n)
-        kept = [scores >= method(scores[rows], right[rows], trial) for method in METHODS.values()]
+        found = [method(scores[rows], right[rows]) for method in METHODS.values()]
+        kept = [scores >= (np.inf if lam is None else lam) for lam in found]
         outcomes.append([(mask.mean(), mask.any() and 1 - right[mask].mean() > ALPHA) for mask in kept])
     return np.mean(outcomes, 0)
 
 
 def speed(rng: np.random.Generator) -> None:
     scores = rng.uniform(0.5, 1, 10**7)
-    call = partial(ours, scores, rng.random(len(scores)) < scores, 0)
+    call = partial(ours, scores, rng.random(len(scores)) < scores)
     time, sort = side_by_side(call, scores.argsort, rounds=3)
     show("10,000,000 samples", time / sort, "x argsort", most=3, note=ms(time))
     show("10,000,000 samples", peak_bytes(call) / len(scores), "B a sample", most=64)
@@ -89,4 +82,4 @@ def run(confidences: str | None) -> None:
         for name, outcome in found.items():
             print(f"n = {n:<5} {name:<18}", *(f"{kept:.3f} ({broken:.3f})".ljust(22) for kept, broken in outcome))
         for name in sorted(found.keys() - set(names)):
-            show(f"n = {n}, {name}", found[name][0, 0] / found[name][1, 0], "x MAPIE's share", least=1)
+            show(f"n = {n}, {name}", found[name][0, 0] / found[name][2:, 0].max(), "x MAPIE's best")

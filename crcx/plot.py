@@ -1,6 +1,5 @@
 """Pictures of results, with Matplotlib. Each function takes `ax=` and returns it."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -152,7 +151,7 @@ def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
     result.evaluate(scores, labels)  # which names any bad row
     scores, truth = np.asarray(scores, float).ravel(), np.asarray(labels).ravel() == result.positive
     shown = np.append(scores, [result.lower, result.upper])
-    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], min(max(math.isqrt(len(scores)), 10), 60))
+    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(scores) < 2500 else 50)
     ax = _axes(ax, "score", "share of the class")
     for name, own, colour in (("negatives", scores[~truth], _DATA), ("positives", scores[truth], _TARGET)):
         shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)

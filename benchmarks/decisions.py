@@ -1,0 +1,73 @@
+"""Yes-or-no decisions: their speed, and the share sent to review beside MAPIE's."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import crcx
+from benchmarks import controller
+from benchmarks.measure import ms, show, side_by_side
+from benchmarks.workloads import Pair
+from crcx._demo import diamonds
+
+RECALL, PRECISION, DELTA = 0.98, 0.9, 0.1
+TRIALS = 100
+
+
+def speed(rng: np.random.Generator) -> None:
+    truth = rng.random(10**7) < 0.3
+    scores = rng.normal(2 * truth)
+    for lower in ("recall", "npv"):
+        for upper in ("specificity", "precision"):
+            call = partial(crcx.calibrate_binary, scores, truth, delta=DELTA, **{lower: RECALL, upper: PRECISION})
+            time, sort = side_by_side(call, scores.argsort, rounds=2)
+            show(f"10,000,000 cases, {lower} and {upper}", time / sort, "x argsort", most=1.5, note=ms(time))
+
+
+def ours(scores: Any, truth: Any) -> tuple[float, float]:
+    try:
+        result = crcx.calibrate_binary(scores, truth, recall=RECALL, precision=PRECISION, delta=DELTA)
+    except crcx.InfeasibleError:
+        return -np.inf, np.inf
+    return result.lower, result.upper
+
+
+def all_of_mapie(scores: Any, truth: Any) -> list[tuple[float, float]]:
+    """A controller for each side at half of delta, for every pair of methods."""
+    lowers, uppers = (
+        [controller.threshold(scores, truth, target, level, DELTA / 2, method) for method in controller.METHODS]
+        for target, level in (("recall", RECALL), ("precision", PRECISION))
+    )
+    pairs = [(-np.inf if low is None else low, np.inf if high is None else high) for low in lowers for high in uppers]
+    return [(min(pair), pair[1]) for pair in pairs]
+
+
+def outcome(population: Pair, lower: float, upper: float) -> tuple[float, bool]:
+    """The share reviewed, and whether a promise is broken."""
+    scores, truth = population
+    flagged = scores >= upper
+    broken = np.mean(scores[truth] >= lower) < RECALL or (flagged.any() and truth[flagged].mean() < PRECISION)
+    return float(np.mean((scores >= lower) & ~flagged)), bool(broken)
+
+
+def run(cases: str | None) -> None:
+    rng = np.random.default_rng(0)
+    speed(rng)
+    probabilities, cuts = diamonds()
+    populations = {"diamonds, Premium or Ideal": (probabilities[:, 3:].sum(1), np.isin(cuts, ["Premium", "Ideal"]))}
+    if cases:
+        table = np.genfromtxt(cases, delimiter=",", names=True)
+        populations["file"] = table["score"], table["label"] == 1
+    print(f"\nShare reviewed (share of promises broken) at recall {RECALL}, precision {PRECISION}, delta {DELTA}")
+    methods = [f"{lower} and {upper}" for lower in controller.METHODS for upper in controller.METHODS]
+    for name, (scores, truth) in populations.items():
+        for n in (500, 3000):
+            samples = [(scores[rows], truth[rows]) for rows in rng.integers(len(scores), size=(TRIALS, n))]
+            found = [[ours(*sample), *all_of_mapie(*sample)] for sample in samples]
+            own, *theirs = np.mean([[outcome((scores, truth), *pair) for pair in pairs] for pairs in found], 0).tolist()
+            best = min(theirs)
+            print(
+                f"{name}, n = {n}: crcx {own[0]:.3f} ({own[1]:.2f}); MAPIE's default {theirs[0][0]:.3f} "
+                f"({theirs[0][1]:.2f}); its best {best[0]:.3f} ({best[1]:.2f}), with {methods[theirs.index(best)]}"
+            )
