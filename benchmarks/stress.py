@@ -96,6 +96,7 @@ def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None
 
 def interrupt(call: Call) -> None:
     """The longest wait for KeyboardInterrupt, with the signal sent at nine points of the call."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background would ignore it
     whole, waits = seconds(call, 1), []
     for tenth in range(1, 10):
         timer = threading.Timer(whole * tenth / 10, signal.raise_signal, [signal.SIGINT])
