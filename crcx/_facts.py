@@ -89,18 +89,22 @@ class Facts(NamedTuple):
         return self.frame.unscale(self.summary.end / self.summary.mass) if self.summary.mass else math.nan
 
     @property
+    def has_jump_bounds(self) -> bool:
+        return self.guarantee.has_jump_bounds and not self.frame.pooled
+
+    @property
     def M(self) -> int | None:
         return self.jumps.most_ties if self.jumps and self.declared_M is None else self.declared_M
 
     @property
     def jump_bound(self) -> float | None:
-        if self.M is None or not self.guarantee.has_jump_bounds or not self.summary.n:
+        if self.M is None or not self.has_jump_bounds or not self.summary.n:
             return None
         return (self.M + 1) * self.frame.span / self.summary.n
 
     @property
     def lower_bound(self) -> float | None:
-        if self.M is None or not self.guarantee.has_jump_bounds or not self.feasible or self.saturated or self.widened:
+        if self.M is None or not self.has_jump_bounds or not self.feasible or self.saturated or self.widened:
             return None
         return max(self.frame.bounds[0], self.guarantee.alpha - (self.M + 2) * self.frame.span / (self.summary.n + 1))
 

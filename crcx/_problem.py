@@ -30,7 +30,7 @@ class Problem(NamedTuple):
         indices = cache(partial(members, given.groups, len(sources)))
 
         def counts(group: int, lam: float | None) -> Counts:
-            return given.select(indices()[group]).counts(lam) if given.census else ()
+            return given.select(indices()[group]).counts(lam) if given.census(lam) else ()
 
         return [
             Problem(source, sizes[group], partial(counts, group), self.clustered)

@@ -117,7 +117,7 @@ class Resplits:
         require_samples(whole.summary.n, self.samples.size)
         if (concern := whole.concern(self.scorer.hints)) and concern.fatal:
             raise InfeasibleError(concern.text)
-        return self._fit if whole.guarantee.needs_rows else OneSort(self.samples, whole).fit
+        return self._fit if whole.guarantee.needs_rows or whole.frame.pooled else OneSort(self.samples, whole).fit
 
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.samples if len(samples) == self.samples.size else self.samples.cut(samples))(lam)
@@ -130,6 +130,12 @@ class Resplits:
         ]
         return self.scorer.measure(parts[0], parts[1], lam).sizes
 
+    def _risk(self, losses: Array, samples: Array) -> float:
+        if not self.samples.frame.pooled:
+            return mean_of_known(losses)
+        weights = self.samples.steps().parts().firsts.take(samples)
+        return mean_of_known(losses * weights) / (mean_of_known(weights) or np.nan)
+
     def _measure(self, fits: list[Fit]) -> Array:
         """Each split's risk and mean set size on its held-out samples."""
         ordered = sorted((fit.facts.lambda_hat, place) for place, fit in enumerate(fits) if fit.facts)
@@ -141,7 +147,7 @@ class Resplits:
             held_out = np.unpackbits(fits[place].held_out, count=count).view(bool)
             samples = np.flatnonzero(held_out)
             rows = samples if sample_of is None else np.flatnonzero(held_out[sample_of])
-            found[place] = mean_of_known(losses.take(samples)), mean_of_known(sizes.take(rows))
+            found[place] = self._risk(losses.take(samples), samples), mean_of_known(sizes.take(rows))
         return found
 
     def run(self, splits: int, fraction: float) -> Validation:

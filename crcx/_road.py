@@ -42,7 +42,7 @@ def solve_groups(problem: Problem, guarantees: list[Guarantee], curve: bool) -> 
     if curve or guarantees[0].needs_rows:
         problems = problem.per_group(split(source, windows))
         return [solve(own, guarantee, curve) for own, guarantee in zip(problems, guarantees, strict=True)]
-    budget_for = {alpha: cache(partial(guarantee.budget, source.frame)) for alpha, guarantee in distinct.items()}
+    budget_for = {alpha: cache(partial(guarantee.allowance, source.frame)) for alpha, guarantee in distinct.items()}
     solutions = select_each(source, windows, [budget_for[guarantee.alpha] for guarantee in guarantees])
     problems = problem.per_group([source] * len(guarantees))
     return list(map(facts_of, problems, map(Finding, guarantees, solutions)))
@@ -66,6 +66,8 @@ def warn_of_single_items(origin: Origin) -> None:
 
 
 def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:
+    if rows.frame.pooled:
+        raise ValueError("a pooled risk is monotone, and the walk is not for it. Use calibrate(delta=).")
     problem = prepare(MemorySource(rows._replace(frame=rows.frame._replace(monotone=False))), options.clusters)
     frame = problem.source.frame
     alpha, delta = frame.check_alpha(alpha), between(options.delta, "delta")

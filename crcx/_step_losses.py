@@ -174,6 +174,9 @@ class StepLosses:
             parts, unanswered = self._steps.parts(), np.ones(len(self), bool)
             unanswered[np.diff(parts.offsets) > 0] = parts.points > t
             losses[unanswered] = np.nan
+        if self._frame.pooled:
+            weights = self._steps.parts().firsts
+            np.divide(losses, weights, out=losses, where=weights > 0)
         return losses
 
     def __getitem__(self, index: Any) -> "StepLosses":
@@ -191,20 +194,20 @@ class StepLosses:
     def maximum(self: "StepLosses | Iterable[StepLosses]", *others: Any) -> "StepLosses":
         """Each sample's worst of several losses, as `StepLosses.maximum([a, b])` or `a.maximum(b)`."""
         many, frame = _gather(self, *others)
-        _refuse_selective(frame, "maximum")
+        _require_mean_of_samples(frame, "maximum")
         if any(not np.array_equal(counted_rows(steps), counted_rows(many[0])) for steps in many):
             raise ValueError("maximum needs losses with the same number of rows, and the same rows counted")
         return StepLosses._of(reduce(kernels.maximum, many), frame)
 
     def envelope(self) -> "StepLosses":
         """Each row's greatest loss at these sets or any larger. It never rises, and it bounds the row's own loss."""
-        _refuse_selective(self._frame, "envelope")
+        _require_mean_of_samples(self._frame, "envelope")
         return self._of(kernels.envelope(self._steps), self._frame._replace(monotone=True))
 
     def exceeds(self, a: float) -> "StepLosses":
         """The losses 1{L > a}. Their risk is the chance that the loss is above `a`."""
         a, frame = real(a, "a"), self._frame
-        _refuse_selective(frame, "exceeds")
+        _require_mean_of_samples(frame, "exceeds")
         frame = frame._replace(bounds=(0.0, 1.0), binary=True, vanishes=frame.vanishes and a >= frame.bounds[0])
         return self._of(kernels.exceeds(self._steps, a), frame)
 
@@ -276,6 +279,8 @@ def _gather(*groups: Any) -> tuple[list[kernels.Steps], Frame]:
     return [steps._steps for steps in many], reduce(Frame.joined, [steps._frame for steps in many])
 
 
-def _refuse_selective(frame: Frame, name: str) -> None:
+def _require_mean_of_samples(frame: Frame, name: str) -> None:
     if frame.selective:
         raise ValueError(f"{name} is for losses of each sample; selective risk is a mean over the samples kept")
+    if frame.pooled:
+        raise ValueError(f"{name} is for losses of each sample; a pooled risk is a mean over items")

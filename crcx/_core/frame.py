@@ -19,6 +19,7 @@ class Frame(NamedTuple):
     vanishes: bool = False  # the largest set has the least loss, by construction, if scores are finite
     monotone: bool = True  # the loss is not known to rise as sets grow
     selective: bool = False  # the risk is a mean over the samples kept, not over all
+    pooled: bool = False  # steps hold w L for a sample of weight w, which is their first value
 
     def mirror(self, value: Any) -> Any:
         """From lambda to t, or back. Exact, and never -0.0."""
@@ -50,7 +51,7 @@ class Frame(NamedTuple):
 
     def joined(self, other: "Frame") -> "Frame":
         """The frame of losses that come from either."""
-        for name in ("bounds", "domain", "cutoff", "selective"):
+        for name in ("bounds", "domain", "cutoff", "selective", "pooled"):
             if getattr(self, name) != getattr(other, name):
                 raise ValueError(f"the losses differ in {name}: {getattr(self, name)} and {getattr(other, name)}")
         shared = ("binary", "vanishes", "monotone")

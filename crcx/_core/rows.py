@@ -14,6 +14,11 @@ from crcx._core.threads import chunks, over_chunks
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
 
 Counts = tuple[int, ...]  # what a loss counts in its rows for the report; empty if that is not known
+Counter = Callable[..., Counts]  # takes the parts of some rows
+
+
+def no_census(lam: float | None) -> None:
+    return None
 
 
 def added(many: Iterable[Counts]) -> Counts:
@@ -78,7 +83,7 @@ class Rows(NamedTuple):
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
-    census: Callable[..., Counts] | None = None  # takes lambda, or None if that is not known, and the parts
+    census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
     origin: Origin = Origin()
     traits: tuple[Trait, ...] = ()
     weights: Array | None = None  # each in [0, 1]
@@ -115,18 +120,18 @@ class Rows(NamedTuple):
         if self.fused and self.weights is None and not must_see_values:
             self.fused(tally, *rows.parts)
         else:
-            scan_steps(self.to_steps(*rows.parts), frame.bounds, rows.weights, frame.selective, tally)
+            scan_steps(self.to_steps(*rows.parts), frame.bounds, rows.weights, frame.selective, tally, frame.pooled)
 
     def steps(self) -> Steps:
         if isinstance(self.parts[0], StepRows) and self.picked is None:
-            return self.parts[0].steps
+            return self.to_steps(*self.parts)
         made = over_chunks(lambda chunk: self.to_steps(*self.cut(chunk).parts), self.chunks())
         return made[0] if len(made) == 1 else concatenate_steps(made)
 
     def counts(self, lam: float | None) -> Counts:
-        if (census := self.census) is None:
+        if (count := self.census(lam)) is None:
             return ()
-        return added(over_chunks(lambda chunk: census(lam, *self.cut(chunk).parts), self.chunks()))
+        return added(over_chunks(lambda chunk: count(*self.cut(chunk).parts), self.chunks()))
 
     def note_traits(self, tally: Tally, first_row: int) -> None:
         for trait in (Trait("the losses' bounds, domain and cutoff", self.frame.geometry), *self.traits):

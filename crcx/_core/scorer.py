@@ -11,7 +11,7 @@ from crcx._core.arrays import Array, as_array
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
-from crcx._core.rows import Counts, Origin, Rows
+from crcx._core.rows import Counter, Counts, Origin, Rows
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -25,7 +25,7 @@ class Words(NamedTuple):
     classes: str = ""
     in_units: Callable[[float], str] | None = None  # a risk in the user's terms
     counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
-    census: Callable[[Counts], str] | None = None  # what the counts of `Rows.census` say, if anything
+    census: Callable[[Counts], str] | None = None  # what the counts of `Scorer.census` say, if anything
 
 
 class Measured(NamedTuple):
@@ -34,8 +34,9 @@ class Measured(NamedTuple):
     losses: Any
     sizes: Any
     by: Any = None  # each row's group, if a breakdown is wanted by default
-    channels: Sequence[tuple[Any, Any]] = ()  # each class's losses and sizes, where a row counts for several
+    channels: Sequence[Any] = ()  # each class's own `Measured`, where a row counts for several
     origin: Origin = Origin()
+    weights: Any = None  # each row's weight in the risk, if that is pooled over items
 
 
 class Predictor(ABC):
@@ -85,6 +86,7 @@ class Scorer(Predictor):
     frame: Frame | None = None  # if its bounds, domain and direction are known without data
     hints = Hints()
     fixed_shape = False  # new rows must have the calibrated shape
+    whole_samples = False  # an item's place in the set depends on the other items of its sample
     has_sizes = True
     sizes_grow = True  # a set's size is known to be monotone in lambda
 
@@ -98,6 +100,10 @@ class Scorer(Predictor):
     def shortcut(self, lam: float) -> Callable[[Any], Any]:
         """A quicker `sets` for the few rows that a server passes. It gives None where it does not apply."""
         return lambda scores: None
+
+    def census(self, lam: float | None) -> Counter | None:
+        """How to count in the calibration rows what the report should say of them. `lam` is None if it is not known."""
+        return None
 
     def ranking(self, rows: Rows) -> float:
         """By how many standard errors a sample of positives outranks one of negatives; 0 if that is not clear."""

@@ -15,6 +15,8 @@ PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 cal
 MARGIN = 0.125  # of the guesses' range, added on each side
 CHANGED = "the input changed between two passes over it. It must give the same rows each time it is read."
 
+Budget = Callable[[int, float], float]  # from the number of samples and their total weight
+
 
 class Window(NamedTuple):
     """The arguments of a `Tally`. The default is the widest, with no limit: that of the curve."""
@@ -59,12 +61,12 @@ class Solution(NamedTuple):
     pieces: Pieces | None = None
 
 
-def solve(source: Source, budget_for: Callable[[float], float], curve: bool, widest: Window) -> Solution:
-    """`budget_for` takes the samples' total weight. With the curve or without, the bits are the same."""
+def solve(source: Source, budget_for: Budget, curve: bool, widest: Window) -> Solution:
+    """With the curve or without, the bits are the same."""
     if not curve:
         return _select(source, budget_for, widest._replace(limit=source.limit))
     pieces = merged(source.fold(widest._replace(packs=True)), source.frame, lazily=True)
-    budget = budget_for(pieces.summary.mass)
+    budget = budget_for(pieces.summary.n, pieces.summary.mass)
     if at_end := _at_an_end(source.frame, pieces.summary, budget):
         return at_end._replace(pieces=pieces)
     t, total = pieces.first_within(budget)
@@ -79,26 +81,28 @@ def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None
     return None
 
 
-def settle(frame: Frame, tally: Tally, budget_for: Callable[[float], float]) -> Solution | None:
+def settle(frame: Frame, tally: Tally, budget_for: Budget) -> Solution | None:
     """From one tally, which it uses up. None if the answer lies outside its window."""
     summary = Summary(*tally.summary())
-    budget = budget_for(summary.mass)
+    budget = budget_for(summary.n, summary.mass)
     if at_end := _at_an_end(frame, summary, budget):
         return at_end
     t, _, total = tally.locate(budget)
     return None if total is None else Solution(t, total, True, summary)
 
 
-def _select(source: Source, budget_for: Callable[[float], float], window: Window) -> Solution:
+def _select(source: Source, budget_for: Budget, window: Window) -> Solution:
     """Scan through a bracket guessed from samples. A miss or a coarse tally costs a pass, never a bit."""
     if source.limit and source.size:
-        guesses = [found for found in source.guesses(budget_for(source.size) / source.size, window) if found]
+        guesses = [
+            found for found in source.guesses(budget_for(source.size, source.size) / source.size, window) if found
+        ]
         if guesses:
             window = window._replace(low=min(low for low, _ in guesses), high=max(high for _, high in guesses))
             window = _widened(window, MARGIN, -FAR, FAR)
     tally = source.fold(window)
     summary = Summary(*tally.summary())
-    budget = budget_for(summary.mass)
+    budget = budget_for(summary.n, summary.mass)
     if at_end := _at_an_end(source.frame, summary, budget):
         return at_end
     least, most, near_miss = -FAR, FAR, True

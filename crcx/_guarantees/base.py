@@ -55,9 +55,13 @@ class Guarantee(ABC):
         """The greatest sum of scaled losses that passes. A guarantee that has none overrides `solve`."""
         raise NotImplementedError
 
+    def allowance(self, frame: Frame, n: int, mass: float) -> float:
+        """The budget of n samples of this total weight."""
+        return self.budget(frame, mass)
+
     def solve(self, problem: Problem, curve: bool) -> Finding:
         frame = problem.source.frame
-        return Finding(self, solve(problem.source, partial(self.budget, frame), curve, self.window(frame)))
+        return Finding(self, solve(problem.source, partial(self.allowance, frame), curve, self.window(frame)))
 
     @abstractmethod
     def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...

@@ -18,7 +18,7 @@ from crcx._guarantees.base import Finding, Terms
 from crcx._guarantees.probable import Probable
 from crcx._problem import Problem
 from crcx._sources.memory import MemorySource
-from crcx_ext.kernels import bets_win, permutation
+from crcx_ext.kernels import Steps, bets_win, permutation, restore_steps
 
 GREATEST_VARIANCE = 0.25  # of a loss in [0, 1]
 SEARCH_SAMPLE = 1 << 14
@@ -38,6 +38,14 @@ def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
 def shuffled(rows: Array, seed: int) -> Array:
     """Sorted rows would void the bound, so the bets are placed in a random order."""
     return rows.take(permutation(np.random.default_rng(seed), len(rows)))
+
+
+def _unpooled(steps: Steps, alpha: float) -> Steps:
+    """From w L to alpha + w (L - alpha)."""
+    weights, points, values, offsets = steps.parts()
+    added = alpha * (1 - weights)
+    values = np.minimum(values + added.repeat(np.diff(offsets)), 1)
+    return restore_steps(np.minimum(weights + added, 1), points, values, offsets - offsets[0])
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Betting(Probable):
         level = tolerant_level(rows.frame, self.alpha)
         while m < rows.size:
             earlier = rows.cut(slice(m))
-            t = solve(MemorySource(earlier), lambda n: level * n, False, Window()).t
+            t = solve(MemorySource(earlier), lambda n, _: level * n, False, Window()).t
             variances.append((GREATEST_VARIANCE + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
             m *= 2
         return np.array([self._stake(rows.size, variance) for variance in variances]), t
@@ -77,7 +85,9 @@ class Betting(Probable):
         pieces = merged(tally, frame, lazily=True) if curve else None
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = in_order.rows().select(order).steps()
-        stakes, near = self._stakes(rows_of(steps, frame))
+        if frame.pooled:
+            steps = _unpooled(steps, self.alpha)
+        stakes, near = self._stakes(rows_of(steps, frame._replace(pooled=False)))
         points, alpha = steps.parts().points, frame.scale(self.alpha)
 
         @cache

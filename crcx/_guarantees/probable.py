@@ -72,6 +72,10 @@ class Probable(Guarantee):
     def budget(self, frame: Frame, mass: float) -> float:
         return greatest_total(self.p, frame.scale(self.alpha), self.delta, mass)
 
+    def allowance(self, frame: Frame, n: int, mass: float) -> float:
+        """A pooled sample of weight w has the loss alpha + w (L - alpha), of which the tally holds w L."""
+        return self.budget(frame, float(n)) - frame.scale(self.alpha) * (n - mass)
+
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""
         return bool(self.p(risk * n, n, alpha) <= self.delta)
@@ -79,14 +83,19 @@ class Probable(Guarantee):
     def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
         if feasible:
             return None
-        floor, alpha = summary.end / max(summary.n, 1), frame.scale(self.alpha)
+        floor, alpha = summary.end / (summary.mass or 1), frame.scale(self.alpha)
+        unweighted = 1 - summary.mass / summary.n if summary.n else 0  # above 0 only where the risk is pooled
+
+        def would_pass(n: int, level: float) -> bool:
+            return self.passes(floor + unweighted * (level - floor), n, level)
+
         asked = f"alpha = {self.alpha:g} and delta = {self.delta:g}"
         if floor < alpha:
-            needed = least_n(lambda n: n > summary.n and self.passes(floor, n, alpha))
+            needed = least_n(lambda n: n > summary.n and would_pass(n, alpha))
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
             text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the largest sets."
             return Concern(f"{text} {remedy}.")
-        least = least_alpha(frame, lambda level: self.passes(floor, summary.n, frame.scale(level)))
+        least = least_alpha(frame, lambda level: would_pass(summary.n, frame.scale(level)))
         risk = frame.unscale(floor)
         text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the largest sets"
         remedy = f" The least alpha within reach is about {least}." if least else ""

@@ -100,7 +100,7 @@ class Calibration(Result):
 
     @property
     def jump_bound(self) -> float | None:
-        """(M + 1)(B - A) / n, which bounds `max_jump`; None with `delta` or weights."""
+        """(M + 1)(B - A) / n, which bounds `max_jump`; None with `delta`, weights or pooling."""
         self._from_the_curve("jump_bound", self._facts.M)
         return self._facts.jump_bound
 
@@ -108,7 +108,7 @@ class Calibration(Result):
     def risk_lower_bound(self) -> float | None:
         """alpha - (M + 2)(B - A) / (n + 1), at least A.
 
-        None if saturated or infeasible, with `delta` or weights, and for a class whose sets are then widened.
+        None if saturated or infeasible, with `delta`, weights or pooling, and for a class whose sets are then widened.
         """
         self._from_the_curve("risk_lower_bound", self._facts.M)
         return self._facts.lower_bound
@@ -116,8 +116,8 @@ class Calibration(Result):
     def assuming(self, *, M: int) -> "Calibration":
         """A copy that takes it as known that at most M + 1 samples ever share a breakpoint: 0 for continuous scores."""
         M, facts = whole_number(M, "M", 0), self._facts
-        if not facts.guarantee.has_jump_bounds:
-            raise ValueError("M belongs to the bounds of conformal risk control, which delta and weights do not have")
+        if not facts.has_jump_bounds:
+            raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if facts.jumps and (ties := facts.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
         return Calibration(self.loss, Fixed(facts._replace(declared_M=M)))

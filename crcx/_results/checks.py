@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from crcx._core.advice import outputs_advice
-from crcx._core.arrays import as_numbers
+from crcx._core.arrays import as_items, as_numbers, sample_shape
 from crcx._core.errors import warn
 from crcx._core.names import names_of
 from crcx._core.rows import Origin
@@ -25,6 +25,22 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
         shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
         if (shape[1:] or (1,)) != calibrated:
             raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
+    if scorer.whole_samples:
+        row = tuple(scores.shape[1:]) if getattr(scores, "ndim", 0) > 1 else sample_shape(as_items(scores, "scores"))
+        _require_leading_axis(facts, row, "scores[None]")
+
+
+def _require_leading_axis(facts: Facts, new: tuple[int, ...] | None, remedy: str) -> None:
+    """`new` is the shape of a row, if all are alike."""
+    shape = facts.data.shape
+    rank = (facts.inputs.rank or 0) if shape is None else len(shape)
+    is_flattened = shape is not None and new is not None and math.prod(new) == math.prod(shape)
+    if new is not None and len(new) < rank and not is_flattened:
+        needed = ", ".join(["any"] * rank if shape is None else map(str, shape))
+        raise ValueError(
+            f"scores must have shape (m, {needed}), with a row for each of m samples, but a row has shape {new}. "
+            f"For one sample, pass {remedy}."
+        )
 
 
 def check_measured(facts: Facts, new: Origin) -> None:
@@ -34,15 +50,7 @@ def check_measured(facts: Facts, new: Origin) -> None:
             "this was calibrated on samples gathered from a long table, but here each row is a single item. "
             "Gather them with crcx.Samples, or with --sample on the command line."
         )
-    shape = facts.data.shape
-    rank = (facts.inputs.rank or 0) if shape is None else len(shape)
-    is_flattened = shape is not None and new.shape is not None and math.prod(new.shape) == math.prod(shape)
-    if new.shape is not None and len(new.shape) < rank and not is_flattened:
-        needed = ", ".join(["any"] * rank if shape is None else map(str, shape))
-        raise ValueError(
-            f"scores must have shape (m, {needed}), with a row for each of m samples, but a row has shape "
-            f"{new.shape}. For one sample, pass scores[None] and labels[None]."
-        )
+    _require_leading_axis(facts, new.shape, "scores[None] and labels[None]")
     if new.positive and facts.inputs.positive and new.positive != facts.inputs.positive:
         warn(
             f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,20 +85,42 @@ def _moments(values: Any) -> Moments:
     return Moments(*moments(contiguous(values, np.float64)))
 
 
-def _conclude(of_losses: Moments, of_sizes: Moments, losses: Any, sizes: Any) -> Evaluation:
-    return Evaluation(of_losses.mean, of_losses.standard_error, of_sizes.mean, of_losses.known, losses, sizes)
+def _sums(losses: Array, weights: Array | None) -> list[Moments]:
+    """All that the risk and its standard error need. With weights, the losses hold them already."""
+    return [_moments(losses)] if weights is None else [_moments(part) for part in (losses, weights, losses * weights)]
 
 
-def _cluster_means(losses: Array, clusters: Array) -> Array:
+def _pooled(weighted: Moments, weights: Moments, products: Moments) -> tuple[float, float]:
+    """The ratio of two sums, and its standard error."""
+    n = weights.known
+    if not weights.total:
+        return math.nan, math.nan
+    risk = Fraction(weighted.total, weights.total)
+    residuals = weighted.squares - 2 * risk * (products.total << MOMENT_SHIFT) + risk**2 * weights.squares
+    return float(risk), math.sqrt(max(float(residuals / weights.total**2), 0) * n / (n - 1)) if n > 1 else math.nan
+
+
+def _conclude(sums: list[Moments], of_sizes: Moments, losses: Any, sizes: Any) -> Evaluation:
+    risk, error = (sums[0].mean, sums[0].standard_error) if len(sums) == 1 else _pooled(*sums)
+    return Evaluation(risk, error, of_sizes.mean, sums[0].known, losses, sizes)
+
+
+def cluster_means(losses: Array, clusters: Array) -> Array:
+    """Of the clusters that have a row which counts, in the order of their codes."""
     counted = ~np.isnan(losses)
     order = np.lexsort((losses[counted], clusters[counted]))  # one order, whatever the rows' own
     _, starts, sizes = np.unique(clusters[counted][order], return_index=True, return_counts=True)
     return np.add.reduceat(losses[counted][order], starts) / sizes
 
 
-def _summarise(losses: Array, sizes: Array, clusters: Array | None, rows: Any = slice(None)) -> Evaluation:
-    samples = losses[rows] if clusters is None else _cluster_means(losses[rows], clusters[rows])
-    return _conclude(_moments(samples), _moments(sizes[rows]), losses[rows], sizes[rows])
+def _summarise(measured: Measured, clusters: Array | None, rows: Any = slice(None)) -> Evaluation:
+    losses, sizes = measured.losses[rows], measured.sizes[rows]
+    weights = None if measured.weights is None else measured.weights[rows]
+    samples = losses if weights is None else losses * weights
+    if clusters is not None:
+        samples = cluster_means(samples, clusters[rows])
+        weights = None if weights is None else cluster_means(weights, clusters[rows])
+    return _conclude(_sums(samples, weights), _moments(sizes), losses, sizes)
 
 
 def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evaluation:
@@ -106,20 +129,22 @@ def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evalua
         raise ValueError(f"measure must give one loss and one size a row, not shapes {losses.shape} and {sizes.shape}")
     if not len(losses):
         raise ValueError("scores have no rows to evaluate")
+    measured = measured._replace(losses=losses, sizes=sizes)
     codes = None if clusters is None else encode(clusters, "clusters", len(losses))[1]
-    whole, by = _summarise(losses, sizes, codes), measured.by if by is None else by
+    whole, by = _summarise(measured, codes), measured.by if by is None else by
     if by is not None:
         names, groups = encode(by, "by", len(losses))
-        parts = [_summarise(losses, sizes, codes, rows) for rows in members(groups, len(names))]
+        parts = [_summarise(measured, codes, rows) for rows in members(groups, len(names))]
         return Breakdown(**vars(whole), _groups=dict(zip(names, parts, strict=True)))
     if measured.channels:
-        parts = [evaluate(Measured(*channel), clusters=codes) for channel in measured.channels]
+        parts = [evaluate(channel, clusters=codes) for channel in measured.channels]
         return Breakdown(**vars(whole), _groups=dict(enumerate(parts)))
     return whole
 
 
 def _reduce_block(measured: Measured) -> tuple[list[Moments], Origin]:
-    return [_moments(measured.losses), _moments(measured.sizes)], measured.origin
+    losses, weights = measured.losses, measured.weights
+    return [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)], measured.origin
 
 
 def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels: Any) -> tuple[Evaluation, Origin]:
@@ -128,9 +153,19 @@ def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels
     if not blocks:
         raise ValueError("scores have no rows to evaluate")
     of_blocks, origins = zip(*blocks, strict=True)
-    of_losses, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
+    *sums, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
     origin = next((origin for origin in origins if origin.positive), origins[0])
-    return _conclude(of_losses, of_sizes, measured.losses, measured.sizes), origin
+    return _conclude(sums, of_sizes, measured.losses, measured.sizes), origin
+
+
+def _as_table(measured: Measured) -> Array:
+    """A copy, with a row for each."""
+    columns = (measured.losses, measured.sizes, measured.weights)
+    return np.array([column for column in columns if column is not None], float).T
+
+
+def _from_table(table: Array) -> Measured:
+    return Measured(table[:, 0], table[:, 1], weights=table[:, 2] if table.shape[1] > 2 else None)
 
 
 class Gathered:
@@ -145,9 +180,9 @@ class Gathered:
         self.positive = self.positive or positive
         if positive and positive != self.positive:
             raise ValueError(f"the positive label must not change, but {positive:g} follows {self.positive:g}")
-        self.columns["measured"].append(np.array([measured.losses, measured.sizes], float).T)
+        self.columns["measured"].append(_as_table(measured))
         if measured.channels:
-            self.columns["channels"].append(np.array(measured.channels).transpose(2, 0, 1))
+            self.columns["channels"].append(np.stack(list(map(_as_table, measured.channels)), 1))
         for name, column in (("by", measured.by), ("clusters", clusters)):
             if column is not None:
                 names, codes = encode(column, name, rows)
@@ -157,6 +192,6 @@ class Gathered:
         if not self.columns:
             raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
         whole = {name: np.concatenate(parts) for name, parts in self.columns.items()}
-        channels = list(map(tuple, whole["channels"].transpose(1, 2, 0))) if "channels" in whole else []
-        losses, sizes = whole["measured"].T
-        return evaluate(Measured(losses, sizes, whole.get("by"), channels), clusters=whole.get("clusters"))
+        channels = list(map(_from_table, whole["channels"].swapaxes(0, 1))) if "channels" in whole else []
+        measured = _from_table(whole["measured"])._replace(by=whole.get("by"), channels=channels)
+        return evaluate(measured, clusters=whole.get("clusters"))

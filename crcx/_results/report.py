@@ -87,6 +87,8 @@ def _data(facts: Facts) -> str:
 
 def _by_ratio(rule: ByRatio) -> Entries:
     total = rule.facts.summary.mass * rule.table.unit
+    if rule.facts.frame.pooled:
+        return [("Data", _data(rule.facts)), ("Threshold", "Each new sample has its own, from its ratio.")]
     [typical] = rule.table.thresholds(np.array([total / rule.facts.summary.n]), warns=False).tolist()
     return [
         ("Data", f"{_data(rule.facts)}; their likelihood ratios total {total:.6g}"),
@@ -95,7 +97,7 @@ def _by_ratio(rule: ByRatio) -> Entries:
 
 
 def _of_threshold(facts: Facts, terms: Terms) -> Entries:
-    weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted else ""
+    weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted or facts.frame.pooled else ""
     state = " (saturated: the smallest sets are good enough)" if facts.saturated else ""
     return [
         ("Data", _data(facts) + weight),
@@ -114,7 +116,7 @@ def _risk(facts: Facts) -> str:
 
 
 def _tightness(facts: Facts, unit: str) -> Entries:
-    if not facts.guarantee.has_jump_bounds or not facts.summary.n:
+    if not facts.has_jump_bounds or not facts.summary.n:
         return []
     if facts.widened:
         return [("Tightness", WIDENED)]
@@ -175,9 +177,9 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         entries.insert(1, ("", f"Within one marked weaker, some {terms.unit}s cannot reach alpha. {weaker}"))
     if first.widened and not first.remeasured:
         entries.append(("Risk", "The widened sets have at most the empirical_risk shown."))
-    if first.guarantee.has_jump_bounds and first.widened:
+    if first.has_jump_bounds and first.widened:
         entries.append(("Tightness", WIDENED))
-    elif first.guarantee.has_jump_bounds and first.jumps:
+    elif first.has_jump_bounds and first.jumps:
         columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))

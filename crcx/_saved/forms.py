@@ -21,7 +21,17 @@ KINDS = [rule.kind for rule in (Fixed, ByGroup, ByClass, ByRatio)]
 Pair = tuple[float, float]
 Texts = tuple[str, ...]
 
-FRAME = Form(Frame, bounds=Pair, domain=Pair, cutoff=bool, binary=bool, vanishes=bool, monotone=bool, selective=bool)
+FRAME = Form(
+    Frame,
+    bounds=Pair,
+    domain=Pair,
+    cutoff=bool,
+    binary=bool,
+    vanishes=bool,
+    monotone=bool,
+    selective=bool,
+    pooled=Added(bool, False),
+)
 SUMMARY = Form(
     Summary,
     n=int,

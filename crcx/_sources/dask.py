@@ -86,9 +86,9 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str, bool]:
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str]:
     rows = scorer.read(scores, labels)
-    return rows.frame, rows.origin, doubt_direction(scorer, rows), rows.census is not None
+    return rows.frame, rows.origin, doubt_direction(scorer, rows)
 
 
 def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
@@ -133,8 +133,7 @@ class DaskSource(Source):
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        first = _delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts)
-        [(self.frame, origin, doubt, self.has_census)] = _compute(first)
+        [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
         self.scorer, self.origin = scorer_of(origin.loss), origin._replace(names=names)
         if doubt:
             warn(doubt)
@@ -163,8 +162,9 @@ class DaskSource(Source):
         return [found for some in _compute(*tasks) for found in some]
 
     def counts(self, lam: float | None) -> Counts:
-        blocks = self.blocks if self.has_census else []
-        return added(_compute(*(_delayed(_count, self.scorer, lam)(*block.parts) for block in blocks)))
+        if self.scorer.census(lam) is None:
+            return ()
+        return added(_compute(*(_delayed(_count, self.scorer, lam)(*block.parts) for block in self.blocks)))
 
 
 def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._core.keys import members
 from crcx._core.rows import Rows
-from crcx._core.solver import CHANGED, Solution, Source, Window, settle
+from crcx._core.solver import CHANGED, Budget, Solution, Source, Window, settle
 from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import Tally, split_groups
 
@@ -69,10 +69,10 @@ def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> 
     return widest._replace(low=sorted(lows)[len(lows) // 4], high=sorted(highs)[-1 - len(highs) // 4])
 
 
-def select_each(whole: Source, windows: list[Window], budgets: list[Callable[[float], float]]) -> list[Solution]:
+def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> list[Solution]:
     """Each group's solution without its curve: from one pass through a bracket, and one more over those it missed."""
     rows, levels, size = whole.rows(), [window.levels for window in windows], max(whole.size // len(windows), 1)
-    bracket = _bracket(whole, windows[0], {budget(float(size)) / size for budget in set(budgets)}, size)
+    bracket = _bracket(whole, windows[0], {budget(size, float(size)) / size for budget in set(budgets)}, size)
     tallies = _tallies(rows, bracket, levels)
     found = [settle(rows.frame, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
     if None in found:

@@ -4,32 +4,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from crcx._core.arrays import Array
 from crcx._core.errors import one_of
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
-from crcx._core.scorer import Scorer, Words
+from crcx._core.scorer import Scorer
 from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._distances import oriented
 from crcx.losses._items import ABOVE_SETS, BELOW_SETS, ItemScorer
 from crcx.losses._marks import Marks, check_ignore, check_positive, find_marks
 from crcx.losses._per_class import ByChannel
+from crcx.losses._shares import MissedShare, check_pooled
 from crcx_ext import kernels
-
-SPECIFICITY = Words(
-    "The share of a sample's negatives that are kept. Samples with no negative are skipped: the promise is for samples "
-    "that have one.",
-    ABOVE_SETS,
-    in_units=lambda risk: f"specificity of {1 - risk:.6g}",
-)
-MEAN_OF_ALL = Words(
-    "The share of a sample's negatives that are kept, or 0 if it has none. The mean is over all samples, so those that "
-    "have a negative may keep far more than alpha.",
-    ABOVE_SETS,
-    counts_lossless=True,
-)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,7 +23,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     """The share of a sample's negatives that are in {score > lambda}: its false alarms, or one minus its specificity.
 
     For anomaly detection, calibrate on normal cases alone, with labels of 0. The parameters are those of
-    `FalseNegativeRate`, where `empty` is for samples with no negative.
+    `FalseNegativeRate`, but for `rule`. Here `empty` and `pooled` count a sample's negatives.
 
     >>> from crcx.losses import FalsePositiveRate
     >>> FalsePositiveRate().measure([[0.9, 0.2, 0.6]], [[1, 0, 0]], 0.5)
@@ -48,31 +34,32 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     ignore: float | str | None = None
     positive: Any = None
     lower_is_better: bool = False
+    pooled: int | None = None
 
     def __post_init__(self) -> None:
         check_positive(self)
         check_flags(self, "lower_is_better")
         set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
         check_ignore(self)
+        check_pooled(self)
 
     def _make_scorer(self) -> Scorer:
         # A negative with score > lambda is one that the set {-score >= -lambda} misses.
-        skips = self.empty == "skip"
+        share = MissedShare("negatives", self.pooled, skips=self.empty == "skip")
         scorer = ItemScorer(
             self,
-            frame=Frame(vanishes=True),
+            frame=share.frame(Frame(vanishes=True)),
             read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
-            steps=lambda scores, marks, offsets: kernels.miss_steps(-scores, marks.falsity(), offsets, skips),
-            scan=lambda scores, marks, offsets, tally: kernels.scan_misses(
-                -scores, marks.falsity(), offsets, skips, tally
-            ),
-            cost=partial(_raised, np.nan if skips else 0.0),
+            steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
+            scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
+            cost=partial(_raised, share),
+            count_labels=(lambda marks, offsets: share.count(marks.falsity(), offsets)) if self.pooled else None,
             by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
-            description=SPECIFICITY if skips else MEAN_OF_ALL,
+            description=share.words("the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"),
         )
         return oriented(scorer, BELOW_SETS)
 
 
-def _raised(if_empty: float, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
+def _raised(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
     sizes, negatives, raised = kernels.overlaps(kept, marks.falsity(), offsets)
-    return np.divide(raised, negatives, out=np.full(len(sizes), if_empty), where=negatives > 0), sizes
+    return share.cost(raised, negatives, sizes)

@@ -94,12 +94,13 @@ def row_limits(lam: Any, chunk: slice) -> Array:
     return np.array(lam[chunk] if isinstance(lam, np.ndarray) else lam, np.float64).reshape(-1, 1)
 
 
-def measure_rows(rows: Rows, measure: Callable[..., tuple[Array, Array]]) -> Measured:
-    """`measure` takes a chunk, and then its parts."""
-    losses, sizes = np.empty(rows.size), np.empty(rows.size)
+def measure_rows(rows: Rows, measure: Callable[..., tuple[Any, ...]]) -> Measured:
+    """`measure` takes a chunk and then its parts. It gives losses, sizes, and for a pooled risk weights."""
+    found = np.empty((3 if rows.frame.pooled else 2, rows.size))
 
     def fill(chunk: slice) -> None:
-        losses[chunk], sizes[chunk] = measure(chunk, *rows.cut(chunk).parts)
+        for column, values in zip(found, measure(chunk, *rows.cut(chunk).parts), strict=True):
+            column[chunk] = values
 
     over_chunks(fill, rows.chunks())
-    return Measured(losses, sizes, origin=rows.origin)
+    return Measured(found[0], found[1], origin=rows.origin, weights=found[2] if rows.frame.pooled else None)

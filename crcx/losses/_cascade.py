@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import Array, as_numbers, floats, offsets_of, refuse_first
 from crcx._core.frame import Frame
-from crcx._core.rows import Counts, Origin, Rows, Trait
+from crcx._core.rows import Counter, Counts, Origin, Rows, Trait
 from crcx._core.scorer import Measured, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import BuiltinLoss, measure_rows, row_limits
@@ -64,10 +65,8 @@ def _steps(scores: Array, labels: Array) -> kernels.Steps:
     return kernels.false_claim_steps(floats(scores).reshape(-1), _harmless(labels).reshape(-1), offsets_of(scores))
 
 
-def _census(lam: float | None, scores: Array, labels: Array) -> Counts:
+def _count(lam: float, scores: Array, labels: Array) -> Counts:
     """How many rows each model answers; then how many answers are right, and how many of the last model's."""
-    if lam is None:
-        return ()
     chosen, right = _sure(scores, np.array([[lam]])).argmax(1), _right(labels)
     answers = np.bincount(chosen, minlength=right.shape[1])
     return *answers.tolist(), int(right[np.arange(len(right)), chosen].sum()), int(right[:, -1].sum())
@@ -98,7 +97,10 @@ class CascadeScorer(Scorer):
                 f"not {labels.shape}. The last model has a column of labels, and none of scores."
             )
         origin, models = Origin(self.loss, scores.shape[1:]), Trait("the number of models", labels.shape[1])
-        return Rows(self.frame, (scores, labels), _steps, census=_census, origin=origin, traits=(models,))
+        return Rows(self.frame, (scores, labels), _steps, census=self.census, origin=origin, traits=(models,))
+
+    def census(self, lam: float | None) -> Counter | None:
+        return None if lam is None else partial(_count, lam)
 
     def sets(self, scores: Any, lam: Any) -> Array:
         scores = _confidences(scores)

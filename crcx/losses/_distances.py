@@ -7,7 +7,7 @@ import numpy as np
 
 from crcx._core.arrays import Items, as_items, floats
 from crcx._core.ragged import Ragged, Runs
-from crcx._core.rows import Rows
+from crcx._core.rows import Counter, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 
 AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_hat, and never one scored +inf."
@@ -47,6 +47,9 @@ class Distances(Scorer):
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))
+
+    def census(self, lam: float | None) -> Counter | None:
+        return self.inner.census(None)  # what it counts without a threshold does not depend on the scores
 
     def words(self) -> Words:
         return self.inner.words()._replace(sets=self.description)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from crcx._core.advice import Advising
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired
+from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, sample_rank
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
-from crcx._core.rows import POSITIVE, Rows, Trait, origin_of
+from crcx._core.rows import POSITIVE, Counter, Counts, Rows, Trait, origin_of
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import measure_rows, row_limits
@@ -60,16 +60,32 @@ class ItemScorer(Scorer):
     _: KW_ONLY
     frame: Frame
     steps: Callable[[Array, Any, Array], kernels.Steps]
-    cost: Callable[[Array, Any, Array], tuple[Array, Array]]  # each row's loss and set size
+    cost: Callable[[Array, Any, Array], tuple[Array, ...]]  # as `measure_rows` takes it
     description: Words
     read_labels: Callable[[Any], tuple[Any, tuple[Trait, ...]]] = plain_labels
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
     by_class: Callable[[Scorer], PerClassPredictor] | None = None
     hints: Hints = Scorer.hints
+    keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
+    relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
+    count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
+    rising: bool = True  # positives should have the higher scores
+
+    def __post_init__(self) -> None:
+        self.whole_samples = self.keep is not None
+
+    def _items(self, scores: Any) -> Items:
+        scores = as_items(scores, "scores")
+        if self.whole_samples and sample_rank(scores) == 0:
+            raise ValueError(
+                "with this rule a set depends on its whole sample, but each row of scores is a single number. For one "
+                "sample, pass scores[None]; for a long table, gather the rows with crcx.Samples."
+            )
+        return scores
 
     def read(self, scores: Any, labels: Any) -> Rows:
         with Advising(self.loss, scores, labels):
-            scores, (labels, traits) = as_items(scores, "scores"), self.read_labels(labels)
+            scores, (labels, traits) = self._items(scores), self.read_labels(labels)
             paired(scores, labels.labels if isinstance(labels, Marks) else labels)
         origin = origin_of(self.loss, scores, self.hints)
         return Rows(
@@ -78,6 +94,7 @@ class ItemScorer(Scorer):
             self._to_steps,
             fused=self._fused if self.scan else None,
             count_kept=self._count_kept,
+            census=self.census,
             origin=origin.with_positive(next((trait.value for trait in traits if trait.name == POSITIVE), None)),
             traits=traits,
         )
@@ -100,32 +117,44 @@ class ItemScorer(Scorer):
             return np.nextafter(np.minimum(lam, sys.float_info.max), np.inf)
 
     def shortcut(self, lam: float) -> Callable[[Any], Any]:
+        if self.whole_samples:
+            return super().shortcut(lam)
         return partial(kernels.keep_few, float(self._least_kept(lam)))
 
     def _keep(self, scores: Items, limits: Array, out: Array | None = None) -> Array:
         values = floats(flat(scores))
         out = np.empty(len(values), bool) if out is None else out
-        kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
+        if self.keep:
+            out[:] = self.keep(values, offsets_of(scores), limits)
+        else:
+            kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
         return out
 
     def sets(self, scores: Any, lam: Any) -> Any:
-        scores = as_items(scores, "scores")
+        scores = self._items(scores)
         offsets = offsets_of(scores)
         kept = fill_rows(scores, offsets, bool, lambda rows, out: self._keep(scores[rows], row_limits(lam, rows), out))
         return unflatten(kept, offsets, scores)
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        def measure_chunk(chunk: slice, scores: Items, labels: Any) -> tuple[Array, Array]:
-            return self.cost(self._keep(scores, row_limits(lam, chunk)), labels, offsets_of(scores))
+        def measure_chunk(chunk: slice, scores: Items, labels: Any) -> tuple[Array, ...]:
+            kept, offsets = self._keep(scores, row_limits(lam, chunk)), offsets_of(scores)
+            if self.relabel:
+                labels = self.relabel(floats(flat(scores)), labels, offsets)
+            return self.cost(kept, labels, offsets)
 
         return measure_rows(self.read(scores, labels), measure_chunk)
+
+    def census(self, lam: float | None) -> Counter | None:
+        count = self.count_labels
+        return None if count is None else lambda scores, labels: count(labels, offsets_of(scores))
 
     def ranking(self, rows: Rows) -> float:
         scores = rows.parts[0]
         scores, labels = some_rows(rows, scores.size if isinstance(scores, np.ndarray) else scores.sizes.sum()).parts
-        return standard_errors_above(
-            floats(flat(scores)), labels.truth() if isinstance(labels, Marks) else flat(labels) > 0.5
-        )
+        truth = labels.truth() if isinstance(labels, Marks) else flat(labels) > 0.5
+        errors = standard_errors_above(floats(flat(scores)), truth)
+        return errors if self.rising else -errors
 
     def words(self) -> Words:
         return self.description

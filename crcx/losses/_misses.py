@@ -4,33 +4,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from crcx._core.arrays import Array
 from crcx._core.budget import Hints
 from crcx._core.errors import one_of
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
-from crcx._core.scorer import Scorer, Words
+from crcx._core.scorer import Scorer
 from crcx.losses._builtin import BuiltinLoss, check_flags
-from crcx.losses._distances import oriented
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
 from crcx.losses._marks import Marks, check_ignore, check_positive, find_marks
 from crcx.losses._per_class import ByChannel
+from crcx.losses._recall_rules import RULES
+from crcx.losses._shares import MissedShare, check_pooled
 from crcx_ext import kernels
-
-RECALL = Words(
-    "The share of a sample's positives left out. Samples with no positive are skipped: the promise is for samples "
-    "that have one.",
-    CUTOFF_SETS,
-    in_units=lambda risk: f"recall of {1 - risk:.6g}",
-)
-MEAN_OF_ALL = Words(
-    "The share of a sample's positives left out, or 0 if it has none. The mean is over all samples, so those that "
-    "have a positive may miss far more than alpha.",
-    CUTOFF_SETS,
-    counts_lossless=True,
-)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +38,12 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         The label that counts as 1, such as "spam", or 1 among -1 and 1. There may be one other, besides `ignore`.
     lower_is_better
         For distances: the sets are {score <= lambda}, and +inf marks a positive that can never be found.
+    rule
+        "cutoff" keeps {score >= lambda}. "adaptive" keeps {p / (1 + the sum of the sample's p) >= lambda}, a
+        cut-off that follows each image, and needs probabilities. "top_k" keeps the lambda best scores.
+    pooled
+        A cap C, chosen beforehand, to bound the share of all positives that are missed, not the mean over
+        samples. A sample with more than C counts as C. A larger cap costs as much as fewer samples.
 
     Examples
     --------
@@ -64,32 +56,37 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     ignore: float | str | None = None
     positive: Any = None
     lower_is_better: bool = False
+    rule: str = "cutoff"
+    pooled: int | None = None
 
     def __post_init__(self) -> None:
         check_positive(self)
         check_flags(self, "lower_is_better")
         set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
+        set_parameters(self, rule=one_of(self.rule, "rule", RULES))
         check_ignore(self)
+        check_pooled(self)
+        if self.rule == "adaptive" and self.lower_is_better:
+            raise ValueError("the rule 'adaptive' needs probabilities, so it cannot take lower_is_better")
 
     def _make_scorer(self) -> Scorer:
-        skips = self.empty == "skip"
+        share = MissedShare("positives", self.pooled, skips=self.empty == "skip")
         never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
         scorer = ItemScorer(
             self,
-            frame=Frame(cutoff=True, vanishes=True),
+            frame=share.frame(Frame(cutoff=True, vanishes=True)),
             read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
-            steps=lambda scores, marks, offsets: kernels.miss_steps(scores, marks.truth(), offsets, skips),
-            scan=lambda scores, marks, offsets, tally: kernels.scan_misses(
-                scores, marks.truth(), offsets, skips, tally
-            ),
-            cost=partial(_missed, np.nan if skips else 0.0),
+            steps=lambda scores, marks, offsets: share.steps(scores, marks.truth(), offsets),
+            scan=lambda scores, marks, offsets, tally: share.scan(scores, marks.truth(), offsets, tally),
+            cost=partial(_missed, share),
+            count_labels=(lambda marks, offsets: share.count(marks.truth(), offsets)) if self.pooled else None,
             by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
-            description=RECALL if skips else MEAN_OF_ALL,
-            hints=Hints(never + ", so no recall above {:.6g} is within reach" if skips else never),
+            description=share.words("the share of a sample's positives left out", CUTOFF_SETS),
+            hints=Hints(never + ", so no recall above {:.6g} is within reach" if share.skips else never),
         )
-        return oriented(scorer)
+        return RULES[self.rule](scorer, share)
 
 
-def _missed(if_empty: float, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
+def _missed(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
     sizes, positives, found = kernels.overlaps(kept, marks.truth(), offsets)
-    return np.divide(positives - found, positives, out=np.full(len(sizes), if_empty), where=positives > 0), sizes
+    return share.cost(positives - found, positives, sizes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
-from crcx._core.rows import Origin, Rows
+from crcx._core.rows import Origin, Rows, no_census
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words, scorer_of
 from crcx._core.threads import chunks
 from crcx._step_losses import StepLosses, as_rows
@@ -24,6 +24,7 @@ class OwnScorer(Scorer):
         self.loss, self.own, self.parent = loss, own, parent
         self.has_sizes, self.sizes_grow = "measure" in own, False
         self.fixed_shape = parent is not None and parent.fixed_shape
+        self.whole_samples = parent is not None and parent.whole_samples
         if same := self._inherited("steps", "predict"):
             self.hints = same.hints
 
@@ -38,7 +39,7 @@ class OwnScorer(Scorer):
         if parent := self._inherited("steps"):
             rows = parent.read(scores, labels)
             if "predict" in self.own:  # the parent's words for its sets no longer hold
-                rows = rows._replace(count_kept=None, census=None, origin=rows.origin._replace(hints=self.hints))
+                rows = rows._replace(count_kept=None, census=no_census, origin=rows.origin._replace(hints=self.hints))
             return rows
         loss = self.settled(labels).loss
         origin = _origin(loss, scores)
@@ -59,9 +60,13 @@ class OwnScorer(Scorer):
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         if np.ndim(lam):
-            return measure_each(self.loss.measure, lam, scores, labels)._replace(origin=_origin(self.loss, scores))
-        losses, sizes = self.loss.measure(scores, labels, lam)
-        return Measured(losses, sizes, origin=_origin(self.loss, scores))
+            measured = measure_each(self.loss.measure, lam, scores, labels)
+        else:
+            losses, sizes = self.loss.measure(scores, labels, lam)
+            measured = Measured(losses, sizes)
+        if (parent := self._inherited("steps")) and parent.frame and parent.frame.pooled:
+            measured = measured._replace(weights=parent.measure(scores, labels, lam).weights)
+        return measured._replace(origin=_origin(self.loss, scores))
 
     def words(self) -> Words:
         if parent := self._inherited("steps", "predict"):

@@ -182,10 +182,13 @@ class ByChannel(PerClassPredictor):
         _, pairs = self._pairs(scores, labels, len(lam))
         parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
         losses, sizes = np.array([part.losses for part in parts], float), np.array([part.sizes for part in parts])
-        counted = np.count_nonzero(~np.isnan(losses), 0)
-        means = np.nansum(losses, 0) / np.where(counted, counted, np.nan)
+        pooled = parts[0].weights is not None
+        weights = np.array([part.weights for part in parts]) if pooled else np.where(np.isnan(losses), np.nan, 1)
+        counts, totals = ~np.isnan(weights).all(0), np.nansum(weights, 0)
+        means = np.where(counts, np.nansum(losses * weights, 0) / np.where(totals, totals, 1), np.nan)
         origin = next((part.origin for part in parts if part.origin.positive), parts[0].origin)
-        return Measured(means, sizes.sum(0), channels=list(zip(losses, sizes, strict=True)), origin=origin)
+        whole = Measured(means, sizes.sum(0), channels=parts, origin=origin)
+        return whole._replace(weights=np.where(counts, totals / len(parts), np.nan)) if pooled else whole
 
 
 def _class_count(scores: Items, expected: int | None) -> int:

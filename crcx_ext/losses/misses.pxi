@@ -1,5 +1,8 @@
 # The false negative rate and its fused scan. One vector pass turns a stretch of rows into bits;
 # counting bits gives the sums, and only the positives inside the window are touched again.
+#
+# With a cap, the risk is pooled: a row of k positives has the weight min(k, cap) / cap, and so loses
+# 1 / max(k, cap) for each. A cap of 0 stands for none. Pooled rows must have no positive scored +inf.
 
 cdef inline uint64_t bits_between(const uint64_t* words, int64_t word, int64_t first, int64_t stop) noexcept nogil:
     """One word of a bit set from crcx_classify, less the items outside [first, stop)."""
@@ -32,7 +35,7 @@ cdef void add_usual_rows(Sums* sums, const Usual* usual) noexcept nogil:
 
 
 cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* inside, int64_t first, int64_t stop,
-                          int64_t positives) noexcept nogil:
+                          int64_t shares) noexcept nogil:
     cdef Word* out = packer.words + packer.filled
     cdef uint32_t sample = packer.samples
     cdef uint64_t bits
@@ -42,17 +45,17 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
         while bits:
             out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
             out, bits = out + 1, bits & (bits - 1)
-    packer.counts[sample], packer.samples, packer.filled = positives, packer.samples + 1, out - packer.words
+    packer.counts[sample], packer.samples, packer.filled = shares, packer.samples + 1, out - packer.words
 
 
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
-                                bint skip_empty, int64_t row, Tally tally, Usual* usual,
+                                bint skip_empty, int64_t cap, int64_t row, Tally tally, Usual* usual,
                                 Packer* packer) except -1 nogil:
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
     cdef uint64_t bits, key, inside = 0
     cdef double score
-    cdef Fixed share
+    cdef Fixed share, weight
     cdef Sums* sums = tally.sums_of(row)
     for word in range(first >> 6, last_word):
         bits = bits_between(words, word, first, stop)
@@ -64,21 +67,22 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
             never, always, bits = never + (score == -INFINITY), always + (score == INFINITY), bits & (bits - 1)
     if positives == 0:
         if not skip_empty:
-            add_sample(sums, whole(1), whole(0), whole(0))
+            add_sample(sums, whole(cap == 0), whole(0), whole(0))
             sums.lossless += 1
         return 0
-    share = share_of(positives)
-    if usual != NULL and positives < SMALL_SHARES and not infinities:
+    share = share_of(max(positives, cap))
+    if usual != NULL and cap <= positives < SMALL_SHARES and not infinities:
         usual[positives].rows += 1
         usual[positives].missed += missed
     else:
-        add_sample(sums, whole(1), times(share, positives - always), times(share, missed))
+        weight = times(share, positives) if positives < cap else whole(1)
+        add_sample(sums, weight, times(share, positives - always), times(share, missed))
         sums.lossless += always == positives
         if never:
             add_ends(sums, 1, times(share, never), <double>never / positives)
     if packer != NULL:
         if inside and positives <= packer.capacity - packer.filled:  # another thread may have added positives
-            pack_row(packer, <const float*>scores.data, words + 2, first, stop, positives)
+            pack_row(packer, <const float*>scores.data, words + 2, first, stop, max(positives, cap))
         return 0
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
@@ -131,13 +135,14 @@ cdef class Stretches:
         return stop
 
 
-def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None):
+def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None, int64_t cap=0):
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
     cdef int64_t row, stop = 0
     cdef Usual[SMALL_SHARES] counted
     cdef Usual* usual = &counted[0] if tally.group_sums == NULL else <Usual*>NULL
     cdef Packer packer
+    require(0 <= cap < MOST_PACKED, "a cap below 2**31")
     cdef bint packs = tally.packs and rows.scores.single
     packs &= tally.first_row + rows.shape.rows < MOST_PACKED and rows.shape.longest < MOST_PACKED
     if packs:
@@ -152,14 +157,14 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
             row, stop = stop, rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, row, tally, usual, &packer if packs else NULL)
+                                rows.infinities, skip_empty, cap, row, tally, usual, &packer if packs else NULL)
                 row += 1
         add_usual_rows(&tally.sums, counted)
     if packs and packer.filled:
         tally.packets.append(Packet(words[:packer.filled], counts[:packer.samples], tally.first_row))
 
 
-def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty):
+def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0):
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
     cdef int64_t capacity = np.count_nonzero(flat_truth), stop = 0, first, last, count, word, i
     cdef Sorter sorter = Sorter(min(rows.shape.longest, capacity))
@@ -177,8 +182,8 @@ def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty):
                     sorter.events[count] = ranked(score_at(rows.current, 64 * word + lowest_bit(bits)), 0)
                     count, bits = count + 1, bits & (bits - 1)
             sorter.sort(count)
-            begin_row(&out, 1 if count else NAN if skip_empty else 0)
+            begin_row(&out, <double>count / max(count, cap) if count else NAN if skip_empty else 0)
             for i in range(count):
-                add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / count)
+                add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / max(count, cap))
             end_row(&out)
     return steps

@@ -44,6 +44,7 @@ static inline int crcx_count_bits(uint64_t word) {
 #define CRCX_PASS(name) (crcx_use_vector ? CRCX_VECTOR(name) : portable_##name)
 #define crcx_classify CRCX_PASS(classify)
 #define crcx_keep CRCX_PASS(keep)
+#define crcx_rounded_total CRCX_PASS(rounded_total)
 #define crcx_widen CRCX_PASS(widen)
 #define crcx_load_tile CRCX_PASS(load_tile)
 #define crcx_survey CRCX_PASS(survey)

@@ -59,6 +59,33 @@ TARGET static int PATH(keep)(const void *scores, int single, int64_t count, doub
     return nan;
 }
 
+/* The sum of the scores, each rounded to a multiple of 2^-24, in those units; or -1 unless all lie in [+0, 1].
+ * Adding 2^28 rounds a double so, and leaves the multiple in its last bits. */
+TARGET static int64_t PATH(rounded_total)(const void *scores, int single, int64_t count) {
+    const double shift = 268435456.0;
+    uint64_t total = 0, of_shift, bits;
+    memcpy(&of_shift, &shift, 8);
+    if (single) {
+        uint32_t most = 0, own;
+        for (int64_t i = 0; i < count; i++) {
+            const float x = ((const float *)scores)[i];
+            const double shifted = x + shift;
+            memcpy(&own, &x, 4), memcpy(&bits, &shifted, 8);
+            most = own > most ? own : most, total += bits;
+        }
+        if (most > 0x3F800000) return -1; /* the bits of 1, above which lie those of NaN and of negative numbers */
+    } else {
+        uint64_t signs = 0, own;
+        for (int64_t i = 0; i < count; i++) {
+            const double x = ((const double *)scores)[i], shifted = x + shift;
+            memcpy(&own, &x, 8), memcpy(&bits, &shifted, 8);
+            signs |= own | (0x3FF0000000000000 - own), total += bits;
+        }
+        if (signs >> 63) return -1;
+    }
+    return (int64_t)(total - (uint64_t)count * of_shift);
+}
+
 TARGET static void PATH(widen)(const uint16_t *halves, int64_t count, float *out) {
     int64_t at = 0;
     for (; at + 64 <= count; at += 64) PATH(widen64)(halves + at, out + at);

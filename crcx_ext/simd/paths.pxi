@@ -11,6 +11,7 @@ cdef extern from "simd/dispatch.h" nogil:
     int popcount "crcx_count_bits"(uint64_t)
     int crcx_classify(const void*, bint, const uint8_t*, int64_t, double, double, uint64_t*)
     bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
+    int64_t crcx_rounded_total(const void*, bint, int64_t)
     void crcx_widen(const uint16_t*, int64_t, float*)
     void crcx_load_tile(const void*, bint, int64_t, int64_t, const int64_t*, double*)
     void crcx_survey(const double*, int64_t, double*)

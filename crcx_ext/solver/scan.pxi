@@ -48,8 +48,11 @@ def refuse_rises(Steps steps not None):
                 loss = steps.values[j]
 
 
-def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally tally not None):
-    """Add the rows to the tally. Weights lie in [0, 1]. With `keeps_flat`, a drop of zero is an event too."""
+def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally tally not None, bint pooled=False):
+    """Add the rows to the tally. Weights lie in [0, 1]. With `keeps_flat`, a drop of zero is an event too.
+
+    With `pooled`, a row's values hold a weight of its own already, which is the first of them.
+    """
     cdef Scale scale = read_bounds(bounds)
     cdef const double* weights = <const double*>optional(row_weights, FLOAT64, steps.rows)
     cdef const double* firsts = steps.firsts
@@ -72,6 +75,8 @@ def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally
             tag, sums, rises = tally.first_row + row, tally.sums_of(row), False
             if weights != NULL:
                 weight, mass = weights[row], to_fixed(weights[row])
+            if pooled:
+                mass = weighted(firsts[row], weight, scale)
             for j in range(offsets[row], offsets[row + 1]):
                 key = to_key(points[j])
                 if key - keys.least <= keys.most - keys.least:
@@ -87,4 +92,4 @@ def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally
             add_sample(sums, mass, weighted(firsts[row], weight, scale), weighted(at_high, weight, scale))
             sums.lossless += firsts[row] == scale.lower
             if loss != scale.lower:
-                add_ends(sums, 1, weighted(loss, weight, scale), scaled(loss, scale))
+                add_ends(sums, 1, weighted(loss, weight, scale), loss / firsts[row] if pooled else scaled(loss, scale))

@@ -8,7 +8,7 @@ import oracle
 import pytest
 
 import crcx
-from crcx.losses import OrdinalDivergence, OrdinalWeighted
+from crcx.losses import FalseNegativeRate, OrdinalDivergence, OrdinalWeighted
 
 pytestmark = pytest.mark.skipif("CRCX_DATA" not in os.environ, reason="CRCX_DATA is not set")
 RISING = [1, 2, 3, 4, 5]
@@ -76,6 +76,8 @@ def test_retrieval_by_query():
     samples = crcx.Samples(queries)
     cal = crcx.calibrate(samples.split(scores), samples.split(relevant), loss="false_negative_rate", alpha=0.2)
     assert cal.lambda_hat == 0.127312
+    top_k = FalseNegativeRate(rule="top_k")
+    assert crcx.calibrate(samples.split(scores), samples.split(relevant), loss=top_k, alpha=0.2).lambda_hat == 15
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,13 @@ def test_referring_retinopathy():
     triage = crcx.calibrate_binary(scores, refer, recall=0.98, precision=0.95, delta=0.1)
     assert f"{triage.lower:.12f} {triage.upper:.12f}" == "0.172296486691 0.495702628125"
     assert f"{triage.evaluate(scores, refer).reviewed:.1%}" == "4.7%"
+
+
+@pytest.mark.parametrize(
+    ("rule", "lam", "size"), [("cutoff", 40 / 255, "2342.97"), ("adaptive", 0.00011134263418561084, "2218.56")]
+)
+def test_rules_on_vessels(cpu_path, rule, lam, size):
+    tiles = np.load(Path(os.environ["CRCX_DATA"], "vessel_tiles.npz"))
+    cal = crcx.calibrate(tiles["scores"] / 255, tiles["masks"], loss=FalseNegativeRate(rule=rule), alpha=0.1)
+    assert cal.lambda_hat == lam
+    assert f"{cal.evaluate(tiles['scores'] / 255, tiles['masks']).mean_size:.2f}" == size

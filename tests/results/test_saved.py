@@ -136,14 +136,14 @@ def test_a_loss_that_gains_a_parameter_opens_its_old_files_and_writes_them_alike
     @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
     class Later(crcx.losses.FalseNegativeRate):
         __module__ = "crcx.losses"
-        pooled: int | None = None
+        later: int | None = None
 
     monkeypatch.setitem(BY_NAME, "false_negative_rate", Later)
     crcx.load(FOLDER / "misses.json").save(tmp_path / "again.json")
     before, after = (json.loads(path.read_text()) for path in (FOLDER / "misses.json", tmp_path / "again.json"))
     assert after["loss"] == before["loss"]
-    crcx.calibrate([[1]] * 9, [[1]] * 9, loss=Later(pooled=3), alpha=0.5).save(tmp_path / "new.json")
-    assert crcx.load(tmp_path / "new.json").loss.pooled == 3
+    crcx.calibrate([[1]] * 9, [[1]] * 9, loss=Later(later=3), alpha=0.5).save(tmp_path / "new.json")
+    assert crcx.load(tmp_path / "new.json").loss.later == 3
 
 
 def test_pickles_name_no_private_record():

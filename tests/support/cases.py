@@ -41,6 +41,14 @@ def candidates(rng, n):
     return scores, quality
 
 
+def item_probabilities(rng, n):
+    scores, truth = items(rng, n, 70)
+    p = 1 / (1 + np.exp(-scores))
+    p[::3] = (rng.integers(0, 2**12, p[::3].shape) + 0.5) / 2**24  # halfway between two multiples
+    p[::5][scores[::5] == -np.inf] = -np.inf
+    return p, truth
+
+
 def normal_items(rng, n):
     scores, truth = items(rng, n, 3)
     return -scores, ~truth
@@ -97,6 +105,8 @@ CASES = {
     **{name: Case(loss, twins.interval, bands(loss)) for name, loss in INTERVALS.items()},
     "alarms": Case(losses.FalsePositiveRate(), twins.alarms, normal_items),
     "cascade": Case(losses.Cascade(), twins.cascade, models),
+    "adaptive": Case(losses.FalseNegativeRate(rule="adaptive"), twins.misses, item_probabilities),
+    "top-k": Case(losses.FalseNegativeRate(rule="top_k"), twins.misses, lambda rng, n: items(rng, n, 80)),
 }
 
 

@@ -48,6 +48,7 @@ def results():
     yield "ranked", ranked, [scores[:8, 0]]
     triage = crcx.calibrate_binary(scores.ravel(), truth.ravel(), recall=0.95, precision=0.9, delta=0.1)
     yield "binary", triage, [scores[:8, 0]]
+    yield "pooled", crcx.calibrate(scores, truth, loss=losses.FalseNegativeRate(pooled=3), alpha=0.1), [scores[:8]]
     yield "own", crcx.calibrate(p[:, 0], y, loss=Overrun(), alpha=1), [p[:8, 0]]
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 

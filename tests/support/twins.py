@@ -1,6 +1,7 @@
 """The slow, obvious twin of each loss. A twin takes one row and lambda, and gives its set and its loss."""
 
 import math
+from fractions import Fraction
 from itertools import accumulate
 
 import numpy as np
@@ -89,8 +90,18 @@ def hierarchy(loss, p, y, lam):
     return under(chosen), (len(line(chosen)) - len(line(common))) / max(len(line(node)) - 1 for node in parents)
 
 
+def recall_set(loss, scores, lam):
+    if loss.rule == "adaptive":
+        total = sum(round(Fraction(p) * 2**24) for p in scores if p > -math.inf) / 2**24
+        return cut([p / (1 + total) for p in scores], lam)
+    if loss.rule == "top_k":
+        ranked = sorted(range(len(scores)), key=lambda item: -scores[item])
+        return [ranked.index(item) + 1 <= lam and score > -math.inf for item, score in enumerate(scores)]
+    return cut(scores, lam)
+
+
 def misses(loss, scores, truth, lam):
-    kept = cut(scores, lam)
+    kept = recall_set(loss, scores, lam)
     found = [keep for keep, true in zip(kept, truth, strict=True) if true]
     return kept, found.count(False) / len(found) if found else math.nan if loss.empty == "skip" else 0
 

@@ -1,0 +1,121 @@
+# Scores that depend on the other items of a row. Each kernel gives those of the marked items, and their offsets.
+
+cdef enum:
+    COUNTED_RANKS = 24  # marked items in a row: with more, sorting it is faster than counting for each
+
+
+cdef double adaptive_divisor(Scores scores, int64_t first, int64_t stop, int64_t row) except -1 nogil:
+    """1 + T. The units of T are 2^-24."""
+    cdef int64_t total = crcx_rounded_total(scores_from(scores, first), scores.single, stop - first), i
+    cdef double p
+    if total < 0:
+        total = 0
+        for i in range(first, stop):
+            p = score_at(scores, i)
+            if p != p:
+                refuse_nan(row)
+            if not (0 <= p <= 1 or p == -INFINITY):
+                refuse("scores", row, "{!r} is not a probability, which the rule 'adaptive' needs. For logits, pass "
+                       "their sigmoid, 1 / (1 + np.exp(-scores)); for bytes, scores / 255.", p)
+            total += <int64_t>rint(ldexp(max(p, 0.0), 24))
+    return 1 + ldexp(<double>total, -24)
+
+
+def adaptive_scores(flat_scores, flat_truth, offsets):
+    """p / (1 + T)."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), count = 0, stop = 0, row, first, last, word, i
+    cdef uint64_t bits
+    cdef double divisor
+    values, starts = empty(capacity), zeros(rows.shape.rows + 1, INT64)
+    cdef double* out = <double*>address(values)
+    cdef int64_t* ends = <int64_t*>address(starts) + 1
+    with nogil:
+        for row in range(rows.shape.rows):
+            if row == stop:
+                stop = rows.load(stop)
+            first, last = rows.shape.offsets[row] - rows.base, rows.shape.offsets[row + 1] - rows.base
+            divisor = adaptive_divisor(rows.current, first, last, row)
+            for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
+                bits = bits_between(rows.words, word, first, last)
+                if count + popcount(bits) > capacity:  # another thread has added positives
+                    bits = 0
+                while bits:
+                    out[count] = score_at(rows.current, 64 * word + lowest_bit(bits))
+                    count, bits = count + 1, bits & (bits - 1)
+            ends[row] = count
+            for i in range(ends[row - 1], count):
+                out[i] /= divisor
+    return values[:count], starts
+
+
+cdef inline int64_t sort_falling(Scores scores, int64_t first, int64_t stop, Sorter sorter) noexcept nogil:
+    """Leaves the items in the events' low words, ties by position. Returns how many."""
+    cdef int64_t i
+    for i in range(first, stop):
+        sorter.events[i - first] = ranked(score_at(scores, i), i)
+    sorter.sort(stop - first)
+    return stop - first
+
+
+def falling_order(flat_scores, offsets):
+    """The items of each row by falling score, ties by position."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef Sorter sorter = Sorter(shape.longest)
+    cdef int64_t row, i
+    result = empty(scores.size, INT64)
+    cdef int64_t* order = <int64_t*>address(result)
+    with nogil:
+        for row in range(shape.rows):
+            for i in range(sort_falling(scores, shape.offsets[row], shape.offsets[row + 1], sorter)):
+                order[shape.offsets[row] + i] = sorter.events[i].low
+    return result
+
+
+cdef inline int64_t count_ahead(const cython.floating* row, int64_t size, int64_t item) noexcept nogil:
+    cdef cython.floating own = row[item]
+    cdef uint32_t ahead = 0
+    cdef int64_t i
+    for i in range(item):
+        ahead += row[i] >= own
+    for i in range(item, size):
+        ahead += row[i] > own
+    return ahead
+
+
+def negated_ranks(flat_scores, flat_truth, offsets):
+    """Minus the rank in the row, from 1 for the highest score, ties by position; -inf for a score of -inf."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef Sorter sorter = Sorter(rows.shape.longest)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), count = 0, stop = 0, row, first, last, marked, word, item, i
+    cdef int64_t ahead
+    cdef uint64_t bits
+    values, starts, place_memory = empty(capacity), zeros(rows.shape.rows + 1, INT64), empty(rows.shape.longest, INT64)
+    cdef double* out = <double*>address(values)
+    cdef int64_t* ends = <int64_t*>address(starts) + 1
+    cdef int64_t* places = <int64_t*>address(place_memory)
+    with nogil:
+        for row in range(rows.shape.rows):
+            if row == stop:
+                stop = rows.load(stop)
+            first, last, marked = rows.shape.offsets[row] - rows.base, rows.shape.offsets[row + 1] - rows.base, 0
+            for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
+                marked += popcount(bits_between(rows.words, word, first, last))
+            if marked > COUNTED_RANKS:
+                for i in range(sort_falling(rows.current, first, last, sorter)):
+                    places[sorter.events[i].low - first] = i
+            for word in range(first >> 6, (last + 63) >> 6 if marked else 0):
+                bits = bits_between(rows.words, word, first, last)
+                while bits and count < capacity:
+                    item, bits = 64 * word + lowest_bit(bits), bits & (bits - 1)
+                    if marked > COUNTED_RANKS:
+                        ahead = places[item - first]
+                    elif rows.scores.single:
+                        ahead = count_ahead(<const float*>rows.current.data + first, last - first, item - first)
+                    else:
+                        ahead = count_ahead(<const double*>rows.current.data + first, last - first, item - first)
+                    out[count] = -INFINITY if score_at(rows.current, item) == -INFINITY else -1.0 - ahead
+                    count += 1
+            ends[row] = count
+    return values[:count], starts
