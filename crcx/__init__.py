@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from crcx._calls.load import load as load
     from crcx._calls.shifted import calibrate_shifted as calibrate_shifted
     from crcx._calls.validate import validate as validate
+    from crcx._coco import read_coco as read_coco
     from crcx._core.budget import required_n as required_n
     from crcx._core.curve import RiskCurve as RiskCurve
     from crcx._core.errors import CalibrationWarning as CalibrationWarning
@@ -49,6 +50,7 @@ _HOMES = {
     "calibrate_shifted": "_calls.shifted",
     "learn_then_test": "_calls.learn_then_test",
     "load": "_calls.load",
+    "read_coco": "_coco",
     "required_n": "_core.budget",
     "validate": "_calls.validate",
 }

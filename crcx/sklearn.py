@@ -26,6 +26,7 @@ _LOSSES = {
     "miscoverage": losses.Miscoverage,
     "ordinal_weighted": losses.OrdinalWeighted,
     "ordinal_divergence": losses.OrdinalDivergence,
+    "ordinal_cost": losses.OrdinalCost,
 }
 
 
@@ -33,6 +34,17 @@ def _with_missing(classes: list[Any], order: Any) -> list[Any]:
     """Sorted, as scikit-learn's metrics take the columns of `predict_proba` to be."""
     missing = [label for label in order if label not in classes]
     return sorted(classes + missing) if missing else classes
+
+
+def _following(loss: Any, classes: list[Any]) -> dict[str, Any]:
+    """A loss's weights or costs, which follow their classes into our columns."""
+    name = next((name for name in ("class_weights", "costs") if getattr(loss, name, None)), None)
+    if not (name and loss.classes):
+        return {}
+    if missing := set(classes) - set(loss.classes):
+        raise ValueError(f"the loss has no weight or cost for the classes {sorted(missing)}")
+    values, places = np.array(getattr(loss, name)), [loss.classes.index(label) for label in classes]
+    return {name: values[np.ix_(*[places] * values.ndim)]}
 
 
 class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -43,8 +55,8 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     estimator
         If it is not fitted, `fit` trains a clone on some rows and calibrates on the others.
     loss
-        "miscoverage", "ordinal_weighted", "ordinal_divergence", or a loss object on classes. Its
-        `classes` come from `classes_`.
+        "miscoverage", "ordinal_weighted", "ordinal_divergence", "ordinal_cost", or a loss object on classes.
+        Its `classes` come from `classes_`.
     alpha, delta
         As in `crcx.calibrate`.
     order
@@ -128,7 +140,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_classification_targets(y)
         frozen = self._frozen()
         self.classes_ = np.asarray(self.estimator.classes_) if frozen else np.unique(y)
-        loss = self._loss(categories)
+        loss = self._loss(self.loss, categories)
         if len(getattr(loss, "classes", None) or ()) > len(self.classes_):
             self.classes_ = np.array(loss.classes)
         if frozen:
@@ -165,8 +177,10 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
         return False
 
-    def _loss(self, categories: list[Any] | None) -> Any:
-        loss: Any = _LOSSES[self.loss]() if isinstance(self.loss, str) and self.loss in _LOSSES else self.loss
+    def _loss(self, given: Any, categories: list[Any] | None) -> Any:
+        if isinstance(given, losses.Exceeds):
+            return dataclasses.replace(given, loss=self._loss(given.loss, categories))
+        loss: Any = _LOSSES[given]() if isinstance(given, str) and given in _LOSSES else given
         if not isinstance(loss, crcx.Loss) or (type(loss) in vars(losses).values() and not hasattr(loss, "classes")):
             raise ValueError(f"loss must be one of {', '.join(map(repr, _LOSSES))} or a loss on classes, not {loss!r}")
         if getattr(loss, "logits", False) or getattr(loss, "cumulative", False):
@@ -183,12 +197,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 raise ValueError(f"an ordinal loss needs the labels {classes} from low to high: pass order=")
             # A grade that y lacks still counts towards distances.
             changes["order"], classes = order, _with_missing(classes, order or ())
-        if known.classes and getattr(loss, "class_weights", None):  # the weights follow their classes into our columns
-            weights = dict(zip(known.classes, known.class_weights, strict=True))
-            if missing := set(classes) - set(weights):
-                raise ValueError(f"the loss has no weight for the classes {sorted(missing)}")
-            changes["class_weights"] = [weights[label] for label in classes]
-        return dataclasses.replace(known, classes=classes, **changes)
+        return dataclasses.replace(known, classes=classes, **changes, **_following(known, classes))
 
     def _probabilities(self, X: Any) -> Any:
         """A class that the training rows lacked has probability 0."""

@@ -72,6 +72,9 @@ class Draw:
             offsets[self.integer(0, len(offsets) - 1)] = self.pick(-1, 3, 2**63 - 1, -(2**63))
         return offsets, size
 
+    def boxes(self, count: int) -> Any:
+        return np.resize(self.floats(13), (self.size(count), 6))
+
     def pair(self) -> tuple[float, float]:
         return self.pick((0, 1), (-np.inf, np.inf), None) or (self.number(), self.number())
 
@@ -112,6 +115,10 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.discovery_steps(scores, truth, offsets),
         lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
         lambda: kernels.false_claim_steps(scores, truth, offsets),
+        lambda: kernels.adaptive_scores(scores, truth, offsets),
+        lambda: kernels.negated_ranks(scores, truth, offsets),
+        lambda: kernels.falling_order(scores, offsets),
+        lambda: kernels.match_boxes(draw.boxes(size), offsets, draw.boxes(size), offsets, draw.number()),
         lambda: kernels.interval_steps(draw.floats(3 * size), scores, offsets, True, True),
         lambda: kernels.widen_intervals(
             scores, offsets, False, False, draw.limits(len(offsets) - 1, 1), draw.floats(2 * size)

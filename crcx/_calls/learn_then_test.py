@@ -4,6 +4,7 @@ from typing import Any
 
 from crcx._core.errors import warn
 from crcx._core.names import check_indexes
+from crcx._core.scorer import scorer_of
 from crcx._guarantees.options import Options
 from crcx._results.calibration import Calibration
 from crcx._road import walk_facts, warn_of_single_items
@@ -64,7 +65,7 @@ def learn_then_test(
     rows = source_for(scorer, scores, labels, "learn_then_test").rows()
     if type(rows.origin.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    if scorer.frame is not None and scorer.frame.monotone:
+    if (known := scorer_of(rows.origin.loss).frame) is not None and known.monotone:
         warn(
             f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the largest sets. "
             "calibrate(delta=) gives the smallest sets with this promise."

@@ -26,14 +26,19 @@ def _ignored(text: str) -> Any:
 
 
 def _data(command: Any, saved: bool, labels: bool = True) -> Any:
-    command.add_argument("file", help="CSV, TSV or JSONL, perhaps in gzip; or xlsx, Parquet, npy or npz")
+    command.add_argument("file", help="CSV, TSV or JSONL, perhaps in gzip; xlsx, Parquet, npy or npz; or COCO results")
     default = "; default: those calibrated" if saved else ""
     group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
     group.add_argument("--scores", nargs="+", metavar="COLUMN", help=f"patterns match in natural order{default}")
     group.add_argument("--sample", metavar="COLUMN", help=f"in a long table, each row's query or answer{default}")
     if labels:
         group.add_argument(
-            "--label", "--labels", nargs="+", metavar="COLUMN", help=f"the truth, or a second npy file{default}"
+            "--label",
+            "--labels",
+            "--annotations",
+            nargs="+",
+            metavar="COLUMN",
+            help=f"the truth; or a second npy file, or COCO annotations{default}",
         )
         group.add_argument(
             "--predicted", nargs="+", metavar="COLUMN", help="makes the label whether this equals --label"
@@ -52,7 +57,7 @@ def _data(command: Any, saved: bool, labels: bool = True) -> Any:
 def _problem(command: Any, required: bool) -> Any:
     loss = command.add_argument_group("loss")
     loss.add_argument("--loss", required=required, choices=LOSSES, metavar="NAME", help=", ".join(LOSSES))
-    loss.add_argument("--rule", help="how sets grow: hull, quantile, greedy, cutoff, nonempty or aps, by loss")
+    loss.add_argument("--rule", help="how sets grow: hull, quantile, greedy, cutoff, nonempty, aps, adaptive or top_k")
     loss.add_argument("--classes", nargs="+", metavar="LABEL", help="the labels in column order, unless 0 to K-1")
     loss.add_argument("--order", nargs="+", metavar="LABEL", help="ordinal labels from low to high")
     loss.add_argument("--class-weights", nargs="+", metavar="WEIGHT", help="one for each class, in column order")
@@ -61,6 +66,21 @@ def _problem(command: Any, required: bool) -> Any:
     )
     loss.add_argument("--positive", type=as_label, metavar="LABEL", help="the label that counts as 1")
     loss.add_argument("--ignore", type=_ignored, metavar="VALUE", help="a label to set aside; nan for empty cells")
+    loss.add_argument(
+        "--pooled", type=int, metavar="CAP", help="a share of all items, of which a sample has at most CAP"
+    )
+    loss.add_argument("--costs", nargs="+", metavar="ROW", help="ordinal_cost: for each true class, such as 0,1,2")
+    loss.add_argument("--side", choices=["both", "upper", "lower"], help="interval_miss: which ends are bounded")
+    for flag, meaning in (
+        ("--under", "ordinal_cost: of one grade too low"),
+        ("--over", "ordinal_cost: of one grade too high"),
+        ("--power", "ordinal_cost: of the distance in grades"),
+        ("--tolerance", "false_claim: the share of kept claims that may be false"),
+        ("--overlap", "missed_regions: the share of a region that finds it"),
+        ("--iou", "detection: the least overlap of a match; default: 0.5"),
+        ("--exceeds", "make alpha the chance that the loss is above this"),
+    ):
+        loss.add_argument(flag, type=float, metavar="NUMBER", help=meaning)
     for flag, meaning in (
         ("--logits", "the scores are logits, not probabilities"),
         ("--lower-is-better", "the scores are distances"),
@@ -70,7 +90,9 @@ def _problem(command: Any, required: bool) -> Any:
     ):
         loss.add_argument(flag, action="store_const", const=True, help=meaning)
     promise = command.add_argument_group("promise")
-    promise.add_argument("--alpha", required=required, type=float, help="the risk to allow, between 0 and 1")
+    promise.add_argument(
+        "--alpha", required=required, type=float, help="the risk to allow: between 0 and 1, or in the units of costs"
+    )
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
     promise.add_argument("--inequality", help="with --delta: binomial, hoeffding_bentkus, hoeffding or betting")
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")

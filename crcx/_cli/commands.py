@@ -10,10 +10,10 @@ import numpy as np
 
 import crcx
 from crcx import losses
-from crcx._cli import binary, writing
+from crcx._cli import binary, coco, writing
 from crcx._cli.output import check_outputs, draw, print_facts, set_columns, strict
-from crcx._cli.problem import Inputs, make_loss
-from crcx._cli.saved import extra_flags, extras, loaded, save, saved_columns
+from crcx._cli.problem import Inputs, innermost, make_loss
+from crcx._cli.saved import extra_flags, extras, inputs_for, save, saved_columns
 from crcx._support import replacing
 
 CALIBRATION = (
@@ -22,7 +22,7 @@ CALIBRATION = (
 )
 EVALUATION = "risk standard_error mean_size recall specificity precision npv reviewed n"
 VALIDATION = "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats"
-NOT_MONOTONE = (losses.SelectiveRisk, losses.FalseDiscoveryRate)
+NOT_MONOTONE = (losses.SelectiveRisk, losses.FalseDiscoveryRate, losses.FalseDetections)
 
 
 def calibrate(arguments: Namespace) -> None:
@@ -46,13 +46,13 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
         arguments.refuse("give --loss and --alpha, or a target such as --recall")
     loss = make_loss(arguments)
     options = _promise(arguments, loss)
-    walks = isinstance(loss, NOT_MONOTONE)
+    walks = isinstance(innermost(loss), NOT_MONOTONE)
     for flag in ("by", "per_class", "weights") if walks else ("starts",):
         if getattr(arguments, flag):
             raise ValueError(f"--{flag.replace('_', '-')} cannot be used with {arguments.loss}")
     if arguments.per_class and arguments.by:
         raise ValueError("--per-class cannot be used with --by")
-    inputs = Inputs(arguments, loss, ["scores", "label"], {})
+    inputs = _labelled(arguments, loss)
     data, options["clusters"] = (inputs["scores"], inputs["label"]), inputs["clusters"]
     with inputs.naming_rows():
         if walks:
@@ -66,10 +66,14 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
 def predict(arguments: Namespace) -> None:
     """Add each row's prediction set to a file of new scores."""
     check_outputs(arguments)
+    result = crcx.load(arguments.calibration)
+    if coco.reads_boxes(getattr(result, "loss", None)):
+        coco.predict(arguments, result)
+        return
     suffix = Path(arguments.output or "-.csv").suffix.lower()
     if suffix not in writing.SUFFIXES:
         raise ValueError(f"--output must end in one of {', '.join(writing.SUFFIXES)}")
-    result, inputs = loaded(arguments, ["scores"], as_typed=True)
+    inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
         sets = result.predict(inputs["scores"], *extras(result, inputs))
     if inputs.samples is not None:
@@ -95,7 +99,8 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     """Measure a calibration's risk and set size on labelled rows."""
     check_outputs(arguments)
-    result, inputs = loaded(arguments, ["scores", "label"])
+    result = crcx.load(arguments.calibration)
+    inputs = inputs_for(arguments, result, ["scores", "label"])
     by = {"by": inputs["by"]} if arguments.by and "by" not in extra_flags(result) else {}
     data = inputs["scores"], inputs["label"]
     with inputs.naming_rows():
@@ -120,7 +125,7 @@ def validate(arguments: Namespace) -> None:
     """Split a labelled file again and again, to see the guarantee hold on held-out rows."""
     check_outputs(arguments)
     loss = make_loss(arguments)
-    options, inputs = _promise(arguments, loss), Inputs(arguments, loss, ["scores", "label"], {})
+    options, inputs = _promise(arguments, loss), _labelled(arguments, loss)
     with inputs.naming_rows():
         found = crcx.validate(
             inputs["scores"], inputs["label"], splits=arguments.splits, clusters=inputs["clusters"], **options
@@ -135,8 +140,12 @@ def show(arguments: Namespace) -> None:
     print_facts(arguments, crcx.load(arguments.calibration), CALIBRATION, saved_columns(arguments.calibration))
 
 
+def _labelled(arguments: Namespace, loss: crcx.Loss) -> Any:
+    return coco.Scenes(arguments) if coco.reads_boxes(loss) else Inputs(arguments, loss, ["scores", "label"], {})
+
+
 def _promise(arguments: Namespace, loss: crcx.Loss) -> dict[str, Any]:
-    if isinstance(loss, NOT_MONOTONE) and arguments.delta is None:
+    if isinstance(innermost(loss), NOT_MONOTONE) and arguments.delta is None:
         raise ValueError(
             f"{arguments.loss} is not monotone, so its promise holds with probability 1 - delta: pass --delta"
         )

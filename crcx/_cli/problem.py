@@ -17,7 +17,8 @@ from crcx._cli.table import Request, Table, as_label, as_text
 LOSSES: dict[str, Any] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): kind
     for name, kind in sorted(vars(losses).items())
-    if dataclasses.is_dataclass(kind) and kind is not losses.HierarchicalDistance  # a tree does not fit in a flag
+    # A tree does not fit in a flag, and --exceeds goes round any loss.
+    if dataclasses.is_dataclass(kind) and kind not in (losses.HierarchicalDistance, losses.Exceeds)
 }
 LOSS_FLAGS = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
 FLAGS = ("scores", "label", "predicted", "sample", "by", "clusters", "weights", "ratios")
@@ -28,11 +29,19 @@ def make_loss(arguments: Namespace) -> Loss:
     given = {name: getattr(arguments, name) for name in LOSS_FLAGS if getattr(arguments, name, None) is not None}
     if unfit := set(given) - {field.name for field in dataclasses.fields(kind)}:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
-    return kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
+    loss = kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
+    return loss if arguments.exceeds is None else losses.Exceeds(loss, arguments.exceeds)
+
+
+def innermost(loss: Any) -> Any:
+    """The loss that reads the scores and forms the sets."""
+    return innermost(loss.loss) if isinstance(loss, losses.Exceeds) else loss
 
 
 def _listed(name: str, words: list[str]) -> list[Any]:
     """Labels are numbers only if all are spelled as such, so that 010 stays 010."""
+    if name == "costs":
+        return [_listed("class_weights", [row]) for row in words]
     texts = [word.strip() for word in (words[0].split(",") if len(words) == 1 else words)]
     numbers = list(map(as_label, texts))
     return numbers if name == "class_weights" or list(map(as_text, numbers)) == texts else texts
@@ -77,6 +86,7 @@ class Inputs:
         self, arguments: Namespace, loss: Any, needed: list[str], saved: dict[str, list[str]], as_typed: bool = False
     ) -> None:
         specs = _specs(arguments, needed, saved)
+        loss = innermost(loss)
         self.loss, self.on_classes = loss, hasattr(loss, "classes")
         self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
         self.band += 1 if getattr(loss, "scaled", False) else 0

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-import crcx
 from crcx._cli.binary import is_binary, reading_loss
+from crcx._cli.coco import Scenes, reads_boxes
 from crcx._cli.columns import folded
 from crcx._cli.problem import FLAGS, Inputs
 from crcx._cli.table import as_text
@@ -36,8 +36,7 @@ def saved_columns(path: str) -> dict[str, list[str]]:
     return {"sample": [], **columns} if by_sample else columns
 
 
-def loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> tuple[Any, Inputs]:
-    result = crcx.load(arguments.calibration)
+def inputs_for(arguments: Namespace, result: Any, needed: list[str], as_typed: bool = False) -> Any:
     loss = (
         reading_loss(result.positive if isinstance(result.positive, str) else None)
         if is_binary(result)
@@ -45,6 +44,8 @@ def loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> t
     )
     if loss is None:
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
+    if reads_boxes(loss):
+        return Scenes(arguments)
     flags, saved = extra_flags(result), saved_columns(arguments.calibration)
     breaks_down = "label" in needed and "by" in inspect.signature(result.evaluate).parameters
     for flag in ("ratios",) if breaks_down else ("ratios", "by"):
@@ -57,7 +58,7 @@ def loaded(arguments: Namespace, needed: list[str], as_typed: bool = False) -> t
     if "label" in needed and saved.get("clusters") and not arguments.clusters:
         note = f"the promise is for the mean over clusters. To measure that, pass --clusters {saved['clusters'][0]}"
         warnings.warn(note, stacklevel=1)
-    return result, inputs
+    return inputs
 
 
 def extra_flags(result: Any) -> list[str]:
@@ -65,7 +66,9 @@ def extra_flags(result: Any) -> list[str]:
     return [name for name in inspect.signature(result.predict).parameters if name in ("by", "ratios")]
 
 
-def extras(result: Any, inputs: Inputs) -> list[Any]:
+def extras(result: Any, inputs: Any) -> list[Any]:
+    if isinstance(inputs, Scenes) and extra_flags(result):
+        raise ValueError("COCO's results have no column for groups or ratios. Use evaluate in Python.")
     if extra_flags(result) != ["by"]:
         return [inputs[flag] for flag in extra_flags(result)]
     groups = {as_text(group): group for group in result}  # those saved from Python may be numbers

@@ -21,7 +21,7 @@ def parameters_of(loss: Any) -> dict[str, Any]:
     return {name: getattr(loss, name) for name in names if hasattr(loss, name)}
 
 
-def set_parameters(loss: Any, **values: Any) -> None:
+def set_parameters(loss: Any, /, **values: Any) -> None:
     """For a frozen loss that is still being made."""
     vars(loss).update(values)
 

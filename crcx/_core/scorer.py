@@ -115,8 +115,8 @@ class Scorer(Predictor):
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         raise ValueError(
-            "calibrate_per_class takes the false negative and positive rates, Miscoverage, the ordinal losses and your "
-            f"own, not {type(self.loss).__name__}. For groups that are known when predicting, use calibrate_per_group."
+            f"calibrate_per_class is not for {type(self.loss).__name__}, whose scores have no classes or outputs on "
+            "axis 1 that could be taken apart. For groups that are known when predicting, use calibrate_per_group."
         )
 
 

@@ -36,7 +36,15 @@ def loss_record(loss: Any) -> dict[str, Any] | None:
             if not always and parameters[field.name] == _parameter(field.default):
                 del parameters[field.name]
     name = ancestors.get(type(loss), type(loss).__name__)
+    if (inner := _wrapped(loss)) is not None:
+        parameters["loss"] = loss_record(inner)
     return {"name": name, "builtin": type(loss) in ancestors, "parameters": parameters}
+
+
+def _wrapped(loss: Any) -> Any:
+    """A built-in loss that is made round another holds it as the parameter `loss`."""
+    kinds = [kind for kind in BY_NAME.values() if isinstance(loss, kind) and kind.__module__ == "crcx.losses"]
+    return loss.loss if any("loss" in kind.__dataclass_fields__ for kind in kinds) else None
 
 
 def _parameter(value: Any) -> Any:
@@ -65,7 +73,8 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
             raise ValueError(f"it was calibrated with the loss {name} and the parameters {parameters}, not {given!r}")
         return _like(given, parameters)
     nan = {"ignore": float(parameters["ignore"])} if parameters.get("ignore") in list(NOT_FINITE) else {}
-    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan)
+    inner = {"loss": recorded_loss(member(dict, parameters, "loss"), _wrapped(given))} if "loss" in parameters else {}
+    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan | inner)
     require(loss_record(loss) == record, "loss")
     if given is not None and _like(given, parameters) != loss:
         raise ValueError(f"it was calibrated with the loss {loss!r}, not {given!r}")
@@ -74,6 +83,8 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
 
 def _like(given: Any, parameters: dict[str, Any]) -> Any:
     """Calibration fills in an ordinal loss's order, which the user's copy may lack."""
+    if (inner := _wrapped(given)) is not None and isinstance(record := parameters.get("loss"), dict):
+        return dataclasses.replace(given, loss=_like(inner, member(dict, record, "parameters")))
     lacks_order = isinstance(given, tuple(BY_NAME.values())) and getattr(given, "order", ()) is None
     if lacks_order and parameters.get("order"):
         return with_order(given, distinct_keys(parameters["order"], "order"))

@@ -1,4 +1,4 @@
-"""The built-in losses. Each lies in [0, 1], and can also be named in snake_case for its defaults."""
+"""The built-in losses. All but `OrdinalCost` lie in [0, 1]. One that has defaults can be named in snake_case."""
 
 import typing as _typing
 
@@ -7,6 +7,11 @@ from crcx.losses._alarms import FalsePositiveRate as FalsePositiveRate
 from crcx.losses._candidates import BestCandidate as BestCandidate
 from crcx.losses._candidates import FalseClaim as FalseClaim
 from crcx.losses._cascade import Cascade as Cascade
+from crcx.losses._costs import OrdinalCost as OrdinalCost
+from crcx.losses._detection import BoxMiss as BoxMiss
+from crcx.losses._detection import FalseDetections as FalseDetections
+from crcx.losses._detection import MissedObjects as MissedObjects
+from crcx.losses._exceeds import Exceeds as Exceeds
 from crcx.losses._hierarchy import HierarchicalDistance as HierarchicalDistance
 from crcx.losses._intervals import IntervalMiss as IntervalMiss
 from crcx.losses._loss import Loss as Loss
@@ -16,6 +21,7 @@ from crcx.losses._ordinal import OrdinalDivergence as OrdinalDivergence
 from crcx.losses._ordinal import OrdinalWeighted as OrdinalWeighted
 from crcx.losses._precision import FalseDiscoveryRate as FalseDiscoveryRate
 from crcx.losses._precision import SelectiveRisk as SelectiveRisk
+from crcx.losses._regions import MissedRegions as MissedRegions
 
 for _kind in _BY_NAME.values():
     _kind.__module__ = __name__  # the name that pickles keep, wherever its file moves

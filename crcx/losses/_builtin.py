@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ def _kept_scorer(loss: BuiltinLoss) -> Scorer:
 
 @cache
 def _with_defaults(kind: type[BuiltinLoss]) -> Scorer:
+    if needed := [name for name, own in signature(kind).parameters.items() if own.default is own.empty]:
+        raise ValueError(f"this loss has no default: pass crcx.losses.{kind.__name__}({', '.join(needed)})")
     return scorer_of(kind())
 
 
@@ -80,8 +83,6 @@ def as_scorer(loss: Any) -> Scorer:
     """From a loss, or from its name."""
     if not isinstance(loss, str):
         return scorer_of(loss)
-    if loss == "hierarchical_distance":
-        raise ValueError("this loss has no default: pass crcx.losses.HierarchicalDistance(parents)")
     return _with_defaults(BY_NAME[one_of(loss, "loss", BY_NAME)])
 
 

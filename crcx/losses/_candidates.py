@@ -1,13 +1,15 @@
 """Losses for generated text: keep a good answer, and drop every false claim."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import Array, Items, flat, floats, offsets_of, refuse_first
+from crcx._core.errors import real
 from crcx._core.frame import Frame
+from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags
 from crcx.losses._distances import oriented
@@ -71,7 +73,8 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
 
     This bounds the chance that a filtered text holds any false claim. For the share of the claims
     kept that are false, use `FalseDiscoveryRate`. `positive` names the label of a true claim, if it is not 1.
-    With `lower_is_better`, the claims with score < lambda are kept.
+    With `lower_is_better`, the claims with score < lambda are kept. With a `tolerance`, the loss is 1 if more than
+    that share of the kept claims is false, at lambda or at any stricter cut.
 
     >>> from crcx.losses import FalseClaim
     >>> FalseClaim().predict([[0.9, 0.5, 0.2]], 0.5)
@@ -80,10 +83,14 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
 
     positive: Any = None
     lower_is_better: bool = False
+    tolerance: float = 0
 
     def __post_init__(self) -> None:
         check_positive(self)
         check_flags(self, "lower_is_better")
+        set_parameters(self, tolerance=real(self.tolerance, "tolerance"))
+        if not 0 <= self.tolerance < 1:
+            raise ValueError(f"tolerance is a share of the kept claims, at least 0 and below 1, not {self.tolerance:g}")
 
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
@@ -98,9 +105,31 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
             ),
         )
         return oriented(
-            scorer,
+            _tolerant(scorer, self.tolerance) if self.tolerance else scorer,
             "The claims with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf.",
         )
+
+
+def _tolerant(strict: ItemScorer, tolerance: float) -> ItemScorer:
+    """Counts as false only the claim, with its ties, at which the share of false ones first passes the tolerance."""
+
+    def relabel(scores: Array, marks: Marks, offsets: Array) -> Marks:
+        firsts, points, _, starts = kernels.exceeds(
+            kernels.discovery_steps(scores, marks.truth(), offsets), tolerance
+        ).parts()
+        first_points = np.where(np.diff(starts) > 0, np.append(points, 0)[starts[:-1]], np.nan)
+        tipping = np.where(firsts > 0, np.inf, -first_points)
+        return Marks(scores != tipping.repeat(np.diff(offsets)), Coding())
+
+    loss = (
+        f"1 if more than {100 * tolerance:.6g}% of the sample's kept claims are false, at this cut or a stricter one."
+    )
+    return replace(
+        strict,
+        steps=lambda scores, marks, offsets: strict.steps(scores, relabel(scores, marks, offsets), offsets),
+        relabel=relabel,
+        description=strict.description._replace(loss=loss),
+    )
 
 
 def _zero_or_one(labels: Any) -> tuple[Marks, tuple[()]]:

@@ -63,7 +63,7 @@ class OneDrop:
 class ClassScorer(Scorer):
     """Its `columns` turn scores into tiles, which a subclass's kernels turn into steps and sets."""
 
-    frame: Frame = UNIT
+    frame: Frame | None = UNIT
     hints = AT_ONE
     fixed_shape = True
 
@@ -85,6 +85,9 @@ class ClassScorer(Scorer):
 
     def is_binary(self, layout: Layout) -> bool:
         return layout.binary
+
+    def frame_for(self, layout: Layout) -> Frame:
+        return (self.frame or UNIT)._replace(binary=self.is_binary(layout))
 
     def read(self, scores: Any, labels: Any) -> Rows:
         return self.settled(labels)._read(scores, labels)[0]
@@ -108,7 +111,7 @@ class ClassScorer(Scorer):
             return self.columns.tiles(layout, scores), layout.positions(labels)
 
         return Rows(
-            self.frame._replace(binary=self.is_binary(layout)),
+            self.frame_for(layout),
             (),
             lambda *parts: steps(*inputs(*parts)),
             fused=(lambda tally, *parts: kernel.scan(*inputs(*parts), tally)) if isinstance(kernel, OneDrop) else None,

@@ -1,6 +1,7 @@
 """Intervals for regression."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +17,21 @@ from crcx._core.arrays import (
     offsets_of,
     paired,
     refuse_first,
+    sample_rank,
     sample_shape,
 )
+from crcx._core.errors import one_of
 from crcx._core.frame import Frame
+from crcx._core.parameters import set_parameters
 from crcx._core.ragged import Runs
-from crcx._core.rows import Rows, origin_of
-from crcx._core.scorer import Measured, Scorer, Words
+from crcx._core.rows import Counter, Counts, Rows, origin_of
+from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags, measure_rows, row_limits
 from crcx.losses._items import fill_rows, unflatten
+from crcx.losses._per_class import ByChannel, class_count
 from crcx_ext import kernels
+
+SIDES = {"both": 0, "upper": 1, "lower": -1}  # as the kernels take them
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,7 +41,8 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
     Scores are point predictions in the labels' shape. With either flag they gain a last axis: the point,
     or with `quantiles` the lower and upper one; then with `scaled` the scale. Lambda may be negative.
     Sets have the labels' shape and a last axis of (lower, upper); one with lower > upper is empty. The size
-    of a set is its mean width.
+    of a set is its mean width. `side` may be "upper" or "lower", for a bound on that side alone: the other end is
+    then infinite.
 
     >>> from crcx.losses import IntervalMiss
     >>> IntervalMiss(scaled=True).predict([[10.0, 2.0]], 1.5)
@@ -43,9 +51,11 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
 
     quantiles: bool = False
     scaled: bool = False
+    side: str = "both"
 
     def __post_init__(self) -> None:
         check_flags(self, "quantiles", "scaled")
+        set_parameters(self, side=one_of(self.side, "side", SIDES))
 
     def _make_scorer(self) -> Scorer:
         return IntervalScorer(self)
@@ -55,7 +65,7 @@ class IntervalScorer(Scorer):
     frame = Frame(vanishes=True)
 
     def __init__(self, loss: IntervalMiss) -> None:
-        self.loss, self.flags = loss, (loss.quantiles, loss.scaled)
+        self.loss, self.flags, self.side = loss, (loss.quantiles, loss.scaled), SIDES[loss.side]
         self.columns = ["lower", "upper"] if loss.quantiles else ["point"]
         if loss.scaled:
             self.columns.append("scale")
@@ -77,13 +87,17 @@ class IntervalScorer(Scorer):
         shape = sample_shape(labels)
         frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
         origin = origin_of(self.loss, scores, self.hints)
-        return Rows(frame, (scores, labels), self._steps, origin=origin)
+        return Rows(frame, (scores, labels), self._steps, census=self.census, origin=origin)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
-        return kernels.interval_steps(floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags)
+        return kernels.interval_steps(
+            floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags, self.side
+        )
 
     def _widen(self, scores: Items, limits: Array, out: Array) -> None:
-        kernels.widen_intervals(floats(flat(scores)), offsets_of(scores) // self.width, *self.flags, limits, out)
+        kernels.widen_intervals(
+            floats(flat(scores)), offsets_of(scores) // self.width, *self.flags, limits, out, self.side
+        )
 
     def sets(self, scores: Any, lam: Any) -> Any:
         scores = self._scores(scores)
@@ -104,13 +118,61 @@ class IntervalScorer(Scorer):
         self._widen(scores, limits, ends)
         lower, upper = ends.T
         missed = np.add.reduceat((targets < lower) | (targets > upper), offsets[:-1], dtype=np.int64)
-        return missed / counts, np.add.reduceat(np.maximum(upper - lower, 0), offsets[:-1]) / counts
+        widths = np.subtract(upper, lower, out=np.zeros(len(ends)), where=upper > lower)
+        return missed / counts, np.add.reduceat(widths, offsets[:-1]) / counts
+
+    def census(self, lam: float | None) -> Counter | None:
+        if lam is None or self.side or not (lam < 0 or self.loss.quantiles):
+            return None
+
+        def count_empty(scores: Items, labels: Items) -> Counts:
+            self._widen(scores, np.array([[lam]], float), ends := np.empty((offsets_of(labels)[-1], 2)))
+            return (int(np.count_nonzero(ends[:, 0] > ends[:, 1])),)
+
+        return count_empty
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        return ByOutput(self, last_axis=self.last_axis)
 
     def words(self) -> Words:
         lower, upper = ("lower", "upper") if self.loss.quantiles else ("point", "point")
         margin = "lambda_hat * scale" if self.loss.scaled else "lambda_hat"
+        low, high = (
+            "-inf" if self.side > 0 else f"{lower} - {margin}",
+            "inf" if self.side < 0 else f"{upper} + {margin}",
+        )
         return Words(
             "The share of a sample's outputs that lie outside their intervals.",
-            f"The closed intervals [{lower} - {margin}, {upper} + {margin}], in float64.",
+            f"The closed intervals [{low}, {high}], in float64.",
             in_units=lambda risk: f"coverage of {1 - risk:.6g}",
+            census=_empty_intervals,
         )
+
+
+def _empty_intervals(counts: Counts) -> str:
+    if not counts or not counts[0]:
+        return ""
+    return (
+        f"{counts[0]:,} calibration intervals are empty, with lower > upper, from crossed quantiles or a negative "
+        "margin. Each counts as a miss."
+    )
+
+
+@dataclass(kw_only=True)
+class ByOutput(ByChannel):
+    """Each output on axis 1 has its own margin."""
+
+    last_axis: tuple[int, ...]
+
+    def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
+        scores, labels = paired(as_items(scores, "scores"), as_items(labels, "labels"), self.last_axis)
+        if sample_rank(labels) == 0:
+            raise ValueError(
+                "a margin for each output needs labels of shape (n, outputs, ...). For one, use calibrate."
+            )
+        count = class_count(labels, expected)
+        return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        measured = super().measure(scores, labels, lam)
+        return measured._replace(sizes=measured.sizes / len(lam))

@@ -65,6 +65,8 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
 
 
 class MiscoverageScorer(ClassScorer):
+    frame: Frame
+
     def __init__(self, loss: Miscoverage) -> None:
         super().__init__(Columns(loss, "probabilities" if loss.rule == "aps" else "any"))
         self.rule = loss.rule

@@ -13,7 +13,7 @@ from crcx._core.keys import distinct_keys
 from crcx._core.parameters import set_parameters, with_order
 from crcx._core.scorer import PerClassPredictor, Scorer, Words
 from crcx.losses._builtin import BuiltinLoss, check_flags
-from crcx.losses._classes import ClassScorer, OneDrop, check_class_parameters, coverage
+from crcx.losses._classes import UNIT, ClassScorer, OneDrop, check_class_parameters, coverage
 from crcx.losses._columns import Layout
 from crcx.losses._order import OrderedColumns, order_of_labels
 from crcx.losses._per_class import ByTrueClass
@@ -32,9 +32,13 @@ ENTRY_POINTS = {
 
 
 def _check_parameters(loss: Any, family: str) -> None:
+    set_parameters(loss, rule=one_of(loss.rule, "rule", [rule for its, rule in ENTRY_POINTS if its == family]))
+    check_ordinal_parameters(loss)
+
+
+def check_ordinal_parameters(loss: Any) -> None:
     check_class_parameters(loss)
     check_flags(loss, "cumulative")
-    set_parameters(loss, rule=one_of(loss.rule, "rule", [rule for its, rule in ENTRY_POINTS if its == family]))
     if loss.order is not None:
         set_parameters(loss, order=distinct_keys(loss.order, "order"))
         OrderedColumns(loss).order(loss.classes or tuple(range(len(loss.order))))
@@ -115,7 +119,18 @@ class OrdinalScorer(ClassScorer):
 
     def __init__(self, loss: Any) -> None:
         super().__init__(OrderedColumns(loss))
-        self.rule = self.family, loss.rule
+
+    @property
+    def rule(self) -> tuple[str, str]:
+        return self.family, self.loss.rule
+
+    @property
+    def entry_points(self) -> str:
+        return ENTRY_POINTS[self.rule]
+
+    def weights(self, layout: Layout) -> Array:
+        """What the rule's kernel weighs the probabilities with."""
+        return layout.weights
 
     def settled(self, labels: Any) -> "OrdinalScorer":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
@@ -127,7 +142,7 @@ class OrdinalScorer(ClassScorer):
 
     def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
         ends = np.empty((tiles.rows, 2), np.int64)
-        kernels.ordinal_intervals(tiles, self.rule, layout.weights, *self.sides(limits), ends)
+        kernels.ordinal_intervals(tiles, self.rule, self.weights(layout), *self.sides(limits), ends)
         return ends
 
     def sets(self, scores: Any, lam: Any) -> Array:
@@ -144,7 +159,7 @@ class OrdinalScorer(ClassScorer):
 
     def _words(self, loss: str, in_units: Callable[[float], str] | None) -> Words:
         sets = "An interval of classes: a start class, and each class k with e_k <= lambda_hat. "
-        sets += f"{ENTRY_POINTS[self.rule]}; {self.columns.probabilities()}."
+        sets += f"{self.entry_points}; {self.columns.probabilities()}."
         return Words(loss, sets, f"From low to high: {listing(self.loss.order or (), ' < ')}", in_units)
 
 
@@ -154,7 +169,7 @@ class WeightedScorer(OrdinalScorer):
 
     def kernel(self, layout: Layout) -> OneDrop:
         return OneDrop(
-            partial(kernels.ordinal_entries, rule_name=self.rule, class_weights=layout.weights), layout, self.frame
+            partial(kernels.ordinal_entries, rule_name=self.rule, class_weights=layout.weights), layout, UNIT
         )
 
     def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
@@ -174,7 +189,8 @@ class DivergenceScorer(OrdinalScorer):
         return len(layout.order) == 2
 
     def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
-        return lambda tiles, positions: kernels.divergence_steps(tiles, positions, self.rule, layout.weights)
+        weights = self.weights(layout)
+        return lambda tiles, positions: kernels.divergence_steps(tiles, positions, self.rule, weights)
 
     def sides(self, limits: Array) -> tuple[Array, Array]:
         # A true class is reached through all the classes between it and the start, so they share its threshold.

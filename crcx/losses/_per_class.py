@@ -122,7 +122,7 @@ class ByChannel(PerClassPredictor):
     ignore: Any = None
     keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
 
-    def _channel(self, items: Items, index: int) -> Items:
+    def channel(self, items: Items, index: int) -> Items:
         place = slice(index, index + 1) if self.keeps_axis else index
         return items[:, place] if isinstance(items, np.ndarray) else self._rows([row[place, ...] for row in items])
 
@@ -146,40 +146,40 @@ class ByChannel(PerClassPredictor):
         problem = f"{{}} is not a class from 0 to {count - 1}. FalseNegativeRate(ignore=...) sets one value aside."
         refuse_first(~known, values, offsets_of(labels), "labels", problem)
 
-    def _pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
+    def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
         scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
         with Advising(self.scorer.loss, scores.rows if type(scores) is Ragged else scores, labels):
-            count = _class_count(scores, expected)
+            count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
             if self.positive is not None:
                 raise ValueError("positive= is for yes-or-no labels in the scores' shape, not for a map of classes")
             labels = as_items(labels, "labels")
             over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
-            return count, ((self._channel(scores, k), self._of_class(labels, k)) for k in range(count))
+            return count, ((self.channel(scores, k), self._of_class(labels, k)) for k in range(count))
         paired(scores, labels)
         if not self.keeps_axis:  # all classes must agree on what a positive looks like
             marks, _ = find_marks(labels, self.positive, self.ignore)
             over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
-        return count, ((self._channel(scores, k), self._channel(labels, k)) for k in range(count))
+        return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
 
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
-        count, pairs = self._pairs(scores, labels, None)
+        count, pairs = self.pairs(scores, labels, None)
         return range(count), (ClassRows([k], self.scorer.read(*pair)) for k, pair in enumerate(pairs))
 
     def sets(self, scores: Any, lam: Any) -> Any:
         scores, join = as_items(scores, "scores"), np.concatenate if self.keeps_axis else np.stack
-        _class_count(scores, len(lam))
+        class_count(scores, len(lam))
         try:
-            sets = [self.scorer.sets(self._channel(scores, k), own) for k, own in enumerate(lam)]
+            sets = [self.scorer.sets(self.channel(scores, k), own) for k, own in enumerate(lam)]
         except RowError:
             self.scorer.sets(scores, 0.0)  # names the first bad row of any class
             raise
         return [join(row) for row in zip(*sets, strict=True)] if isinstance(sets[0], list) else join(sets, 1)
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        _, pairs = self._pairs(scores, labels, len(lam))
+        _, pairs = self.pairs(scores, labels, len(lam))
         parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
         losses, sizes = np.array([part.losses for part in parts], float), np.array([part.sizes for part in parts])
         pooled = parts[0].weights is not None
@@ -191,7 +191,7 @@ class ByChannel(PerClassPredictor):
         return whole._replace(weights=np.where(counts, totals / len(parts), np.nan)) if pooled else whole
 
 
-def _class_count(scores: Items, expected: int | None) -> int:
+def class_count(scores: Items, expected: int | None) -> int:
     counts = {scores.shape[1:2]} if isinstance(scores, np.ndarray) else {row.shape[:1] for row in scores}
     if len(counts) != 1 or (shape := counts.pop()) in ((), (0,)) or expected not in (None, shape[0]):
         classes = "the same classes" if expected is None else f"the {expected} calibrated classes"

@@ -20,6 +20,12 @@ cdef inline int check_band(Band band, int64_t row) except -1 nogil:
     return 0
 
 
+cdef inline Band opened(Band band, int side) noexcept nogil:
+    """For the side 1 or -1, only the upper or the lower end is finite."""
+    band.lower, band.upper = -INFINITY if side > 0 else band.lower, INFINITY if side < 0 else band.upper
+    return band
+
+
 cdef inline bint covers(Band band, double y, uint64_t key) noexcept nogil:
     cdef double margin = from_key(key) * band.scale
     return (band.lower - margin <= y) & (y <= band.upper + margin)
@@ -48,7 +54,7 @@ cdef inline uint64_t least_covering_key(Band band, double y) noexcept nogil:
     return high
 
 
-def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale):
+def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side=0):
     """The share of a row's outputs that lie outside. Offsets count outputs."""
     cdef Scores scores = read_scores(flat_scores), targets = read_scores(flat_targets)
     cdef Ragged shape = read_offsets(offsets, targets.size)
@@ -70,7 +76,7 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
                 check_band(band, row)
                 if not fabs(y) <= DBL_MAX:
                     refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", 0)
-                sorter.events[i] = event(least_covering_key(band, y), whole(0), 0)
+                sorter.events[i] = event(least_covering_key(opened(band, side), y), whole(0), 0)
             sorter.sort(count)
             begin_row(&out, 1)
             for i in range(count):
@@ -79,7 +85,7 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
     return steps
 
 
-def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresholds, out):
+def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresholds, out, int side=0):
     cdef Scores scores = read_scores(flat_scores)
     cdef int64_t outputs = scores.size // (1 + quantiles + has_scale), row, i
     cdef Ragged shape = read_offsets(offsets, outputs)
@@ -93,4 +99,6 @@ def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresh
             for i in range(shape.offsets[row], shape.offsets[row + 1]):
                 band = read_band(scores, i, quantiles, has_scale)
                 check_band(band, row)
-                ends[2 * i], ends[2 * i + 1] = band.lower - lam * band.scale, band.upper + lam * band.scale
+                band.lower, band.upper = band.lower - lam * band.scale, band.upper + lam * band.scale
+                band = opened(band, side)
+                ends[2 * i], ends[2 * i + 1] = band.lower, band.upper

@@ -1,14 +1,29 @@
-# The four ordinal rules. Each fills tiles.entries with the t at which a class joins the interval.
+# The ordinal rules. Each fills tiles.entries with the t at which a class joins the interval.
 
 cdef enum:
-    HULL, WEIGHTED_GREEDY, QUANTILE, DIVERGENCE_GREEDY
+    HULL, WEIGHTED_GREEDY, QUANTILE, DIVERGENCE_GREEDY, COST
 
 ORDINAL_RULES = {
     ("weighted", "hull"): HULL,
     ("weighted", "greedy"): WEIGHTED_GREEDY,
     ("divergence", "quantile"): QUANTILE,
     ("divergence", "greedy"): DIVERGENCE_GREEDY,
+    ("cost", "gain"): COST,
 }
+
+
+cdef struct Rule:
+    int kind
+    const double* weights  # in a caller's array: one for each class, or for COST the table costs[true][said]
+    double largest_step  # between neighbours in a row of that table
+
+
+cdef Rule read_rule(object name, object weights, int64_t K) except *:
+    cdef Rule rule
+    rule.kind = ORDINAL_RULES[name]
+    rule.weights = <const double*>checked(weights, FLOAT64, K * K if rule.kind == COST else K)
+    rule.largest_step = np.abs(np.diff(weights.reshape(K, K))).max(initial=0) if rule.kind == COST else 1
+    return rule
 
 
 cdef inline int64_t weighted_greedy(const double* p, const double* weights, int64_t K, int64_t until,
@@ -55,18 +70,69 @@ cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, in
         entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
 
 
-cdef inline int64_t enter_ordinal(Tiles tiles, int rule, const double* weights, int64_t row, const int64_t* labels,
+cdef inline void least_costly(const double* tile, const double* costs, int64_t K, int64_t* starts) noexcept nogil:
+    cdef double[LANES] expected, least
+    cdef int64_t k, y, lane
+    for k in range(K):
+        for lane in range(LANES):
+            expected[lane] = 0
+        for y in range(K):
+            for lane in range(LANES):
+                expected[lane] += tile[y * LANES + lane] * costs[y * K + k]
+        for lane in range(LANES):
+            starts[lane] = k if k == 0 or expected[lane] < least[lane] else starts[lane]
+            least[lane] = expected[lane] if k == 0 else min(expected[lane], least[lane])
+
+
+cdef inline void greatest_gains(const double* tile, const double* costs, int64_t K, int64_t outer, int64_t inwards,
+                                double* gains) noexcept nogil:
+    """From the outer end: the most expected cost that a class, or one beyond it, saves over its inner neighbour."""
+    cdef double[LANES] gain, greatest
+    cdef int64_t k = outer, y, lane, done, beyond
+    cdef double saved
+    for lane in range(LANES):
+        greatest[lane] = 0
+    for done in range(K - 1):
+        for lane in range(LANES):
+            gain[lane] = 0
+        for beyond in range(done + 1):
+            y = outer + beyond * inwards
+            saved = costs[y * K + k + inwards] - costs[y * K + k]
+            for lane in range(LANES):
+                gain[lane] += tile[y * LANES + lane] * saved
+        for lane in range(LANES):
+            gains[k * LANES + lane] = greatest[lane] = max(greatest[lane], gain[lane])
+        k += inwards
+    for lane in range(LANES):
+        gains[k * LANES + lane] = 0
+
+
+cdef inline void enter_by_cost(Tiles tiles, Rule rule, int64_t* starts) noexcept nogil:
+    cdef int64_t k, lane
+    cdef double gain
+    least_costly(tiles.tile, rule.weights, tiles.K, starts)
+    greatest_gains(tiles.tile, rule.weights, tiles.K, 0, 1, tiles.entries)
+    greatest_gains(tiles.tile, rule.weights, tiles.K, tiles.K - 1, -1, tiles.spare)
+    for k in range(tiles.K):
+        for lane in range(LANES):
+            gain = choose(k < starts[lane], tiles.entries[k * LANES + lane], tiles.spare[k * LANES + lane])
+            tiles.entries[k * LANES + lane] = max(1 - gain / rule.largest_step, 0.0)
+
+
+cdef inline int64_t enter_ordinal(Tiles tiles, Rule rule, int64_t row, const int64_t* labels,
                                   int64_t* starts) except -1 nogil:
     """Load a tile and find its entry points: all of them, or with `labels` at least those up to each label."""
     cdef int64_t count = tiles.load(row), lane, until
-    if rule == HULL or rule == QUANTILE:
-        crcx_two_sided(tiles.tile, weights, tiles.K, rule == QUANTILE, tiles.entries, tiles.facts + TOP)
+    if rule.kind == HULL or rule.kind == QUANTILE:
+        crcx_two_sided(tiles.tile, rule.weights, tiles.K, rule.kind == QUANTILE, tiles.entries, tiles.facts + TOP)
     for lane in range(LANES):
         starts[lane] = tiles.top(lane)
-    for lane in range(0 if rule == HULL or rule == QUANTILE else count):
+    if rule.kind == COST:
+        enter_by_cost(tiles, rule, starts)
+    for lane in range(count if rule.kind == WEIGHTED_GREEDY or rule.kind == DIVERGENCE_GREEDY else 0):
         until = -1 if labels == NULL else labels[row + lane]
-        if rule == WEIGHTED_GREEDY:
-            starts[lane] = weighted_greedy(tiles.tile + lane, weights, tiles.K, until, tiles.entries + lane)
+        if rule.kind == WEIGHTED_GREEDY:
+            starts[lane] = weighted_greedy(tiles.tile + lane, rule.weights, tiles.K, until, tiles.entries + lane)
         else:
             divergence_greedy(tiles.tile + lane, tiles.K, starts[lane], until, tiles.entries + lane, tiles.spare + lane)
     for lane in range(LANES):
@@ -76,8 +142,7 @@ cdef inline int64_t enter_ordinal(Tiles tiles, int rule, const double* weights, 
 
 def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
     """The entry point of each row's true class."""
-    cdef int rule = ORDINAL_RULES[rule_name]
-    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
     cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
     cdef int64_t starts[LANES]
     cdef int64_t row = 0, lane
@@ -85,40 +150,42 @@ def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
     cdef double* points = <double*>address(entries)
     with nogil:
         while row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, weights, row, labels.at, starts)):
+            for lane in range(enter_ordinal(tiles, rule, row, labels.at, starts)):
                 points[row] = tiles.entries[labels.at[row] * LANES + lane]
                 row += 1
     return entries
 
 
+cdef inline double loss_at(Rule rule, int64_t K, int64_t y, int64_t said, int64_t distance) noexcept nogil:
+    return rule.weights[y * K + said] if rule.kind == COST else <double>distance / (K - 1)
+
+
 def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
-    cdef int rule = ORDINAL_RULES[rule_name]
-    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
     cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
     cdef int64_t starts[LANES]
-    cdef int64_t lane, y, direction, distance
+    cdef int64_t lane, y, k, direction, distance
     cdef Writer out
     require(tiles.K > 1, "two classes")
     steps = allocate_steps(&out, tiles.rows, tiles.rows * (tiles.K - 1), 0, 1)
     with nogil:
         while out.row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, weights, out.row, labels.at, starts)):
+            for lane in range(enter_ordinal(tiles, rule, out.row, labels.at, starts)):
                 y = labels.at[out.row]
                 direction = 2 * (y > starts[lane]) - 1
                 distance = (y - starts[lane]) * direction
-                begin_row(&out, <double>distance / (tiles.K - 1))
+                begin_row(&out, loss_at(rule, tiles.K, y, starts[lane], distance))
                 while distance:
                     distance -= 1
-                    add_step(&out, tiles.entries[(y - distance * direction) * LANES + lane],
-                             <double>distance / (tiles.K - 1))
+                    k = y - distance * direction
+                    add_step(&out, tiles.entries[k * LANES + lane], loss_at(rule, tiles.K, y, k, distance))
                 end_row(&out)
     return steps
 
 
 def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_start, above_start, out):
     """The lowest and highest position that joins. A class's threshold may depend on its side of the start."""
-    cdef int rule = ORDINAL_RULES[rule_name]
-    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
     cdef Limits below = read_limits(below_start, tiles.rows, tiles.K)
     cdef Limits above = read_limits(above_start, tiles.rows, tiles.K)
     cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * tiles.rows)
@@ -131,7 +198,7 @@ def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_star
     require(K > 1, "two classes")
     with nogil:
         while row < tiles.rows:
-            count = enter_ordinal(tiles, rule, weights, row, NULL, starts)
+            count = enter_ordinal(tiles, rule, row, NULL, starts)
             for lane in range(count):
                 entries, low, high = tiles.entries + lane, K, 0
                 if row == 0 or below.row_step | above.row_step:

@@ -38,9 +38,7 @@ def adaptive_scores(flat_scores, flat_truth, offsets):
             divisor = adaptive_divisor(rows.current, first, last, row)
             for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
                 bits = bits_between(rows.words, word, first, last)
-                if count + popcount(bits) > capacity:  # another thread has added positives
-                    bits = 0
-                while bits:
+                while bits and count < capacity:  # another thread may have added positives
                     out[count] = score_at(rows.current, 64 * word + lowest_bit(bits))
                     count, bits = count + 1, bits & (bits - 1)
             ends[row] = count

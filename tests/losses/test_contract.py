@@ -29,7 +29,8 @@ def sizes_of(sets):
         return sets.reshape(len(sets), -1).sum(1)
     if sets.ndim == 1:  # the model that answers
         return sets + 1
-    widths = np.diff(sets).clip(0).reshape(len(sets), -1).mean(1)
+    widths = np.subtract(sets[..., 1], sets[..., 0], out=np.zeros(sets.shape[:-1]), where=sets[..., 1] > sets[..., 0])
+    widths = widths.reshape(len(sets), -1).mean(1)
     return widths + 1 if sets.dtype.kind == "i" else widths
 
 

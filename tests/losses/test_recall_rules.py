@@ -39,12 +39,18 @@ def test_ragged_rows_with_a_threshold_for_each_group(small_chunks, name, pooled)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("bad", [1.5, -0.1, np.inf])
+@pytest.mark.parametrize("bad", [1.5, -0.1, np.inf, np.nan])
 def test_adaptive_needs_probabilities(cpu_path, dtype, bad):
     scores, truth = CASES["adaptive"].make()
     scores[7, 9] = bad
-    with pytest.raises(ValueError, match="scores, row 7: .*not a probability.*logits"):
-        crcx.calibrate(scores.astype(dtype), truth, loss=CASES["adaptive"].loss, alpha=0.1)
+    scores, message = (
+        scores.astype(dtype),
+        "scores, row 7: .*" + ("NaN" if np.isnan(bad) else "not a probability.*logits"),
+    )
+    with pytest.raises(ValueError, match=message):
+        crcx.calibrate(scores, truth, loss=CASES["adaptive"].loss, alpha=0.1)
+    with pytest.raises(ValueError, match=message):
+        CASES["adaptive"].loss.predict(scores, 0.1)
     with pytest.raises(ValueError, match="lower_is_better"):
         FalseNegativeRate(rule="adaptive", lower_is_better=True)
 

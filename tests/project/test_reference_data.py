@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import oracle
 import pytest
+import scenes
 
 import crcx
 from crcx.losses import FalseNegativeRate, OrdinalDivergence, OrdinalWeighted
@@ -117,3 +118,39 @@ def test_rules_on_vessels(cpu_path, rule, lam, size):
     cal = crcx.calibrate(tiles["scores"] / 255, tiles["masks"], loss=FalseNegativeRate(rule=rule), alpha=0.1)
     assert cal.lambda_hat == lam
     assert f"{cal.evaluate(tiles['scores'] / 255, tiles['masks']).mean_size:.2f}" == size
+
+
+@pytest.mark.parametrize(
+    ("options", "alpha", "expected"),
+    [
+        ({}, 0.04, "0.830070900577 0.037999 1.4245"),
+        ({"under": 3}, 0.05, "0.910445886877 0.055050 1.4868"),
+        ({"power": 2}, 0.05, "0.969555504541 0.046931 1.4071"),
+    ],
+)
+def test_costs_on_retinopathy(options, alpha, expected):
+    first, second = np.split(read("retinopathy_scores.csv"), 2)
+    cal = crcx.calibrate(first[:, 2:], first[:, 1], loss=crcx.losses.OrdinalCost(logits=True, **options), alpha=alpha)
+    found = cal.evaluate(second[:, 2:], second[:, 1])
+    assert f"{cal.lambda_hat:.12f} {found.risk:.6f} {found.mean_size:.4f}" == expected
+
+
+def test_regions_of_vessels():
+    tiles = np.load(Path(os.environ["CRCX_DATA"], "vessel_tiles.npz"))
+    assert crcx.calibrate(tiles["scores"], tiles["masks"], loss="missed_regions", alpha=0.1).lambda_hat == 70
+    distinct = np.arange(tiles["masks"].size).reshape(tiles["masks"].shape)
+    assert len(crcx.losses.MissedRegions().steps(distinct, tiles["masks"]).risk_curve().breakpoints) == 591
+
+
+def test_pedestrians():
+    paths = [Path(os.environ["CRCX_DATA"], f"pedestrian_{name}.json") for name in ("detections", "annotations")]
+    data = crcx.read_coco(*paths)
+    cal = crcx.calibrate(*data, loss="missed_objects", alpha=0.25)
+    assert (cal.lambda_hat, cal.n) == (0.181173, 407)
+    assert crcx.calibrate(*data, loss=crcx.losses.MissedObjects(pooled=10), alpha=0.25).lambda_hat == 0.242097
+    assert crcx.losses.MissedObjects(pooled=99).steps(*data).risk_curve()(0) == pytest.approx(1 - 960 / 1129)
+    assert f"{crcx.losses.FalseDetections().measure(*data, 0.5)[0].mean():.12f}" == "0.025554551603"
+    images = scenes.matched_by_pycocotools(*paths, 0.5)
+    for loss, twin in ((cal.loss, scenes.missed), (crcx.losses.FalseDetections(), scenes.false)):
+        for lam in (0, 0.2, 0.5, 0.9):
+            np.testing.assert_array_equal(loss.measure(*data, lam)[0], [twin(*image, lam) for image in images])

@@ -64,6 +64,7 @@ LAYERS = [
         "_support",
         "_core",
         "_samples",
+        "_coco",
         "_sources",
         "_problem",
         "_streams",

@@ -26,7 +26,7 @@ def test_any_chunking_gives_the_bits_of_one_call(local, name):
     scores, labels = np.random.default_rng(0).random((2, 150)) if name == "own" else CASES[name].make()
     for lazy, options in (
         ((da.from_array(scores, {0: (0, 1, 0, *[14] * 10, 9)}), labels), {"curve": False, "delta": 0.2}),
-        ((da.from_array(scores, (60, 4, 1)[: scores.ndim]), da.from_array(labels, 45)), {"curve": True}),
+        ((da.from_array(scores, (60, 4, 1, 4)[: scores.ndim]), da.from_array(labels, 45)), {"curve": True}),
     ):
         cal, expected = (crcx.calibrate(*given, loss=loss, alpha=0.12, **options) for given in (lazy, (scores, labels)))
         assert cal == expected

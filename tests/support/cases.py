@@ -1,5 +1,6 @@
 """Each built-in loss with its twin and awkward data, and a loss of a user's."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,6 +50,14 @@ def item_probabilities(rng, n):
     return p, truth
 
 
+def masks(*shape):
+    def make(rng, n):
+        scores, truth = items(rng, n, math.prod(shape))
+        return scores.reshape(n, *shape), (truth & (rng.random((n, 1)) < 0.9)).reshape(n, *shape)
+
+    return make
+
+
 def normal_items(rng, n):
     scores, truth = items(rng, n, 3)
     return -scores, ~truth
@@ -88,6 +97,11 @@ INTERVALS = {
     for q in (False, True)
     for s in (False, True)
 }
+ONE_SIDED = {
+    "upper": losses.IntervalMiss(side="upper"),
+    "lower": losses.IntervalMiss(quantiles=True, scaled=True, side="lower"),
+}
+COSTS = np.divide([[0, 0, 1, 5, 5], [2, 0, 1, 1, 8], [7, 6, 0, 2, 3], [7, 4, 4, 0, 0], [8, 3, 2, 1, 0]], 8)
 CASES = {
     "hull": Case(losses.OrdinalWeighted(WEIGHTS), twins.ordinal, probabilities),
     "weighted-greedy": Case(losses.OrdinalWeighted(WEIGHTS, rule="greedy"), twins.ordinal, probabilities),
@@ -107,6 +121,14 @@ CASES = {
     "cascade": Case(losses.Cascade(), twins.cascade, models),
     "adaptive": Case(losses.FalseNegativeRate(rule="adaptive"), twins.misses, item_probabilities),
     "top-k": Case(losses.FalseNegativeRate(rule="top_k"), twins.misses, lambda rng, n: items(rng, n, 80)),
+    "cost": Case(losses.OrdinalCost(under=0.25, over=0.05), twins.ordinal_cost, probabilities),
+    "cost-table": Case(losses.OrdinalCost(COSTS), twins.ordinal_cost, probabilities),
+    "tolerant-claims": Case(losses.FalseClaim(tolerance=0.25), twins.false_claim, items),
+    **{f"interval-{side}": Case(loss, twins.interval, bands(loss)) for side, loss in ONE_SIDED.items()},
+    "exceeds": Case(losses.Exceeds("false_negative_rate", 0.25), twins.exceeding(twins.misses), items),
+    "exceeds-grades": Case(losses.Exceeds(losses.OrdinalCost(), 1), twins.exceeding(twins.ordinal_cost), probabilities),
+    "regions": Case(losses.MissedRegions(), twins.missed_regions, masks(4, 6)),
+    "regions-3d": Case(losses.MissedRegions(overlap=0.4), twins.missed_regions, masks(2, 3, 6)),
 }
 
 

@@ -49,6 +49,17 @@ def results():
     triage = crcx.calibrate_binary(scores.ravel(), truth.ravel(), recall=0.95, precision=0.9, delta=0.1)
     yield "binary", triage, [scores[:8, 0]]
     yield "pooled", crcx.calibrate(scores, truth, loss=losses.FalseNegativeRate(pooled=3), alpha=0.1), [scores[:8]]
+    boxes = np.array([[[0, 0, 8, 8]]] * 60)
+    found = np.dstack([boxes + scores[:60, None, :4].clip(-1, 1), p[:60, :1]])
+    for name in ("missed_objects", "box_miss"):
+        yield name, crcx.calibrate(found, boxes, loss=name, alpha=0.3), [found[:8]]
+    yield "false_detections", crcx.learn_then_test(found, boxes, loss="false_detections", **walk), [found[:8]]
+    bands, targets = CASES["interval-quantiles"].make()
+    yield (
+        "per-output",
+        crcx.calibrate_per_class(bands, targets, loss=CASES["interval-quantiles"].loss, alpha=0.5),
+        [bands[:8]],
+    )
     yield "own", crcx.calibrate(p[:, 0], y, loss=Overrun(), alpha=1), [p[:8, 0]]
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 

@@ -116,9 +116,10 @@ def best_candidate(_, scores, quality, lam):
     return kept, 1 - max([value for keep, value in zip(kept, quality, strict=True) if keep], default=0)
 
 
-def false_claim(_, scores, truth, lam):
+def false_claim(loss, scores, truth, lam):
     kept = [score > lam or score == math.inf for score in scores]
-    return kept, any(keep and not true for keep, true in zip(kept, truth, strict=True))
+    cuts = [score for keep, score in zip(kept, scores, strict=True) if keep]
+    return kept, any(discoveries(loss, scores, truth, stricter)[1] > loss.tolerance for stricter in cuts)
 
 
 def interval(loss, scores, targets, lam):
@@ -126,7 +127,8 @@ def interval(loss, scores, targets, lam):
     for band in scores:
         band = band if isinstance(band, list) else [band]
         margin = lam * (band[-1] if loss.scaled else 1)
-        ends.append([band[0] - margin, band[1 if loss.quantiles else 0] + margin])
+        low, high = band[0] - margin, band[1 if loss.quantiles else 0] + margin
+        ends.append([-math.inf if loss.side == "upper" else low, math.inf if loss.side == "lower" else high])
     return ends, np.mean([not low <= y <= high for (low, high), y in zip(ends, targets, strict=True)])
 
 
@@ -139,3 +141,39 @@ def alarms(loss, scores, truth, lam):
 def cascade(_, confidences, right, lam):
     sure = [model for model, confidence in enumerate(confidences) if confidence > lam]
     return min(sure, default=len(confidences)), bool(right[-1]) and not all(right[model] for model in sure)
+
+
+def ordinal_cost(loss, p, y, lam):
+    grades = range(len(p))
+    costs = loss.costs or [
+        [(loss.over if k > j else loss.under) * abs(k - j) ** loss.power for k in grades] for j in grades
+    ]
+    start = first_argmax([-sum(p[j] * costs[j][k] for j in grades) for k in grades])
+    step = max(abs(row[k] - row[k - 1]) for row in costs for k in grades[1:])
+    up = {k: sum(p[j] * (costs[j][k - 1] - costs[j][k]) for j in grades[k:][::-1]) for k in grades[start + 1 :]}
+    down = {k: sum(p[j] * (costs[j][k + 1] - costs[j][k]) for j in grades[: k + 1]) for k in grades[:start]}
+    inside = [start]
+    inside += [k for k in up if max(1 - max(up[j] for j in up if j >= k) / step, 0) <= lam]
+    inside += [k for k in down if max(1 - max(down[j] for j in down if j <= k) / step, 0) <= lam]
+    return [min(inside), max(inside)], min(costs[y][k] for k in inside)
+
+
+def exceeding(twin):
+    def wrapped(loss, scores, labels, lam):
+        sets, inner = twin(loss.loss, scores, labels, lam)
+        return sets, inner if math.isnan(inner) else inner > loss.above
+
+    return wrapped
+
+
+def missed_regions(loss, scores, mask, lam):
+    scores, left, missed = np.array(scores), set(map(tuple, np.argwhere(mask).tolist())), []
+    kept = (scores >= lam) & (scores > -np.inf)
+    while left:
+        region = [left.pop()]
+        for pixel in region:
+            touching = {other for other in left if np.abs(np.subtract(pixel, other)).max() == 1}
+            region += touching
+            left -= touching
+        missed.append(sum(kept[pixel] for pixel in region) < max(1, Fraction(str(loss.overlap)) * len(region)))
+    return kept.tolist(), np.mean(missed) if missed else math.nan

@@ -1,0 +1,131 @@
+"""Boxes as detectors and data sets give them, read into one table for all images."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._core.arrays import Array, as_array, as_numbers, check_lengths, offsets_of, refuse_first
+from crcx._core.keys import encode
+from crcx._core.ragged import Runs
+from crcx_ext.kernels import RowError
+
+EXTRA, CLASS, COLUMNS = 4, 5, 6  # after the corners: a detection's confidence, or 1 for a crowd; and the class
+NAMED = -(2.0**40)  # classes that have names are numbered from here down
+
+
+class Form(NamedTuple):
+    name: str  # of the argument
+    extra: str  # the key of the extra column in a mapping
+    width: int  # of an array without classes
+    layout: str
+
+
+DETECTIONS = Form("scores", "scores", 5, "(x1, y1, x2, y2, confidence[, class])")
+OBJECTS = Form("labels", "iscrowd", 4, "(x1, y1, x2, y2[, class])")
+
+
+def _table(value: Any, widths: tuple[int, ...], form: Form) -> Array:
+    if value is None:
+        raise ValueError("the boxes are missing. Give an image that has none an empty list")
+    table = as_numbers(value, form.name)
+    if table.ndim and not len(table):
+        return np.empty((0, widths[0]))
+    if table.ndim != 2 or table.shape[1] not in widths:
+        raise ValueError(
+            f"its shape is {table.shape}, but each image needs rows {form.layout}, or a mapping with boxes of shape "
+            f"(k, 4). For one image, pass [{form.name}]"
+        )
+    return table
+
+
+def _from_mapping(image: Mapping[str, Any], form: Form, names: dict[Any, float]) -> Array:
+    if missing := [key for key in ("boxes", "scores")[: form.width - 3] if key not in image]:
+        raise ValueError(f"the mapping has no {missing[0]!r}")
+    corners = _table(image["boxes"], (4,), form)
+    columns = [np.zeros(len(corners)) if form.extra not in image else as_numbers(image[form.extra], form.name)]
+    if "labels" in image:
+        classes = as_array(image["labels"], form.name)
+        if classes.dtype.kind not in "fiub":
+            keys, codes = encode(classes, form.name, len(corners))
+            classes = np.array(
+                [names.setdefault(key, NAMED - len(names)) if isinstance(key, str) else key for key in keys]
+            )[codes]
+        columns.append(classes)
+    if any(column.shape != (len(corners),) for column in columns):
+        raise ValueError(
+            f"it has {len(corners)} boxes, so {form.extra} and labels must each have shape ({len(corners)},)"
+        )
+    return np.column_stack([corners, *columns])
+
+
+def _from_array(image: Any, form: Form) -> Array:
+    table = _table(image, (form.width, form.width + 1), form)
+    return table if form is DETECTIONS else np.column_stack([table[:, :EXTRA], np.zeros(len(table)), table[:, EXTRA:]])
+
+
+def _image(image: Any, form: Form, names: dict[Any, float]) -> Array:
+    if isinstance(image, Mapping):
+        return _from_mapping(image, form, names)
+    return _from_array(image.boxes.data if hasattr(image, "boxes") else image, form)  # a result of Ultralytics
+
+
+def _each_image(given: Any, form: Form, names: dict[Any, float]) -> tuple[Array, Array]:
+    tables: list[Array] = []
+    for row, image in enumerate(given):
+        try:
+            tables.append(_image(image, form, names))
+        except (TypeError, ValueError) as error:
+            raise RowError(form.name, row, getattr(error, "problem", f"{error}.")) from None
+    offsets = np.cumsum([0, *map(len, tables)])
+    filled = [(row, table) for row, table in enumerate(tables) if len(table)]
+    for row, table in filled:
+        if table.shape[1] != filled[0][1].shape[1]:
+            raise RowError(form.name, row, "some images give their boxes' classes and some do not. Give all, or none.")
+    return np.concatenate([table for _, table in filled] or [np.empty((0, COLUMNS))], dtype=float), offsets
+
+
+def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Runs:
+    """With NaN for the class where none is given. `names` gathers the numbers of classes that have names."""
+    if isinstance(given, Mapping) or not hasattr(given, "__len__"):
+        raise TypeError(f"{form.name} must have an entry for each image. For one image, pass [{form.name}].")
+    given = given if isinstance(given, (list, tuple, Runs)) else as_array(given, form.name)
+    if isinstance(given, Runs):
+        table, offsets = _from_array(given.values, form), given.offsets
+    elif isinstance(given, np.ndarray) and given.ndim == 3:
+        table, offsets = _from_array(given.reshape(-1, given.shape[2]), form), offsets_of(given[..., 0])
+    else:
+        table, offsets = _each_image(given, form, names)
+    _check(table, offsets, form)
+    whole = np.full((len(table), COLUMNS), np.nan)
+    whole[:, : table.shape[1]] = table
+    return Runs(whole, offsets)
+
+
+def _check(table: Array, offsets: Array, form: Form) -> None:
+    corners = table[:, :EXTRA]
+    broken = np.isnan(table).any(1) | np.isinf(corners).any(1) | np.isinf(table[:, CLASS:]).any(1)
+    refuse_first(broken, table, offsets, form.name, "the box {} has a NaN, or an infinite corner or class.")
+    problem = f"the class of the box {{}} is not a whole number. Rows are {form.layout}."
+    refuse_first((table[:, CLASS:] % 1 != 0).any(1), table, offsets, form.name, problem)
+    problem = "the box {} has x2 < x1 or y2 < y1. If boxes are (x, y, width, height), add x and y to the last two."
+    refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
+
+
+def read_scene(scores: Any, labels: Any) -> tuple[Runs, Runs]:
+    """The detections and the objects. Boxes without classes are of the one class that the others have."""
+    names: dict[Any, float] = {}
+    detections = read_boxes(scores, DETECTIONS, names)
+    objects = read_boxes(labels, OBJECTS, names)
+    check_lengths(len(detections), objects, "labels")
+    classes = [boxes.values[:, CLASS] for boxes in (detections, objects)]
+    if all(map(len, classes)):
+        if any(np.isnan(own[0]) for own in classes):
+            if any((own[1:] > own[0]).any() or (own[1:] < own[0]).any() for own in classes):
+                raise ValueError(
+                    "the boxes of only one of scores and labels have classes, and those differ. Give both, or neither."
+                )
+            classes[0][:] = classes[1][:] = 0
+        elif (classes[0][0] <= NAMED) != (classes[1][0] <= NAMED):
+            raise ValueError("the classes of only one of scores and labels are names. Give both in the same way.")
+    return detections, objects

@@ -1,0 +1,257 @@
+"""Object detection. One matching serves every cut-off, since a match never depends on less confident detections."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from crcx._core.arrays import Array, contiguous
+from crcx._core.budget import Hints
+from crcx._core.errors import real
+from crcx._core.frame import Frame
+from crcx._core.parameters import set_parameters
+from crcx._core.ragged import Runs
+from crcx._core.rows import Counter, Origin, Rows
+from crcx._core.scorer import Measured, Scorer, Words
+from crcx.losses._boxes import DETECTIONS, EXTRA, read_boxes, read_scene
+from crcx.losses._builtin import BuiltinLoss, measure_rows, row_limits
+from crcx.losses._shares import MissedShare, check_pooled
+from crcx_ext import kernels
+
+UNMATCHED, IGNORED = -1, -2
+KEPT_DETECTIONS = "The detections with confidence >= lambda_hat, compared without rounding lambda_hat."
+
+
+def _check_iou(loss: Any) -> None:
+    set_parameters(loss, iou=real(loss.iou, "iou"))
+    if not 0 < loss.iou <= 1:
+        raise ValueError(f"iou must be above 0 and at most 1, not {loss.iou:g}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MissedObjects(BuiltinLoss, name="missed_objects"):
+    """The share of an image's objects that no detection with confidence >= lambda matches: one minus its recall.
+
+    For each image, scores are rows (x1, y1, x2, y2, confidence[, class]) as Ultralytics gives, or a mapping with
+    `boxes`, `scores` and `labels` as torchvision and transformers give. Labels are rows (x1, y1, x2, y2[, class]), or
+    a mapping with `boxes`, `labels` and perhaps `iscrowd`. `crcx.read_coco` gives both. Boxes are matched as in COCO's
+    evaluation, at the level `iou`. Images with no object are skipped, and `pooled` is as in `FalseNegativeRate`.
+    `predict` gives booleans for each image's detections.
+
+    >>> from crcx.losses import MissedObjects
+    >>> detections, objects = [[[0, 0, 9, 9, 0.8], [20, 0, 29, 9, 0.3]]], [[[0, 0, 10, 10], [20, 0, 30, 10]]]
+    >>> MissedObjects().measure(detections, objects, 0.5)
+    (array([0.5]), array([1.]))
+    """
+
+    iou: float = 0.5
+    pooled: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_iou(self)
+        check_pooled(self)
+
+    def _make_scorer(self) -> Scorer:
+        return MissedScorer(self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FalseDetections(BuiltinLoss, name="false_detections"):
+    """The share of an image's kept detections that match nothing, or 0 if none is kept. Those on a crowd do not count.
+
+    It is not monotone, so use `learn_then_test`. The input and the sets are those of `MissedObjects`.
+
+    >>> from crcx.losses import FalseDetections
+    >>> FalseDetections().measure([[[0, 0, 9, 9, 0.8], [20, 0, 29, 9, 0.6]]], [[[0, 0, 10, 10]]], 0.5)
+    (array([0.5]), array([2.]))
+    """
+
+    iou: float = 0.5
+
+    def __post_init__(self) -> None:
+        _check_iou(self)
+
+    def _make_scorer(self) -> Scorer:
+        return FalseScorer(self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoxMiss(BuiltinLoss, name="box_miss"):
+    """The share of an image's objects that are matched, at any confidence, but not inside their grown box.
+
+    Each side of a box moves out by lambda times its width or height. The input is that of `MissedObjects`, `predict`
+    gives each image's grown boxes, and a set's size is their mean area. Calibrated with `MissedObjects` on the same
+    images, the expected share of objects that are not both found and enclosed is at most the sum of the two alphas.
+
+    >>> from crcx.losses import BoxMiss
+    >>> BoxMiss().predict([[[10, 10, 20, 30, 0.8]]], 0.1)
+    [array([[ 9.,  8., 21., 32.]])]
+    """
+
+    iou: float = 0.5
+
+    def __post_init__(self) -> None:
+        _check_iou(self)
+
+    def _make_scorer(self) -> Scorer:
+        return GrowthScorer(self)
+
+
+def _per_image(flags: Array, boxes: Runs) -> Array:
+    return kernels.overlaps(flags, flags, boxes.offsets)[0]
+
+
+def _confidences(detections: Runs) -> Array:
+    return contiguous(detections.values[:, EXTRA], np.float64)
+
+
+def _single(objects: Runs) -> Array:
+    """Which true boxes are objects, not crowds."""
+    return objects.values[:, EXTRA] == 0
+
+
+class DetectionScorer(Scorer):
+    """Its methods take a chunk's detections and objects, and each detection's match."""
+
+    frame: Frame
+
+    def __init__(self, loss: Any) -> None:
+        self.loss = loss
+
+    @abstractmethod
+    def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps: ...
+
+    @abstractmethod
+    def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]: ...
+
+    def choose(self, detections: Runs, limits: Array) -> Array:
+        """With an entry for each detection."""
+        kernels.keep(
+            _confidences(detections), detections.offsets, limits, kept := np.empty(len(detections.values), bool)
+        )
+        return kept
+
+    def _matched(self, detections: Runs, objects: Runs) -> tuple[Runs, Runs, Array]:
+        matches = kernels.match_boxes(
+            detections.values, detections.offsets, objects.values, objects.offsets, self.loss.iou
+        )
+        return detections, objects, matches
+
+    def read(self, scores: Any, labels: Any) -> Rows:
+        origin = Origin(self.loss, hints=self.hints, by_sample=isinstance(scores, Runs))
+        return Rows(
+            self.frame,
+            read_scene(scores, labels),
+            lambda *parts: self.steps(*self._matched(*parts)),
+            census=self.census,
+            origin=origin,
+        )
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        detections = read_boxes(scores, DETECTIONS, {})
+        chosen = self.choose(detections, row_limits(lam, slice(None)))
+        if getattr(scores, "ndim", 0) == 3:
+            return chosen.reshape(*scores.shape[:2], *chosen.shape[1:])
+        return detections.holding(chosen) if isinstance(scores, Runs) else list(detections.holding(chosen))
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        def measure_chunk(chunk: slice, detections: Runs, objects: Runs) -> tuple[Array, ...]:
+            return self.cost(self.choose(detections, row_limits(lam, chunk)), *self._matched(detections, objects))
+
+        return measure_rows(self.read(scores, labels), measure_chunk)
+
+
+class MissedScorer(DetectionScorer):
+    hints = Hints(
+        ". Objects that match no detection are never found, so no recall above {:.6g} is within reach. Lower the "
+        "detector's own cut-off, and check that scores and labels number the classes alike"
+    )
+
+    def __init__(self, loss: MissedObjects) -> None:
+        super().__init__(loss)
+        self.share = MissedShare("objects", loss.pooled)
+        self.frame = self.share.frame(Frame(cutoff=True))
+
+    def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
+        found_at = np.full(len(objects.values), -np.inf)
+        found_at[matches[matches >= 0]] = _confidences(detections)[matches >= 0]
+        return self.share.steps(found_at, _single(objects), objects.offsets)
+
+    def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]:
+        sizes, _, found = kernels.overlaps(sets, matches >= 0, detections.offsets)
+        counts = _per_image(_single(objects), objects)
+        return self.share.cost(counts - found, counts, sizes)
+
+    def census(self, lam: float | None) -> Counter | None:
+        if self.loss.pooled is None:
+            return None
+        return lambda detections, objects: self.share.count(_single(objects), objects.offsets)
+
+    def words(self) -> Words:
+        share = f"the share of an image's objects without a kept match at an IoU of {self.loss.iou:g}"
+        return self.share.words(share, KEPT_DETECTIONS)
+
+
+class FalseScorer(DetectionScorer):
+    frame = Frame(cutoff=True, monotone=False)
+
+    def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
+        confidences = np.where(matches == IGNORED, -np.inf, _confidences(detections))
+        return kernels.discovery_steps(confidences, matches >= 0, detections.offsets)
+
+    def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]:
+        counted, _, false = kernels.overlaps(sets & (matches != IGNORED), matches == UNMATCHED, detections.offsets)
+        return false / np.maximum(counted, 1), _per_image(sets, detections)
+
+    def words(self) -> Words:
+        loss = (
+            f"The share of an image's kept detections that match no object at an IoU of {self.loss.iou:g}, or 0 if "
+            "none is kept. Those on a crowd do not count."
+        )
+        return Words(loss, KEPT_DETECTIONS)
+
+
+class GrowthScorer(DetectionScorer):
+    frame = Frame(domain=(0.0, math.inf), vanishes=True)
+    share = MissedShare("objects", cap=None)
+
+    def choose(self, detections: Runs, limits: Array) -> Array:
+        starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
+        lams = limits if len(limits) == 1 else limits.repeat(np.diff(detections.offsets), 0)
+        margins = np.multiply(lams, ends - starts, out=np.zeros(starts.shape), where=ends > starts)  # never inf * 0
+        return np.column_stack([starts - margins, ends + margins])
+
+    def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
+        # An object is inside its box when four intervals, one for each of its edges, cover them.
+        taken, boxes = matches[matches >= 0], detections.values[matches >= 0]
+        starts, ends = boxes[:, [0, 1, 0, 1]], boxes[:, [2, 3, 2, 3]]
+        bands, edges = np.stack([starts, ends, ends - starts], -1).ravel(), objects.values[taken, :EXTRA].ravel()
+        _, points, values, offsets = kernels.interval_steps(
+            bands, edges, 4 * np.arange(len(taken) + 1), True, True
+        ).parts()
+        last = offsets[1:] - 1
+        needed = np.where(
+            (np.diff(offsets) > 0) & (np.append(values, 1)[last] == 0), np.append(points, 0)[last], np.inf
+        )
+        inside_at = np.full(len(objects.values), np.inf)  # as a score, which is -lambda
+        inside_at[taken] = np.where(needed > 0, -needed, np.inf)
+        return self.share.steps(inside_at, _single(objects), objects.offsets)
+
+    def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]:
+        outside, grown, true = matches >= 0, sets[matches >= 0], objects.values[matches[matches >= 0], :EXTRA]
+        outside[matches >= 0] = (true[:, :2] < grown[:, :2]).any(1) | (true[:, 2:] > grown[:, 2:]).any(1)
+        sides, boxes = sets[:, 2:] - sets[:, :2], np.diff(detections.offsets)
+        areas = np.multiply(sides[:, 0], sides[:, 1], out=np.zeros(len(sets)), where=sides.all(1))
+        totals = np.bincount(np.arange(len(boxes)).repeat(boxes), areas, len(boxes))
+        sizes = totals / np.where(boxes, boxes, np.nan)
+        return self.share.cost(_per_image(outside, detections), _per_image(_single(objects), objects), sizes)
+
+    def words(self) -> Words:
+        loss = (
+            f"The share of an image's objects that are matched at an IoU of {self.loss.iou:g}, at any confidence, but "
+            "not inside their grown box. Objects that are not matched are no miss here. Images with no object are "
+            "skipped."
+        )
+        return Words(loss, "Each box, with every side moved out by lambda_hat times its width or height, in float64.")

@@ -1,0 +1,156 @@
+import json
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scenes
+from cases import facts
+
+import crcx
+from crcx.losses import BoxMiss, Exceeds, FalseDetections, MissedObjects
+
+SCORES, LABELS = scenes.scenes(np.random.default_rng(0), 300)
+MISSED = {"loss": "missed_objects", "alpha": 0.6}
+CAL = crcx.calibrate(SCORES, LABELS, **MISSED)
+
+
+def listed(sets):
+    return [own.tolist() for own in sets]
+
+
+@pytest.mark.parametrize("iou", [0.25, 0.5, 0.75, 1])
+@pytest.mark.parametrize(
+    ("kind", "twin"), [(MissedObjects, scenes.missed), (FalseDetections, scenes.false), (BoxMiss, scenes.outside)]
+)
+def test_losses_equal_those_of_the_matches_of_pycocotools(small_chunks, tmp_path, kind, twin, iou):
+    pytest.importorskip("pycocotools")
+    paths, loss = scenes.write_coco(tmp_path, SCORES, LABELS), kind(iou=iou)
+    images, data = scenes.matched_by_pycocotools(*paths, iou), crcx.read_coco(*paths)
+    steps = loss.steps(*data)
+    points = steps.risk_curve().breakpoints[::3]
+    for lam in (0, *points, *np.nextafter(points, 0), *np.nextafter(points, 9), 9):
+        expected = [twin(*image, lam) for image in images]
+        np.testing.assert_array_equal(steps(lam), expected)
+        np.testing.assert_array_equal(loss.measure(*data, lam)[0], expected)
+
+
+def as_mapping(rows, names=None):
+    return {
+        "boxes": rows[:, :4],
+        "scores": rows[:, 4],
+        "labels": rows[:, 5] if names is None else names[rows[:, 5].astype(int)],
+    }
+
+
+@pytest.mark.parametrize(
+    "form",
+    [as_mapping, np.ndarray.tolist, np.float32, lambda rows: SimpleNamespace(boxes=SimpleNamespace(data=rows))],
+)
+def test_what_detectors_give(form):
+    scores = list(map(form, SCORES))
+    assert crcx.calibrate(scores, LABELS, **MISSED) == CAL
+    assert listed(CAL.predict(scores)) == [(rows[:, 4] >= CAL.lambda_hat).tolist() for rows in SCORES]
+
+
+def test_classes_may_be_names_on_both_sides():
+    names = np.array(["cat", "dog", "eel"])
+    scores, labels = (
+        [as_mapping(rows, names) for rows in SCORES],
+        [own | {"labels": names[own["labels"]]} for own in LABELS],
+    )
+    assert crcx.calibrate(scores, labels, **MISSED) == CAL
+    with pytest.raises(ValueError, match="only one of scores and labels are names"):
+        crcx.calibrate(scores, LABELS, **MISSED)
+
+
+def test_one_class_may_be_left_out_on_either_side():
+    scores, labels = scenes.scenes(np.random.default_rng(1), 100, classes=1, crowds=0)
+    expected, boxes = crcx.calibrate(scores, labels, **MISSED), [own["boxes"] for own in labels]
+    assert crcx.calibrate(scores, boxes, **MISSED) == expected
+    assert crcx.calibrate([rows[:, :5] for rows in scores], boxes, **MISSED) == expected
+    assert crcx.calibrate(scores, [np.column_stack([own, 0 * own[:, 0]]) for own in boxes], **MISSED) == expected
+    with pytest.raises(ValueError, match="Give both, or neither"):
+        crcx.calibrate(SCORES, [own["boxes"] for own in LABELS], **MISSED)
+
+
+def test_a_long_table_and_a_padded_array():
+    table, images = np.concatenate(SCORES), np.arange(300).repeat(list(map(len, SCORES)))
+    samples = crcx.Samples(images)
+    assert np.array_equal(samples.join(CAL.predict(samples.split(table))), table[:, 4] >= CAL.lambda_hat)
+    assert np.array_equal(CAL.predict(table[:60].reshape(20, 3, 6)).ravel(), table[:60, 4] >= CAL.lambda_hat)
+
+
+@pytest.mark.parametrize("loss", [MissedObjects(), MissedObjects(pooled=3), BoxMiss(), Exceeds(BoxMiss())], ids=repr)
+def test_every_road(small_chunks, tmp_path, loss):
+    options = {"loss": loss, "alpha": 0.55 if isinstance(loss, MissedObjects) else 0.1}
+    cal, by = crcx.calibrate(SCORES, LABELS, **options), np.arange(300) % 2
+    assert cal.evaluate(SCORES, LABELS).risk == pytest.approx(cal.empirical_risk)
+    batches = [(SCORES[at : at + 7], LABELS[at : at + 7]) for at in range(0, 300, 7)]
+    assert facts(crcx.calibrate_batches(batches, **options)) == facts(cal)
+    grouped = crcx.calibrate_per_group(SCORES, LABELS, by, **options)
+    assert listed(grouped.predict(SCORES, by))[1::2] == listed(grouped[1].predict(SCORES[1::2]))
+    assert crcx.validate(SCORES, LABELS, splits=20, seed=0, **options).risk < options["alpha"] + 0.02
+    cal.save(tmp_path / "cal.json")
+    for copy in (crcx.load(tmp_path / "cal.json"), pickle.loads(pickle.dumps(cal))):
+        assert str(copy) == str(cal)
+        assert listed(copy.predict(SCORES)) == listed(cal.predict(SCORES))
+
+
+def test_false_detections_are_walked():
+    cal = crcx.learn_then_test(SCORES, LABELS, loss="false_detections", alpha=0.3, delta=0.1, starts=1)
+    assert 0.15 < cal.evaluate(SCORES, LABELS).risk == pytest.approx(cal.empirical_risk)
+
+
+def test_a_box_without_width_does_not_grow_sideways():
+    assert BoxMiss().predict([[[1, 1, 1, 2, 0.5]]], np.inf)[0].tolist() == [[1, -np.inf, 1, np.inf]]
+    assert BoxMiss().measure([[[1, 1, 3, 2, 0.5]], []], [[], []], 0.5)[1][0] == 8
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels", "message"),
+    [
+        ([[50, 50, 10, 10, 0.5, 0]], None, "scores, row 7: .*x2 < x1.*width, height"),
+        (None, [[0, 9, 5, 5, 0]], "labels, row 7: .*x2 < x1"),
+        ([[0, 0, 1, 1, np.nan, 0]], None, "scores, row 7: .*NaN"),
+        (None, {"boxes": [[0, 0, np.inf, 1]], "labels": [0]}, "labels, row 7: .*infinite"),
+        ([[0, 0, 1, 1, 2, 0.5]], None, "scores, row 7: .*class.*not a whole number"),
+        ([[0, 0, 1, 1, 0.5]], None, "scores, row 7: some images give"),
+        ([0, 0, 1, 1, 0.5, 0], None, r"scores, row 7: its shape is \(6,\)"),
+        ({"boxes": [[0, 0, 1, 1]]}, None, "scores, row 7: the mapping has no 'scores'"),
+        ({"boxes": [[0, 0, 1, 1]], "scores": [1, 1]}, None, "scores, row 7: it has 1 boxes"),
+    ],
+)
+def test_a_bad_box_names_its_image(scores, labels, message):
+    changed = [
+        [*part[:7], part[7] if new is None else new, *part[8:]] for part, new in ((SCORES, scores), (LABELS, labels))
+    ]
+    with pytest.raises(ValueError, match=message):
+        crcx.calibrate(*changed, **MISSED)
+
+
+def test_one_image_needs_a_list_round_it():
+    image = max(SCORES, key=len)
+    for scores in (as_mapping(image), image):
+        with pytest.raises((TypeError, ValueError), match=r"pass \[scores\]"):
+            CAL.predict(scores)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"image_id": 5}, "entry 2, image 5: that image is not among"),
+        ({"bbox": [1, 1, -1, 1]}, "entry 2, image 8999: .*negative width"),
+        ({"score": np.nan}, "entry 2, image 8999: .*NaN"),
+        ({"bbox": None}, "entry 2, image 8999: its bbox is None"),
+    ],
+)
+def test_a_bad_result_names_its_image(tmp_path, changes, message):
+    results, annotations = scenes.write_coco(tmp_path, SCORES, LABELS)
+    entries = json.loads(results.read_text())
+    entries[2] |= changes
+    results.write_text(json.dumps(entries))
+    with pytest.raises(ValueError, match=message):
+        crcx.read_coco(results, annotations)
+    with pytest.raises(ValueError, match="results come first"):
+        crcx.read_coco(annotations, results)
