@@ -54,7 +54,9 @@ def test_a_forked_child_can_calibrate():
     assert child.exitcode == 0
 
 
-def test_ctrl_c_stops_all_threads_before_the_work_is_done():
+def test_ctrl_c_stops_all_threads_before_the_work_is_done(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     done, interrupted = [], threading.Event()
 
     def task(index):
