@@ -9,7 +9,7 @@ import numpy as np
 from crcx._binary.cases import REVIEW
 from crcx._binary.targets import TARGETS
 from crcx._core.arrays import Array
-from crcx._results.text import table
+from crcx._text import Columns, Report, Reporting
 
 RATES = (*TARGETS, "reviewed")
 
@@ -36,7 +36,7 @@ def _share(among: Array, good: Array, clusters: Array | None, by_cluster: bool) 
 
 
 @dataclass(frozen=True)
-class BinaryEvaluation:
+class BinaryEvaluation(Reporting):
     """The shares on `n` labelled cases; NaN where no case counts. Print it for their standard errors.
 
     A case that goes to review counts towards `recall` and `specificity`, and not in `precision` or `npv`.
@@ -52,12 +52,14 @@ class BinaryEvaluation:
     _counts: tuple[int, ...]
     _unit: str
 
-    def __str__(self) -> str:
-        rows = [
-            (name, getattr(self, name), "-" if math.isnan(error) else f"{error:.2g}", count)
-            for name, error, count in zip(RATES, self._errors, self._counts, strict=True)
-        ]
-        return f"On {self.n:,} cases\n{table(['', 'share', 'standard error', f'of {self._unit}s'], rows)}"
+    def _report(self) -> Report:
+        columns: Columns = {
+            "": RATES,
+            "share": [getattr(self, name) for name in RATES],
+            "standard error": ["-" if math.isnan(error) else f"{error:.2g}" for error in self._errors],
+            f"of {self._unit}s": self._counts,
+        }
+        return Report(f"On {self.n:,} cases", columns=columns)
 
     def __repr__(self) -> str:
         return f"<BinaryEvaluation {', '.join(f'{name}={getattr(self, name):.6g}' for name in RATES)}, n={self.n}>"

@@ -4,7 +4,7 @@ import math
 
 from crcx._binary.cuts import Cuts, Side
 from crcx._binary.evaluation import RATES
-from crcx._results.text import Report, unbroken
+from crcx._text import Entries, Report, unbroken
 
 
 def idleness(side: Side) -> str:
@@ -29,7 +29,7 @@ def _comparison(sign: str, cut: float) -> str:
     return unbroken(f"score {sign} {cut!r}")
 
 
-def _decisions(cuts: Cuts) -> list[tuple[str, str]]:
+def _decisions(cuts: Cuts) -> Entries:
     positive = "Never." if cuts.upper == math.inf else _comparison(">=", cuts.upper)
     negative = "Never." if cuts.lower == -math.inf else _comparison("<", cuts.lower)
     share = cuts.seen.rates[RATES.index("reviewed")]

@@ -15,9 +15,10 @@ from crcx._core.keys import encode
 from crcx._core.names import check_indexes
 from crcx._saved.file import write_file
 from crcx._sources.batches import for_each_batch
+from crcx._text import Report, Reporting
 
 
-class Binary(Frozen):
+class Binary(Frozen, Reporting):
     """Two thresholds with their promises. Print it to read them."""
 
     _cuts: Cuts
@@ -94,8 +95,8 @@ class Binary(Frozen):
     def __hash__(self) -> int:
         return hash((self._cuts.lower, self._cuts.upper, self._cuts.sides))
 
-    def __str__(self) -> str:
-        return str(report(self._cuts))
+    def _report(self) -> Report:
+        return report(self._cuts)
 
     def __repr__(self) -> str:
         return f"<Binary lower={self._cuts.lower!r}, upper={self._cuts.upper!r}; print it for more>"

@@ -18,6 +18,7 @@ from crcx._saved.pickles import read_state, write_state
 from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
 from crcx._sources.dask import map_blocks
+from crcx._text import Report, Reporting
 
 
 class WithoutLoss(Scorer):
@@ -39,7 +40,7 @@ class WithoutLoss(Scorer):
     read = sets = measure = _refuse
 
 
-class Result(Frozen):
+class Result(Frozen, Reporting):
     _kind: ClassVar[str]  # that of its rule
     _loss: Any
     _rule: Rule
@@ -53,7 +54,7 @@ class Result(Frozen):
     def __setstate__(self, state: dict[str, Any]) -> None:
         Result.__init__(self, *read_state(state, self._kind))
 
-    def __str__(self) -> str:
+    def _report(self) -> Report:
         return report(self._scorer, self._rule)
 
     @property

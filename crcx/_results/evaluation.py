@@ -13,13 +13,13 @@ from crcx._core.arrays import Array, contiguous
 from crcx._core.keys import encode, members
 from crcx._core.rows import Origin
 from crcx._core.scorer import Measured
-from crcx._results.text import cell, table
 from crcx._sources.dask import measure_blocks
+from crcx._text import Report, Reporting, cell
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class Evaluation(Reporting):
     """The mean loss `risk` of `n` samples or clusters with its `standard_error`, and the `mean_size` of all sets.
 
     `losses` (NaN where skipped) and `sizes` have one entry a row; for Dask input they are lazy.
@@ -32,8 +32,8 @@ class Evaluation:
     losses: Any = field(repr=False)
     sizes: Any = field(repr=False)
 
-    def __str__(self) -> str:
-        return (
+    def _report(self) -> Report:
+        return Report(
             f"risk {cell(self.risk)} with standard error {self.standard_error:.2g} (n = {self.n:,}), "
             f"mean set size {cell(self.mean_size)}"
         )
@@ -54,9 +54,10 @@ class Breakdown(Evaluation, Mapping[Any, Evaluation]):
     def __len__(self) -> int:
         return len(self._groups)
 
-    def __str__(self) -> str:
-        rows = [(name, part.n, part.risk, part.standard_error, part.mean_size) for name, part in self.items()]
-        return f"{Evaluation.__str__(self)}\n{table(['group', 'n', 'risk', 'standard error', 'mean size'], rows)}"
+    def _report(self) -> Report:
+        names = ("n", "risk", "standard_error", "mean_size")
+        columns = {name.replace("_", " "): [getattr(part, name) for part in self.values()] for name in names}
+        return super()._report()._replace(columns={"group": list(self), **columns})
 
 
 class Moments(NamedTuple):

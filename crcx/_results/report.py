@@ -6,14 +6,13 @@ from crcx._core.rows import added
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
 from crcx._guarantees.base import Terms
-from crcx._results.text import cell, paragraphs, table, unbroken
 from crcx._rules import ByKey, ByRatio, Rule
+from crcx._text import Entries, Report, cell, unbroken
 
-Entries = list[tuple[str, str]]
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
 
 
-def report(scorer: Scorer, rule: Rule) -> str:
+def report(scorer: Scorer, rule: Rule) -> Report:
     facts = rule.facts
     scope = f", per {rule.noun}" if isinstance(rule, ByKey) else ""
     scope = f", for {facts.scope.name}" if facts.scope else scope
@@ -27,7 +26,7 @@ def report(scorer: Scorer, rule: Rule) -> str:
         zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
     entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
-    return paragraphs(title, [*entries, _census(scorer, [facts]), ("Warning", concern.text if concern else "")])
+    return Report(title, [*entries, _census(scorer, [facts]), ("Warning", concern.text if concern else "")])
 
 
 def _census(scorer: Scorer, members: list[Facts]) -> tuple[str, str]:
@@ -153,7 +152,7 @@ def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
     return [f"{rule.noun.capitalize()} {key!r}: {concern.text}" for key, concern in concerns if concern]
 
 
-def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
+def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
     members = [rule.member(key, scorer) for key in rule.members]
     first = members[0]
     terms = _terms(scorer, first)._replace(weakened=False)
@@ -185,9 +184,7 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> str:
         entries.append(("Tightness", tightness))
     entries.append(_census(scorer, members))
     columns["state"] = [_state(scorer, facts) for facts in members]
-    rows = table(list(columns), zip(*columns.values(), strict=True))
-    warnings = paragraphs("", [("Warning", concern) for concern in member_concerns(scorer, rule)])
-    return f"{paragraphs(title, entries)}\n\n{rows}\n{warnings}".rstrip()
+    return Report(title, entries, columns, member_concerns(scorer, rule))
 
 
 def _state(scorer: Scorer, facts: Facts) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._results.text import cell, paragraphs
+from crcx._text import Report, Reporting, cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(Reporting):
     """For each split: the held-out `risks` and mean set `sizes`, and `lambda_hats`. NaN where none was certified.
 
     `risk` is the mean of `risks` over the other splits, with its `standard_error`. `risk_lower_bound` is the mean of
@@ -55,7 +55,7 @@ class Validation:
             return "Consistent with the promise: the mean is above alpha by less than three standard errors."
         return "NOT consistent with the promise: the mean is above alpha by more than three standard errors."
 
-    def __str__(self) -> str:
+    def _report(self) -> Report:
         splits, above = len(self.risks), int(np.count_nonzero(self.risks > self.alpha))
         failed, sizes = int(np.isnan(self.lambda_hats).sum()), self.sizes[~np.isnan(self.sizes)]
         mean = f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"
@@ -78,7 +78,7 @@ class Validation:
             ("Limit", "Resplitting makes rows exchangeable. It cannot show that future data will be like them."),
             ("Warning", self._notes),
         ]
-        return paragraphs(f"Validation on {splits} random splits of {self._design}, seed={self.seed}", entries)
+        return Report(f"Validation on {splits} random splits of {self._design}, seed={self.seed}", entries)
 
     def __repr__(self) -> str:
         return f"<Validation risk={self.risk:.6g}, alpha={self.alpha!r}, splits={len(self.risks)}; print it for more>"

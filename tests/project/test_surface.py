@@ -60,21 +60,9 @@ def test_a_breakdown_adds_only_what_a_mapping_has():
 
 
 LAYERS = [
-    *(
-        "_support",
-        "_core",
-        "_samples",
-        "_coco",
-        "_sources",
-        "_problem",
-        "_streams",
-        "_guarantees",
-        "_facts",
-        "_rules",
-        "_saved",
-        "_results",
-    ),
-    *("_road", "_step_losses", "_resplit", "_classwise", "_batched", "losses", "_binary", "_calls"),
+    *("_support", "_text", "_core", "_samples", "_coco", "_sources", "_problem", "_streams", "_guarantees", "_facts"),
+    *("_rules", "_saved", "_monitor", "_results", "_road", "_step_losses", "_resplit", "_classwise", "_batched"),
+    *("losses", "_binary", "_online", "_calls"),
 ]
 ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
 TREES = {
