@@ -108,6 +108,14 @@ class Facts(NamedTuple):
             return None
         return max(self.frame.bounds[0], self.guarantee.alpha - (self.M + 2) * self.frame.span / (self.summary.n + 1))
 
+    def upper_bound(self, delta: float) -> float | None:
+        return self.guarantee.upper_bound(self.frame, self.summary, delta) if self.feasible else None
+
+    @property
+    def limit(self) -> float | None:
+        """A monitor's default. The largest sets are promised nothing unless they always meet alpha."""
+        return self.guarantee.limit(self.frame, self.summary) if self.feasible else self.guarantee.alpha
+
     def concern(self, hints: Hints) -> Concern | None:
         concern = self.guarantee.concern(self.frame, self.summary, self.feasible, hints)
         return concern or hints.at(self.frame, self.lambda_hat)

@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 from crcx._binary.cases import Labels
 from crcx._binary.evaluation import RATES
 from crcx._binary.targets import TARGETS, Target
+from crcx._core.budget import MOST_SAMPLES, mean_budget
 from crcx._core.errors import between, one_of
+from crcx._core.frame import Frame
 from crcx._core.keys import as_key
+from crcx._guarantees.ceiling import USUAL_DELTA, highest_mean
 from crcx._saved.forms import VERSION, check_version
 from crcx._saved.strict_json import Form, member, require, typed
 
@@ -23,6 +26,12 @@ class Side(NamedTuple):
     @property
     def target(self) -> Target:
         return TARGETS[self.name]
+
+    def least_share(self, clustered: bool) -> float:
+        """With high probability: the level itself after a promise with delta, else at the usual delta."""
+        if self.delta is not None:
+            return self.level
+        return 1 - highest_mean(mean_budget(Frame(), 1 - self.level, self.n), self.n, USUAL_DELTA, not clustered)
 
 
 class Seen(NamedTuple):
@@ -61,7 +70,8 @@ def read_cuts(record: dict[str, Any]) -> Cuts:
     for side in cuts.sides:
         one_of(side.name, "a side's name", TARGETS)
         between(side.level, "level")
-        require((side.delta is None) == (cuts.delta is None) and side.n < 2**63, "sides")
+        require((side.delta is None) == (cuts.delta is None) and side.n <= MOST_SAMPLES, "sides")
+        require(side.idle or side.n, "sides")
         for delta in (side.delta, cuts.delta) if cuts.delta is not None else ():
             between(delta, "delta")
     require(0 < len(cuts.sides) == len({side.target.side for side in cuts.sides}), "sides")

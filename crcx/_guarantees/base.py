@@ -9,6 +9,7 @@ from crcx._core.budget import Hints, Summary, mean_budget, mean_concern, toleran
 from crcx._core.errors import Concern
 from crcx._core.frame import Frame
 from crcx._core.solver import Solution, Window, solve
+from crcx._guarantees.ceiling import USUAL_DELTA, ceiling
 from crcx._problem import Problem
 
 GUARANTEES: dict[str, type["Guarantee"]] = {}
@@ -62,6 +63,16 @@ class Guarantee(ABC):
     def solve(self, problem: Problem, curve: bool) -> Finding:
         frame = problem.source.frame
         return Finding(self, solve(problem.source, partial(self.allowance, frame), curve, self.window(frame)))
+
+    def upper_bound(self, frame: Frame, summary: Summary, delta: float) -> float | None:
+        """What the risk at a threshold that passed is at most, with probability 1 - delta, if a theorem says."""
+        if self.weighted:
+            return None
+        return ceiling(frame, summary, self.alpha, self.allowance(frame, summary.n, summary.mass), delta)
+
+    def limit(self, frame: Frame, summary: Summary) -> float | None:
+        """A risk that a threshold which passed should stay under while nothing changes."""
+        return self.upper_bound(frame, summary, USUAL_DELTA)
 
     @abstractmethod
     def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...

@@ -1,5 +1,6 @@
 """Risk at most alpha with probability 1 - delta: Bates et al. (2021), arXiv:2101.02703."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,6 +76,18 @@ class Probable(Guarantee):
     def allowance(self, frame: Frame, n: int, mass: float) -> float:
         """A pooled sample of weight w has the loss alpha + w (L - alpha), of which the tally holds w L."""
         return self.budget(frame, float(n)) - frame.scale(self.alpha) * (n - mass)
+
+    def upper_bound(self, frame: Frame, summary: Summary, delta: float) -> float | None:
+        promised = self.alpha if delta >= self.delta else math.inf
+        if self.needs_rows:  # there is no budget
+            return promised if promised < math.inf else None
+        found = super().upper_bound(
+            frame._replace(binary=frame.binary or self.inequality == "binomial"), summary, delta
+        )
+        return None if found is None else min(found, promised)
+
+    def limit(self, frame: Frame, summary: Summary) -> float:
+        return self.alpha
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""

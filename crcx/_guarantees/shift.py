@@ -50,6 +50,7 @@ class Shift(Expected):
     name = "shift"
     title = "Weighted risk control, for covariate shift"
     has_jump_bounds = False
+    weighted = True
 
     def budget(self, frame: Frame, mass: float) -> float:
         return mean_budget(frame, self.alpha, mass, test_weight=0.0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.curve import RiskCurve
-from crcx._core.errors import whole_number
+from crcx._core.errors import between, whole_number
 from crcx._facts import Data as Data  # pickles of 0.1.0 look for these two here
 from crcx._facts import Facts
 from crcx._facts import Jumps as Jumps
@@ -112,6 +112,18 @@ class Calibration(Result):
         """
         self._from_the_curve("risk_lower_bound", self._facts.M)
         return self._facts.lower_bound
+
+    def risk_upper_bound(self, delta: float = 0.05) -> float | None:
+        """How high the risk of this one threshold can be: at most this, with probability 1 - delta, for i.i.d. samples.
+
+        None where no theorem gives a bound: if infeasible, with weights, and after betting or `learn_then_test` for a
+        delta below their own.
+
+        >>> import crcx
+        >>> round(crcx.StepLosses.from_scores(range(1000)).calibrate(alpha=0.1).risk_upper_bound(), 6)
+        0.115925
+        """
+        return self._facts.upper_bound(between(delta, "delta"))
 
     def assuming(self, *, M: int) -> "Calibration":
         """A copy that takes it as known that at most M + 1 samples ever share a breakpoint: 0 for continuous scores."""

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from crcx._core.budget import rounded_up
 from crcx._core.rows import added
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
 from crcx._guarantees.base import Terms
+from crcx._guarantees.ceiling import USUAL_DELTA
 from crcx._rules import ByKey, ByRatio, Rule
 from crcx._text import Entries, Report, cell, unbroken
 
@@ -102,6 +104,7 @@ def _of_threshold(facts: Facts, terms: Terms) -> Entries:
         ("Data", _data(facts) + weight),
         ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
         ("Risk", _risk(facts)),
+        ("At worst", _at_worst(facts, terms.unit)),
         *_tightness(facts, terms.unit),
     ]
 
@@ -112,6 +115,13 @@ def _risk(facts: Facts) -> str:
         return text
     text = f"{text if facts.remeasured else f'At most {text}'}, for the sets that the result per class predicts."
     return f"{text} Those are widened; this class's own predict gives all classes its lambda_hat instead."
+
+
+def _at_worst(facts: Facts, unit: str) -> str:
+    if (bound := facts.upper_bound(USUAL_DELTA)) is None:
+        return ""
+    subject = "Either no threshold is found or its" if facts.weakened else "This threshold's"
+    return f"{subject} risk is at most {rounded_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
 
 
 def _tightness(facts: Facts, unit: str) -> Entries:
@@ -167,6 +177,11 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
         "lambda_hat": [facts.lambda_hat for facts in members],
         "empirical_risk": [facts.empirical_risk for facts in members],
     }
+    bounds = [facts.upper_bound(USUAL_DELTA) for facts in members]
+    if any(bound is not None for bound in bounds):
+        columns["at_worst"] = [bound and rounded_up(bound) for bound in bounds]
+        each = f"With probability {1 - USUAL_DELTA:g} for each {rule.noun}, either no threshold is found or its risk is"
+        entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
     if scorer.words().counts_lossless:
         columns["count_as_0"] = [facts.summary.lossless for facts in members]
     if any(facts.weakened for facts in members):

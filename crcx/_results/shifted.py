@@ -3,6 +3,7 @@
 from typing import Any
 
 from crcx._core.arrays import as_numbers
+from crcx._core.errors import between
 from crcx._results.base import Result
 from crcx._results.evaluation import Evaluation
 from crcx._rules import ByRatio
@@ -28,6 +29,10 @@ class Shifted(Result):
         given = as_numbers(ratios, "ratios")
         rows = given.reshape(-1)
         return self._rule.thresholds(rows, rows).reshape(given.shape)[()]
+
+    def risk_upper_bound(self, delta: float = 0.05) -> float | None:
+        """None: no theorem bounds the risk of one calibration under covariate shift."""
+        return self._rule.facts.upper_bound(between(delta, "delta"))
 
     def predict(self, scores: Any, ratios: Any, *, workers: int | None = None) -> Any:
         """Each row's set, given its likelihood ratio on the scale of the calibration ratios."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.budget import Summary
+from crcx._core.budget import MOST_SAMPLES, Summary
 from crcx._core.errors import between, one_of
 from crcx._core.frame import Frame, checked_frame
 from crcx._core.names import Names
@@ -77,7 +77,9 @@ def _read_facts(record: Any) -> Facts:
     frame, summary = facts.frame, facts.summary
     checked_frame(*frame.geometry).check_alpha(facts.guarantee.alpha)
     require(frame.domain[0] <= facts.lambda_hat <= frame.domain[1], "lambda_hat")
-    require(summary.n < 2**63 and all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary), "summary")
+    require(
+        summary.n <= MOST_SAMPLES and all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary), "summary"
+    )
     require(summary.mass > 0 or not facts.feasible, "feasible")
     require(max(facts.declared_M or 0, facts.jumps.most_ties if facts.jumps else 0) < 2**63, "jumps")
     return facts
