@@ -79,7 +79,9 @@ def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, h
     floor = summary.end / summary.mass if summary.mass else 0.0
     if feasible:
         margin = mean_budget(frame, alpha, summary.mass) / summary.mass - floor
-        if margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / summary.mass):
+        # Pooled weights are the losses at the smallest sets, so their effective number is known.
+        effective = summary.mass**2 / summary.squares if frame.pooled and summary.squares else summary.mass
+        if margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / effective):
             return None
         return Concern(
             f"Some samples cannot reach alpha = {alpha:g}, and the least risk within reach, "
