@@ -12,8 +12,6 @@ cdef double adaptive_divisor(Scores scores, int64_t first, int64_t stop, int64_t
         total = 0
         for i in range(first, stop):
             p = score_at(scores, i)
-            if p != p:
-                refuse_nan(row)
             if not (0 <= p <= 1 or p == -INFINITY):
                 refuse("scores", row, "{!r} is not a probability, which the rule 'adaptive' needs. For logits, pass "
                        "their sigmoid, 1 / (1 + np.exp(-scores)); for bytes, scores / 255.", p)
