@@ -12,7 +12,8 @@ from benchmarks import measure
 from crcx._core.threads import thread_count
 from crcx_ext import kernels
 
-SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "selective", "decisions", "sources", "adapters"]
+SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "stakes"]
+SUITES += ["selective", "decisions", "deployment", "sources", "adapters"]
 
 
 def main() -> None:

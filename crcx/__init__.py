@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from crcx._calls.keyed import calibrate_per_group as calibrate_per_group
     from crcx._calls.learn_then_test import learn_then_test as learn_then_test
     from crcx._calls.load import load as load
+    from crcx._calls.online import calibrate_online as calibrate_online
     from crcx._calls.shifted import calibrate_shifted as calibrate_shifted
     from crcx._calls.validate import validate as validate
     from crcx._coco import read_coco as read_coco
@@ -45,6 +46,7 @@ _HOMES = {
     "calibrate": "_calls.calibrate",
     "calibrate_batches": "_calls.batches",
     "calibrate_binary": "_calls.binary",
+    "calibrate_online": "_calls.online",
     "calibrate_per_class": "_calls.keyed",
     "calibrate_per_group": "_calls.keyed",
     "calibrate_shifted": "_calls.shifted",

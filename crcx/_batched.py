@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from crcx._classwise import levels_for, remeasured
+from crcx._classwise import remeasured
 from crcx._core.arrays import Array, as_array
 from crcx._core.errors import warn
-from crcx._core.keys import members
+from crcx._core.keys import members, one_for_each
 from crcx._core.names import check_indexes, names_of
 from crcx._core.rows import rows_of
 from crcx._core.scorer import ClassRows, Measured, Scorer, doubt_direction, has_one_label_a_row, scorer_of
@@ -55,7 +55,7 @@ class Batched:
             if is_first:
                 self._open(
                     part._replace(rows=rows),
-                    levels_for(self.alpha, keys) if predictor else {None: self.alpha},
+                    one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha},
                     numbers is not None,
                 )
             self.agreements[part.classes[0]].add(rows)

@@ -1,12 +1,11 @@
 """What results per group and per class share, whether their rows are in memory or come in batches."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._core.errors import listing, warn
+from crcx._core.errors import warn
 from crcx._core.scorer import Measured, Scorer
 from crcx._facts import Facts
 from crcx._guarantees.options import Options
@@ -15,17 +14,6 @@ from crcx._results.report import member_concerns
 from crcx._rules import ByKey
 
 MOST_WARNINGS = 20
-
-
-def levels_for(alpha: Any, keys: Sequence[Any]) -> dict[Any, Any]:
-    if not hasattr(alpha, "items"):
-        if np.ndim(alpha) and len(alpha) != len(keys):
-            raise ValueError(f"alpha must be one level or one for each of the {len(keys)} classes, not {len(alpha)}")
-        return dict(zip(keys, alpha, strict=True)) if np.ndim(alpha) else dict.fromkeys(keys, alpha)
-    levels = dict(alpha.items())
-    if odd := set(levels) ^ set(keys):
-        raise ValueError(f"alpha must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
-    return {key: levels[key] for key in keys}
 
 
 def remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, options: Options) -> dict[Any, Facts]:

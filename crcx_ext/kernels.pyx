@@ -7,7 +7,7 @@ Every kernel works on t, the parameter along which sets grow: t is lambda, or -l
 """
 cimport cython
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport INFINITY, NAN, fabs, ldexp, nextafter, nextafterf, rint
+from libc.math cimport INFINITY, NAN, fabs, ldexp, log, nextafter, nextafterf, rint
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -41,6 +41,7 @@ include "solver/combine.pxi"
 include "solver/shuffle.pxi"
 include "solver/subsets.pxi"
 include "solver/betting.pxi"
+include "solver/watch.pxi"
 include "losses/items.pxi"
 include "losses/misses.pxi"
 include "losses/rescoring.pxi"

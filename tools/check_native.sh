@@ -42,8 +42,9 @@ sanitize)
     rm -rf build/address  # gcov would add to the counts of an earlier run
     CFLAGS="$checks --coverage -fprofile-update=atomic -DCRCX_PLAIN_C" build address
     preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
-    quick=("$root"/tests/{kernels,losses,core,guarantees/test_{probable,weights_and_parts}.py})
+    quick=("$root"/tests/{kernels,losses,core,deployment,guarantees/test_{probable,weights_and_parts}.py})
     quick+=("$root"/tests/{sources/test_batches.py,project/test_reference_data.py})
+    quick+=(-k "not (expected_loss or any_sequence or long_runs or stays_flat)")  # simulations, which reach no other line
     if [ -n "${QUICK:-}" ]; then tests -n 2 "${quick[@]}"; else tests -n 2 "$root/tests"; fi
     "$python" tools/unrun_lines.py build/address
     CFLAGS=-fsanitize=thread build thread

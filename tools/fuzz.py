@@ -39,7 +39,10 @@ def load(data: bytes) -> None:
         return
     str(result)
     with contextlib.suppress(ValueError, TypeError):
-        result.predict(np.full((3, 5), 0.2))
+        if hasattr(result, "update"):
+            str(result.update(np.full((3, 5), 0.2), [0, 1, 4]))
+        else:
+            result.predict(np.full((3, 5), 0.2))
 
 
 class Draw:
@@ -150,12 +153,21 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
     )()
 
 
+def _watch(draw: Draw, tally: kernels.Tally) -> None:
+    rows, width, promises = draw.integer(0, 300), draw.integer(0, 3), draw.integer(0, 4)
+    standings, counts, marks = ((draw.size(promises), *shape) for shape in kernels.WATCH_SHAPES)
+    seen = np.full(counts, draw.pick(0, 127, 2**20 - 2, 2**63 - 1, 2**64 - 2), np.uint64)
+    losses, firsts = np.resize(draw.floats(7), (rows, width)), draw.indices(draw.pick(1, rows), promises)
+    state = np.zeros(standings), seen, np.zeros(marks), np.zeros(1, np.uint64)
+    kernels.watch(losses, draw.pick(None, losses), firsts, draw.floats(promises), draw.number(), *state)
+
+
 def entry_points(data: bytes) -> None:
     draw = Draw(data)
     kernels.use_cpu_path(draw.pick(*kernels.cpu_paths()))
     with contextlib.suppress(ValueError):
         tally = draw.tally()
-        steps = draw.pick(_item_steps, _class_steps)(draw, tally)
+        steps = draw.pick(_item_steps, _class_steps, _watch)(draw, tally)
         if isinstance(steps, kernels.Steps):
             steps = kernels.concatenate_steps([steps.take(draw.indices(3, len(steps))), steps.between(1, len(steps))])
             steps = draw.pick(

@@ -75,6 +75,7 @@ def read_cuts(record: dict[str, Any]) -> Cuts:
         for delta in (side.delta, cuts.delta) if cuts.delta is not None else ():
             between(delta, "delta")
     require(0 < len(cuts.sides) == len({side.target.side for side in cuts.sides}), "sides")
+    require(not all(side.idle for side in cuts.sides), "sides")
     require(cuts.lower <= cuts.upper, "lower")
     require(len(cuts.seen.rates) == len(RATES), "seen")
     return cuts

@@ -9,10 +9,12 @@ from crcx._binary.cases import decide, read_labels, read_scores
 from crcx._binary.cuts import BINARY, Cuts, read_cuts, write_cuts
 from crcx._binary.evaluation import BinaryEvaluation, evaluate_decisions
 from crcx._binary.report import report
+from crcx._binary.watched import doubt_limits, subject_of
 from crcx._core.arrays import Array
 from crcx._core.errors import Frozen
 from crcx._core.keys import encode
 from crcx._core.names import check_indexes
+from crcx._monitor.monitor import Monitor
 from crcx._saved.file import write_file
 from crcx._sources.batches import for_each_batch
 from crcx._text import Report, Reporting
@@ -51,7 +53,7 @@ class Binary(Frozen, Reporting):
         """For each case, as int8: 1 for positive, 0 for negative, and -1 for review."""
         return decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
 
-    def _outcomes(self, scores: Any, labels: Any, clusters: Any) -> tuple[Array, Array]:
+    def _outcomes(self, scores: Any, labels: Any, clusters: Any = None) -> tuple[Array, Array]:
         check_indexes(scores=scores, labels=labels, clusters=clusters)
         decisions = self.predict(scores)
         return decisions, read_labels(labels, len(decisions), self._cuts.labels)
@@ -84,6 +86,16 @@ class Binary(Frozen, Reporting):
         truth = np.concatenate(true)
         codes = encode(np.concatenate(clustered), "clusters", len(truth))[1] if clustered else None
         return evaluate_decisions(np.concatenate(decided), truth, codes)
+
+    def monitor(self, *, limit: Any = None, delta: float = 0.05) -> Monitor:
+        """An alarm for when a target is no longer met, as `Calibration.monitor`.
+
+        A target's risk and `limit` are 1 minus its share: {"recall": 0.1} watches for a recall below 0.9.
+        """
+        subject = subject_of(self, self._cuts, self._outcomes)
+        monitor = Monitor(subject, limit, delta)
+        doubt_limits(subject, monitor.limit)
+        return monitor
 
     def save(self, path: Any) -> None:
         """Write a small JSON file, atomically, that `crcx.load` opens."""

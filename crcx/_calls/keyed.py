@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from crcx._classwise import levels_for, remeasured, warn_of_members
+from crcx._classwise import remeasured, warn_of_members
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, seed_or_fresh, warn
-from crcx._core.keys import as_key, encode
+from crcx._core.keys import as_key, encode, one_for_each
 from crcx._core.names import check_indexes, names_of
 from crcx._core.scorer import doubt_direction, has_one_label_a_row
 from crcx._core.solver import Source
@@ -54,7 +54,7 @@ def calibrate_per_group(
         source = source_for(scorer, scores, labels, "calibrate_per_group")
         groups, codes = encode(by, "by", source.size)
         groups += _groups_without_rows(alpha, groups)
-        rule = ByGroup(_within(source, codes, levels_for(alpha, groups), curve, shared))
+        rule = ByGroup(_within(source, codes, one_for_each(alpha, "alpha", groups), curve, shared))
     warn_of_members(scorer, rule)
     return PerGroup(source.origin.loss, rule)
 
@@ -99,7 +99,7 @@ def calibrate_per_class(
     with using(workers):
         predictor = scorer.per_class(one_label_a_row)
         classes, parts = predictor.split(scores, labels)
-        levels = levels_for(alpha, classes)
+        levels = one_for_each(alpha, "alpha", classes)
         for part in parts:
             source = MemorySource(part.rows.named(names))
             doubt = doubt or doubt_direction(scorer, part.rows)

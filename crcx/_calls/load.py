@@ -5,11 +5,14 @@ from typing import Any
 
 from crcx._binary.cuts import BINARY, read_cuts
 from crcx._binary.result import Binary
+from crcx._monitor.monitor import MONITOR, restored
+from crcx._online.threshold import ONLINE, read_online
 from crcx._results.calibration import Calibration
 from crcx._results.keyed import PerClass, PerGroup
 from crcx._results.shifted import Shifted
 from crcx._rules import ByClass, ByGroup, ByRatio, Fixed
 from crcx._saved.file import read_file, read_result
+from crcx._saved.strict_json import member
 from crcx.losses import Loss
 
 RESULTS = {Fixed.kind: Calibration, ByGroup.kind: PerGroup, ByClass.kind: PerClass, ByRatio.kind: Shifted}
@@ -27,6 +30,14 @@ def load(path: "str | os.PathLike[str]", *, loss: Loss | None = None) -> Any:
 
 
 def _opened(record: dict[str, Any], loss: Loss | None) -> Any:
+    if record.get("kind") == MONITOR:
+        return restored(_calibration(member(dict, record, "calibration"), loss), record)
+    if record.get("kind") == ONLINE:
+        return read_online(*read_result(member(dict, record, "start"), loss), record)
+    return _calibration(record, loss)
+
+
+def _calibration(record: dict[str, Any], loss: Loss | None) -> Any:
     if record.get("kind") == BINARY:
         if loss is not None:
             raise ValueError("it came from calibrate_binary, so there is no loss to check yours against")

@@ -11,7 +11,7 @@ from crcx._cli.arguments import parser
 
 # The library names its arguments; here they are flags.
 AS_FLAGS = re.compile(
-    r"(?:FalseNegativeRate\()?\b(logits|cumulative|classes|order|ignore|delta|inequality|positive|lower_is_better)=(?:True|\.\.\.\))?"
+    r"(?:FalseNegativeRate\()?\b(logits|cumulative|classes|order|ignore|delta|inequality|limit|clusters|positive|lower_is_better)=(?:True|\.\.\.\))?"
 )
 
 
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
+            return arguments.status
         except KeyboardInterrupt:
             return 130
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
@@ -46,4 +46,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     for warning in caught:
         if issubclass(warning.category, UserWarning):
             print(f"crcx: warning: {_line(warning.message)}", file=sys.stderr)
-    return 0
+    return arguments.status

@@ -6,7 +6,7 @@ from typing import Any
 
 import crcx
 from crcx import _demo
-from crcx._cli import commands
+from crcx._cli import commands, watching
 from crcx._cli.problem import LOSSES
 from crcx._cli.table import as_label
 
@@ -16,6 +16,7 @@ EXAMPLES = {
     "predict": "crcx predict cal.json new.csv --output sets.csv",
     "evaluate": "crcx evaluate cal.json test.csv --by site",
     "validate": "crcx validate scores.csv --label 'has_*' --scores 'score_*' --loss false_negative_rate --alpha 0.1",
+    "monitor": "crcx monitor cal.json today.csv --state monitor.json",
     "show": "crcx show cal.json",
     "demo": "crcx demo",
 }
@@ -113,7 +114,7 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        made.set_defaults(run=run, refuse=made.error)
+        made.set_defaults(run=run, refuse=made.error, status=0)
         if saved:
             made.add_argument("calibration", help="the file that calibrate --output wrote")
         if run is not _demo.demo:
@@ -151,6 +152,12 @@ def parser() -> argparse.ArgumentParser:
     validate = command(commands.validate, plot="the histogram of risks")
     _data(validate, saved=False)
     _problem(validate, required=True).add_argument("--splits", type=int, default=100, help="default: 100")
+
+    monitor = command(watching.monitor, saved=True, plot="the running risk and the evidence")
+    _data(monitor, saved=True)
+    monitor.add_argument("--state", required=True, metavar="FILE", help="made by the first run, and carried on from")
+    monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")
+    monitor.add_argument("--delta", type=float, help="the chance of ever raising a false alarm; default: 0.05")
 
     command(commands.show, saved=True)
     command(_demo.demo)

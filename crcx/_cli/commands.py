@@ -10,10 +10,10 @@ import numpy as np
 
 import crcx
 from crcx import losses
-from crcx._cli import binary, coco, writing
+from crcx._cli import binary, coco, watching, writing
 from crcx._cli.output import check_outputs, draw, print_facts, set_columns, strict
 from crcx._cli.problem import Inputs, innermost, make_loss
-from crcx._cli.saved import extra_flags, extras, inputs_for, save, saved_columns
+from crcx._cli.saved import extra_flags, extras, inputs_for, load_calibration, save, saved_columns
 from crcx._support import replacing
 
 CALIBRATION = (
@@ -66,7 +66,7 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
 def predict(arguments: Namespace) -> None:
     """Add each row's prediction set to a file of new scores."""
     check_outputs(arguments)
-    result = crcx.load(arguments.calibration)
+    result = load_calibration(arguments.calibration)
     if coco.reads_boxes(getattr(result, "loss", None)):
         coco.predict(arguments, result)
         return
@@ -99,8 +99,8 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     """Measure a calibration's risk and set size on labelled rows."""
     check_outputs(arguments)
-    result = crcx.load(arguments.calibration)
-    inputs = inputs_for(arguments, result, ["scores", "label"])
+    result = load_calibration(arguments.calibration)
+    inputs = inputs_for(arguments, result, ["scores", "label"], breaks_down=True)
     by = {"by": inputs["by"]} if arguments.by and "by" not in extra_flags(result) else {}
     data = inputs["scores"], inputs["label"]
     with inputs.naming_rows():
@@ -136,8 +136,9 @@ def validate(arguments: Namespace) -> None:
 
 
 def show(arguments: Namespace) -> None:
-    """Print the report of a saved calibration."""
-    print_facts(arguments, crcx.load(arguments.calibration), CALIBRATION, saved_columns(arguments.calibration))
+    """Print the report of a saved calibration, monitor or online threshold."""
+    names = f"{CALIBRATION} {watching.FACTS} risk_bound"
+    print_facts(arguments, crcx.load(arguments.calibration), names, saved_columns(arguments.calibration))
 
 
 def _labelled(arguments: Namespace, loss: crcx.Loss) -> Any:

@@ -22,7 +22,7 @@ def check_outputs(arguments: Namespace) -> None:
     paths = [
         os.path.realpath(one) for names in given if names for one in ([names] if isinstance(names, str) else names)
     ]
-    for target in filter(None, (getattr(arguments, name, None) for name in ("output", "plot"))):
+    for target in filter(None, (getattr(arguments, name, None) for name in ("output", "state", "plot"))):
         if os.path.realpath(target) in paths:
             raise ValueError(f"{target} is named twice, and would be overwritten. Choose another name.")
         paths.append(os.path.realpath(target))

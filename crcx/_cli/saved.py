@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import crcx
 from crcx._cli.binary import is_binary, reading_loss
 from crcx._cli.coco import Scenes, reads_boxes
 from crcx._cli.columns import folded
@@ -24,6 +25,13 @@ def save(result: Any, path: str, **fields: Any) -> None:
         draft.write_text(json.dumps(json.loads(draft.read_bytes()) | fields, indent=1) + "\n")
 
 
+def load_calibration(path: str) -> Any:
+    result = crcx.load(path)
+    if hasattr(result, "update"):
+        raise ValueError(f"{path} holds a monitor or an online threshold, not a calibration. crcx show prints it.")
+    return result
+
+
 def saved_columns(path: str) -> dict[str, list[str]]:
     record = json.loads(Path(path).read_bytes())
     columns = record.get("columns", {})
@@ -36,7 +44,10 @@ def saved_columns(path: str) -> dict[str, list[str]]:
     return {"sample": [], **columns} if by_sample else columns
 
 
-def inputs_for(arguments: Namespace, result: Any, needed: list[str], as_typed: bool = False) -> Any:
+def inputs_for(
+    arguments: Namespace, result: Any, needed: list[str], as_typed: bool = False, breaks_down: bool = False
+) -> Any:
+    """With `breaks_down`, --by may name groups that the calibration does not have."""
     loss = (
         reading_loss(result.positive if isinstance(result.positive, str) else None)
         if is_binary(result)
@@ -47,7 +58,7 @@ def inputs_for(arguments: Namespace, result: Any, needed: list[str], as_typed: b
     if reads_boxes(loss):
         return Scenes(arguments)
     flags, saved = extra_flags(result), saved_columns(arguments.calibration)
-    breaks_down = "label" in needed and "by" in inspect.signature(result.evaluate).parameters
+    breaks_down = breaks_down and "by" in inspect.signature(result.evaluate).parameters
     for flag in ("ratios",) if breaks_down else ("ratios", "by"):
         if flag not in flags and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")

@@ -1,12 +1,13 @@
 """Names of classes, groups and clusters."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from crcx._core.arrays import Array, as_column, contiguous, refuse_first
+from crcx._core.errors import listing
 from crcx_ext.kernels import RowError, order_by_code
 
 Key: TypeAlias = str | int | float | bool
@@ -57,3 +58,15 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
 def members(codes: Array, count: int) -> list[Array]:
     order, offsets = order_by_code(codes, count)
     return np.split(order, offsets[1:-1])[:count]
+
+
+def one_for_each(value: Any, name: str, keys: Sequence[Any]) -> dict[Any, Any]:
+    """From one level for all, a mapping, or a sequence in the keys' order."""
+    if not hasattr(value, "items"):
+        if np.ndim(value) and len(value) != len(keys):
+            raise ValueError(f"{name} must be one level or one for each of the {len(keys)} classes, not {len(value)}")
+        return dict(zip(keys, value, strict=True)) if np.ndim(value) else dict.fromkeys(keys, value)
+    levels = dict(value.items())
+    if odd := set(levels) ^ set(keys):
+        raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
+    return {key: levels[key] for key in keys}

@@ -7,11 +7,13 @@ from typing import Any, ClassVar, NoReturn
 from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
 from crcx._core.names import check_indexes
-from crcx._core.scorer import Scorer, Words, scorer_of
+from crcx._core.scorer import Measured, Scorer, Words, scorer_of
 from crcx._core.threads import using
+from crcx._monitor.monitor import Monitor
 from crcx._results.checks import check_measured, check_scores
 from crcx._results.evaluation import Evaluation, Gathered, evaluate, evaluate_blocks
 from crcx._results.report import report
+from crcx._results.watched import subject_of
 from crcx._rules import Rule
 from crcx._saved.file import result_record, write_file
 from crcx._saved.pickles import read_state, write_state
@@ -75,17 +77,36 @@ class Result(Frozen, Reporting):
 
         def add(scores: Any, labels: Any, *extra: Any) -> None:
             given, clusters = (*extra, None)[:2] if argument else (None, (*extra, None)[0])
-            check_scores(self._scorer, self._rule.facts, scores, labels)
             check_indexes(scores=scores, labels=labels, clusters=clusters, **{argument: given})
-            lam = self._rule.thresholds(scores, given)
-            if len(scores):
-                measured = self._rule.predictor(self._scorer).measure(scores, labels, lam)
-                check_measured(self._rule.facts, measured.origin)
-                gathered.add(measured._replace(by=given) if argument == "by" else measured, clusters)
+            measured = self._measure(scores, labels, given)
+            if len(measured.losses):
+                gathered.add(measured, clusters)
 
         with using(workers):
             for_each_batch(batches, ["scores", "labels", argument] if argument else ["scores", "labels"], add)
         return gathered.evaluate()
+
+    def monitor(self, *, limit: Any = None, delta: float = 0.05) -> Monitor:
+        """An alarm for when the risk on new labelled samples has risen above `limit`.
+
+        While it has not, the chance that the alarm is ever raised is at most `delta`. The default limit is
+        `risk_upper_bound()`, or alpha after a promise with delta: about half of all calibrations in expectation
+        land above alpha without any drift. For groups or classes, `limit` may be a mapping.
+
+        >>> import crcx
+        >>> cal = crcx.calibrate(range(1000), [1] * 1000, loss="false_negative_rate", alpha=0.1)
+        >>> monitor = cal.monitor().update([500, 20, 30, 700, 10, 40], [1] * 6)
+        >>> monitor.alarm, monitor.alarm_at
+        (True, 6)
+        """
+        return Monitor(subject_of(self, self._scorer, self._rule, self._measure), limit, delta)
+
+    def _measure(self, scores: Any, labels: Any, given: Any) -> Measured:
+        check_scores(self._scorer, self._rule.facts, scores, labels)
+        lam = self._rule.thresholds(scores, given)
+        measured = self._rule.predictor(self._scorer).measure(scores, labels, lam)
+        check_measured(self._rule.facts, measured.origin)
+        return measured._replace(by=given) if self._rule.argument == "by" else measured
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -41,6 +41,10 @@ cdef class Steps:
     cdef inline int64_t size(self) noexcept nogil:
         return self.offsets[self.rows] - self.offsets[0] if self.rows else 0
 
+    @property
+    def points_held(self):
+        return self.size()
+
     cdef inline double value_at(self, int64_t row, double t) noexcept nogil:
         cdef int64_t first = self.offsets[row], low = first, left = self.offsets[row + 1] - first, half
         if left == 0:
@@ -56,7 +60,7 @@ cdef class Steps:
         used = slice(offsets[0], offsets[self.rows])
         views = Parts(firsts[:], points[used], values[used], offsets[:])
         for view in views:
-            view.flags.writeable = False
+            view.setflags(False)
         return views
 
     def __reduce__(self):
@@ -92,14 +96,16 @@ cdef class Steps:
                 end_row(&out)
         return taken
 
-    def at(self, double t):
-        """Each row's loss at t."""
+    def at(self, t):
+        """Each row's loss at t, which is one number or an array with one for each row."""
+        ts = np.array(t, FLOAT64).reshape(-1, 1)
+        cdef Limits limits = read_limits(ts, self.rows, 1)
         cdef int64_t row
         result = empty(self.rows)
         cdef double* losses = <double*>address(result)
         with nogil:
             for row in range(self.rows):
-                losses[row] = self.value_at(row, t)
+                losses[row] = self.value_at(row, limit_at(limits, row, 0))
         return result
 
 

@@ -10,9 +10,9 @@ def command(tmp_path, monkeypatch, capsys):
     """Runs a command line in an empty folder. Gives its JSON or text; or with `fails`, its one line."""
     monkeypatch.chdir(tmp_path)
 
-    def run(line, fails=False):
+    def run(line, fails=False, status=0):
         code, (out, err) = main(line.split()), capsys.readouterr()
-        assert code == fails, err
+        assert code == (1 if fails else status), err
         if fails:
             assert out == ""
             assert err.count("\n") == 1

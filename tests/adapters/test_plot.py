@@ -70,3 +70,45 @@ def test_binary_zones(ax):
     assert negatives.get_data().values.sum() == pytest.approx(1) == positives.get_data().values.sum()
     assert negatives.get_data().values[0] > positives.get_data().values[0]
     assert (review.get_x(), review.get_x() + review.get_width()) == pytest.approx((result.lower, result.upper))
+
+
+def test_a_run_shows_its_risk_and_its_evidence_or_threshold(ax):
+    monitor = CAL.monitor().update(P, Y).update(P[:60], 4 * (P[:60].argmax(1) < 2))
+    assert plot.monitor(monitor, ax=ax) is ax
+    (_, risk, limit), (evidence, _, alarm) = ax.lines, ax.figure.axes[1].lines
+    assert risk.get_xydata()[-1].tolist() == [460, monitor.risk]
+    assert limit.get_ydata()[0] == monitor.limit
+    assert evidence.get_ydata()[0] == 1
+    assert alarm.get_xdata()[0] == monitor.alarm_at
+    online = crcx.calibrate_online(P, Y, loss=CAL.loss, alpha=0.05).update(P[:50], Y[:50]).update(P[50:], Y[50:])
+    other = plot.online(online, ax=figure.Figure().add_subplot())
+    assert other.lines[1].get_xydata()[-1].tolist() == [400, online.risk]
+    assert other.figure.axes[1].lines[0].get_ydata()[-1] == online.lambda_hat
+
+
+NAMES = np.char.add("$\\nonsense{$ of a very long name, number ", (np.arange(400) % 40).astype(str))
+PLOTS = {
+    "risk_curve": lambda: [CAL],
+    "set_size": lambda: [CAL, P, Y],
+    "validation_risks": lambda: [crcx.validate(P, Y, loss=CAL.loss, alpha=0.05, splits=30, seed=0)],
+    "risk_by_group": lambda: [CAL.evaluate(P, Y, by=NAMES)],
+    "binary": lambda: [crcx.calibrate_binary(P[:, 0], Y == 0, recall=0.95, specificity=0.95), P[:, 0], Y == 0],
+    "monitor": lambda: [
+        crcx.calibrate_per_group(P, Y, NAMES, loss=CAL.loss, alpha=0.1).monitor().update(P, 4 - Y, NAMES)
+    ],
+    "online": lambda: [crcx.calibrate_online(P, Y, loss=CAL.loss, alpha=0.05)],
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", plot.__all__)
+def test_in_one_column_of_a_journal(name):
+    picture = figure.Figure((3.5, 2.6), layout="constrained")
+    ax = getattr(plot, name)(*PLOTS[name](), ax=picture.add_subplot())
+    picture.draw_without_rendering()
+    assert ax.get_position().width > (0.35 if name == "risk_by_group" else 0.55)
+    assert ax.get_position().height > 0.55
+    drawn = picture.get_tightbbox()
+    assert drawn.x0 >= 0
+    assert drawn.x1 <= 3.5
+    assert drawn.y1 <= 2.6

@@ -154,3 +154,21 @@ def test_pedestrians():
     for loss, twin in ((cal.loss, scenes.missed), (crcx.losses.FalseDetections(), scenes.false)):
         for lam in (0, 0.2, 0.5, 0.9):
             np.testing.assert_array_equal(loss.measure(*data, lam)[0], [twin(*image, lam) for image in images])
+
+
+def test_the_housing_stream():
+    table = np.genfromtxt(Path(os.environ["CRCX_DATA"], "housing_stream.csv"), delimiter=",", names=True, dtype=None)
+    reference, live = (table[(table["period"] == "reference") == wanted] for wanted in (True, False))
+    first, options = (reference["score"], reference["label"]), {"loss": "false_negative_rate", "alpha": 0.1}
+    cal = crcx.calibrate(*first, **options)
+    monitor = cal.monitor(limit=0.15).update(live["score"], live["label"])
+    assert cal.lambda_hat == 0.33
+    assert f"{monitor.risk:.4f} of {monitor.n}" == "0.2966 of 4315"
+    assert monitor.alarm_at == 7
+    online = crcx.calibrate_online(*first, **options)
+    for _, score, label in live:
+        if label:
+            last = online.lambda_hat
+        online.update([score], [label])
+    assert online.risk == 422 / 4315
+    assert last == 0.2

@@ -12,6 +12,8 @@ import pytest
 import crcx
 from crcx._binary.evaluation import BinaryEvaluation
 from crcx._binary.result import Binary
+from crcx._monitor.monitor import Monitor
+from crcx._online.threshold import Online
 from crcx._results import evaluation, keyed, shifted, validation
 
 PINNED = Path(__file__).with_name("signatures.txt")
@@ -44,7 +46,7 @@ def surface(module, returned=()):
 
 def whole_surface():
     returned = evaluation.Evaluation, keyed.PerGroup, keyed.PerClass, shifted.Shifted, validation.Validation
-    returned += Binary, BinaryEvaluation
+    returned += Binary, BinaryEvaluation, Monitor, Online
     adapters = (pytest.importorskip(name, exc_type=ImportError) for name in ("crcx.plot", "crcx.sklearn"))
     return [*surface(crcx, returned), *(line for module in adapters for line in surface(module))]
 

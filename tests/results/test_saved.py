@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from cases import CASES, Overrun
-from saved_kinds import FOLDER, results
+from saved_kinds import FOLDER, answer, results
 
 import crcx
 from crcx._core.scorer import BY_NAME
@@ -23,7 +23,7 @@ def test_files_of_released_versions_load_and_predict_the_same(tmp_path, name):
         crcx.load(FOLDER / f"{name}.json", loss=Overrun() if name == "own" else None),
         PINNED[name],
     )
-    assert (np.array(result.predict(*arguments)).tolist() if arguments else result.lambda_hat) == expected
+    assert answer(result, arguments) == expected
     result.save(tmp_path / "again.json")
     before, after = (json.loads(path.read_text()) for path in (FOLDER / f"{name}.json", tmp_path / "again.json"))
     assert before | {"sets": ""} == after | {"sets": ""}

@@ -19,6 +19,8 @@ ATTRIBUTES = {
     "Shifted": "alpha n",
     "Binary": "lower upper positive",
     "BinaryEvaluation": "recall specificity precision npv reviewed n",
+    "Monitor": "alarm alarm_at evidence limit n risk",
+    "Online": "lambda_hat n risk risk_bound",
     "Evaluation": "risk standard_error mean_size n losses sizes",
     "Breakdown": "risk standard_error mean_size n",
     "Validation": "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats",
@@ -31,7 +33,10 @@ ATTRIBUTES = {
 def facts(subject):
     """What a user can read off it, in JSON's types."""
     names = ATTRIBUTES.get(type(subject).__name__, "").split()
-    found = {name: np.asarray(getattr(subject, name)).tolist() for name in names if hasattr(subject, name)}
+    found = {name: getattr(subject, name) for name in names if hasattr(subject, name)}
+    found = {
+        name: np.asarray(list(own.values()) if isinstance(own, dict) else own).tolist() for name, own in found.items()
+    }
     if hasattr(subject, "curve"):
         found["curve"] = {name: math.fsum(values) for name, values in facts(subject.curve).items()}
     if isinstance(subject, Mapping):
@@ -43,6 +48,8 @@ def answer(subject, arguments):
     """Its sets for these arguments, or its losses or risks at them."""
     if not arguments:
         return None
+    if hasattr(subject, "update"):
+        return saved_kinds.answer(subject, arguments)
     method = getattr(subject, "predict_set", None) or getattr(subject, "predict", subject)
     return np.asarray(method(*arguments)).tolist()
 
@@ -54,6 +61,7 @@ def subjects():
     from crcx.sklearn import RiskControlClassifier
 
     yield from saved_kinds.results()
+    yield from saved_kinds.runs()
     p, y = CASES["quantile"].make(80)
     options = {"loss": "ordinal_divergence", "alpha": 0.1}
     cal = crcx.calibrate(p, y, **options)

@@ -1,5 +1,6 @@
 """One result of every kind and loss. Run this file to add the fixtures that are missing; it never rewrites one."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -64,13 +65,35 @@ def results():
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 
 
+def runs():
+    """The same for what changes. The arguments are those of its update."""
+    (p, y), options = CASES["quantile"].make(600), {"loss": "ordinal_divergence", "alpha": 0.05}
+    by, cases = np.arange(600) % 2, (p[:, 0], y == 0)
+    yield (
+        "monitor",
+        crcx.calibrate(p, y, **options).monitor().update(p, y[::-1], clusters=np.arange(600) // 2),
+        [p[:8], y[:8]],
+    )
+    grouped = crcx.calibrate_per_group(p, y, by, **options).monitor(limit=0.1)
+    yield "monitor-per-group", grouped.update(p[:40], y[:40], by[:40]), [p[:8], y[:8], by[:8]]
+    binary = crcx.calibrate_binary(*cases, recall=0.8, specificity=0.9).monitor()
+    yield "monitor-binary", binary.update(p[:40, 1], y[:40] == 0), [p[:8, 0], y[:8] == 0]
+    yield "online", crcx.calibrate_online(p, y, window=40, **options).update(p[:30], y[:30]), [p[:8], y[:8]]
+
+
+def answer(result, arguments):
+    if hasattr(result, "update"):
+        run = copy.copy(result).update(*arguments)
+        return [run.n, f"{run.evidence:.12g}" if hasattr(run, "evidence") else float(run.lambda_hat)]
+    return np.array(result.predict(*arguments)).tolist() if arguments else result.lambda_hat
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     index = FOLDER.with_name("saved_predictions.json")
     known = json.loads(index.read_text()) if index.exists() else {}
-    for name, result, arguments in results():
+    for name, result, arguments in (*results(), *runs()):
         if name not in known:
             result.save(FOLDER / f"{name}.json")
-            sets = result.predict(*arguments).tolist() if arguments else result.lambda_hat
-            known[name] = [[argument.tolist() for argument in arguments], sets]
+            known[name] = [[argument.tolist() for argument in arguments], answer(result, arguments)]
     index.write_text("{\n" + ",\n".join(f'"{name}": {json.dumps(entry)}' for name, entry in known.items()) + "\n}\n")

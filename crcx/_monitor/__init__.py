@@ -1,0 +1,1 @@
+"""Watching labelled samples after deployment, for evidence that a promise has broken."""
