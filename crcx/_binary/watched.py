@@ -17,12 +17,10 @@ def subject_of(result: Any, cuts: Cuts, outcomes: Callable[[Any, Any], tuple[Arr
 
     def observe(scores: Any, labels: Any, given: None) -> Observed:
         found = outcomes(scores, labels)
-        losses = np.empty((len(found[0]), len(sides)))
-        for column, side in zip(losses.T, sides, strict=True):
-            with np.errstate(invalid="ignore"):  # 0 / 0 marks a case that does not count, without a branch
-                among = side.target.among(*found)
-                np.divide(among & ~side.target.good(*found), among, out=column, dtype=float)
-        return Observed(losses)
+        among = np.stack([side.target.among(*found) for side in sides], 1)
+        good = np.stack([side.target.good(*found) for side in sides], 1)
+        with np.errstate(invalid="ignore"):  # 0 / 0 marks a case that does not count
+            return Observed(np.divide(among & ~good, among, dtype=float))
 
     return Subject(
         result,

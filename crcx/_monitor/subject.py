@@ -40,8 +40,9 @@ class Subject(NamedTuple):
 def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
     """With losses in [0, 1] that hold their weights."""
     losses, (least, most) = observed.losses, bounds
-    problem = f"the loss {{}} lies outside its bounds, {bounds}. Mend the loss's measure."
-    refuse_first(((losses < least) | (losses > most)).any(1), losses, None, "losses", problem)
+    if (outside := (losses < least) | (losses > most)).any():
+        problem = f"the loss {{}} lies outside its bounds, {bounds}. Mend the loss's measure."
+        refuse_first(outside.any(1), losses, None, "losses", problem)
     if bounds != (0, 1):
         losses = (losses - least) / (most - least)
     return observed._replace(losses=losses if observed.weights is None else losses * observed.weights)

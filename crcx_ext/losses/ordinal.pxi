@@ -70,65 +70,17 @@ cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, in
         entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
 
 
-cdef inline void least_costly(const double* tile, const double* costs, int64_t K, int64_t* starts) noexcept nogil:
-    cdef double[LANES] expected, least
-    cdef int64_t k, y, lane
-    for k in range(K):
-        for lane in range(LANES):
-            expected[lane] = 0
-        for y in range(K):
-            for lane in range(LANES):
-                expected[lane] += tile[y * LANES + lane] * costs[y * K + k]
-        for lane in range(LANES):
-            starts[lane] = k if k == 0 or expected[lane] < least[lane] else starts[lane]
-            least[lane] = expected[lane] if k == 0 else min(expected[lane], least[lane])
-
-
-cdef inline void greatest_gains(const double* tile, const double* costs, int64_t K, int64_t outer, int64_t inwards,
-                                double* gains) noexcept nogil:
-    """From the outer end: the most expected cost that a class, or one beyond it, saves over its inner neighbour."""
-    cdef double[LANES] gain, greatest
-    cdef int64_t k = outer, y, lane, done, beyond
-    cdef double saved
-    for lane in range(LANES):
-        greatest[lane] = 0
-    for done in range(K - 1):
-        for lane in range(LANES):
-            gain[lane] = 0
-        for beyond in range(done + 1):
-            y = outer + beyond * inwards
-            saved = costs[y * K + k + inwards] - costs[y * K + k]
-            for lane in range(LANES):
-                gain[lane] += tile[y * LANES + lane] * saved
-        for lane in range(LANES):
-            gains[k * LANES + lane] = greatest[lane] = max(greatest[lane], gain[lane])
-        k += inwards
-    for lane in range(LANES):
-        gains[k * LANES + lane] = 0
-
-
-cdef inline void enter_by_cost(Tiles tiles, Rule rule, int64_t* starts) noexcept nogil:
-    cdef int64_t k, lane
-    cdef double gain
-    least_costly(tiles.tile, rule.weights, tiles.K, starts)
-    greatest_gains(tiles.tile, rule.weights, tiles.K, 0, 1, tiles.entries)
-    greatest_gains(tiles.tile, rule.weights, tiles.K, tiles.K - 1, -1, tiles.spare)
-    for k in range(tiles.K):
-        for lane in range(LANES):
-            gain = choose(k < starts[lane], tiles.entries[k * LANES + lane], tiles.spare[k * LANES + lane])
-            tiles.entries[k * LANES + lane] = max(1 - gain / rule.largest_step, 0.0)
-
-
 cdef inline int64_t enter_ordinal(Tiles tiles, Rule rule, int64_t row, const int64_t* labels,
                                   int64_t* starts) except -1 nogil:
     """Load a tile and find its entry points: all of them, or with `labels` at least those up to each label."""
     cdef int64_t count = tiles.load(row), lane, until
     if rule.kind == HULL or rule.kind == QUANTILE:
         crcx_two_sided(tiles.tile, rule.weights, tiles.K, rule.kind == QUANTILE, tiles.entries, tiles.facts + TOP)
+    elif rule.kind == COST:
+        crcx_by_cost(tiles.tile, rule.weights, tiles.K, rule.largest_step, tiles.entries, tiles.spare,
+                     tiles.facts + TOP)
     for lane in range(LANES):
         starts[lane] = tiles.top(lane)
-    if rule.kind == COST:
-        enter_by_cost(tiles, rule, starts)
     for lane in range(count if rule.kind == WEIGHTED_GREEDY or rule.kind == DIVERGENCE_GREEDY else 0):
         until = -1 if labels == NULL else labels[row + lane]
         if rule.kind == WEIGHTED_GREEDY:

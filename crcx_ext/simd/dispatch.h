@@ -50,5 +50,6 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_survey CRCX_PASS(survey)
 #define crcx_softmax CRCX_PASS(softmax)
 #define crcx_two_sided CRCX_PASS(two_sided)
+#define crcx_by_cost CRCX_PASS(by_cost)
 
 #endif

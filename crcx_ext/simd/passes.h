@@ -178,6 +178,50 @@ TARGET static void PATH(two_sided)(const double *tile, const double *weights, in
     }
 }
 
+/* From the outer end: the most expected cost that a class, or one beyond it, saves over its inner neighbour. */
+TARGET static inline void PATH(greatest_gains)(const double *tile, const double *costs, int64_t K, int64_t outer,
+                                               int64_t inwards, double *gains) {
+    EACH_VECTOR {
+        VEC greatest = PATH(splat)(0);
+        int64_t k = outer;
+        for (int64_t done = 0; done < K - 1; done++, k += inwards) {
+            VEC gain = PATH(splat)(0);
+            for (int64_t y = outer; y != k + inwards; y += inwards) {
+                const double saved = costs[y * K + k + inwards] - costs[y * K + k];
+                gain = PATH(add)(gain, PATH(mul)(PATH(load)(CELL(tile, y)), PATH(splat)(saved)));
+            }
+            greatest = PATH(max)(gain, greatest);
+            PATH(store)(CELL(gains, k), greatest);
+        }
+        PATH(store)(CELL(gains, k), PATH(splat)(0));
+    }
+}
+
+/* For a table costs[true][said]: entry = max(0, 1 - gain / step). `start` receives the first position of the least
+ * expected cost. */
+TARGET static void PATH(by_cost)(const double *tile, const double *costs, int64_t K, double step, double *entries,
+                                 double *spare, double *start) {
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
+    PATH(greatest_gains)(tile, costs, K, 0, 1, entries);
+    PATH(greatest_gains)(tile, costs, K, K - 1, -1, spare);
+    EACH_VECTOR {
+        VEC least = PATH(splat)(INFINITY), best = zero, position = zero;
+        for (int64_t k = 0; k < K; k++) {
+            VEC expected = zero;
+            for (int64_t y = 0; y < K; y++)
+                expected = PATH(add)(expected, PATH(mul)(PATH(load)(CELL(tile, y)), PATH(splat)(costs[y * K + k])));
+            best = PATH(if_greater)(least, expected, position, best);
+            least = PATH(min)(expected, least), position = PATH(add)(position, one);
+        }
+        PATH(store)(CELL(start, 0), best);
+        position = zero;
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            VEC gain = PATH(if_greater)(best, position, PATH(load)(CELL(entries, k)), PATH(load)(CELL(spare, k)));
+            PATH(store)(CELL(entries, k), PATH(max)(PATH(sub)(one, PATH(div)(gain, PATH(splat)(step))), zero));
+        }
+    }
+}
+
 #undef CELL
 #undef EACH_VECTOR
 #undef VEC

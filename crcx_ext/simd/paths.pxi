@@ -17,6 +17,7 @@ cdef extern from "simd/dispatch.h" nogil:
     void crcx_survey(const double*, int64_t, double*)
     void crcx_softmax(double*, int64_t, const double*)
     void crcx_two_sided(const double*, const double*, int64_t, bint, double*, double*)
+    void crcx_by_cost(const double*, const double*, int64_t, double, double*, double*, double*)
 
 crcx_use_vector = crcx_vector_runs()
 
