@@ -10,14 +10,17 @@ pd = pytest.importorskip("pandas")
 
 from sklearn.base import clone  # noqa: E402
 from sklearn.frozen import FrozenEstimator  # noqa: E402
-from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.linear_model import HuberRegressor, LinearRegression, LogisticRegression  # noqa: E402
 from sklearn.metrics import log_loss  # noqa: E402
+from sklearn.multiclass import OneVsRestClassifier  # noqa: E402
+from sklearn.multioutput import MultiOutputClassifier  # noqa: E402
 from sklearn.naive_bayes import GaussianNB  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
+from sklearn.tree import DecisionTreeClassifier  # noqa: E402
 from sklearn.utils.estimator_checks import parametrize_with_checks  # noqa: E402
 
-from crcx.sklearn import RiskControlClassifier  # noqa: E402
+from crcx.sklearn import RiskControlClassifier, RiskControlRegressor  # noqa: E402
 
 ORDER = ["low", "medium", "high"]
 RNG = np.random.default_rng(0)
@@ -26,7 +29,14 @@ Y = np.array(ORDER)[np.digitize(X["a"] + RNG.normal(size=600), [-0.6, 0.6])]
 
 
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([RiskControlClassifier(LogisticRegression())])
+@parametrize_with_checks(
+    [
+        RiskControlClassifier(LogisticRegression()),
+        RiskControlClassifier(OneVsRestClassifier(LogisticRegression())),
+        RiskControlRegressor(LinearRegression()),
+        RiskControlRegressor(HuberRegressor()),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -108,3 +118,52 @@ def test_pipelines_and_pickles():
     assert np.array_equal(sets, outside[-1].predict_set(outside[:-1].transform(X)))
     assert sets[inside.classes_ == Y[:, None]].mean() > 0.85
     assert inside.feature_names_in_.tolist() == ["a", "b"]
+
+
+TARGETS = X.to_numpy() * [1, 100] + RNG.normal(size=(600, 2)) * [1, 100]
+
+
+@pytest.mark.parametrize("y", [TARGETS[:, 0], TARGETS[:, :1], pd.Series(TARGETS[:, 0], X.index)])
+def test_one_output_gets_the_split_conformal_interval(y):
+    model = LinearRegression().fit(X[:300], y[:300])
+    wrapper = RiskControlRegressor(FrozenEstimator(model), alpha=0.1).fit(X[300:], y[300:])
+    point = model.predict(X[300:]).ravel()
+    margin = np.sort(np.abs(point - TARGETS[300:, 0]))[270]  # the ceiling of 0.9 * 301, from 1
+    np.testing.assert_allclose(wrapper.predict_interval(X[300:]), point[:, None] + [-margin, margin], atol=1e-12)
+
+
+def test_several_outputs():
+    def covered(**options):
+        wrapper = RiskControlRegressor(LinearRegression(), calibration_size=0.5, random_state=0, **options)
+        lower, upper = pickle.loads(pickle.dumps(wrapper.fit(X, TARGETS))).predict_interval(X).T
+        return (lower.T <= TARGETS) & (upper.T >= TARGETS)
+
+    assert covered().mean(0) == pytest.approx([1, 0.8], abs=0.04)
+    assert covered(per_output=True).mean(0) == pytest.approx([0.9, 0.9], abs=0.04)
+    assert covered(loss=crcx.losses.Exceeds("interval_miss")).all(1).mean() == pytest.approx(0.9, abs=0.04)
+    with pytest.raises(ValueError, match="loss must be"):
+        covered(loss="false_negative_rate")
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("wrap", [OneVsRestClassifier, MultiOutputClassifier])
+def test_multilabel_targets(wrap, per_class):
+    y = (TARGETS > 0).astype(int)
+    model = wrap(LogisticRegression()).fit(X[:300], y[:300])
+    wrapper = RiskControlClassifier(model, prefit=True, per_class=per_class).fit(X[300:], pd.DataFrame(y[300:]))
+    scores = np.column_stack([own.predict_proba(X)[:, 1] for own in model.estimators_])
+    call = crcx.calibrate_per_class if per_class else crcx.calibrate
+    assert np.array_equal(wrapper.predict_proba(X), scores)
+    assert np.array_equal(
+        wrapper.predict_set(X), call(scores[300:], y[300:], loss="false_negative_rate", alpha=0.1).predict(scores)
+    )
+
+
+def test_a_label_that_training_lacks_and_what_multilabel_refuses():
+    y = np.column_stack([TARGETS > 0, np.zeros(600, bool)])
+    wrapper = RiskControlClassifier(DecisionTreeClassifier(max_depth=2), random_state=0).fit(X, y)
+    assert not wrapper.predict_proba(X)[:, 2].any()
+    with pytest.raises(ValueError, match="needs a loss on items"):
+        wrapper.set_params(loss="ordinal_divergence").fit(X, y)
+    with pytest.raises(ValueError, match="0 and 1 alone"):
+        wrapper.fit(X, 2 * y - 1)

@@ -16,3 +16,16 @@ class NearestMean(ClassifierMixin, BaseEstimator):
 
     def predict(self, X):
         return self.classes_[self.predict_proba(X).argmax(1)]
+
+
+class FirstColumns(BaseEstimator):
+    """Gives as many columns of X as y has, as probabilities or as predictions."""
+
+    def fit(self, X, y):
+        self.width_ = y.shape[1]
+        return self
+
+    def predict(self, X):
+        return np.asarray(X)[:, : self.width_]
+
+    predict_proba = predict

@@ -14,6 +14,7 @@ import crcx
 
 FOLDER = Path(__file__).parents[1] / "results" / "pickled"
 INDEX = FOLDER.with_name("pickled_facts.json")
+METHODS = ("predict_set", "predict_interval", "predict")
 ATTRIBUTES = {
     "Calibration": "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk bounds M max_jump",
     "Shifted": "alpha n",
@@ -50,15 +51,15 @@ def answer(subject, arguments):
         return None
     if hasattr(subject, "update"):
         return saved_kinds.answer(subject, arguments)
-    method = getattr(subject, "predict_set", None) or getattr(subject, "predict", subject)
+    method = next((getattr(subject, name) for name in METHODS if hasattr(subject, name)), subject)
     return np.asarray(method(*arguments)).tolist()
 
 
 def subjects():
     """(name, subject, the arguments of its answer)"""
-    from estimators import NearestMean
+    from estimators import FirstColumns, NearestMean
 
-    from crcx.sklearn import RiskControlClassifier
+    from crcx.sklearn import RiskControlClassifier, RiskControlRegressor
 
     yield from saved_kinds.results()
     yield from saved_kinds.runs()
@@ -82,6 +83,8 @@ def subjects():
     ):
         model = RiskControlClassifier(NearestMean(), calibration_size=0.5, random_state=0, **settings)
         yield name, model.fit(p, labels), [p[:8]]
+    yield "classifier-multilabel", RiskControlClassifier(FirstColumns(), random_state=0).fit(p, p[:, :2] > 0.1), [p[:8]]
+    yield "regressor", RiskControlRegressor(FirstColumns(), random_state=0).fit(p, p[:, 2:4]), [p[:8]]
 
 
 if __name__ == "__main__":

@@ -1,26 +1,18 @@
-"""A scikit-learn classifier whose prediction sets carry a guarantee."""
+"""Sets of classes, or of labels, round a classifier."""
 
-import copy
 import dataclasses
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite, get_tags
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 import crcx
 from crcx import losses
-from crcx._support import optional_module, ordered_categories
-
-optional_module("sklearn.frozen", "sklearn")
-
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone  # noqa: E402
-from sklearn.exceptions import NotFittedError  # noqa: E402
-from sklearn.frozen import FrozenEstimator  # noqa: E402
-from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit  # noqa: E402
-from sklearn.utils import _safe_indexing, assert_all_finite, get_tags, indexable  # noqa: E402
-from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, column_or_1d  # noqa: E402
-
-__all__ = ["RiskControlClassifier"]
+from crcx._support import ordered_categories
+from crcx.sklearn._wrapper import Wrapper
 
 _LOSSES = {
     "miscoverage": losses.Miscoverage,
@@ -47,7 +39,7 @@ def _following(loss: Any, classes: list[Any]) -> dict[str, Any]:
     return {name: values[np.ix_(*[places] * values.ndim)]}
 
 
-class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class RiskControlClassifier(ClassifierMixin, Wrapper):
     """Wraps a classifier that has `predict_proba`, and adds `predict_set` and `predict_interval`.
 
     Parameters
@@ -56,7 +48,8 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         If it is not fitted, `fit` trains a clone on some rows and calibrates on the others.
     loss
         "miscoverage", "ordinal_weighted", "ordinal_divergence", "ordinal_cost", or a loss object on classes.
-        Its `classes` come from `classes_`.
+        Its `classes` come from `classes_`. For multilabel y, with a column of 0 and 1 for each label, "miscoverage"
+        and "false_negative_rate" both mean the share of a row's true labels left out; or pass any loss on items.
     alpha, delta
         As in `crcx.calibrate`.
     order
@@ -77,7 +70,7 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The result of `crcx.calibrate`. Print it for the report.
     estimator_, classes_
         The fitted estimator, and the label of each column of `predict_proba` and `predict_set`. Labels
-        in `order` that y lacks are among them, with probability 0.
+        in `order` that y lacks are among them, with probability 0. For multilabel y, they number its columns.
 
     Examples
     --------
@@ -88,6 +81,9 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     >>> RiskControlClassifier(GaussianNB(), alpha=0.1, random_state=0).fit(X, y).predict_set(X[:1])
     array([[ True, False, False]])
     """
+
+    __module__ = "crcx.sklearn"
+    _multilabel = False
 
     def __init__(
         self,
@@ -112,70 +108,45 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.calibration_size = calibration_size
         self.random_state = random_state
 
-    def __sklearn_clone__(self) -> Any:
-        """A clone keeps an estimator that was passed fitted."""
-        cloned = super().__sklearn_clone__()
-        return cloned.set_params(estimator=copy.deepcopy(self.estimator)) if self.prefit else cloned
-
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = dataclasses.replace(get_tags(self.estimator).input_tags, pairwise=False)
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        # Estimators of several outputs may be given any classes in each, which is more than multilabel.
+        if inner.classifier_tags and not inner.target_tags.multi_output:
+            tags.classifier_tags.multi_label = inner.classifier_tags.multi_label
         return tags
 
-    def fit(self, X: Any, y: Any, *, clusters: Any = None) -> "RiskControlClassifier":
-        """Train if need be, and calibrate. Rows that share one of `clusters` stay together and count as one sample."""
-        trial = copy.copy(self)  # so that a fit that fails leaves no new estimator beside an old calibration
-        trial._fit(X, y, clusters)
-        self.__dict__ = trial.__dict__
-        return self
-
     def _fit(self, X: Any, y: Any, clusters: Any) -> None:
-        if y is None:
-            raise ValueError("RiskControlClassifier requires y to be passed, but the target y is None")
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"{type(self.estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV.")
-        categories = ordered_categories(y)
-        X, y, clusters = indexable(X, column_or_1d(y, warn=True), clusters)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        frozen = self._frozen()
-        self.classes_ = np.asarray(self.estimator.classes_) if frozen else np.unique(y)
-        loss = self._loss(self.loss, categories)
-        if len(getattr(loss, "classes", None) or ()) > len(self.classes_):
-            self.classes_ = np.array(loss.classes)
-        if frozen:
-            self.estimator_ = copy.deepcopy(self.estimator)  # refitting the original must not move the sets
-        else:
-            # Not stratified, which would make calibration rows unlike new ones.
-            splitter = ShuffleSplit if clusters is None else GroupShuffleSplit
-            train, held = next(
-                splitter(1, test_size=self.calibration_size, random_state=self.random_state).split(X, y, clusters)
-            )
-            self.estimator_ = clone(self.estimator).fit(_safe_indexing(X, train), y[train])
-            X, y, clusters = _safe_indexing(X, held), y[held], None if clusters is None else np.asarray(clusters)[held]
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-            if hasattr(self.estimator_, name):
-                setattr(self, name, getattr(self.estimator_, name))
+        self._multilabel = bool(is_multilabel(y))
+        y, loss = self._for_labels(y) if self._multilabel else self._for_classes(y)
+        X, y, clusters = self._train(X, y, clusters)
         call = crcx.calibrate_per_class if self.per_class else crcx.calibrate
         self.calibration_ = call(
             self._probabilities(X), y, loss=loss, alpha=self.alpha, delta=self.delta, clusters=clusters
         )
 
-    def _frozen(self) -> bool:
-        if self.prefit or isinstance(self.estimator, FrozenEstimator):
-            check_is_fitted(self.estimator)
-            return True
-        try:
-            check_is_fitted(self.estimator)
-        except NotFittedError:
-            return False
-        if self.prefit is None:
+    def _for_labels(self, y: Any) -> tuple[Any, Any]:
+        y = check_array(y.toarray() if hasattr(y, "toarray") else y, input_name="y")
+        if not np.isin(y, (0, 1)).all():
+            raise ValueError("multilabel y must hold 0 and 1 alone, in a column for each label")
+        loss = "false_negative_rate" if self.loss == "miscoverage" else self.loss
+        if self.order is not None or hasattr(loss, "classes") or (isinstance(loss, str) and loss in _LOSSES):
             raise ValueError(
-                "the estimator is fitted already. Pass prefit=True to calibrate it as it is, on rows that it was "
-                "not trained on, or prefit=False to train a clone."
+                'y is multilabel, so it needs a loss on items, such as "false_negative_rate", and no order'
             )
-        return False
+        self.classes_ = np.arange(y.shape[1])
+        return y, loss
+
+    def _for_classes(self, y: Any) -> tuple[Any, Any]:
+        categories, y = ordered_categories(y), column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        self.classes_ = np.asarray(self.estimator.classes_) if self._frozen() else np.unique(y)
+        loss = self._loss(self.loss, categories)
+        if len(getattr(loss, "classes", None) or ()) > len(self.classes_):
+            self.classes_ = np.array(loss.classes)
+        return y, loss
 
     def _loss(self, given: Any, categories: list[Any] | None) -> Any:
         if isinstance(given, losses.Exceeds):
@@ -201,10 +172,17 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _probabilities(self, X: Any) -> Any:
         """A class that the training rows lacked has probability 0."""
-        found, column_of = (
-            self.estimator_.predict_proba(X),
-            {label: k for k, label in enumerate(self.classes_.tolist())},
-        )
+        found = self.estimator_.predict_proba(X)
+        if self._multilabel and isinstance(found, list):  # an array for each label
+            outputs = zip(found, self.estimator_.classes_, strict=True)
+            return np.column_stack([own[:, np.asarray(classes) == 1].sum(1) for own, classes in outputs])
+        if self._multilabel:
+            return found
+        if np.shape(found)[1:] != (len(self.estimator_.classes_),):
+            raise ValueError(
+                f"predict_proba gave the shape {np.shape(found)}, not a column for each class it was fitted on"
+            )
+        column_of = {label: k for k, label in enumerate(self.classes_.tolist())}
         probabilities = np.zeros((len(found), len(self.classes_)))
         probabilities[:, [column_of[label] for label in np.asarray(self.estimator_.classes_).tolist()]] = found
         return probabilities
@@ -213,11 +191,6 @@ class RiskControlClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """The estimator's probabilities, in the order of `classes_`."""
         check_is_fitted(self, "calibration_")
         return self._probabilities(X)
-
-    def predict(self, X: Any) -> Any:
-        """The estimator's own label for each row. It carries no guarantee."""
-        check_is_fitted(self, "calibration_")
-        return self.estimator_.predict(X)
 
     def predict_set(self, X: Any) -> Any:
         """Booleans (m, K): whether each of `classes_` is in the row's set."""
