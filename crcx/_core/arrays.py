@@ -1,6 +1,7 @@
 """From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -8,7 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from crcx._core.device import DeviceRows, is_on_device
 from crcx._core.ragged import Ragged, Runs
+from crcx._core.threads import chunks
 from crcx_ext.kernels import RowError, widen
 
 Array: TypeAlias = NDArray[Any]
@@ -27,6 +30,10 @@ def as_array(value: Any, name: str) -> Array:
         return _stack(value, name)
     if hasattr(type(value), "nnz") or (hasattr(type(value), "is_sparse") and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is a sparse matrix, whose gaps crcx will not read as zeros. Pass a dense array.")
+    if is_on_device(value):
+        return (
+            DeviceRows(value, partial(as_array, name=name)).whole() if len(value.shape) else as_array(value.cpu(), name)
+        )
     if hasattr(type(value), "detach"):  # a PyTorch tensor
         value = value.detach()
         value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
@@ -92,8 +99,18 @@ def as_numbers(value: Any, name: str) -> Array:
         raise
 
 
+def as_table(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Any:
+    """A rectangular array, unless it is on a device and more than a chunk: then it stays there."""
+    if not is_on_device(value) or not len(value.shape):
+        return value if isinstance(value, DeviceRows) else read(value, name)
+    rows = DeviceRows(value, lambda tensor: read(tensor, name))
+    return rows if len(chunks(rows)) > 1 else rows[:]
+
+
 def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Items:
     """Values by sample, where samples may differ in shape. A list of arrays is not stacked."""
+    if isinstance(value, DeviceRows) or (is_on_device(value) and len(value.shape)):
+        return as_table(value, name, read)
     if isinstance(value, Runs):
         return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
     if isinstance(value, Ragged):
@@ -160,6 +177,8 @@ def sample_shape(items: Items) -> tuple[int, ...] | None:
 
 
 def sample_rank(items: Items) -> int | None:
+    if isinstance(items, DeviceRows):
+        return items.ndim - 1
     return next((row.ndim for row in items if row.size), None) if isinstance(items, Ragged) else items.ndim - 1
 
 

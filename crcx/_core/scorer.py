@@ -9,6 +9,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, as_array
 from crcx._core.budget import Hints
+from crcx._core.device import is_on_device
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
 from crcx._core.rows import Counter, Counts, Origin, Rows
@@ -122,7 +123,7 @@ class Scorer(Predictor):
 
 def has_one_label_a_row(scores: Any, labels: Any) -> bool:
     """As a classifier's labels are, beside scores of shape (n, K)."""
-    first = labels[:1] if isinstance(labels, (list, tuple)) else labels
+    first = labels[:1] if isinstance(labels, (list, tuple)) or is_on_device(labels) else labels
     return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
 
 

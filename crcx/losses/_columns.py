@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_numbers, contiguous, floats, refuse_first
+from crcx._core.arrays import Array, as_table, contiguous, floats, refuse_first
 from crcx._core.errors import listing
 from crcx._core.keys import Key
 from crcx_ext.kernels import Tiles
@@ -66,7 +66,7 @@ class Columns:
         return classes
 
     def read(self, scores: Any) -> tuple[Array, Layout]:
-        scores = as_numbers(scores, "scores")
+        scores = as_table(scores, "scores")
         if scores.ndim != 2:
             raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")
         if scores.shape[1] not in self.layouts:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Items, as_items, floats
+from crcx._core.device import DeviceRows
 from crcx._core.ragged import Ragged, Runs
 from crcx._core.rows import Counter, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
@@ -14,6 +15,8 @@ AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_
 
 
 def _negated(scores: Items) -> Items:
+    if isinstance(scores, DeviceRows):
+        return scores.mapped(lambda rows: -floats(rows))
     if isinstance(scores, Runs):
         return scores.holding(-floats(scores.values))
     return -floats(scores) if isinstance(scores, np.ndarray) else Ragged([np.asarray(-floats(row)) for row in scores])

@@ -75,7 +75,7 @@ class IntervalScorer(Scorer):
     def _scores(self, scores: Any) -> Items:
         scores = as_items(scores, "scores")
         table = scores.values if isinstance(scores, Runs) else scores
-        for shape in [table.shape[1:]] if isinstance(table, np.ndarray) else {row.shape for row in table}:
+        for shape in [table.shape[1:]] if hasattr(table, "shape") else {row.shape for row in table}:
             if self.last_axis and shape[-1:] != self.last_axis:
                 names = ", ".join(self.columns)
                 raise ValueError(f"scores must have a last axis of {self.width} ({names}), but a row has shape {shape}")

@@ -20,6 +20,7 @@ from crcx._core.arrays import (
     refuse_first,
     row_count,
 )
+from crcx._core.device import DeviceRows
 from crcx._core.ragged import Ragged
 from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx._core.threads import chunks, over_chunks
@@ -124,6 +125,8 @@ class ByChannel(PerClassPredictor):
 
     def channel(self, items: Items, index: int) -> Items:
         place = slice(index, index + 1) if self.keeps_axis else index
+        if isinstance(items, DeviceRows) and not self.keeps_axis:
+            return items.mapped(lambda rows: rows[:, place])
         return items[:, place] if isinstance(items, np.ndarray) else self._rows([row[place, ...] for row in items])
 
     def _rows(self, rows: list[Array]) -> Any:
@@ -137,6 +140,8 @@ class ByChannel(PerClassPredictor):
                 truth = np.where(is_ignored(values, self.ignore), values, np.where(truth, yes, np.uint8(0)))
             return np.expand_dims(truth, axis) if self.keeps_axis else truth
 
+        if isinstance(labels, DeviceRows) and not self.keeps_axis:
+            return labels.mapped(lambda rows: marks(rows, 1))
         return marks(labels, 1) if isinstance(labels, np.ndarray) else self._rows([marks(row, 0) for row in labels])
 
     def _check_map(self, labels: Items, count: int) -> None:
@@ -192,7 +197,7 @@ class ByChannel(PerClassPredictor):
 
 
 def class_count(scores: Items, expected: int | None) -> int:
-    counts = {scores.shape[1:2]} if isinstance(scores, np.ndarray) else {row.shape[:1] for row in scores}
+    counts = {scores.shape[1:2]} if hasattr(scores, "shape") else {row.shape[:1] for row in scores}
     if len(counts) != 1 or (shape := counts.pop()) in ((), (0,)) or expected not in (None, shape[0]):
         classes = "the same classes" if expected is None else f"the {expected} calibrated classes"
         raise ValueError(f"scores must have shape (n, classes, ...), with {classes} on axis 1 of every row")
