@@ -9,7 +9,7 @@ import numpy as np
 from crcx._binary.cases import REVIEW
 from crcx._binary.targets import TARGETS
 from crcx._core.arrays import Array
-from crcx._text import Columns, Report, Reporting
+from crcx._text import Columns, Report, Reporting, attributes
 
 RATES = (*TARGETS, "reviewed")
 
@@ -51,6 +51,9 @@ class BinaryEvaluation(Reporting):
     _errors: tuple[float, ...]  # in the order of RATES, as are the counts
     _counts: tuple[int, ...]
     _unit: str
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], " ".join([*RATES, "n"]))
 
     def _report(self) -> Report:
         columns: Columns = {

@@ -17,7 +17,7 @@ from crcx._core.names import check_indexes
 from crcx._monitor.monitor import Monitor
 from crcx._saved.file import write_file
 from crcx._sources.batches import for_each_batch
-from crcx._text import Report, Reporting
+from crcx._text import Columns, Report, Reporting, attributes
 
 
 class Binary(Frozen, Reporting):
@@ -106,6 +106,9 @@ class Binary(Frozen, Reporting):
 
     def __hash__(self) -> int:
         return hash((self._cuts.lower, self._cuts.upper, self._cuts.sides))
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], "lower upper positive")
 
     def _report(self) -> Report:
         return report(self._cuts)

@@ -10,12 +10,12 @@ from crcx._core.errors import between, listing
 from crcx._core.keys import one_for_each
 from crcx._core.names import check_indexes
 from crcx._monitor.bets import Bets
-from crcx._monitor.report import report
+from crcx._monitor.report import by_promise, report
 from crcx._monitor.subject import Promise, Subject, by_cluster, scaled
 from crcx._saved.file import write_file
 from crcx._saved.forms import VERSION, check_version
 from crcx._saved.strict_json import member
-from crcx._text import Report, Reporting
+from crcx._text import Columns, Report, Reporting, attributes
 
 MONITOR = "monitor"  # the kind in a saved file
 REMEMBERED_CLUSTERS = 1000  # all of them would make the memory grow
@@ -112,6 +112,11 @@ class Monitor(Reporting):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restored, (self._subject.result, self._record())
+
+    def _table(self) -> tuple[str | None, Columns]:
+        if len(self._limits) == 1:
+            return None, attributes([self], "n risk limit evidence alarm alarm_at")
+        return self._subject.noun, by_promise(self._subject, self._bets, self._limits)
 
     def _report(self) -> Report:
         return report(self._subject, self._bets, self._limits, self._delta)

@@ -1,5 +1,7 @@
 """What a monitor has seen, in plain words."""
 
+import math
+
 from crcx._core.errors import listing
 from crcx._monitor.bets import Bets
 from crcx._monitor.subject import Subject
@@ -23,7 +25,7 @@ def _alarm(subject: Subject, bets: Bets, unit: str) -> str:
     return f"RAISED{which}, since {since}. The losses have been too high for a risk within the limit."
 
 
-def _columns(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
+def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
     courses = [bets.course(promise, subject.bounds) for promise in range(len(limits))]
     return {
         subject.noun: [promise.key for promise in subject.promises],
@@ -32,7 +34,8 @@ def _columns(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
         "recent_risk": [course.recent()[1][-1] for course in courses],
         "limit": limits,
         "evidence": bets.evidences.tolist(),
-        "alarm_at": [at or None for at in bets.alarms.tolist()],
+        "alarm": (bets.alarms > 0).tolist(),
+        "alarm_at": [at or math.nan for at in bets.alarms.tolist()],
     }
 
 
@@ -62,4 +65,4 @@ def report(subject: Subject, bets: Bets, limits: list[float], delta: float) -> R
         ("Promise", promise),
         ("Assumes", assumed),
     ]
-    return Report(f"Monitor: {subject.name}", entries, None if alone else _columns(subject, bets, limits))
+    return Report(f"Monitor: {subject.name}", entries, None if alone else by_promise(subject, bets, limits))

@@ -24,7 +24,7 @@ from crcx._saved.file import result_record, write_file
 from crcx._saved.forms import VERSION, check_version, read_rule, write_rule
 from crcx._saved.strict_json import member, require
 from crcx._sources.choice import lazy_form
-from crcx._text import Report, Reporting
+from crcx._text import Columns, Report, Reporting, attributes
 from crcx_ext.kernels import Steps, refuse_rises
 
 ONLINE = "online"  # the kind in a saved file
@@ -135,6 +135,9 @@ class Online(Frozen, Reporting):
 
     def __setstate__(self, record: dict[str, Any]) -> None:
         vars(self).update(vars(read_online(record["loss"], read_rule(record["start"]), record)))
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], "lambda_hat n risk risk_bound")
 
     def _report(self) -> Report:
         return report(self._scorer, self._now(), self._state.ledger, self._course()[0], self._state.recent.size)

@@ -14,6 +14,9 @@ from crcx._facts import Jumps as Jumps
 from crcx._results.base import Result
 from crcx._results.evaluation import Evaluation
 from crcx._rules import Fixed
+from crcx._text import Columns, attributes
+
+ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
 
 
 class Calibration(Result):
@@ -156,6 +159,9 @@ class Calibration(Result):
         is then a mean over clusters, with an honest standard error.
         """
         return self._evaluate(scores, labels, None, by, clusters, workers)
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], ATTRIBUTES)
 
     def _identity(self) -> tuple[Any, Facts]:
         return self.loss, self._facts.essentials()

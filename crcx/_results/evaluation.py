@@ -14,8 +14,10 @@ from crcx._core.keys import encode, members
 from crcx._core.rows import Origin
 from crcx._core.scorer import Measured
 from crcx._sources.dask import measure_blocks
-from crcx._text import Report, Reporting, cell
+from crcx._text import Columns, Report, Reporting, attributes, cell
 from crcx_ext.kernels import MOMENT_SHIFT, moments
+
+ATTRIBUTES = "n risk standard_error mean_size"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,9 @@ class Evaluation(Reporting):
     n: int
     losses: Any = field(repr=False)
     sizes: Any = field(repr=False)
+
+    def _table(self) -> tuple[str | None, Columns]:
+        return None, attributes([self], ATTRIBUTES)
 
     def _report(self) -> Report:
         return Report(
@@ -54,10 +59,12 @@ class Breakdown(Evaluation, Mapping[Any, Evaluation]):
     def __len__(self) -> int:
         return len(self._groups)
 
+    def _table(self) -> tuple[str | None, Columns]:
+        return "group", {"group": list(self), **attributes(self.values(), ATTRIBUTES)}
+
     def _report(self) -> Report:
-        names = ("n", "risk", "standard_error", "mean_size")
-        columns = {name.replace("_", " "): [getattr(part, name) for part in self.values()] for name in names}
-        return super()._report()._replace(columns={"group": list(self), **columns})
+        columns = {name.replace("_", " "): column for name, column in self._table()[1].items()}
+        return super()._report()._replace(columns=columns)
 
 
 class Moments(NamedTuple):

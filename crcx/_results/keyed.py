@@ -7,9 +7,10 @@ import numpy as np
 
 from crcx._core.errors import listing
 from crcx._results.base import Result
-from crcx._results.calibration import Calibration
+from crcx._results.calibration import ATTRIBUTES, Calibration
 from crcx._results.evaluation import Evaluation
 from crcx._rules import ByClass, ByGroup, ByKey, Fixed
+from crcx._text import Columns, attributes
 
 
 class Keyed(Result, Mapping[Any, Calibration]):
@@ -25,6 +26,9 @@ class Keyed(Result, Mapping[Any, Calibration]):
 
     def __len__(self) -> int:
         return len(self._rule.members)
+
+    def _table(self) -> tuple[str, Columns]:
+        return self._rule.noun, {self._rule.noun: list(self), **attributes(self.values(), ATTRIBUTES)}
 
     def __repr__(self) -> str:
         return f"<Calibration per {self._rule.noun}, for {listing(self)}; print it for more>"

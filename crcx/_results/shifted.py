@@ -7,6 +7,7 @@ from crcx._core.errors import between
 from crcx._results.base import Result
 from crcx._results.evaluation import Evaluation
 from crcx._rules import ByRatio
+from crcx._text import Columns, attributes
 
 
 class Shifted(Result):
@@ -47,6 +48,9 @@ class Shifted(Result):
     ) -> Evaluation:
         """Risk and set size on labelled rows from the shifted distribution. The ratios choose thresholds only."""
         return self._evaluate(scores, labels, ratios, by, clusters, workers)
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], "alpha n")
 
     def __repr__(self) -> str:
         return f"<Calibration under covariate shift, alpha={self.alpha!r}, n={self.n}; print it for more>"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._text import Report, Reporting, cell
+from crcx._text import Columns, Report, Reporting, cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +38,15 @@ class Validation(Reporting):
     def standard_error(self) -> float:
         risks = self.risks[~np.isnan(self.risks)]
         return float(risks.std(ddof=1) / math.sqrt(len(risks))) if len(risks) > 1 else math.nan
+
+    def _table(self) -> tuple[str, Columns]:
+        columns = {
+            "split": np.arange(len(self.risks)),
+            "lambda_hat": self.lambda_hats,
+            "risk": self.risks,
+            "mean_size": self.sizes,
+        }
+        return "split", {name: column.tolist() for name, column in columns.items()}
 
     def _verdict(self, above: int) -> str:
         if self.delta is not None:

@@ -10,7 +10,7 @@ PINNED = json.loads(INDEX.read_text())
 
 @pytest.mark.parametrize("name", PINNED)
 def test_pickles_of_released_versions_open_whole(name):
-    if name.startswith("classifier"):
+    if name.startswith(("classifier", "regressor")):
         pytest.importorskip("sklearn")
     released, pinned = pickle.loads((FOLDER / f"{name}.pickle").read_bytes()), PINNED[name]
     for subject in (released, pickle.loads(pickle.dumps(released))):
