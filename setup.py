@@ -2,12 +2,14 @@
 
 import os
 import sys
+import sysconfig
 from glob import glob
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("CRCX_CHECKED") == "1"
+LIMITED = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has no limited API
 
 # Fused multiply-add would make results depend on the CPU. The level is set here because a
 # CFLAGS variable replaces Python's own flags.
@@ -21,9 +23,9 @@ kernels = Extension(
     ["crcx_ext/kernels.pyx"],
     include_dirs=["crcx_ext"],
     depends=sorted(glob("crcx_ext/*/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED else [],
     extra_compile_args=FLAGS,
-    py_limited_api=True,
+    py_limited_api=LIMITED,
 )
 
 setup(
@@ -39,5 +41,5 @@ setup(
             "autotestdict": False,
         },
     ),
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if LIMITED else {},
 )

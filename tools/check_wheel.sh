@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# From sdist to wheel to auditwheel to clean environments away from the checkout: the demo and the tests
-# on the oldest and the newest Python and NumPy, then the demo from a git URL. Linux only.
-# OLDEST and NEWEST name the two interpreters.
+# From sdist to wheel to auditwheel to clean environments away from the checkout: the README and the tests
+# on the oldest and the newest Python and NumPy, the README from a git URL, and the sdist on free-threaded Python.
+# Linux only. OLDEST, NEWEST and FREE_THREADED name the interpreters.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
@@ -20,17 +20,23 @@ mkdir "$away/source"
 tar -xzf dist/*.tar.gz -C "$away/source" --strip-components 1 --exclude '*/crcx' --exclude '*/crcx_ext'
 cd "$away/source"
 
-check() {
+bare() {
     "$1" -m venv "$away/$2"
-    "$away/$2/bin/pip" install --quiet "$root"/wheelhouse/*.whl "$3"
+    "$away/$2/bin/pip" install --quiet "${@:3}"
     "$away/$2/bin/crcx" demo | grep "Held out"
-    "$away/$2/bin/pip" install --quiet "$3" scipy pytest hypothesis
-    "$away/$2/bin/python" -c 'import sys, numpy; print(sys.version.split()[0], "with NumPy", numpy.__version__)'
-    "$away/$2/bin/python" -m pytest -q
+    "$away/$2/bin/python" "$root/tools/check_bare.py" README.md
 }
-check "${OLDEST:-python3.11}" oldest 'numpy==2.0.0'
-check "${NEWEST:-python3.14}" newest numpy
 
-python -m venv "$away/git"
-"$away/git/bin/pip" install --quiet "git+file://$root"
-"$away/git/bin/crcx" demo | grep "Held out"
+tested() {
+    "$away/$1/bin/pip" install --quiet "$2" scipy pytest pytest-xdist hypothesis
+    "$away/$1/bin/python" -c 'import sys, numpy; print(sys.version, "with NumPy", numpy.__version__)'
+    "$away/$1/bin/python" -m pytest -q -n 2
+}
+
+bare "${OLDEST:-python3.11}" oldest "$root"/wheelhouse/*.whl 'numpy==2.0.0'
+tested oldest 'numpy==2.0.0'
+bare "${NEWEST:-python3.14}" newest "$root"/wheelhouse/*.whl
+tested newest numpy
+bare python git "git+file://$root"
+bare "${FREE_THREADED:-python3.14t}" free "$root"/dist/*.tar.gz
+tested free numpy
