@@ -3,7 +3,7 @@ BIN := .venv/bin
 KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.px[di] crcx_ext/*/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint build benchmarks wheel compilers sanitize fuzz arm clean
+.PHONY: demo test lint build docs benchmarks wheel lowest compilers sanitize fuzz arm clean
 
 demo: build
 	$(BIN)/crcx demo
@@ -21,11 +21,19 @@ lint: .venv/extra-lint
 
 build: .venv/built
 
+# The examples run first. Then any warning, such as a broken link, is an error.
+docs: .venv/extra-test .venv/extra-docs
+	$(BIN)/pytest -q tests/project/test_examples.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+
 benchmarks: .venv/extra-benchmarks
 	$(BIN)/python -m benchmarks $(SUITES)
 
 wheel: .venv/extra-wheel
 	tools/check_wheel.sh
+
+lowest:
+	tools/check_lowest.sh
 
 compilers sanitize: .venv/extra-test .venv/extra-lint
 	tools/check_native.sh $@
