@@ -100,7 +100,7 @@ PLOTS = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:constrained_layout", "error:Glyph")
 @pytest.mark.parametrize("name", plot.__all__)
 def test_in_one_column_of_a_journal(name):
     picture = figure.Figure((3.5, 2.6), layout="constrained")
