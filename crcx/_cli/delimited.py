@@ -45,7 +45,8 @@ def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
         return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
     decoded = optional_module("bs4", "files").UnicodeDammit(data, user_encodings=ENCODINGS)
     marked = WRITES_THE_MARK.get(decoded.detector.sniffed_encoding)
-    return decoded.unicode_markup.encode(), marked or decoded.original_encoding
+    encoding = marked or decoded.original_encoding
+    return data if encoding == "utf-8" else decoded.unicode_markup.encode(), encoding  # a large file is not copied
 
 
 def _cells(data: bytes, delimiter: str, above: int, width: int, numeric: list[int], mark: str) -> Any:
