@@ -10,7 +10,7 @@ from crcx._support import optional_module
 
 WIDTH = 100
 MOST_ROWS, MOST_WARNINGS = 20, 3  # in a notebook
-LEFT = 'style="text-align: left; vertical-align: top"'
+LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 
 Entries = list[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
 Columns = Mapping[str, Sequence[Any]]  # the first holds names

@@ -38,7 +38,10 @@ def monitor(monitor: Any, *, ax: Any = None) -> Any:
         ax.set_xlabel(f"samples for {fitted(name, 0.6 * inches(ax)[0])}", parse_math=False, usetex=False)
     twin.set_yscale("log")
     twin.set_ylim(course.values.min() / 2, 2 * np.clip(course.values.max(), goal, goal**MOST_EVIDENCE))
-    twin.plot(course.counts, course.values, color=MARK, linewidth=1, label="evidence")
+    marks = dict(zip(course.counts, course.values, strict=True))
+    if alarm_at:  # which may have come between two marks
+        marks.setdefault(alarm_at, goal)
+    twin.plot(*zip(*sorted(marks.items()), strict=True), color=MARK, linewidth=1, label="evidence")
     twin.axhline(goal, color=MARK, linestyle=":", linewidth=1, label=f"alarm level {goal:.3g}")
     twin.minorticks_off()
     if alarm_at:
