@@ -15,7 +15,7 @@ from crcx import _demo
 from crcx._cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if path.exists()]
+PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if path.exists()]
 MODULES = [module.name for module in pkgutil.walk_packages(crcx.__path__, "crcx.")]
 
 
@@ -59,10 +59,10 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
             assert printed == code
         printed = None
         if kind == "python":
-            needs = re.findall(r"^(?:from|import) (dask|distributed|sklearn|crcx\.plot|matplotlib)", code, re.MULTILINE)
-            if all(importlib.util.find_spec(name.replace("crcx.plot", "matplotlib")) for name in needs):
-                exec(code, names)
-                printed = capsys.readouterr().out
+            for name in re.findall(r"^(?:from|import) (dask|sklearn|matplotlib|pandas)", code, re.MULTILINE):
+                pytest.importorskip(name)
+            exec(code, names)
+            printed = capsys.readouterr().out
         elif kind == "console":
             pytest.importorskip("pandas")
             for line in code.replace("\\\n", "").splitlines():
