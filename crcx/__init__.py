@@ -32,7 +32,7 @@ if _typing.TYPE_CHECKING:
     from crcx._step_losses import StepLosses as StepLosses
     from crcx.losses._loss import Loss as Loss
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {
