@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array
+from crcx._core.errors import listing
 
 
 def _parsed(path: Any) -> Any:
@@ -24,7 +25,11 @@ def _row(entry: Any, extra: str) -> list[float]:
         raise ValueError(f"it has no {missing[0]}")
     if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
         raise ValueError(f"its bbox is {entry['bbox']!r}, not [x, y, width, height]")
-    x, y, width, height, *rest = map(float, (*entry["bbox"], entry.get(extra, 0), entry["category_id"]))
+    given = (*entry["bbox"], entry.get(extra, 0), entry["category_id"])
+    try:
+        x, y, width, height, *rest = map(float, given)
+    except (TypeError, ValueError):
+        raise ValueError(f"its bbox, {extra} and category_id must be numbers, not {list(given)}") from None
     if not all(map(math.isfinite, (x, y, width, height, *rest))):
         raise ValueError("it has a number that is NaN or infinite")
     if width < 0 or height < 0:
@@ -38,7 +43,9 @@ def _by_image(path: Any, entries: list[Any], images: list[Any], extra: str) -> l
         image = entry.get("image_id") if isinstance(entry, dict) else None
         try:
             if image not in rows:
-                raise ValueError("that image is not among those of the annotations")
+                raise ValueError(
+                    f"that image is not among those of the annotations, which are {listing(images, most=3)}"
+                )
             rows[image].append(_row(entry, extra))
         except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"{os.fspath(path)}, entry {number}, image {image!r}: {error}") from None
@@ -61,7 +68,7 @@ def read_coco(
             f"{os.fspath(results)} must be a list of detections, with image_id, category_id, bbox and score"
         )
     images = [image.get("id") if isinstance(image, dict) else None for image in truth["images"]]
-    if not all(isinstance(image, (int, str)) for image in images) or len(set(images)) < len(images):
+    if not all(isinstance(image, (int, float, str)) for image in images) or len(set(images)) < len(images):
         raise ValueError(f"each image of {os.fspath(annotations)} must have an id of its own")
     labels = [
         {"boxes": table[:, :4], "labels": table[:, 5].astype(np.int64), "iscrowd": table[:, 4] != 0}

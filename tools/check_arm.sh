@@ -30,8 +30,8 @@ emulated() (
         qemu-aarch64 -cpu cortex-a72 -L "$arm/root" "$arm/root/usr/bin/python3.11" "$@"
 )
 rm -f "$arm/inputs.npz"
-PYTHONPATH=tests/support python tools/fingerprint.py "$arm/inputs.npz" | tee "$arm/here"
-emulated "$root/tools/fingerprint.py" "$arm/inputs.npz" | tee "$arm/there"
+PYTHONPATH=tests/support python tools/fingerprint.py "$arm/inputs.npz" all | tee "$arm/here"
+emulated "$root/tools/fingerprint.py" "$arm/inputs.npz" all | tee "$arm/there"
 grep -q neon "$arm/there"
 [ "$(cut -d ' ' -f 2 "$arm/here" "$arm/there" | sort -u | wc -l)" = 1 ]
 emulated -m pytest -q -p no:cacheprovider "$root"/tests/{kernels/test_arithmetic.py,losses}

@@ -1,4 +1,8 @@
-"""Prints one hash of many results for each CPU path. The inputs go through a file, so that machines share them."""
+"""Prints one hash of many results for each CPU path. The inputs go through a file, so that machines share them.
+
+By default it covers the losses of 0.1.0, so that the hash can be held against that release's. A second argument, all,
+adds the later ones.
+"""
 
 import dataclasses
 import hashlib
@@ -13,18 +17,21 @@ import crcx
 from crcx_ext import kernels
 
 CASES: dict[str, Any] = importlib.import_module("cases").CASES
+FIRST_LATER_CASE = "alarms"
 
 
-def main(path: str) -> None:
+def main(path: str, which: str = "") -> None:
+    names = list(CASES)
+    cases = {name: CASES[name] for name in (names if which == "all" else names[: names.index(FIRST_LATER_CASE)])}
     if not os.path.exists(path):
-        made = {f"{name} {part}": array for name, case in CASES.items() for part, array in enumerate(case.make(6001))}
+        made = {f"{name} {part}": array for name, case in cases.items() for part, array in enumerate(case.make(6001))}
         np.savez(path, **made)
     inputs = np.load(path)
     for cpu_path in kernels.cpu_paths():
         kernels.use_cpu_path(cpu_path)
         digest = hashlib.sha256()
-        for name, case in CASES.items():
-            logits = [dataclasses.replace(case.loss, logits=True)] if hasattr(case.loss, "logits") else []
+        for name, case in cases.items():
+            logits = [dataclasses.replace(case.loss, logits=True)] if "logits" in vars(case.loss) else []
             for loss in (case.loss, *logits):
                 for dtype in (np.float16, np.float32, np.float64):
                     scores, labels = inputs[f"{name} 0"].astype(dtype), inputs[f"{name} 1"]
@@ -38,4 +45,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -119,7 +119,9 @@ def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
     if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
         value = as_array(value, name)
         if value.ndim == 0:
-            raise ValueError(f"{name} must have one row for each sample, not be a single number")
+            raise ValueError(
+                f"{name} must have one row for each sample, not be a single number. For one, pass [{name}]."
+            )
         if value.shape[1:] == (1,) and _nested(value[:, 0]):  # a table whose one column holds lists
             value = value[:, 0]
         if not _nested(value):
@@ -148,6 +150,14 @@ def _read_runs(runs: Runs, name: str, read: Callable[[Any, str], Array]) -> Runs
 
 def row_count(value: Any) -> int:
     return value.shape[0] if hasattr(value, "shape") else len(value)
+
+
+def has_no_rows(scores: Any, labels: Any) -> bool:
+    """Then there is no shape to check."""
+    is_empty = not scores if isinstance(scores, (list, tuple)) else tuple(getattr(scores, "shape", ()))[:1] == (0,)
+    if is_empty:
+        check_lengths(0, labels, "labels")
+    return is_empty
 
 
 def check_lengths(rows: int, other: Any, name: str) -> None:

@@ -29,6 +29,8 @@ class Monitor(Reporting):
     """
 
     def __init__(self, subject: Subject, limit: Any, delta: Any) -> None:
+        if not subject.noun and hasattr(limit, "items"):
+            raise TypeError("limit must be one number, since this calibration makes one promise")
         given = one_for_each(limit, "limit", [promise.key for promise in subject.promises])
         self._subject, self._delta = subject, between(delta, "delta")
         self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]

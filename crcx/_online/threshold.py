@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_column, as_numbers, check_lengths, refuse_first
+from crcx._core.arrays import Array, as_column, as_numbers, has_no_rows, refuse_first
 from crcx._core.budget import mean_budget, tolerant_level
 from crcx._core.course import Course
 from crcx._core.errors import Frozen
@@ -61,8 +61,7 @@ class Online(Frozen, Reporting):
         """
         start, state, frame = self._start, self._state, self._start.frame
         lazy_form(scores, "an online threshold")
-        if isinstance(scores, list) and not scores:  # there is no shape to check
-            check_lengths(0, labels, "labels")
+        if has_no_rows(scores, labels):
             return self
         check_scores(self._scorer, start, scores, labels)
         check_indexes(scores=scores, labels=labels, used=used)

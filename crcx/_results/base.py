@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
+from crcx._core.arrays import has_no_rows
 from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
 from crcx._core.names import check_indexes
@@ -16,6 +17,7 @@ from crcx._results.report import report
 from crcx._results.watched import subject_of
 from crcx._rules import Rule
 from crcx._saved.file import result_record, write_file
+from crcx._saved.forms import read_rule, write_rule
 from crcx._saved.pickles import read_state, write_state
 from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
@@ -78,9 +80,8 @@ class Result(Frozen, Reporting):
         def add(scores: Any, labels: Any, *extra: Any) -> None:
             given, clusters = (*extra, None)[:2] if argument else (None, (*extra, None)[0])
             check_indexes(scores=scores, labels=labels, clusters=clusters, **{argument: given})
-            measured = self._measure(scores, labels, given)
-            if len(measured.losses):
-                gathered.add(measured, clusters)
+            if not has_no_rows(scores, labels):
+                gathered.add(self._measure(scores, labels, given), clusters)
 
         with using(workers):
             for_each_batch(batches, ["scores", "labels", argument] if argument else ["scores", "labels"], add)
@@ -99,7 +100,8 @@ class Result(Frozen, Reporting):
         >>> monitor.alarm, monitor.alarm_at
         (True, 6)
         """
-        return Monitor(subject_of(self, self._scorer, self._rule, self._measure), limit, delta)
+        light = type(self)(self._loss, read_rule(write_rule(self._rule)))  # without curves, which may be large
+        return Monitor(subject_of(light, light._scorer, light._rule, light._measure), limit, delta)
 
     def _measure(self, scores: Any, labels: Any, given: Any) -> Measured:
         check_scores(self._scorer, self._rule.facts, scores, labels)

@@ -24,7 +24,10 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
     if calibrated and scorer.fixed_shape:
         shape = tuple((scores if getattr(scores, "ndim", 0) == 2 else as_numbers(scores, "scores")).shape)
         if (shape[1:] or (1,)) != calibrated:
-            raise ValueError(f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}")
+            one = ". For one sample, pass [scores]." if shape == calibrated else ""
+            raise ValueError(
+                f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}{one}"
+            )
     if scorer.whole_samples:
         row = tuple(scores.shape[1:]) if getattr(scores, "ndim", 0) > 1 else sample_shape(as_items(scores, "scores"))
         _require_leading_axis(facts, row, "scores[None]")

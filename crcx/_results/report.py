@@ -120,7 +120,8 @@ def _risk(facts: Facts) -> str:
 def _at_worst(facts: Facts, unit: str) -> str:
     if (bound := facts.upper_bound(USUAL_DELTA)) is None:
         return ""
-    subject = "Either no threshold is found or its" if facts.weakened else "This threshold's"
+    may_fail = facts.weakened or not facts.frame.monotone
+    subject = "Either no threshold is found or its" if may_fail else "This threshold's"
     return f"{subject} risk is at most {rounded_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, check_lengths
+from crcx._core.arrays import Array, has_no_rows
 from crcx._core.keys import encode
 from crcx._core.scorer import Measured, Scorer
 from crcx._monitor.subject import Observed, Promise, Subject
@@ -45,8 +45,7 @@ def _table(columns: list[Any], rows: int) -> Array:
 
 def _observe(measure: Measure, places: dict[Any, int], scores: Any, labels: Any, given: Any) -> Observed:
     lazy_form(scores, "a monitor")
-    if isinstance(scores, list) and not scores:  # there is no shape to check
-        check_lengths(0, labels, "labels")
+    if has_no_rows(scores, labels):
         return Observed(np.empty((0, 1)))
     measured = measure(scores, labels, given)
     parts, rows = measured.channels or [measured], len(measured.sizes)

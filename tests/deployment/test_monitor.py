@@ -246,3 +246,15 @@ def test_at_the_limit_few_long_runs_raise_the_alarm(width):
     assert at_most(at_the_limit, 0.1)
     assert not at_most(above_it, 0.1)
     assert not at_most(peeking, 0.1)
+
+
+def test_it_does_not_hold_the_curve():
+    cal = crcx.calibrate(SCORES, TRUTH, **MISSES)
+    assert len(pickle.dumps(cal.monitor())) < 3000 < len(pickle.dumps(cal))
+
+
+def test_no_rows_change_nothing():
+    p, y = CASES["cutoff"].make(400)
+    result = crcx.calibrate_per_class(p, y, **MISSES)
+    assert state(result.monitor().update(p[:0], y[:0])) == state(result.monitor())
+    assert result.evaluate_batches([(p[:0], y[:0]), (p, y)]).n == 400

@@ -142,6 +142,7 @@ def test_one_image_needs_a_list_round_it():
         ({"image_id": 5}, "entry 2, image 5: that image is not among"),
         ({"bbox": [1, 1, -1, 1]}, "entry 2, image 8999: .*negative width"),
         ({"score": np.nan}, "entry 2, image 8999: .*NaN"),
+        ({"score": None}, "entry 2, image 8999: its bbox, score and category_id must be numbers"),
         ({"bbox": None}, "entry 2, image 8999: its bbox is None"),
     ],
 )
@@ -154,3 +155,9 @@ def test_a_bad_result_names_its_image(tmp_path, changes, message):
         crcx.read_coco(results, annotations)
     with pytest.raises(ValueError, match="results come first"):
         crcx.read_coco(annotations, results)
+
+
+def test_ids_may_be_written_with_a_point(tmp_path):
+    results, annotations = scenes.write_coco(tmp_path, SCORES, LABELS)
+    annotations.write_text(json.dumps(json.loads(annotations.read_text(), parse_int=float)))
+    assert crcx.calibrate(*crcx.read_coco(results, annotations), **MISSED) == CAL
