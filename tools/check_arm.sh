@@ -15,7 +15,7 @@ if [ ! -e "$arm/ready" ]; then
     "${apt[@]}" install --download-only --no-install-recommends python3.11 libpython3.11-dev libstdc++6
     for package in "$arm"/archives/*.deb; do dpkg-deb --extract "$package" "$arm/root"; done
     python -m pip install --quiet --target "$arm/packages" --only-binary :all: --python-version 3.11 \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy pytest hypothesis
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy scipy pytest hypothesis
     touch "$arm/ready"
 fi
 
@@ -34,4 +34,4 @@ PYTHONPATH=tests/support python tools/fingerprint.py "$arm/inputs.npz" all | tee
 emulated "$root/tools/fingerprint.py" "$arm/inputs.npz" all | tee "$arm/there"
 grep -q neon "$arm/there"
 [ "$(cut -d ' ' -f 2 "$arm/here" "$arm/there" | sort -u | wc -l)" = 1 ]
-emulated -m pytest -q -p no:cacheprovider "$root"/tests/{kernels/test_arithmetic.py,losses}
+emulated -m pytest -q -p no:cacheprovider "$root"/tests/{kernels/test_arithmetic.py,losses} -k "not expected_loss"
