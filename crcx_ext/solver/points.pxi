@@ -21,7 +21,7 @@ cdef Run coalesce(const Item* items, int64_t count, Shares shares, Run run) noex
         if Item is Word:
             prefetch(shares.of_sample + sample_of(items + min(i + 32, count - 1)))
         at += key_of(items + i) != key
-        seen += (key_of(items + i) != key) | (sample_of(items + i) != sample)
+        seen += <int>(key_of(items + i) != key) | <int>(sample_of(items + i) != sample)
         key, sample, dropped = key_of(items + i), sample_of(items + i), plus(dropped, item_drop(items + i, shares))
         run.points[at].key, run.points[at].dropped, run.samples[at] = key, dropped, seen
     run.count = at + 1
