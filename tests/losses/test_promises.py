@@ -37,3 +37,18 @@ def test_the_expected_loss(monkeypatch, name):
     budget = base.mean_budget
     monkeypatch.setattr(base, "mean_budget", lambda *given: budget(*given) + 2)
     assert not at_most(trials(500, trial), alpha)
+
+
+def test_false_detections_hold_delta():
+    steps = losses.FalseDetections().steps(*scenes.scenes(np.random.default_rng(0), 1000))
+    risk = steps.risk_curve()
+
+    def trial(rng):
+        sample = steps[rng.integers(len(steps), size=200)]
+        seen = sample.risk_curve()
+        untested = seen.breakpoints[seen(seen.breakpoints) <= 0.3].min()
+        return risk(sample.learn_then_test(alpha=0.3, delta=0.1, starts=1).lambda_hat) > 0.3, risk(untested) > 0.3
+
+    walked, untested = trials(200, trial).T
+    assert at_most(walked, 0.1)
+    assert not at_most(untested, 0.1)
