@@ -7,6 +7,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, refuse_first
 from crcx._core.keys import encode
+from crcx_ext.kernels import number_by_appearance
 
 
 class Promise(NamedTuple):
@@ -48,10 +49,11 @@ def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
     return observed._replace(losses=losses if observed.weights is None else losses * observed.weights)
 
 
-def _by_appearance(codes: Array) -> tuple[Array, Array]:
-    """The first row of each distinct code, ascending, and for each row its code's place among those."""
-    _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    return np.sort(firsts), np.argsort(np.argsort(firsts))[inverse]
+def _of_each(values: Array, places: Array, count: int) -> Array:
+    """From rows to their places, where the rows of a place all have one value."""
+    found = np.empty(count, values.dtype)
+    found[places] = values
+    return found
 
 
 def _means(table: Array, places: Array, count: int) -> Array:
@@ -66,13 +68,13 @@ def _means(table: Array, places: Array, count: int) -> Array:
 def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any]]:
     """The clusters' mean losses, and their names, in order of arrival. One that spans groups is a sample of each."""
     names, codes = encode(clusters, "clusters", len(observed.losses))
-    firsts, places = _by_appearance(codes)
-    arrived, routes = [names[code] for code in codes[firsts].tolist()], observed.first_promises
+    places, count = number_by_appearance(codes)
+    arrived, routes = [names[code] for code in _of_each(codes, places, count).tolist()], observed.first_promises
     if routes is not None:
-        firsts, places = _by_appearance(routes * len(names) + codes)
+        places, count = number_by_appearance(routes * len(names) + codes)
     means = Observed(
-        losses=_means(observed.losses, places, len(firsts)),
-        weights=None if observed.weights is None else _means(observed.weights, places, len(firsts)),
-        first_promises=None if routes is None else routes[firsts],
+        losses=_means(observed.losses, places, count),
+        weights=None if observed.weights is None else _means(observed.weights, places, count),
+        first_promises=None if routes is None else _of_each(routes, places, count),
     )
     return means, arrived
