@@ -12,7 +12,7 @@ from crcx._binary.report import report
 from crcx._binary.watched import doubt_limits, subject_of
 from crcx._core.arrays import Array
 from crcx._core.errors import Frozen
-from crcx._core.keys import encode
+from crcx._core.keys import copied_keys, encode
 from crcx._core.names import check_indexes
 from crcx._monitor.monitor import Monitor
 from crcx._saved.file import write_file
@@ -77,8 +77,7 @@ class Binary(Frozen, Reporting):
             decided.append(decisions)
             true.append(truth.copy())  # the batch's buffer may be reused
             if clusters is not None:
-                names, codes = encode(clusters, "clusters", len(truth))
-                clustered.append(np.fromiter(names, object, len(names))[codes])
+                clustered.append(copied_keys(clusters, "clusters", len(truth)))
 
         for_each_batch(batches, ["scores", "labels"], add)
         if not decided:

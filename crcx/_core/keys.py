@@ -55,6 +55,12 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
 
 
+def copied_keys(value: Any, name: str, rows: int) -> Array:
+    """A batch's column as objects, so that it outlives the batch's buffer and joins columns of any other type."""
+    keys, codes = encode(value, name, rows)
+    return np.fromiter(keys, object, len(keys))[codes]
+
+
 def members(codes: Array, count: int) -> list[Array]:
     order, offsets = order_by_code(codes, count)
     return np.split(order, offsets[1:-1])[:count]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, contiguous
-from crcx._core.keys import encode, members
+from crcx._core.keys import copied_keys, encode, members
 from crcx._core.rows import Origin
 from crcx._core.scorer import Measured
 from crcx._sources.dask import measure_blocks
@@ -193,8 +193,7 @@ class Gathered:
             self.columns["channels"].append(np.stack(list(map(_as_table, measured.channels)), 1))
         for name, column in (("by", measured.by), ("clusters", clusters)):
             if column is not None:
-                names, codes = encode(column, name, rows)
-                self.columns[name].append(np.fromiter(names, object, len(names))[codes])
+                self.columns[name].append(copied_keys(column, name, rows))
 
     def evaluate(self) -> Evaluation:
         if not self.columns:
