@@ -5,16 +5,14 @@ from functools import partial
 from typing import Any
 
 from crcx._core.arrays import Array
-from crcx._core.errors import one_of
 from crcx._core.frame import Frame
-from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer
-from crcx.losses._builtin import BuiltinLoss, check_flags
+from crcx.losses._builtin import BuiltinLoss
 from crcx.losses._distances import oriented
 from crcx.losses._items import ABOVE_SETS, BELOW_SETS, ItemScorer
-from crcx.losses._marks import Marks, check_ignore, check_positive, find_marks
+from crcx.losses._marks import Marks, find_marks
 from crcx.losses._per_class import ByChannel
-from crcx.losses._shares import MissedShare, check_pooled
+from crcx.losses._shares import MissedShare, check_rate_parameters
 from crcx_ext import kernels
 
 
@@ -37,11 +35,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     pooled: int | None = None
 
     def __post_init__(self) -> None:
-        check_positive(self)
-        check_flags(self, "lower_is_better")
-        set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
-        check_ignore(self)
-        check_pooled(self)
+        check_rate_parameters(self)
 
     def _make_scorer(self) -> Scorer:
         # A negative with score > lambda is one that the set {-score >= -lambda} misses.

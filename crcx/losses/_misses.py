@@ -10,12 +10,12 @@ from crcx._core.errors import one_of
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.scorer import Scorer
-from crcx.losses._builtin import BuiltinLoss, check_flags
+from crcx.losses._builtin import BuiltinLoss
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
-from crcx.losses._marks import Marks, check_ignore, check_positive, find_marks
+from crcx.losses._marks import Marks, find_marks
 from crcx.losses._per_class import ByChannel
 from crcx.losses._recall_rules import RULES
-from crcx.losses._shares import MissedShare, check_pooled
+from crcx.losses._shares import MissedShare, check_rate_parameters
 from crcx_ext import kernels
 
 
@@ -60,12 +60,8 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     pooled: int | None = None
 
     def __post_init__(self) -> None:
-        check_positive(self)
-        check_flags(self, "lower_is_better")
-        set_parameters(self, empty=one_of(self.empty, "empty", ("skip", "zero")))
+        check_rate_parameters(self)
         set_parameters(self, rule=one_of(self.rule, "rule", RULES))
-        check_ignore(self)
-        check_pooled(self)
         if self.rule == "adaptive" and self.lower_is_better:
             raise ValueError("the rule 'adaptive' needs probabilities, so it cannot take lower_is_better")
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._core.errors import whole_number
+from crcx._core.errors import one_of, whole_number
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.rows import Counts
 from crcx._core.scorer import Words
+from crcx.losses._builtin import check_flags
+from crcx.losses._marks import check_ignore, check_positive
 from crcx_ext import kernels
 
 GREATEST_CAP = 2**31 - 1
@@ -21,6 +23,15 @@ def check_pooled(loss: Any) -> None:
         set_parameters(loss, pooled=whole_number(loss.pooled, "pooled, the most that one sample counts for,", 1))
         if loss.pooled > GREATEST_CAP:
             raise ValueError(f"pooled must be at most {GREATEST_CAP:,}, not {loss.pooled:,}")
+
+
+def check_rate_parameters(loss: Any) -> None:
+    """Those that the false negative rate and the false positive rate share."""
+    check_positive(loss)
+    check_flags(loss, "lower_is_better")
+    set_parameters(loss, empty=one_of(loss.empty, "empty", ("skip", "zero")))
+    check_ignore(loss)
+    check_pooled(loss)
 
 
 def all_true(values: Array) -> Array:
