@@ -1,5 +1,6 @@
 """Why a walk certified nothing: the model, the number of samples, or a start."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ class Failure:
     def __init__(self, walk: Walk, frame: Frame, delta: float, rows: int) -> None:
         self.walk, self.frame, self.delta, self.rows = walk, frame, delta, rows
         self.risks = walk.sums / np.maximum(walk.counts, 1)
-        # A handful of answers says little of the model, so it is judged on as many as could pass.
-        fewest = fewest_passing(walk.p, walk.alpha, delta) or np.inf
-        self.first_judged = int(np.searchsorted(walk.counts, min(fewest, walk.counts[-1])))
+        # A handful of answers looks good by luck too often to say much of the model.
+        self.handful = math.isqrt(2 * int(walk.counts[-1]))
+        fewest = fewest_passing(walk.p, walk.alpha, delta) or self.handful
+        self.first_judged = int(np.searchsorted(walk.counts, min(fewest, self.handful)))
 
     def _would_pass(self, pieces: Any, kept: Any) -> bool:
         """Whether any start would, at its piece's risk on so many samples."""
@@ -46,27 +48,34 @@ class Failure:
         needed = least_n(enough) if self.walk.counts[-1] else None
         return needed and int(np.ceil(needed * self.rows / self.walk.counts[-1]))
 
+    def _most_promising(self) -> int | None:
+        """The piece with the most evidence that its risk is below alpha. A handful counts only if it could pass."""
+        walk = self.walk
+        evidence = walk.counts * divergence(self.risks, walk.alpha)
+        telling = (walk.counts >= max(self.handful, 1)) | (evidence >= -math.log(self.delta))
+        good = np.flatnonzero(telling & (self.risks < walk.alpha))
+        return int(good[evidence[good].argmax()]) if len(good) else None
+
     def reason(self, needed: int | None, least_alpha: Callable[[], str | None]) -> str:
         """`needed` is how many rows would do for the starts, if any number would."""
-        walk, judged = self.walk, slice(self.first_judged, None)
-        evidence = walk.counts[judged] * divergence(self.risks[judged], walk.alpha)
-        best = self.first_judged + int(evidence.argmax())
-        if not walk.counts[best] or self.risks[best] >= walk.alpha:
-            level = least_alpha()
-            support = (
-                f"The least alpha that these rows support is {level}." if level else "These rows support no alpha."
-            )
-            return (
-                "The model is too weak: it is not good enough at any threshold, since the risk seen is not below "
-                f"alpha wherever enough samples count. {support}"
-            )
-        more = f"about n = {needed} would do, where there are {self.rows:,}"
-        if needed and walk.p(walk.sums[best], walk.counts[best], walk.alpha) > self.delta:
-            return f"The samples are too few: the risk seen is below alpha, and at that rate {more}."
+        walk, best = self.walk, self._most_promising()
+        if best is None:
+            return self._too_weak(least_alpha())
         lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])
+        risk = self.frame.unscale(self.risks[best])
+        seen = f"at {lam:.6g}, the risk seen is {risk:.3g} on {int(walk.counts[best]):,} samples"
+        more = f"about n = {needed} would do, where there are {self.rows:,}"
+        if walk.p(walk.sums[best], walk.counts[best], walk.alpha) > self.delta:
+            if not needed:
+                more = f"it takes at least n = {self.rows_for([best]) or self.rows + 1}, where there are {self.rows:,}"
+            return f"The samples are too few: {seen}, which may be luck. If it is not, {more}."
+        starts = f"For the starts, {more}." if needed else "Near the starts, the risk seen is not below alpha."
         return (
-            f"Every start failed, although some threshold looks good: at {lam:.6g}, the risk seen is "
-            f"{self.frame.unscale(self.risks[best]):.3g} on {int(walk.counts[best]):,} samples. That cannot be "
-            "certified on the rows that were used to find it. "
-            + (f"For the starts, {more}." if needed else "At the starts, the risk seen is not below alpha.")
+            f"Every start failed, although some threshold looks good: {seen}. That cannot be certified on the rows "
+            f"that were used to find it. {starts}"
         )
+
+    def _too_weak(self, level: str | None) -> str:
+        judged = f" that keeps {self.handful:,} or more" if self.frame.selective and self.handful else ""
+        support = f"The least alpha that these rows support is {level}." if level else "These rows support no alpha."
+        return f"The model is too weak: on these samples, it is not good enough at any threshold{judged}. {support}"

@@ -87,3 +87,25 @@ def test_too_few_samples_say_about_how_many_would_do():
     needed = int(re.search(r"n = (\d+)", text)[1])
     assert certify(*every_sixth_wrong(2 * needed)).feasible
     reason(*every_sixth_wrong(needed // 4))
+
+
+@pytest.mark.parametrize("n", [20, 100, 150])
+@pytest.mark.parametrize("options", [{}, {"starts": 0.5}])
+def test_a_good_model_is_not_blamed_for_too_few_samples(n, options):
+    def right_at_the_top(n):
+        scores = np.arange(n) / n
+        return scores, scores >= 0.4
+
+    text = reason(*right_at_the_top(n), alpha=0.02, **options)
+    assert f"too few: at 0.4, the risk seen is 0 on {n * 6 // 10} samples" in text
+    needed = int(re.search(r"n = (\d+)", text)[1])
+    assert certify(*right_at_the_top(needed + 2), alpha=0.02, **options).feasible
+    assert "too few" in reason(*right_at_the_top(n), alpha=0.02, seed=0)
+
+
+def test_a_few_lucky_answers_do_not_excuse_a_weak_model():
+    right = np.arange(3000) % 2
+    right[:30] = np.arange(30) % 15 != 0
+    assert "not good enough at any threshold that keeps 77 or more" in reason(-np.arange(3000), right, alpha=0.1)
+    right[:30] = 1
+    assert "looks good: at -29, the risk seen is 0 on 30 samples" in reason(-np.arange(3000), right, alpha=0.1)
