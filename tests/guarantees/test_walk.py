@@ -193,6 +193,8 @@ def test_the_discovery_rate_of_single_answers_is_not_precision(form):
     assert np.mean(~right[cal.predict(scores)]) > 0.15
     with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
         crcx.validate(scores, right, splits=2, **options)
+    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
+        crcx.learn_then_test(scores, right, **options | {"loss": crcx.losses.Exceeds("false_discovery_rate")})
 
 
 @pytest.mark.parametrize("name", ["hull", "misses", "interval"])
