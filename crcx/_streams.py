@@ -1,14 +1,16 @@
 """Problems whose rows come in batches."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array
+from crcx._core.arrays import Array, flat
 from crcx._core.keys import encode
-from crcx._core.rows import Counts, Origin, Rows, added, rows_of
+from crcx._core.rows import Counter, Counts, Origin, Rows, added, no_census, rows_of
 from crcx._problem import Problem, mean_by_cluster
 from crcx._sources.batches import BatchSource
+from crcx._sources.spill import Spill
 from crcx_ext.kernels import RowError, Steps, concatenate_steps, refuse_rises
 
 
@@ -30,6 +32,30 @@ class Clusters:
         return np.repeat(numbers, np.diff(starts, append=rows))
 
 
+class Census:
+    """What the report says of the rows. Where that depends on the threshold, they are kept until it is known."""
+
+    def __init__(self, spill: Spill) -> None:
+        self.spill = spill
+        self.so_far: Counts = ()
+        self.kept: list[bytes | int] = []
+        self.counter_at: Callable[[float | None], Counter | None] = no_census
+
+    def add(self, rows: Rows) -> None:
+        needs_threshold = rows.census(None) is None and rows.census(0.0) is not None
+        if not needs_threshold:
+            self.so_far = added([self.so_far, rows.counts(None)])
+            return
+        self.counter_at = rows.census
+        for chunk in rows.chunks():
+            parts = rows.cut(chunk).parts
+            self.kept.append(self.spill.add(parts, sum(flat(part).nbytes for part in parts)))
+
+    def counts(self, lam: float | None) -> Counts:
+        count = self.counter_at(lam)
+        return self.so_far if count is None else added(count(*self.spill.read(parts)) for parts in self.kept)
+
+
 class Stream:
     """One problem. With clusters, the rows of the last one wait until it is known to be whole."""
 
@@ -37,7 +63,7 @@ class Stream:
         self.source, self.rows, self.clustered = source, 0, False
         self.waiting: list[Steps] = []
         self.waiting_for = -1
-        self.counts: Counts = ()
+        self.census = Census(source.spill)
 
     def add(self, rows: Rows, clusters: Array | None) -> None:
         self.rows, self.clustered = self.rows + rows.size, clusters is not None
@@ -45,7 +71,7 @@ class Stream:
             self.source.add(rows)
         elif rows.size:
             self._add_clusters(rows.steps(), clusters)
-        self.counts = added([self.counts, rows.counts(None)])  # the rows will be gone when the threshold is known
+        self.census.add(rows)
 
     def _add_clusters(self, steps: Steps, clusters: Array) -> None:
         refuse_rises(steps)  # now, so that an error names the row in its batch
@@ -67,4 +93,4 @@ class Stream:
         if self.waiting:
             self._release(concatenate_steps([]), np.empty(0, np.int64))
         self.source.finish(origin)
-        return Problem(self.source, self.rows, lambda _: self.counts, self.clustered)
+        return Problem(self.source, self.rows, self.census.counts, self.clustered)

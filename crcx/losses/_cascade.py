@@ -74,7 +74,7 @@ def _count(lam: float, scores: Array, labels: Array) -> Counts:
 
 def _shares(counts: Counts) -> str:
     if not (rows := sum(counts[:-2])):
-        return "The share that each model answers was not counted. It takes one threshold, and rows that can be reread."
+        return "The share that each model answers was not counted, since each row has a threshold of its own."
     shares = ", ".join(f"model {model} answers {count / rows:.2%}" for model, count in enumerate(counts[:-2]))
     return (
         f"Of the calibration rows, {shares}. The accuracy is {counts[-2] / rows:.4g}, against {counts[-1] / rows:.4g} "

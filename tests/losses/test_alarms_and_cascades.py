@@ -65,8 +65,15 @@ def test_a_cascade_on_dask():
     assert seen(cal.predict(lazy).compute()) in words(cal)
 
 
+@pytest.mark.parametrize("memory_limit", [0, 10**6])
+def test_batches_give_the_same_shares(small_chunks, memory_limit):
+    batches = ((CONFIDENCES[at : at + 70], RIGHT[at : at + 70]) for at in range(0, 400, 70))
+    found = crcx.calibrate_batches(batches, curve=True, memory_limit=memory_limit, **CASCADE)
+    assert "model 0 answers" in words(found)
+    assert str(found) == str(crcx.calibrate(CONFIDENCES, RIGHT, **CASCADE))
+
+
 def test_a_cascade_claims_no_shares_that_it_did_not_count():
-    assert "not counted" in words(crcx.calibrate_batches([(CONFIDENCES, RIGHT)], **CASCADE))
     assert "not counted" in words(crcx.calibrate_shifted(CONFIDENCES, RIGHT, np.ones(400), **CASCADE))
 
 

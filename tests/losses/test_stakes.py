@@ -164,4 +164,6 @@ def test_empty_intervals_are_counted(small_chunks):
     cal = crcx.calibrate(scores, targets, loss=loss, alpha=0.2)
     count = int(re.search(r"(\d+) calibration intervals are empty", words(cal))[1])
     assert count == np.sum(np.diff(cal.predict(scores)) < 0) > np.sum(widths < 0)
+    batches = zip(np.split(scores, 3), np.split(targets, 3), strict=True)
+    assert str(crcx.calibrate_batches(batches, loss=loss, alpha=0.2, curve=True)) == str(cal)
     assert "empty" not in words(crcx.calibrate(scores, targets, loss=loss, alpha=0.01))
