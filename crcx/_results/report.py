@@ -8,7 +8,7 @@ from crcx._core.scorer import Scorer
 from crcx._facts import Facts
 from crcx._guarantees.base import Terms
 from crcx._guarantees.ceiling import USUAL_DELTA
-from crcx._rules import ByKey, ByRatio, Rule
+from crcx._rules import ByClass, ByKey, ByRatio, Rule
 from crcx._text import Entries, Report, cell, unbroken
 
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
@@ -28,12 +28,12 @@ def report(scorer: Scorer, rule: Rule) -> Report:
         zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
     entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
-    return Report(title, [*entries, _census(scorer, [facts]), ("Warning", concern.text if concern else "")])
+    return Report(title, [*entries, ("Seen", _census(scorer, [facts])), ("Warning", concern.text if concern else "")])
 
 
-def _census(scorer: Scorer, members: list[Facts]) -> tuple[str, str]:
+def _census(scorer: Scorer, members: list[Facts]) -> str:
     census = scorer.words().census
-    return "Seen", census(added(facts.counts for facts in members)) if census else ""
+    return census(added(facts.counts for facts in members)) if census else ""
 
 
 def _terms(scorer: Scorer, facts: Facts) -> Terms:
@@ -198,7 +198,10 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
         columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
-    entries.append(_census(scorer, members))
+    seen = _census(scorer, members)
+    if seen and isinstance(rule, ByClass):
+        seen = f"With each row counted once for each class, {seen}"
+    entries.append(("Seen", seen))
     columns["state"] = [_state(scorer, facts) for facts in members]
     return Report(title, entries, columns, member_concerns(scorer, rule))
 

@@ -159,3 +159,10 @@ def test_what_pooling_does_not_fit():
         LOSS.steps(SCORES, TRUTH).exceeds(0)
     with pytest.raises(ValueError, match="pooled risk is monotone"):
         LOSS.steps(SCORES, TRUTH).learn_then_test(alpha=0.3, delta=0.1)
+
+
+def test_per_class_the_report_says_that_rows_count_again():
+    rng = np.random.default_rng(0)
+    scores, truth = rng.random((200, 3, 8)), rng.random((200, 3, 8)) < 0.5
+    cal = crcx.calibrate_per_class(scores, truth, loss=FalseNegativeRate(pooled=5), alpha=0.1)
+    assert f"once for each class, {np.sum(truth.sum(2) > 5)} of the 600 rows exceeded" in " ".join(str(cal).split())
