@@ -8,10 +8,18 @@ import numpy as np
 from crcx._classwise import remeasured
 from crcx._core.arrays import Array, as_array
 from crcx._core.errors import warn
-from crcx._core.keys import members, one_for_each
+from crcx._core.keys import members, named_keys, one_for_each
 from crcx._core.names import check_indexes, names_of
 from crcx._core.rows import rows_of
-from crcx._core.scorer import ClassRows, Measured, Scorer, doubt_direction, has_one_label_a_row, scorer_of
+from crcx._core.scorer import (
+    ClassRows,
+    Measured,
+    PerClassPredictor,
+    Scorer,
+    doubt_direction,
+    has_one_label_a_row,
+    scorer_of,
+)
 from crcx._facts import Facts
 from crcx._guarantees.base import Guarantee
 from crcx._guarantees.options import Options
@@ -38,7 +46,7 @@ class Batched:
         names, is_first, numbers = names_of(self.scorer.loss, scores, labels), not self.streams, None
         if self.per_class and is_first:
             self.one_label_a_row = has_one_label_a_row(scores, labels)
-        predictor = self.scorer.per_class(self.one_label_a_row) if self.per_class else None
+        predictor = self._predictor() if self.per_class else None
         keys, parts = (
             predictor.split(scores, labels)
             if predictor
@@ -63,6 +71,9 @@ class Batched:
         if predictor and predictor.widening:
             batch = as_array(scores, "scores"), as_array(labels, "labels"), part.codes, numbers
             self.kept.append(self.spill.add(batch, batch[0].nbytes))
+
+    def _predictor(self) -> PerClassPredictor:
+        return self.scorer.per_class(self.one_label_a_row).among(list(self.streams) or named_keys(self.alpha))
 
     def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
         rows, agreement = part.rows, Agreement(part.rows.origin)
@@ -97,7 +108,8 @@ class Batched:
         return self._remeasured(found) if self.kept else found
 
     def _remeasured(self, found: dict[Any, Facts]) -> dict[Any, Facts]:
-        predictor, lams = self.scorer.per_class(self.one_label_a_row), [facts.lambda_hat for facts in found.values()]
+        predictor = self._predictor()
+        lams = [facts.lambda_hat for facts in found.values()]
         losses, codes, clusters = zip(
             *(
                 (predictor.remeasure(scores, labels, lams).losses, *rest)

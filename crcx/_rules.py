@@ -97,7 +97,7 @@ class ByClass(ByKey):
         return [facts.lambda_hat for facts in self.members.values()]
 
     def predictor(self, scorer: Scorer) -> Predictor:
-        return scorer.per_class(self.one_label_a_row)
+        return scorer.per_class(self.one_label_a_row).among(list(self.members))
 
     def note(self, scorer: Scorer) -> str:
         return f"Each class joins at its own lambda_hat. {scorer.per_class(self.one_label_a_row).widening}".strip()

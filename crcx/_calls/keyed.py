@@ -8,7 +8,7 @@ import numpy as np
 from crcx._classwise import remeasured, warn_of_members
 from crcx._core.arrays import Array
 from crcx._core.errors import flag, seed_or_fresh, warn
-from crcx._core.keys import as_key, encode, one_for_each
+from crcx._core.keys import as_key, encode, named_keys, one_for_each
 from crcx._core.names import check_indexes, names_of
 from crcx._core.scorer import doubt_direction, has_one_label_a_row
 from crcx._core.solver import Source
@@ -62,7 +62,7 @@ def calibrate_per_group(
 def _groups_without_rows(alpha: Any, groups: list[Any]) -> list[Any]:
     if hasattr(alpha, "items"):
         seen = set(groups)
-        return [as_key(group, "alpha") for group, _ in alpha.items() if group not in seen]
+        return [as_key(group, "alpha") for group in named_keys(alpha) if group not in seen]
     if np.ndim(alpha):
         raise TypeError("alpha must be one level, or a mapping from each group to its level")
     return []
@@ -78,11 +78,11 @@ def calibrate_per_class(
     workers: int | None = None,
     **options: Any,
 ) -> PerClass:
-    """Give each class on axis 1 its own threshold, so that a rare class is not missed while the mean holds.
+    """Give each class its own threshold, so that a rare class is not missed while the mean holds.
 
-    For `FalseNegativeRate`, `Miscoverage`, the ordinal losses and your own. With the first, labels may also
-    be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for each class,
-    or a mapping. The other options are those of `calibrate`. A class with too few samples is always in the
+    The classes are on axis 1 of the scores, or for detection those of the true boxes. With `FalseNegativeRate`, labels
+    may also be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for
+    each class, or a mapping. The other options are those of `calibrate`. A class with too few samples is always in the
     set, with a warning. Returns a mapping from class to `Calibration`, with `predict`, `evaluate` and `save`.
 
     >>> import crcx
@@ -97,7 +97,7 @@ def calibrate_per_class(
     names = names_of(scorer.loss, scores, labels)
     one_label_a_row, members, doubt = has_one_label_a_row(scores, labels), {}, ""
     with using(workers):
-        predictor = scorer.per_class(one_label_a_row)
+        predictor = scorer.per_class(one_label_a_row).among(named_keys(alpha))
         classes, parts = predictor.split(scores, labels)
         levels = one_for_each(alpha, "alpha", classes)
         for part in parts:

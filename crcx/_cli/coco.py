@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 import crcx
 from crcx import losses
-from crcx._cli.problem import FLAGS, innermost
+from crcx._cli.problem import FLAGS, extra_flags, innermost
 from crcx._support import replacing
 
 DETECTION = (losses.MissedObjects, losses.FalseDetections, losses.BoxMiss)
@@ -50,29 +50,33 @@ class Scenes:
 def predict(arguments: Namespace, result: Any) -> None:
     """The results as they came, each with `crcx_keep`, or with `crcx_bbox` for its grown box."""
     _refuse_columns(arguments)
-    if not isinstance(result, crcx.Calibration):
+    if extra_flags(result):
         raise ValueError("COCO's results have no column for groups or ratios. Use predict in Python.")
     if arguments.output and Path(arguments.output).suffix.lower() != ".json":
         raise ValueError("--output must end in .json, for COCO results")
+    fields = ["score", "category_id"] if isinstance(result, Mapping) else ["score"]
     try:
         entries = json.loads(Path(arguments.file).read_bytes())
-        boxes = np.array([[[*entry["bbox"], entry["score"]]] for entry in entries], float).reshape(len(entries), 1, 5)
+        rows = [[*entry["bbox"], *(entry[field] for field in fields)] for entry in entries]
+        boxes = np.array(rows, float).reshape(len(entries), 1, 4 + len(fields))
     except (KeyError, TypeError, ValueError) as error:
         problem = f"one has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(
-            f"{arguments.file} must be a list of detections, each with bbox and score: {problem}"
+            f"{arguments.file} must be a list of detections, each with bbox and {' and '.join(fields)}: {problem}"
         ) from None
     boxes[..., 2:4] += boxes[..., :2]
     try:
         sets = result.predict(boxes)[:, 0]  # a detection's set does not depend on the others of its image
     except ValueError as error:
         row = getattr(error, "row", 0)
-        problem = "it has a NaN, an infinite corner, or a negative width or height"
+        problem = "it has a NaN, an infinite corner, a negative width or height, or a category that is not whole"
         raise ValueError(f"{arguments.file}, entry {row}, image {entries[row].get('image_id')!r}: {problem}") from None
     name = "crcx_keep" if sets.dtype == bool else "crcx_bbox"
     values = sets.astype(int) if sets.dtype == bool else np.column_stack([sets[:, :2], sets[:, 2:] - sets[:, :2]])
     if not np.isfinite(values).all():
-        raise ValueError("the calibration had too few images, so its boxes are infinite, which JSON cannot hold")
+        raise ValueError(
+            "the calibration had too few images, or none of a class, so boxes are infinite, which JSON cannot hold"
+        )
     text = json.dumps([entry | {name: value} for entry, value in zip(entries, values.tolist(), strict=True)])
     if not arguments.output:
         print(text)

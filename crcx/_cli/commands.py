@@ -12,8 +12,8 @@ import crcx
 from crcx import losses
 from crcx._cli import binary, coco, watching, writing
 from crcx._cli.output import check_outputs, draw, print_facts, set_columns, strict
-from crcx._cli.problem import Inputs, innermost, make_loss
-from crcx._cli.saved import extra_flags, extras, inputs_for, load_calibration, save, saved_columns
+from crcx._cli.problem import Inputs, extra_flags, innermost, make_loss
+from crcx._cli.saved import extras, inputs_for, load_calibration, save, saved_columns
 from crcx._support import replacing
 
 CALIBRATION = (

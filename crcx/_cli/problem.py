@@ -1,6 +1,7 @@
 """From flags and a file to a loss and its arrays."""
 
 import dataclasses
+import inspect
 import re
 from argparse import Namespace
 from collections.abc import Iterator
@@ -31,6 +32,11 @@ def make_loss(arguments: Namespace) -> Loss:
         raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
     loss = kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
     return loss if arguments.exceeds is None else losses.Exceeds(loss, arguments.exceeds)
+
+
+def extra_flags(result: Any) -> list[str]:
+    """What `predict` takes beside the scores: by, or ratios."""
+    return [name for name in inspect.signature(result.predict).parameters if name in ("by", "ratios")]
 
 
 def innermost(loss: Any) -> Any:

@@ -13,7 +13,7 @@ import crcx
 from crcx._cli.binary import is_binary, reading_loss
 from crcx._cli.coco import Scenes, reads_boxes
 from crcx._cli.columns import folded
-from crcx._cli.problem import FLAGS, Inputs
+from crcx._cli.problem import FLAGS, Inputs, extra_flags
 from crcx._cli.table import as_text
 from crcx._support import replacing
 
@@ -70,11 +70,6 @@ def inputs_for(
         note = f"the promise is for the mean over clusters. To measure that, pass --clusters {saved['clusters'][0]}"
         warnings.warn(note, stacklevel=1)
     return inputs
-
-
-def extra_flags(result: Any) -> list[str]:
-    """What `predict` takes beside the scores: by, or ratios."""
-    return [name for name in inspect.signature(result.predict).parameters if name in ("by", "ratios")]
 
 
 def extras(result: Any, inputs: Any) -> list[Any]:

@@ -66,6 +66,11 @@ def members(codes: Array, count: int) -> list[Array]:
     return np.split(order, offsets[1:-1])[:count]
 
 
+def named_keys(value: Any) -> list[Any]:
+    """Those of a mapping. One level for all, or a sequence of levels, names none."""
+    return [key for key, _ in value.items()] if hasattr(value, "items") else []
+
+
 def one_for_each(value: Any, name: str, keys: Sequence[Any]) -> dict[Any, Any]:
     """From one level for all, a mapping, or a sequence in the keys' order."""
     if not hasattr(value, "items"):

@@ -1,7 +1,7 @@
 """What crcx needs of a loss. Users' `Loss` objects hold parameters; each has a `Scorer`, which does the work."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ class Measured(NamedTuple):
     losses: Any
     sizes: Any
     by: Any = None  # each row's group, if a breakdown is wanted by default
-    channels: Sequence[Any] = ()  # each class's own `Measured`, where a row counts for several
+    channels: Mapping[Any, Any] = {}  # each class's own `Measured`, where a row counts for several
     origin: Origin = Origin()
     weights: Any = None  # each row's weight in the risk, if that is pooled over items
 
@@ -67,9 +67,13 @@ class ClassRows(NamedTuple):
 
 
 class PerClassPredictor(Predictor):
-    """Its `lam` is a list, with a threshold for each class on axis 1."""
+    """Its `lam` is a list, with a threshold for each class, in their order."""
 
     widening = ""  # how a set grows beyond the classes that join it, if it does
+
+    def among(self, classes: Sequence[Any]) -> "PerClassPredictor":
+        """Told the classes, if they are known. It needs that only where axis 1 does not show them."""
+        return self
 
     def remeasure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         """The losses that were calibrated, on the widened sets, whatever a user's own `measure` would say."""
@@ -123,7 +127,10 @@ class Scorer(Predictor):
 
 def has_one_label_a_row(scores: Any, labels: Any) -> bool:
     """As a classifier's labels are, beside scores of shape (n, K)."""
-    first = labels[:1] if isinstance(labels, (list, tuple)) or is_on_device(labels) else labels
+    is_list = isinstance(labels, (list, tuple))
+    if is_list and labels and isinstance(labels[0], Mapping):  # an image's boxes
+        return False
+    first = labels[:1] if is_list or is_on_device(labels) else labels
     return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
 
 

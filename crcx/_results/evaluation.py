@@ -145,8 +145,8 @@ def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evalua
         parts = [_summarise(measured, codes, rows) for rows in members(groups, len(names))]
         return Breakdown(**vars(whole), _groups=dict(zip(names, parts, strict=True)))
     if measured.channels:
-        parts = [evaluate(channel, clusters=codes) for channel in measured.channels]
-        return Breakdown(**vars(whole), _groups=dict(enumerate(parts)))
+        of_classes = {key: evaluate(channel, clusters=codes) for key, channel in measured.channels.items()}
+        return Breakdown(**vars(whole), _groups=of_classes)
     return whole
 
 
@@ -181,6 +181,7 @@ class Gathered:
 
     def __init__(self) -> None:
         self.columns: dict[str, list[Array]] = defaultdict(list)
+        self.channels: dict[Any, list[Array]] = defaultdict(list)
         self.positive: float | None = None
 
     def add(self, measured: Measured, clusters: Any) -> None:
@@ -189,8 +190,8 @@ class Gathered:
         if positive and positive != self.positive:
             raise ValueError(f"the positive label must not change, but {positive:g} follows {self.positive:g}")
         self.columns["measured"].append(_as_table(measured))
-        if measured.channels:
-            self.columns["channels"].append(np.stack(list(map(_as_table, measured.channels)), 1))
+        for key, channel in measured.channels.items():
+            self.channels[key].append(_as_table(channel))
         for name, column in (("by", measured.by), ("clusters", clusters)):
             if column is not None:
                 self.columns[name].append(copied_keys(column, name, rows))
@@ -199,6 +200,6 @@ class Gathered:
         if not self.columns:
             raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
         whole = {name: np.concatenate(parts) for name, parts in self.columns.items()}
-        channels = list(map(_from_table, whole["channels"].swapaxes(0, 1))) if "channels" in whole else []
+        channels = {key: _from_table(np.concatenate(parts)) for key, parts in self.channels.items()}
         measured = _from_table(whole["measured"])._replace(by=whole.get("by"), channels=channels)
         return evaluate(measured, clusters=whole.get("clusters"))

@@ -55,7 +55,7 @@ class PerGroup(Keyed):
 
 
 class PerClass(Keyed):
-    """A mapping from each class, in the order of axis 1, to its `Calibration`."""
+    """A mapping from each class to its `Calibration`, in the order of axis 1, or ascending for detection."""
 
     _kind = ByClass.kind
 

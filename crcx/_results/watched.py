@@ -48,7 +48,7 @@ def _observe(measure: Measure, places: dict[Any, int], scores: Any, labels: Any,
     if has_no_rows(scores, labels):
         return Observed(np.empty((0, 1)))
     measured = measure(scores, labels, given)
-    parts, rows = measured.channels or [measured], len(measured.sizes)
+    parts, rows = list(measured.channels.values()) or [measured], len(measured.sizes)
     losses = _table([part.losses for part in parts], rows)
     weights = None if measured.weights is None else _table([part.weights for part in parts], rows)
     if measured.by is None or None in places:

@@ -12,6 +12,7 @@ from crcx_ext.kernels import RowError
 
 EXTRA, CLASS, COLUMNS = 4, 5, 6  # after the corners: a detection's confidence, or 1 for a crowd; and the class
 NAMED = -(2.0**40)  # classes that have names are numbered from here down
+NO_CLASS = -np.inf
 
 
 class Form(NamedTuple):
@@ -23,6 +24,27 @@ class Form(NamedTuple):
 
 DETECTIONS = Form("scores", "scores", 5, "(x1, y1, x2, y2, confidence[, class])")
 OBJECTS = Form("labels", "iscrowd", 4, "(x1, y1, x2, y2[, class])")
+
+
+class Boxes(Runs):
+    """Each image's boxes, checked, with all the columns. `names` has the numbers of the classes that have names."""
+
+    def __init__(self, values: Array, offsets: Array, names: dict[Any, float], by_sample: bool) -> None:
+        super().__init__(values, offsets)
+        self.names, self.by_sample = names, by_sample
+
+    def classes(self) -> tuple[list[Any], Array]:
+        """The distinct ones as the user gave them, and each box's place among those."""
+        numbers, places = np.unique(self.values[:, CLASS], return_inverse=True)
+        if NO_CLASS in numbers:
+            raise ValueError("a threshold for each class needs each box's class: a last column, or the key 'labels'")
+        names = {number: name for name, number in self.names.items()}
+        return [names.get(number, int(number)) for number in numbers.tolist()], places
+
+    def of_class(self, key: Any) -> "Boxes":
+        number = self.names.get(key, np.nan) if isinstance(key, str) else key
+        rows = np.flatnonzero(self.values[:, CLASS] == number)
+        return Boxes(self.values[rows], np.searchsorted(rows, self.offsets), self.names, self.by_sample)
 
 
 def _table(value: Any, widths: tuple[int, ...], form: Form) -> Array:
@@ -85,8 +107,10 @@ def _each_image(given: Any, form: Form, names: dict[Any, float]) -> tuple[Array,
     return np.concatenate([table for _, table in filled] or [np.empty((0, COLUMNS))], dtype=float), offsets
 
 
-def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Runs:
-    """With NaN for the class where none is given. `names` gathers the numbers of classes that have names."""
+def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Boxes:
+    """`names` gathers the numbers of classes that have names."""
+    if isinstance(given, Boxes):
+        return given
     if isinstance(given, Mapping) or not hasattr(given, "__len__"):
         raise TypeError(f"{form.name} must have an entry for each image. For one image, pass [{form.name}].")
     given = given if isinstance(given, (list, tuple, Runs)) else as_array(given, form.name)
@@ -97,9 +121,16 @@ def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Runs:
     else:
         table, offsets = _each_image(given, form, names)
     _check(table, offsets, form)
-    whole = np.full((len(table), COLUMNS), np.nan)
+    whole = np.full((len(table), COLUMNS), NO_CLASS)
     whole[:, : table.shape[1]] = table
-    return Runs(whole, offsets)
+    return Boxes(whole, offsets, names, by_sample=isinstance(given, Runs))
+
+
+def shaped_like(scores: Any, sets: Runs) -> Any:
+    """Each image's sets, in the kind of container that the detections came in."""
+    if getattr(scores, "ndim", 0) == 3:
+        return sets.values.reshape(*scores.shape[:2], *sets.values.shape[1:])
+    return sets if isinstance(scores, Runs) else list(sets)
 
 
 def _check(table: Array, offsets: Array, form: Form) -> None:
@@ -112,20 +143,24 @@ def _check(table: Array, offsets: Array, form: Form) -> None:
     refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
 
 
-def read_scene(scores: Any, labels: Any) -> tuple[Runs, Runs]:
-    """The detections and the objects. Boxes without classes are of the one class that the others have."""
-    names: dict[Any, float] = {}
-    detections = read_boxes(scores, DETECTIONS, names)
-    objects = read_boxes(labels, OBJECTS, names)
+def read_scene(scores: Any, labels: Any) -> tuple[Boxes, Boxes]:
+    """The detections and the objects."""
+    detections = read_boxes(scores, DETECTIONS, {})
+    objects = read_boxes(labels, OBJECTS, detections.names)
     check_lengths(len(detections), objects, "labels")
-    classes = [boxes.values[:, CLASS] for boxes in (detections, objects)]
-    if all(map(len, classes)):
-        if any(np.isnan(own[0]) for own in classes):
-            if any((own[1:] > own[0]).any() or (own[1:] < own[0]).any() for own in classes):
-                raise ValueError(
-                    "the boxes of only one of scores and labels have classes, and those differ. Give both, or neither."
-                )
-            classes[0][:] = classes[1][:] = 0
-        elif (classes[0][0] <= NAMED) != (classes[1][0] <= NAMED):
-            raise ValueError("the classes of only one of scores and labels are names. Give both in the same way.")
+    if len(detections.values) and len(objects.values):
+        _agree(detections.values[:, CLASS], objects.values[:, CLASS])
     return detections, objects
+
+
+def _agree(*classes: Array) -> None:
+    """Boxes without classes are given the one class that the others have."""
+    lesser, greater = sorted(classes, key=lambda own: own[0])
+    if lesser[0] == NO_CLASS:
+        if (greater != greater[0]).any():
+            raise ValueError(
+                "the boxes of only one of scores and labels have classes, and those differ. Give both, or neither."
+            )
+        lesser[:] = greater[0]
+    elif lesser[0] <= NAMED < greater[0]:
+        raise ValueError("the classes of only one of scores and labels are names. Give both in the same way.")

@@ -14,8 +14,9 @@ from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.ragged import Runs
 from crcx._core.rows import Counter, Origin, Rows
-from crcx._core.scorer import Measured, Scorer, Words
-from crcx.losses._boxes import DETECTIONS, EXTRA, read_boxes, read_scene
+from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
+from crcx.losses._box_classes import ByBoxClass
+from crcx.losses._boxes import DETECTIONS, EXTRA, read_boxes, read_scene, shaped_like
 from crcx.losses._builtin import BuiltinLoss, measure_rows, row_limits
 from crcx.losses._shares import MissedShare, check_pooled
 from crcx_ext import kernels
@@ -112,8 +113,19 @@ def _single(objects: Runs) -> Array:
     return objects.values[:, EXTRA] == 0
 
 
+def _limits(lam: Any, chunk: slice, detections: Runs) -> Array:
+    """A column with one threshold for all of a chunk's detections, or with one for each."""
+    if isinstance(lam, Runs):
+        return lam[chunk].values.reshape(-1, 1)
+    limits = row_limits(lam, chunk)
+    return limits if len(limits) == 1 else limits.repeat(np.diff(detections.offsets), 0)
+
+
 class DetectionScorer(Scorer):
-    """Its methods take a chunk's detections and objects, and each detection's match."""
+    """Its methods take a chunk's detections and objects, and each detection's match.
+
+    Its `lam` may also be `Runs`, with a threshold for each detection.
+    """
 
     frame: Frame
 
@@ -128,10 +140,8 @@ class DetectionScorer(Scorer):
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         """With an entry for each detection."""
-        kernels.keep(
-            _confidences(detections), detections.offsets, limits, kept := np.empty(len(detections.values), bool)
-        )
-        return kept
+        confidences = _confidences(detections)
+        return (confidences >= limits[:, 0]) & (confidences > -np.inf)
 
     def _matched(self, detections: Runs, objects: Runs) -> tuple[Runs, Runs, Array]:
         matches = kernels.match_boxes(
@@ -140,27 +150,29 @@ class DetectionScorer(Scorer):
         return detections, objects, matches
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        origin = Origin(self.loss, hints=self.hints, by_sample=isinstance(scores, Runs))
+        detections, objects = read_scene(scores, labels)
         return Rows(
             self.frame,
-            read_scene(scores, labels),
+            (detections, objects),
             lambda *parts: self.steps(*self._matched(*parts)),
             census=self.census,
-            origin=origin,
+            origin=Origin(self.loss, hints=self.hints, by_sample=detections.by_sample),
         )
 
     def sets(self, scores: Any, lam: Any) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
-        chosen = self.choose(detections, row_limits(lam, slice(None)))
-        if getattr(scores, "ndim", 0) == 3:
-            return chosen.reshape(*scores.shape[:2], *chosen.shape[1:])
-        return detections.holding(chosen) if isinstance(scores, Runs) else list(detections.holding(chosen))
+        chosen = self.choose(detections, _limits(lam, slice(None), detections))
+        return shaped_like(scores, detections.holding(chosen))
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         def measure_chunk(chunk: slice, detections: Runs, objects: Runs) -> tuple[Array, ...]:
-            return self.cost(self.choose(detections, row_limits(lam, chunk)), *self._matched(detections, objects))
+            chosen = self.choose(detections, _limits(lam, chunk, detections))
+            return self.cost(chosen, *self._matched(detections, objects))
 
         return measure_rows(self.read(scores, labels), measure_chunk)
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        return ByBoxClass(self, largest=self.frame.mirror(self.frame.ends[1]))
 
 
 class MissedScorer(DetectionScorer):
@@ -219,8 +231,7 @@ class GrowthScorer(DetectionScorer):
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
-        lams = limits if len(limits) == 1 else limits.repeat(np.diff(detections.offsets), 0)
-        margins = np.multiply(lams, ends - starts, out=np.zeros(starts.shape), where=ends > starts)  # never inf * 0
+        margins = np.multiply(limits, ends - starts, out=np.zeros(starts.shape), where=ends > starts)  # never inf * 0
         return np.column_stack([starts - margins, ends + margins])
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:

@@ -12,7 +12,7 @@ from crcx._core.rows import Origin, Rows, no_census
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words, scorer_of
 from crcx._core.threads import chunks
 from crcx._step_losses import StepLosses, as_rows
-from crcx.losses._per_class import ByChannel, ByMembership, ByOwnMeasure
+from crcx.losses._per_class import ByChannel, ByMembership, ByOwnMeasure, ByTrueClass
 from crcx.losses._rowwise import measure_each, predict_each
 from crcx_ext.kernels import Steps
 
@@ -79,6 +79,8 @@ class OwnScorer(Scorer):
         inherited = self.parent.per_class(one_label_a_row)
         if isinstance(inherited, ByChannel):
             return replace(inherited, scorer=self)
+        if not isinstance(inherited, ByTrueClass):
+            raise ValueError("calibrate_per_class is not for a subclass of a detection loss with methods of its own")
         if self.own != {"measure"}:
             return ByMembership(self)
         return ByOwnMeasure(self.parent, inherited.widening, own_measure=self.loss.measure)

@@ -74,6 +74,16 @@ def test_coco_files(command, flags, loss):
     assert written == json.loads(results.read_text())
 
 
+def test_coco_per_class(command):
+    scenes.write_coco(Path(), *SCENES)
+    expected = crcx.calibrate_per_class(*SCENES, loss="missed_objects", alpha=0.6)
+    command("calibrate results.json --label annotations.json --loss missed_objects --alpha 0.6 --per-class -o cal.json")
+    command("predict cal.json results.json -o kept.json")
+    kept = [entry["crcx_keep"] for entry in json.loads(Path("kept.json").read_text())]
+    assert kept == np.concatenate(expected.predict(SCENES[0])).tolist()
+    assert str(expected.evaluate(*SCENES)) in command("evaluate cal.json results.json --label annotations.json")
+
+
 def test_coco_errors(command):
     scenes.write_coco(Path(), *SCENES)
     walk = "calibrate results.json --loss false_detections --alpha 0.3"

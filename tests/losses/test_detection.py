@@ -161,3 +161,67 @@ def test_ids_may_be_written_with_a_point(tmp_path):
     results, annotations = scenes.write_coco(tmp_path, SCORES, LABELS)
     annotations.write_text(json.dumps(json.loads(annotations.read_text(), parse_int=float)))
     assert crcx.calibrate(*crcx.read_coco(results, annotations), **MISSED) == CAL
+
+
+def only(kind, scores=SCORES, labels=LABELS):
+    return (
+        [rows[rows[:, 5] == kind] for rows in scores],
+        [{name: column[own["labels"] == kind] for name, column in own.items()} for own in labels],
+    )
+
+
+@pytest.mark.parametrize("loss", [MissedObjects(), MissedObjects(pooled=2), BoxMiss(), Exceeds(BoxMiss())], ids=repr)
+def test_each_class_is_calibrated_as_if_it_were_alone(small_chunks, tmp_path, loss):
+    levels = {0: 0.5, 1: 0.55, 2: 0.6} if isinstance(loss, MissedObjects) else {0: 0.05, 1: 0.1, 2: 0.3}
+    cal = crcx.calibrate_per_class(SCORES, LABELS, loss=loss, alpha=levels)
+    sets, found = np.concatenate(cal.predict(SCORES)), cal.evaluate(SCORES, LABELS)
+    assert len({cal[kind].lambda_hat for kind in cal}) > 1
+    for kind, alpha in levels.items():
+        alone = crcx.calibrate(*only(kind), loss=loss, alpha=alpha)
+        assert facts(cal[kind]) == facts(alone)
+        assert np.array_equal(sets[np.concatenate(SCORES)[:, 5] == kind], np.concatenate(alone.predict(only(kind)[0])))
+        assert str(found[kind]) == str(alone.evaluate(*only(kind)))
+    batches = [(SCORES[at : at + 2], LABELS[at : at + 2]) for at in range(0, 300, 2)]  # most of them lack a class
+    assert str(crcx.calibrate_batches(batches, loss=loss, alpha=levels, per_class=True, curve=True)) == str(cal)
+    assert str(cal.evaluate_batches(batches)) == str(found)
+    assert cal.monitor(limit=0.9).update(SCORES, LABELS).risk == pytest.approx({key: found[key].risk for key in found})
+    cal.save(tmp_path / "cal.json")
+    assert np.array_equal(np.concatenate(crcx.load(tmp_path / "cal.json").predict(SCORES)), sets)
+
+
+def test_per_class_an_images_loss_is_over_all_its_objects():
+    found = crcx.calibrate_per_class(SCORES, LABELS, **MISSED).evaluate(SCORES, LABELS)
+    counts = np.array([[np.sum(~own["iscrowd"]) for own in only(kind)[1]] for kind in range(3)])
+    missed = np.nansum([found[kind].losses * counts[kind] for kind in range(3)], 0)
+    assert np.nan_to_num(found.losses) * counts.sum(0) == pytest.approx(missed)
+    assert np.array_equal(found.sizes, sum(found[kind].sizes for kind in range(3)))
+
+
+def test_per_class_by_name():
+    names = np.array(["eel", "dog", "cat"])
+    scores = [as_mapping(rows, names) for rows in SCORES]
+    labels = [own | {"labels": names[own["labels"]]} for own in LABELS]
+    named, numbered = (crcx.calibrate_per_class(*data, **MISSED) for data in ((scores, labels), (SCORES, LABELS)))
+    assert list(named) == list(named.evaluate(scores, labels)) == ["cat", "dog", "eel"]
+    assert listed(named.predict(scores[::-1])) == listed(numbered.predict(SCORES[::-1]))
+
+
+def test_a_class_that_was_not_calibrated_is_kept_with_a_warning():
+    cal = crcx.calibrate_per_class(SCORES, LABELS, **MISSED)
+    with pytest.warns(UserWarning, match="classes 7 were not calibrated"):
+        assert listed(cal.predict([[[0, 0, 1, 1, 0.001, 7], [0, 0, 1, 1, 0.001, 1]]])) == [[True, False]]
+
+
+def test_per_class_errors():
+    class Measured(MissedObjects):
+        def measure(self, scores, labels, lam):
+            return super().measure(scores, labels, lam)
+
+    with pytest.raises(ValueError, match="needs each box's class"):
+        crcx.calibrate_per_class([[[0, 0, 1, 1, 0.5]]], [[[0, 0, 1, 1]]], **MISSED)
+    with pytest.raises(ValueError, match="no box to learn the classes from"):
+        crcx.calibrate_per_class([[[0, 0, 1, 1, 0.5, 0]]], [[]], **MISSED)
+    with pytest.raises(ValueError, match=r"the classes 1, 2, beside 0\. Give alpha as a mapping"):
+        crcx.calibrate_batches([only(0), (SCORES, LABELS)], per_class=True, **MISSED)
+    with pytest.raises(ValueError, match="subclass of a detection loss"):
+        crcx.calibrate_per_class(SCORES, LABELS, loss=Measured(), alpha=0.6)

@@ -55,6 +55,9 @@ def results():
     for name in ("missed_objects", "box_miss"):
         yield name, crcx.calibrate(found, boxes, loss=name, alpha=0.3), [found[:8]]
     yield "false_detections", crcx.learn_then_test(found, boxes, loss="false_detections", **walk), [found[:8]]
+    kinds = (y[:60] % 2 * 7).reshape(60, 1, 1)
+    classed = np.dstack([found, kinds]), np.dstack([boxes, kinds])
+    yield "per-box-class", crcx.calibrate_per_class(*classed, loss="missed_objects", alpha=0.3), [classed[0][:8]]
     bands, targets = CASES["interval-quantiles"].make()
     yield (
         "per-output",
