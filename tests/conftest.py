@@ -26,6 +26,7 @@ def small_chunks(monkeypatch):
     """Makes small input take the road of large input: many chunks, pilots, threads, pieces and coarse tallies."""
     monkeypatch.setattr(threads, "CHUNK", 128)
     monkeypatch.setattr(source, "PILOT_STRIDE", 11)
+    monkeypatch.setattr(source, "LARGE_PILOT_STRIDE", 7)
     monkeypatch.setattr(source, "LEAST_LIMIT", 8)
     monkeypatch.setattr(source, "COST_AN_EVENT", 128)
     usual = kernels.use_sizes(

@@ -16,6 +16,7 @@ MARGIN = 0.125  # of the guesses' range, added on each side
 CHANGED = "the input changed between two passes over it. It must give the same rows each time it is read."
 
 Budget = Callable[[int, float], float]  # from the number of samples and their total weight
+Guess = tuple[float, float] | None  # the range of t that one pilot points to, if it has a sample
 
 
 class Window(NamedTuple):
@@ -41,7 +42,7 @@ class Source(Protocol):
     def fold(self, window: Window) -> Tally:
         """The tally of all the rows."""
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         """`guess` on each of some small samples of the rows."""
 
     def counts(self, lam: float | None) -> Counts:
@@ -94,12 +95,7 @@ def settle(frame: Frame, tally: Tally, budget_for: Budget) -> Solution | None:
 def _select(source: Source, budget_for: Budget, window: Window) -> Solution:
     """Scan through a bracket guessed from samples. A miss or a coarse tally costs a pass, never a bit."""
     if source.limit and source.size:
-        guesses = [
-            found for found in source.guesses(budget_for(source.size, source.size) / source.size, window) if found
-        ]
-        if guesses:
-            window = window._replace(low=min(low for low, _ in guesses), high=max(high for _, high in guesses))
-            window = _widened(window, MARGIN, -FAR, FAR)
+        window = bracket(source.guesses(budget_for(source.size, source.size) / source.size, window), window)
     tally = source.fold(window)
     summary = Summary(*tally.summary())
     budget = budget_for(summary.n, summary.mass)
@@ -120,12 +116,20 @@ def _select(source: Source, budget_for: Budget, window: Window) -> Solution:
     raise ValueError(CHANGED)
 
 
+def bracket(guesses: list[Guess], window: Window) -> Window:
+    """The window narrowed to the guesses, with a margin."""
+    if not (found := list(filter(None, guesses))):
+        return window
+    window = window._replace(low=min(low for low, _ in found), high=max(high for _, high in found))
+    return _widened(window, MARGIN, -FAR, FAR)
+
+
 def _widened(window: Window, widths: float, least: float, most: float) -> Window:
     margin = widths * (window.high - window.low) if window.low > -FAR and window.high < FAR else 0
     return window._replace(low=max(window.low - margin, least), high=min(window.high + margin, most))
 
 
-def guess(tally: Tally, share: float) -> tuple[float, float] | None:
+def guess(tally: Tally, share: float) -> Guess:
     """Where the mean loss of a sample, tallied through the widest window, comes down to `share`."""
     summary = Summary(*tally.summary())
     budget = share * summary.mass

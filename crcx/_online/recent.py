@@ -6,7 +6,7 @@ import numpy as np
 
 from crcx._core.frame import Frame
 from crcx._core.rows import Origin, counted_rows
-from crcx._core.solver import FAR, Budget, Source, Window, settle, solve
+from crcx._core.solver import FAR, Budget, Guess, Source, Window, settle, solve
 from crcx._saved.strict_json import member, require
 from crcx._sources.memory import LEAST_LIMIT
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
@@ -41,7 +41,7 @@ class Recent(Source):
             scan_steps(block, self.frame.bounds, None, False, tally, self.frame.pooled)
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         return []
 
     def least_t(self, budget_for: Budget, near: float, reach: float) -> float:

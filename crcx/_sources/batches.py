@@ -5,7 +5,7 @@ from typing import Any
 
 from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows, check_traits
-from crcx._core.solver import PILOTS, Source, Window, guess
+from crcx._core.solver import PILOTS, Guess, Source, Window, guess
 from crcx._core.threads import CHUNK
 from crcx._sources.memory import LEAST_LIMIT, MemorySource
 from crcx._sources.spill import Spill
@@ -90,7 +90,7 @@ class BatchSource(Source):
             tally.rescan(self.spill.read(segment))
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         count = len(self.segments)
         if count <= PILOTS:
             return []

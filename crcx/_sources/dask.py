@@ -13,7 +13,7 @@ from crcx._core.frame import Frame
 from crcx._core.names import Names
 from crcx._core.rows import Counts, Origin, added, check_traits
 from crcx._core.scorer import Measured, Scorer, doubt_direction, scorer_of
-from crcx._core.solver import PILOTS, Source, Window
+from crcx._core.solver import PILOTS, Guess, Source, Window
 from crcx._core.threads import using
 from crcx._sources.memory import MemorySource, guess_from
 from crcx._support import optional_module
@@ -154,7 +154,7 @@ class DaskSource(Source):
             )
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         count = min(PILOTS, len(self.blocks))
         sampled = [self.blocks[len(self.blocks) * index // count] for index in range(count)]
         pilots = math.ceil(PILOTS / count)

@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._core.keys import members
 from crcx._core.rows import Rows
-from crcx._core.solver import CHANGED, Budget, Solution, Source, Window, settle
+from crcx._core.solver import CHANGED, Budget, Guess, Solution, Source, Window, settle
 from crcx._sources.memory import MemorySource
 from crcx_ext.kernels import Tally, split_groups
 
@@ -30,7 +30,7 @@ class GroupSource(Source):
         tally.rescan(self.tally)
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         return []
 
     def rows(self) -> Rows:

@@ -7,16 +7,17 @@ import numpy as np
 
 from crcx._core.arrays import Array
 from crcx._core.rows import Counts, Rows
-from crcx._core.solver import PILOTS, Source, Window, guess
+from crcx._core.solver import PILOTS, Guess, Source, Window, bracket, guess
 from crcx._core.threads import over_chunks, row_costs, run, thread_count
 from crcx_ext.kernels import RowError, Tally
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
+LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
 COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
 LEAST_LIMIT = 1 << 16
 
 
-def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -> tuple[float, float] | None:
+def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -> Guess:
     tally = Tally(*window)
     try:
         rows.scan(index, tally)
@@ -51,18 +52,41 @@ class MemorySource(Source):
             total.absorb(tallies.popitem()[1])
         return total
 
-    def guesses(self, share: float, window: Window) -> list[tuple[float, float] | None]:
+    def guesses(self, share: float, window: Window) -> list[Guess]:
         if len(self.chunks) == 1 or self.size < 4 * PILOTS:
             return []
-        stride = PILOT_STRIDE * (1 + len(self.chunks) // PILOT_STRIDE)
+        thinning = 1 + len(self.chunks) // PILOT_STRIDE
+        small = self._pilots(PILOT_STRIDE * thinning)
+        found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)
+        # With ties, no bracket avoids many events, and a coarse tally finds the answer.
+        if None in found or len(set(found)) < PILOTS:
+            return found
+        rough = bracket(found, window)
+        if self._events(small[0], rough) * PILOT_STRIDE * thinning < self.limit:
+            return found
+        return self._closer_guesses(self._pilots(LARGE_PILOT_STRIDE * thinning), share, rough)
+
+    def _closer_guesses(self, pilots: list[slice | Array], share: float, rough: Window) -> list[Guess]:
+        """For large rows that differ much, as real images do. This costs less than the second pass that it saves."""
+        found = run(lambda index: guess_from(self._rows, pilots[index], share, rough), PILOTS)
+        # The outermost two would make the bracket half as wide again.
+        middle = sorted(filter(None, found))[1:-1]
+        return [(low, high) for low, high in np.clip(middle, rough.low, rough.high).tolist()]
+
+    def _pilots(self, stride: int) -> list[slice | Array]:
+        """Each has about one part in `stride` of the work."""
         usual = None
         if not isinstance(self.costs, int) and (huge := self.costs > self.cost // PILOTS).any():
             # A huge row weighs no more than another, so the time goes into more of the others.
             usual = np.flatnonzero(~huge)
             stride = max(PILOTS, stride * int(self.costs[usual].sum()) // self.cost)
         starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
-        pilots = [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
-        return run(lambda index: guess_from(self._rows, pilots[index], share, window), PILOTS)
+        return [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
+
+    def _events(self, pilot: slice | Array, window: Window) -> int:
+        tally = Tally(*window._replace(limit=None))
+        self._rows.scan(pilot, tally)
+        return tally.events
 
     def counts(self, lam: float | None) -> Counts:
         return self._rows.counts(lam)

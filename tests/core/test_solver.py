@@ -123,6 +123,16 @@ def test_a_tally_keeps_to_its_limit_whatever_the_ties(monkeypatch, shape):
     assert len(held) <= 6  # each pass settles 12 of the 64 bits
 
 
+def test_images_that_differ_much_take_one_pass(monkeypatch):
+    rng = np.random.default_rng(0)
+    scores = rng.random((2000, 4096), np.float32) + rng.normal(0, 0.1, (2000, 1)).astype(np.float32)
+    data, options = (scores, rng.random(scores.shape, np.float32) < 0.1), {"loss": "false_negative_rate", "alpha": 0.2}
+    expected, fold, folded = crcx.calibrate(*data, **options), MemorySource.fold, []
+    monkeypatch.setattr(MemorySource, "fold", lambda *arguments: folded.append(1) or fold(*arguments))
+    assert crcx.calibrate(*data, curve=False, workers=1, **options).lambda_hat == expected.lambda_hat
+    assert len(folded) == 1
+
+
 def test_input_that_changes_between_passes_is_refused(small_chunks, monkeypatch):
     monkeypatch.setattr(MemorySource, "guesses", lambda *_: [])
 
