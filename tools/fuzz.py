@@ -118,6 +118,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.discovery_steps(scores, truth, offsets),
         lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
         lambda: kernels.false_claim_steps(scores, truth, offsets),
+        lambda: kernels.scan_adaptive(scores, truth, offsets, draw.pick(False, True), tally, 0),
         lambda: kernels.adaptive_scores(scores, truth, offsets),
         lambda: kernels.negated_ranks(scores, truth, offsets),
         lambda: kernels.falling_order(scores, offsets),

@@ -19,20 +19,22 @@ ADAPTIVE_SETS = (
     "The items with p / (1 + T) >= lambda_hat, in float64, and never one scored -inf. T is the sum of the sample's p, "
     "each first rounded to a multiple of 2^-24."
 )
+LONG_ROW = 256  # items: in shorter rows, it is faster to divide every positive than to move the window
 
 # From flat scores, truth and offsets, to the positives' new scores and their offsets.
 Rescoring = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
-def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets: str) -> ItemScorer:
-    def arguments(scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
-        values, starts = positives(scores, marks.truth(), offsets)
-        return values, all_true(values), starts
+def _of_positives(positives: Rescoring, scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
+    values, starts = positives(scores, marks.truth(), offsets)
+    return values, all_true(values), starts
 
+
+def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets: str) -> ItemScorer:
     return replace(
         scorer,
-        steps=lambda *chunk: share.steps(*arguments(*chunk)),
-        scan=lambda scores, marks, offsets, tally: share.scan(*arguments(scores, marks, offsets), tally),
+        steps=lambda *chunk: share.steps(*_of_positives(positives, *chunk)),
+        scan=lambda scores, marks, offsets, tally: share.scan(*_of_positives(positives, scores, marks, offsets), tally),
         description=scorer.description._replace(sets=sets),
     )
 
@@ -44,7 +46,15 @@ def _keep_adaptive(scores: Array, offsets: Array, limits: Array) -> Array:
 
 
 def _adaptive(scorer: ItemScorer, share: MissedShare) -> Scorer:
-    return replace(_rescored(scorer, share, kernels.adaptive_scores, ADAPTIVE_SETS), keep=_keep_adaptive)
+    gathering = _rescored(scorer, share, kernels.adaptive_scores, ADAPTIVE_SETS)
+
+    def scan(scores: Array, marks: Marks, offsets: Array, tally: kernels.Tally) -> None:
+        if len(scores) >= LONG_ROW * (len(offsets) - 1):
+            kernels.scan_adaptive(scores, marks.truth(), offsets, share.skips, tally, share.cap or 0)
+        else:
+            share.scan(*_of_positives(kernels.adaptive_scores, scores, marks, offsets), tally)
+
+    return replace(gathering, scan=scan, keep=_keep_adaptive)
 
 
 def _negated_ranks(sign: int, scores: Array, truth: Array, offsets: Array) -> tuple[Array, Array]:

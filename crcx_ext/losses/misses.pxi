@@ -50,7 +50,8 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
 
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
                                 bint skip_empty, int64_t cap, int64_t row, Tally tally, Usual* usual,
-                                Packer* packer) except -1 nogil:
+                                Packer* packer, double divisor) except -1 nogil:
+    """The scores count as divided by `divisor`. Positives that are marked as inside the window need not be."""
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
     cdef uint64_t bits, key, inside = 0
@@ -87,9 +88,11 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
         while bits:
-            key = to_key(-score_at(scores, 64 * word + lowest_bit(bits)))
-            if tally.holds(key):  # another thread may have changed the score, and keys index the tally's bins
+            key = to_key(-score_at(scores, 64 * word + lowest_bit(bits)) / divisor)
+            if tally.holds(key):
                 tally.push(event(key, share, tally.first_row + row))
+            elif key > tally.keys.most:
+                sums.above = plus(sums.above, share)
             bits &= bits - 1
     return 0
 
@@ -123,16 +126,21 @@ cdef class Stretches:
     cdef int64_t load(self, int64_t row) except -1 nogil:
         """Classify the stretch that starts at `row`. Returns the row that it stops before."""
         cdef int64_t stop = row + 1
-        self.base = self.shape.offsets[row]
-        while stop < self.shape.rows and self.shape.offsets[stop] - self.base < sizes.stretch_items:
+        while stop < self.shape.rows and self.shape.offsets[stop] - self.shape.offsets[row] < sizes.stretch_items:
             stop += 1
+        self.classify(row, stop)
+        return stop
+
+    cdef int classify(self, int64_t row, int64_t stop) except -1 nogil:
+        """One row, or a stretch."""
+        self.base = self.shape.offsets[row]
         self.current.data = scores_from(self.scores, self.base)
         cdef int saw = crcx_classify(self.current.data, self.scores.single, self.truth + self.base,
                                      self.shape.offsets[stop] - self.base, self.low, self.past, self.words)
         if saw & SAW_NAN:
             find_nan(self.scores, self.shape, row)
         self.infinities = saw & SAW_INFINITY
-        return stop
+        return 0
 
 
 def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None, int64_t cap=0):
@@ -157,7 +165,7 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
             row, stop = stop, rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, cap, row, tally, usual, &packer if packs else NULL)
+                                rows.infinities, skip_empty, cap, row, tally, usual, &packer if packs else NULL, 1)
                 row += 1
         add_usual_rows(&tally.sums, counted)
     if packs and packer.filled:

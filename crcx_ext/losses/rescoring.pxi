@@ -45,6 +45,25 @@ def adaptive_scores(flat_scores, flat_truth, offsets):
     return values[:count], starts
 
 
+def scan_adaptive(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None, int64_t cap):
+    """`scan_misses` on the adaptive scores. The window is multiplied for each row, so that few scores are divided."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef const int64_t* starts = rows.shape.offsets
+    # One step wider on each side than rounding could need.
+    cdef double low = nextafter(-tally.high, -INFINITY), past = nextafter(-tally.low, INFINITY), divisor
+    cdef int64_t row
+    require(0 <= cap < MOST_PACKED, "a cap below 2**31")
+    tally.expect(rows.shape.rows, rows.scores.size // 16)
+    with nogil:
+        for row in range(rows.shape.rows):
+            divisor = adaptive_divisor(rows.scores, starts[row], starts[row + 1], row)
+            rows.low = round_up(low * divisor, rows.scores.single)
+            rows.past = round_up(nextafter(past * divisor, INFINITY), rows.scores.single)
+            rows.classify(row, row + 1)
+            scan_misses_row(rows.current, rows.words, 0, starts[row + 1] - starts[row], rows.infinities, skip_empty,
+                            cap, row, tally, NULL, NULL, divisor)
+
+
 cdef inline int64_t sort_falling(Scores scores, int64_t first, int64_t stop, Sorter sorter) noexcept nogil:
     """Leaves the items in the events' low words, ties by position. Returns how many."""
     cdef int64_t i

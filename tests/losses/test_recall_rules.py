@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import twins
-from cases import CASES
+from cases import CASES, curve_facts, facts
 
 import crcx
-from crcx.losses import FalseNegativeRate
+from crcx._core.solver import FAR
+from crcx.losses import FalseNegativeRate, _recall_rules
+from crcx_ext import kernels
 
 every_rule = pytest.mark.parametrize("name", ["adaptive", "top-k"])
 
@@ -53,6 +55,42 @@ def test_adaptive_needs_probabilities(cpu_path, dtype, bad):
         CASES["adaptive"].loss.predict(scores, 0.1)
     with pytest.raises(ValueError, match="lower_is_better"):
         FalseNegativeRate(rule="adaptive", lower_is_better=True)
+
+
+def long_rows(dtype):
+    """With ties, both ends of the range, values whose quotients underflow, and rows without a positive."""
+    rng = np.random.default_rng(0)
+    special = np.array([0, 1, 0.5, -np.inf, *np.finfo(dtype).smallest_subnormal * np.array([1, 70, 200])], dtype)
+    scores = np.where(rng.random((60, 300)) < 0.1, rng.choice(special, (60, 300)), rng.random((60, 300), dtype))
+    return scores, rng.random(scores.shape) < rng.choice([0, 0.02, 0.2], (60, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", [{}, {"empty": "zero"}, {"pooled": 20}])
+def test_long_adaptive_rows_give_the_bits_of_short_ones(small_chunks, cpu_path, monkeypatch, dtype, options):
+    data, loss = long_rows(dtype), FalseNegativeRate(rule="adaptive", **options)
+    whole, selected = (crcx.calibrate(*data, loss=loss, alpha=0.3, curve=curve) for curve in (True, False))
+    monkeypatch.setattr(_recall_rules, "LONG_ROW", 10**9)
+    expected = crcx.calibrate(*data, loss=loss, alpha=0.3)
+    assert curve_facts(whole.curve) == curve_facts(expected.curve)
+    assert facts(selected) == facts(expected)
+    assert whole.evaluate(*data).risk == pytest.approx(whole.empirical_risk, abs=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_multiplied_window_holds_the_same_scores_as_dividing_them(dtype):
+    scores, truth = long_rows(dtype)
+    rows = scores.ravel(), truth.ravel(), np.arange(61) * 300
+    divided, starts = kernels.adaptive_scores(*rows)
+    points = np.unique(-divided[divided > -np.inf])
+    points = np.concatenate([points[::9], points[-4:]])
+    for edge in (*points, *np.nextafter(points, -1), *np.nextafter(points, 1)):
+        for window in ((-FAR, edge), (edge, edge), (edge, FAR)):
+            found, expected = kernels.Tally(*window), kernels.Tally(*window)
+            kernels.scan_adaptive(*rows, True, found, 0)
+            kernels.scan_misses(divided, np.ones(len(divided), bool), starts, True, expected)
+            assert found.events == expected.events
+            assert found.above == expected.above
 
 
 def test_the_nearest_k_are_still_counted_upwards():
