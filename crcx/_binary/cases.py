@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, as_column, as_numbers, floats, refuse_first
+from crcx._core.threads import ROW_COST, chunks, over_chunks
 from crcx.losses._marks import Coding, Marks, find_marks
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
+CASES_A_CHUNK = 1 << 20  # a case is so little work that threads pay only from here on
 
 
 class Labels(NamedTuple):
@@ -46,6 +48,13 @@ def read_labels(labels: Any, rows: int, known: Labels) -> Array:
 
 def decide(scores: Array, lower: float, upper: float) -> Array:
     """`lower` is at most `upper`. As float64, they round nothing when they are compared with float32 scores."""
-    not_negative, positive = scores >= np.float64(lower), scores >= np.float64(upper)
-    # Twice the positives, less all that are not negative, gives the three codes without a branch.
-    return 2 * positive.view(np.int8) - not_negative.view(np.int8)
+    decisions = np.empty(len(scores), np.int8)
+
+    def fill(chunk: slice) -> None:
+        not_negative = scores[chunk] >= np.float64(lower)
+        positive = scores[chunk] >= np.float64(upper)
+        # Twice the positives, less all that are not negative, gives the three codes without a branch.
+        decisions[chunk] = 2 * positive.view(np.int8) - not_negative.view(np.int8)
+
+    over_chunks(fill, chunks(scores, CASES_A_CHUNK * ROW_COST))
+    return decisions

@@ -14,6 +14,7 @@ from crcx._core.arrays import Array
 from crcx._core.errors import Frozen
 from crcx._core.keys import copied_keys, encode
 from crcx._core.names import check_indexes
+from crcx._core.threads import using
 from crcx._monitor.monitor import Monitor
 from crcx._saved.file import write_file
 from crcx._sources.batches import for_each_batch
@@ -49,37 +50,42 @@ class Binary(Frozen, Reporting):
         """The label of a positive case."""
         return self._cuts.labels.positive
 
-    def predict(self, scores: Any) -> Array:
+    def predict(self, scores: Any, *, workers: int | None = None) -> Array:
         """For each case, as int8: 1 for positive, 0 for negative, and -1 for review."""
-        return decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
+        with using(workers):
+            return decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
 
-    def _outcomes(self, scores: Any, labels: Any, clusters: Any = None) -> tuple[Array, Array]:
-        check_indexes(scores=scores, labels=labels, clusters=clusters)
+    def _outcomes(self, scores: Any, labels: Any) -> tuple[Array, Array]:
         decisions = self.predict(scores)
         return decisions, read_labels(labels, len(decisions), self._cuts.labels)
 
-    def evaluate(self, scores: Any, labels: Any, *, clusters: Any = None) -> BinaryEvaluation:
+    def evaluate(
+        self, scores: Any, labels: Any, *, clusters: Any = None, workers: int | None = None
+    ) -> BinaryEvaluation:
         """`recall`, `specificity`, `precision`, `npv` and the share `reviewed`, on labelled cases.
 
         With `clusters`, the first two are means over clusters, and all standard errors go by cluster.
         """
-        decisions, truth = self._outcomes(scores, labels, clusters)
-        return evaluate_decisions(
-            decisions, truth, None if clusters is None else encode(clusters, "clusters", len(truth))[1]
-        )
+        check_indexes(scores=scores, labels=labels, clusters=clusters)
+        with using(workers):
+            decisions, truth = self._outcomes(scores, labels)
+        codes = None if clusters is None else encode(clusters, "clusters", len(truth))[1]
+        return evaluate_decisions(decisions, truth, codes)
 
-    def evaluate_batches(self, batches: Iterable[Any]) -> BinaryEvaluation:
+    def evaluate_batches(self, batches: Iterable[Any], *, workers: int | None = None) -> BinaryEvaluation:
         """`evaluate` on batches of scores, labels and perhaps clusters, which are read once."""
         decided, true, clustered = [], [], []
 
         def add(scores: Any, labels: Any, clusters: Any = None) -> None:
-            decisions, truth = self._outcomes(scores, labels, clusters)
+            check_indexes(scores=scores, labels=labels, clusters=clusters)
+            decisions, truth = self._outcomes(scores, labels)
             decided.append(decisions)
             true.append(truth.copy())  # the batch's buffer may be reused
             if clusters is not None:
                 clustered.append(copied_keys(clusters, "clusters", len(truth)))
 
-        for_each_batch(batches, ["scores", "labels"], add)
+        with using(workers):
+            for_each_batch(batches, ["scores", "labels"], add)
         if not decided:
             raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
         truth = np.concatenate(true)

@@ -119,3 +119,16 @@ def test_predict_and_evaluate_take_workers(monkeypatch, kind):
         assert started
     with pytest.raises(ValueError, match="workers"):
         cal.predict(scores, *extra, workers=0)
+
+
+def test_decisions_take_workers(monkeypatch):
+    scores = np.random.default_rng(0).random(3 * 10**6)
+    cal = crcx.calibrate_binary(scores[:1000], scores[:1000] > scores[1000:2000], recall=0.9, specificity=0.9)
+    expected = np.select([scores >= cal.upper, scores < cal.lower], [1, 0], -1)
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
+    assert np.array_equal(cal.predict(scores, workers=1), expected)
+    assert cal.evaluate(scores, scores > 0.5, workers=1) == cal.evaluate_batches([(scores, scores > 0.5)], workers=1)
+    assert not started
+    assert np.array_equal(cal.predict(scores, workers=2), expected)
+    assert started
