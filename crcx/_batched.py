@@ -35,7 +35,9 @@ class Batched:
 
     def __init__(self, scorer: Scorer, alpha: Any, options: Options, spill: Spill, per_class: bool) -> None:
         self.scorer, self.alpha, self.options, self.spill, self.per_class = scorer, alpha, options, spill, per_class
-        self.clusters, self.one_label_a_row, self.doubt = Clusters(), False, ""
+        self.clusters = Clusters()
+        self.one_label_a_row = False
+        self.doubt = ""
         self.streams: dict[Any, Stream] = {}
         self.guarantees: dict[Any, Guarantee] = {}
         self.agreements: dict[Any, Agreement] = {}
@@ -43,7 +45,9 @@ class Batched:
 
     def add(self, scores: Any, labels: Any, clusters: Any = None) -> None:
         check_indexes(scores=scores, labels=labels, clusters=clusters)
-        names, is_first, numbers = names_of(self.scorer.loss, scores, labels), not self.streams, None
+        names = names_of(self.scorer.loss, scores, labels)
+        is_first = not self.streams
+        numbers = None
         if self.per_class and is_first:
             self.one_label_a_row = has_one_label_a_row(scores, labels)
         predictor = self._predictor() if self.per_class else None
@@ -76,14 +80,16 @@ class Batched:
         return self.scorer.per_class(self.one_label_a_row).among(list(self.streams) or named_keys(self.alpha))
 
     def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
-        rows, agreement = part.rows, Agreement(part.rows.origin)
+        rows = part.rows
+        agreement = Agreement(part.rows.origin)
         if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
             warn(doubt)
             self.doubt = doubt
         self.scorer = scorer_of(rows.origin.loss)
         frame = rows.frame._replace(binary=False) if clustered else rows.frame
         for key in part.classes:
-            self.guarantees[key], self.agreements[key] = self.options.guarantee(frame, levels[key]), agreement
+            self.guarantees[key] = self.options.guarantee(frame, levels[key])
+            self.agreements[key] = agreement
             self.streams[key] = Stream(BatchSource(frame, self.guarantees[key].window(frame), self.spill))
 
     def _deal(self, part: ClassRows, clusters: Array | None) -> None:

@@ -50,7 +50,8 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
     count = len(names)
     if groups is not None:  # a cluster that spans groups is a sample of each
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
-        groups, count = pairs // count, len(pairs)
+        groups = pairs // count
+        count = len(pairs)
     samples = mean_by_cluster(given, sample_of, count)._replace(groups=groups)
     return Problem(MemorySource(samples), given.size, given.counts, clustered=True, given=given, sample_of=sample_of)
 

@@ -32,7 +32,8 @@ class Fit(NamedTuple):
 
 def _as_steps(given: Rows, delta: float | None) -> Rows:
     """Each row's steps, made once. With `delta`, losses that turn out to rise are marked so."""
-    steps, frame = given.steps(), given.frame
+    steps = given.steps()
+    frame = given.frame
     if delta is None and not frame.monotone:
         raise ValueError("this loss is not monotone, so it is validated through learn_then_test: pass delta")
     try:
@@ -48,13 +49,16 @@ class OneSort:
     """Calibrates on any subset of the samples, for a guarantee that has a budget. `whole` is their calibration."""
 
     def __init__(self, samples: Rows, whole: Facts) -> None:
-        steps, self.whole = samples.steps(), whole
+        steps = samples.steps()
+        self.whole = whole
         self.subsets = Subsets(steps, samples.frame.bounds, MemorySource(samples).fold(Window()))
-        self.counted, self.ending = counted_rows(steps), np.flatnonzero(steps.at(np.inf) > samples.frame.bounds[0])
+        self.counted = counted_rows(steps)
+        self.ending = np.flatnonzero(steps.at(np.inf) > samples.frame.bounds[0])
 
     def fit(self, chosen: Array, seed: int) -> Facts:
         """Only the facts that a validation shows are the subset's own: its threshold, concern and lower bound."""
-        frame, n = self.whole.frame, int(np.count_nonzero(chosen & self.counted))
+        frame = self.whole.frame
+        n = int(np.count_nonzero(chosen & self.counted))
         budget = self.whole.guarantee.budget(frame, float(n)) if n else -1.0
         t, end, worst_end = self.subsets.solve(chosen, self.ending, budget)
         return self.whole._replace(
@@ -74,8 +78,11 @@ def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any]
 
     def between(low: int, high: int, rows: Array, at_low: Array, at_high: Array) -> Iterator[Array]:
         if high - low > 1:
-            middle, differ = (low + high) // 2, (at_low != at_high) & ~(np.isnan(at_low) & np.isnan(at_high))
-            rows, at_low, at_high = rows[differ], at_low[differ], at_high[differ]
+            middle = (low + high) // 2
+            differ = (at_low != at_high) & ~(np.isnan(at_low) & np.isnan(at_high))
+            rows = rows[differ]
+            at_low = at_low[differ]
+            at_high = at_high[differ]
             at_middle = np.asarray(measure(rows, lams[middle]), float) if len(rows) else at_low
             yield from between(low, middle, rows, at_low, at_middle)
             values[rows] = at_middle
@@ -85,7 +92,8 @@ def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any]
     if not monotone or len(lams) < 2:
         yield from (np.asarray(measure(everyone, lam), float) for lam in lams)
         return
-    first, last = np.asarray(measure(everyone, lams[0]), float), np.asarray(measure(everyone, lams[-1]), float)
+    first = np.asarray(measure(everyone, lams[0]), float)
+    last = np.asarray(measure(everyone, lams[-1]), float)
     yield (values := first.copy())
     yield from between(0, len(lams) - 1, everyone, first, last)
     yield last
@@ -96,12 +104,15 @@ class Resplits:
         given = _as_steps(source_for(scorer, scores, labels, "validate").rows(), options.delta)
         warn_of_single_items(given.origin)
         self.problem = prepare(MemorySource(given), options.clusters)
-        self.samples, self.scorer = self.problem.source.rows(), scorer_of(given.origin.loss)
+        self.samples = self.problem.source.rows()
+        self.scorer = scorer_of(given.origin.loss)
         self.scores, self.labels = scores, labels
-        self.alpha, self.options = given.frame.check_alpha(alpha), replace(options, clusters=None)
+        self.alpha = given.frame.check_alpha(alpha)
+        self.options = replace(options, clusters=None)
 
     def _fit(self, chosen: Array, seed: int) -> Facts | None:
-        samples, options = self.samples.cut(np.flatnonzero(chosen)), replace(self.options, seed=seed)
+        samples = self.samples.cut(np.flatnonzero(chosen))
+        options = replace(self.options, seed=seed)
         if samples.frame.monotone:
             return find_facts(MemorySource(samples), self.alpha, False, options)
         try:
@@ -139,7 +150,9 @@ class Resplits:
     def _measure(self, fits: list[Fit]) -> Array:
         """Each split's risk and mean set size on its held-out samples."""
         ordered = sorted((fit.facts.lambda_hat, place) for place, fit in enumerate(fits) if fit.facts)
-        lams, count, sample_of = [lam for lam, _ in ordered], self.samples.size, self.problem.sample_of
+        lams = [lam for lam, _ in ordered]
+        count = self.samples.size
+        sample_of = self.problem.sample_of
         all_losses = _at_each(self._losses, count, lams, self.samples.frame.monotone)
         all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
         found = np.full((len(fits), 2), np.nan)
@@ -155,7 +168,9 @@ class Resplits:
         taken = int(fraction * count)
         if not taken:
             raise ValueError(f"{count} samples are too few to split with fraction={fraction}")
-        fit, rng, measured = self._fitter(), np.random.default_rng(seed), []
+        fit = self._fitter()
+        rng = np.random.default_rng(seed)
+        measured = []
         found: list[Facts | None] = []
         while len(found) < splits:
             fits = []

@@ -36,7 +36,8 @@ def solve(problem: Problem, guarantee: Guarantee, curve: bool) -> Facts:
 
 def solve_groups(problem: Problem, guarantees: list[Guarantee], curve: bool) -> list[Facts]:
     """With a guarantee for each group of the problem. They may differ in alpha alone."""
-    source, distinct = problem.source, {guarantee.alpha: guarantee for guarantee in guarantees}
+    source = problem.source
+    distinct = {guarantee.alpha: guarantee for guarantee in guarantees}
     window_for = {alpha: guarantee.window(source.frame) for alpha, guarantee in distinct.items()}
     windows = [window_for[guarantee.alpha] for guarantee in guarantees]
     if curve or guarantees[0].needs_rows:
@@ -70,7 +71,8 @@ def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:
         raise ValueError("a pooled risk is monotone, and the walk is not for it. Use calibrate(delta=).")
     problem = prepare(MemorySource(rows._replace(frame=rows.frame._replace(monotone=False))), options.clusters)
     frame = problem.source.frame
-    alpha, delta = frame.check_alpha(alpha), between(options.delta, "delta")
+    alpha = frame.check_alpha(alpha)
+    delta = between(options.delta, "delta")
     inequality = choose_inequality(options.inequality, frame, P_VALUES)
     if starts is not None:
         guarantee = Walked(alpha, delta, inequality, starts=_checked_starts(starts, frame), seed=None)

@@ -59,7 +59,8 @@ class ByKey(Rule):
     noun: ClassVar[str]
 
     def __init__(self, members: Mapping[Any, Facts]) -> None:
-        self.members, self.facts = members, next(iter(members.values()))
+        self.members = members
+        self.facts = next(iter(members.values()))
 
     def member(self, key: Any, scorer: Scorer) -> Facts:
         """With its scope, so that it can stand alone."""

@@ -32,7 +32,8 @@ class Samples:
         column = as_column(column, "ids", len(column) if column.ndim else 1)
         numbers = column if column.dtype.kind in "iub" else encode(column, "ids", len(column))[1]
         self._order, self._offsets = order_by_code(*number_by_appearance(contiguous(numbers, np.int64)))
-        self._ids, self._given = column[self._order[self._offsets[:-1]]], ids if hasattr(ids, "iloc") else None
+        self._ids = column[self._order[self._offsets[:-1]]]
+        self._given = ids if hasattr(ids, "iloc") else None
         self._ids.flags.writeable = False
 
     @property
@@ -60,7 +61,8 @@ class Samples:
         """One value a sample, for `by`, `clusters`, `weights` or ratios. The column must not vary within a sample."""
         values = self._column(column)
         _, codes = encode(values, "column", len(self._order))
-        firsts, varies = self._order[self._offsets[:-1]], np.empty(len(codes), bool)
+        firsts = self._order[self._offsets[:-1]]
+        varies = np.empty(len(codes), bool)
         varies[self._order] = codes[self._order] != np.repeat(codes[firsts], np.diff(self._offsets))
         problem = "{} is not the value in its sample's first row. A sample has one group, cluster or weight."
         refuse_first(varies, values, None, "column", problem)
@@ -71,12 +73,15 @@ class Samples:
         if len(sets) != len(self):
             raise ValueError(f"sets must have one entry for each of the {len(self):,} samples, not {len(sets):,}")
         if isinstance(sets, Runs):
-            values, lengths = sets.values, np.diff(sets.offsets)
+            values = sets.values
+            lengths = np.diff(sets.offsets)
         elif isinstance(sets, np.ndarray) and sets.ndim > 1:
-            values, lengths = sets.reshape(-1, *sets.shape[2:]), np.full(len(sets), sets.shape[1])
+            values = sets.reshape(-1, *sets.shape[2:])
+            lengths = np.full(len(sets), sets.shape[1])
         else:
             rows = [np.atleast_1d(row) for row in sets]
-            values, lengths = np.concatenate(rows or [np.empty(0, bool)]), np.array([len(row) for row in rows], int)
+            values = np.concatenate(rows or [np.empty(0, bool)])
+            lengths = np.array([len(row) for row in rows], int)
         problem = "it has {} entries, which is not the number of that sample's rows."
         refuse_first(lengths != np.diff(self._offsets), lengths, None, "sets", problem)
         joined = np.empty_like(values)

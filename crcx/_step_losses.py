@@ -69,10 +69,12 @@ class StepLosses:
         cutoff: bool = False,
         counted: Any = None,
     ) -> None:
-        points, losses = as_items(breakpoints, "breakpoints"), as_items(values, "values")
+        points = as_items(breakpoints, "breakpoints")
+        losses = as_items(values, "values")
         if len(points) != len(losses):
             raise ValueError(f"there are {len(points):,} rows of breakpoints, but {len(losses):,} of values")
-        offsets, sizes = _row_offsets(points, "breakpoints"), np.diff(_row_offsets(losses, "values"))
+        offsets = _row_offsets(points, "breakpoints")
+        sizes = np.diff(_row_offsets(losses, "values"))
         problem = "it has {} values, but needs one more than it has breakpoints."
         refuse_first(sizes != np.diff(offsets) + 1, sizes, None, "values", problem)
         self._frame = checked_frame(bounds, domain, cutoff)
@@ -97,7 +99,8 @@ class StepLosses:
         counted: Any = None,
     ) -> "StepLosses":
         """From all rows end to end. Row i has `breakpoints[offsets[i]:offsets[i + 1]]`, and one more value."""
-        points, losses = _vector(breakpoints, "breakpoints"), _vector(values, "values")
+        points = _vector(breakpoints, "breakpoints")
+        losses = _vector(values, "values")
         starts = _vector(offsets, "offsets")
         if starts.dtype.kind not in "iu" and len(starts):
             raise TypeError(f"offsets must be integers, not {starts.dtype.name}")
@@ -117,7 +120,8 @@ class StepLosses:
 
         A column holds from its lambda to the next as the sets grow, so the threshold is one of `lambdas`.
         """
-        table, lambdas = as_numbers(table, "table"), _vector(lambdas, "lambdas").astype(np.float64)
+        table = as_numbers(table, "table")
+        lambdas = _vector(lambdas, "lambdas").astype(np.float64)
         if table.ndim != 2 or table.shape[1] != len(lambdas) or not len(lambdas):
             raise ValueError(f"table must have shape (n, {len(lambdas)}), a column for each lambda, not {table.shape}")
         order = np.argsort(lambdas)
@@ -171,7 +175,8 @@ class StepLosses:
         t = self._frame.mirror(real(lam, "lam"))
         losses = self._steps.at(t)
         if self._frame.selective:  # a row counts from its one breakpoint on
-            parts, unanswered = self._steps.parts(), np.ones(len(self), bool)
+            parts = self._steps.parts()
+            unanswered = np.ones(len(self), bool)
             unanswered[np.diff(parts.offsets) > 0] = parts.points > t
             losses[unanswered] = np.nan
         if self._frame.pooled:
@@ -206,18 +211,21 @@ class StepLosses:
 
     def exceeds(self, a: float) -> "StepLosses":
         """The losses 1{L > a}. Their risk is the chance that the loss is above `a`."""
-        a, frame = real(a, "a"), self._frame
+        a = real(a, "a")
+        frame = self._frame
         _require_mean_of_samples(frame, "exceeds")
         frame = frame._replace(bounds=(0.0, 1.0), binary=True, vanishes=frame.vanishes and a >= frame.bounds[0])
         return self._of(kernels.exceeds(self._steps, a), frame)
 
     def risk_curve(self) -> RiskCurve:
         """The mean loss at every lambda. The losses need not be monotone."""
-        source, rises = MemorySource(as_rows(self)), ""
+        source = MemorySource(as_rows(self))
+        rises = ""
         try:
             tally = source.fold(Window(monotone=self._frame.monotone))
         except kernels.RowError as error:
-            tally, rises = source.fold(Window(monotone=False)), str(error)
+            tally = source.fold(Window(monotone=False))
+            rises = str(error)
         pieces = merged(tally, self._frame)
         if not pieces.summary.n:
             raise ValueError("there are no rows that count, so there is no risk")
@@ -251,7 +259,8 @@ def build(points: Array, values: Array, offsets: Array, frame: Frame, counted: A
         counted = as_column(counted, "counted", len(offsets) - 1)
         refuse_first((counted != 0) & (counted != 1), counted, None, "counted", "{} is neither True nor False.")
         counted = contiguous(counted, bool)
-    points, values = contiguous(points, np.float64), contiguous(values, np.float64)
+    points = contiguous(points, np.float64)
+    values = contiguous(values, np.float64)
     return kernels.build_steps(
         points, values, contiguous(offsets, np.int64), counted, frame.bounds, frame.ends, frame.cutoff, frame.selective
     )

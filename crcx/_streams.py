@@ -66,7 +66,8 @@ class Stream:
         self.census = Census(source.spill)
 
     def add(self, rows: Rows, clusters: Array | None) -> None:
-        self.rows, self.clustered = self.rows + rows.size, clusters is not None
+        self.rows = self.rows + rows.size
+        self.clustered = clusters is not None
         if clusters is None:
             self.source.add(rows)
         elif rows.size:

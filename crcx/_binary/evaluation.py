@@ -22,15 +22,19 @@ class Share(NamedTuple):
 
 def _share(among: Array, good: Array, clusters: Array | None, by_cluster: bool) -> Share:
     """With `by_cluster`, each cluster weighs the same. Otherwise clusters change only the standard error."""
-    n, hits = int(np.count_nonzero(among)), int(np.count_nonzero(among & good))
+    n = int(np.count_nonzero(among))
+    hits = int(np.count_nonzero(among & good))
     if clusters is None or not n:
         value = hits / n if n else math.nan
         return Share(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
     counts = np.bincount(clusters[among])
-    sizes, sums = counts[counts > 0], np.bincount(clusters[among], good[among])[counts > 0].astype(float)
+    sizes = counts[counts > 0]
+    sums = np.bincount(clusters[among], good[among])[counts > 0].astype(float)
     if by_cluster:
-        sums, sizes = sums / sizes, np.ones(len(sizes), int)
-    n, value = len(sizes), math.fsum(sums) / int(sizes.sum())
+        sums = sums / sizes
+        sizes = np.ones(len(sizes), int)
+    n = len(sizes)
+    value = math.fsum(sums) / int(sizes.sum())
     squares = math.fsum((sums - value * sizes) ** 2)
     return Share(value, math.sqrt(squares * n / (n - 1)) / int(sizes.sum()) if n > 1 else math.nan, n)
 

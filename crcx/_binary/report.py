@@ -39,7 +39,8 @@ def _decisions(cuts: Cuts) -> Entries:
 
 
 def report(cuts: Cuts) -> Report:
-    seen, deciding = cuts.seen, [side for side in cuts.sides if not side.idle]
+    seen = cuts.seen
+    deciding = [side for side in cuts.sides if not side.idle]
     entries = [("Promise", _promise(side, cuts)) for side in deciding]
     if cuts.delta is not None and len(deciding) == 2:
         entries.append(

@@ -36,7 +36,8 @@ def _monotone(
     rows = scorer_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
     source = MemorySource(rows._replace(frame=rows.frame._replace(binary=True)))  # one item a sample
     facts = find_facts(source, 1 - level, False, Options(delta=delta, clusters=clusters))
-    side, lam = Side(target.name, level, delta, facts.summary.n), float(facts.lambda_hat)
+    side = Side(target.name, level, delta, facts.summary.n)
+    lam = float(facts.lambda_hat)
     if facts.feasible:
         return Certified(side, [(-math.inf, lam) if is_lower else (_above(lam), math.inf)])
     needed = least_n(lambda n: facts.guarantee.budget(facts.frame, float(n)) >= 0)
@@ -46,7 +47,8 @@ def _monotone(
 
 
 def _walked(target: Target, level: float, delta: float | None, scores: Array, truth: Array) -> Certified:
-    is_lower, side = target.side == "lower", Side(target.name, level, delta, len(scores))
+    is_lower = target.side == "lower"
+    side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
     ranked = Ranked(rows.frame.check_alpha(1 - level), between(delta, "delta"), "binomial", starts=(), seed=None)
     try:

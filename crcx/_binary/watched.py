@@ -13,7 +13,8 @@ from crcx._monitor.subject import Observed, Promise, Subject
 
 
 def subject_of(result: Any, cuts: Cuts, outcomes: Callable[[Any, Any], tuple[Array, Array]]) -> Subject:
-    sides, clustered = [side for side in cuts.sides if not side.idle], bool(cuts.seen.clusters)
+    sides = [side for side in cuts.sides if not side.idle]
+    clustered = bool(cuts.seen.clusters)
 
     def observe(scores: Any, labels: Any, given: None) -> Observed:
         found = outcomes(scores, labels)

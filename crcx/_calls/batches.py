@@ -59,7 +59,9 @@ def calibrate_batches(
     >>> float(crcx.calibrate_batches(batches, loss="false_negative_rate", alpha=0.4).lambda_hat)
     0.7
     """
-    scorer, curve, chosen = as_scorer(loss), flag(curve, "curve"), named_options(options)
+    scorer = as_scorer(loss)
+    curve = flag(curve, "curve")
+    chosen = named_options(options)
     if chosen.clusters is not None:
         raise ValueError("clusters cannot be an option of batches: give each batch its rows' as a third entry")
     if chosen.needs_memory:

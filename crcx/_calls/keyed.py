@@ -48,7 +48,9 @@ def calibrate_per_group(
     >>> cal.predict([[0.5], [0.5]], ["a", "b"]).tolist()
     [[False], [True]]
     """
-    scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
+    scorer = as_scorer(loss)
+    curve = flag(curve, "curve")
+    shared = _shared(options)
     check_indexes(scores=scores, labels=labels, by=by, weights=shared.weights, clusters=shared.clusters)
     with using(workers):
         source = source_for(scorer, scores, labels, "calibrate_per_group")
@@ -91,11 +93,15 @@ def calibrate_per_class(
     >>> [float(cal[k].lambda_hat) for k in cal]
     [0.8, 0.3]
     """
-    scorer, curve, shared = as_scorer(loss), flag(curve, "curve"), _shared(options)
+    scorer = as_scorer(loss)
+    curve = flag(curve, "curve")
+    shared = _shared(options)
     lazy_form(scores, "calibrate_per_class")
     check_indexes(scores=scores, labels=labels, weights=shared.weights, clusters=shared.clusters)
     names = names_of(scorer.loss, scores, labels)
-    one_label_a_row, members, doubt = has_one_label_a_row(scores, labels), {}, ""
+    one_label_a_row = has_one_label_a_row(scores, labels)
+    members = {}
+    doubt = ""
     with using(workers):
         predictor = scorer.per_class(one_label_a_row).among(named_keys(alpha))
         classes, parts = predictor.split(scores, labels)

@@ -37,7 +37,9 @@ def validate(
     >>> round(check.risk, 1), check.risks.shape
     (0.1, (100,))
     """
-    chosen, splits, seed = named_options(options), whole_number(splits, "splits", 1), seed_or_fresh(seed)
+    chosen = named_options(options)
+    splits = whole_number(splits, "splits", 1)
+    seed = seed_or_fresh(seed)
     if chosen.weights is not None:
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
     check_indexes(scores=scores, labels=labels, clusters=chosen.clusters)

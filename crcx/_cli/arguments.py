@@ -125,7 +125,8 @@ def parser() -> argparse.ArgumentParser:
 
     calibrate = command(commands.calibrate, plot="the risk curve, the risk of each group or class, or the decisions")
     calibrate.add_argument("--output", "-o", metavar="FILE", help="save the calibration, which crcx.load opens too")
-    columns, promise = _data(calibrate, saved=False), _problem(calibrate, required=False)
+    columns = _data(calibrate, saved=False)
+    promise = _problem(calibrate, required=False)
     columns.add_argument("--by", metavar="COLUMN", help="calibrate within each group")
     columns.add_argument("--weights", metavar="COLUMN", help="weights in [0, 1], for drift")
     promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")

@@ -53,7 +53,8 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
     if arguments.per_class and arguments.by:
         raise ValueError("--per-class cannot be used with --by")
     inputs = _labelled(arguments, loss)
-    data, options["clusters"] = (inputs["scores"], inputs["label"]), inputs["clusters"]
+    data = inputs["scores"], inputs["label"]
+    options["clusters"] = inputs["clusters"]
     with inputs.naming_rows():
         if walks:
             return crcx.learn_then_test(*data, starts=arguments.starts, **options), inputs
@@ -125,7 +126,8 @@ def validate(arguments: Namespace) -> None:
     """Split a labelled file again and again, to see the guarantee hold on held-out rows."""
     check_outputs(arguments)
     loss = make_loss(arguments)
-    options, inputs = _promise(arguments, loss), _labelled(arguments, loss)
+    options = _promise(arguments, loss)
+    inputs = _labelled(arguments, loss)
     with inputs.naming_rows():
         found = crcx.validate(
             inputs["scores"], inputs["label"], splits=arguments.splits, clusters=inputs["clusters"], **options

@@ -26,7 +26,8 @@ WRITES_THE_MARK = {
 
 def _head(data: bytes, delimiter: str, count: int = HEAD) -> tuple[list[list[str]], int, io.TextIOWrapper]:
     """The first rows, how many lines they take, and the text after them."""
-    text, rows = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), []
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    rows = []
     reader = csv.reader(text, delimiter=delimiter)
     with suppress(csv.Error):  # with the wrong delimiter, a cell can be overlong
         for row in islice(reader, count):

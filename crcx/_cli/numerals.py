@@ -11,7 +11,8 @@ EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to
 
 @cache
 def _pattern(mark: str) -> re.Pattern[str]:
-    group, mark = f"[{',' if mark == '.' else '.'} '\u2019\u00a0\u202f]", re.escape(mark)
+    group = f"[{',' if mark == '.' else '.'} '\u2019\u00a0\u202f]"
+    mark = re.escape(mark)
     digits = rf"(?:(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)(?:{mark}\d*)?|{mark}\d+)"
     return re.compile(rf"([+\-\u2212]?)(?:({digits})(?:e([+\-\u2212]?\d{{1,4}}))?(\s?%)?|inf|infinity)", re.IGNORECASE)
 

@@ -93,7 +93,8 @@ class Inputs:
     ) -> None:
         specs = _specs(arguments, needed, saved)
         loss = innermost(loss)
-        self.loss, self.on_classes = loss, hasattr(loss, "classes")
+        self.loss = loss
+        self.on_classes = hasattr(loss, "classes")
         self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
         self.band += 1 if getattr(loss, "scaled", False) else 0
         _check_fit(specs, loss)
@@ -130,7 +131,8 @@ class Inputs:
         return None
 
     def _check_order(self, places: list[int], specs: list[str]) -> None:
-        scores, classes = self.columns["scores"], getattr(self.loss, "classes", None) or []
+        scores = self.columns["scores"]
+        classes = getattr(self.loss, "classes", None) or []
         check_pairing(scores, classes, "classes")
         check_pairing(scores, self.columns.get("label", []), "label")
         if self.on_classes or self.band > 1:
@@ -161,7 +163,8 @@ class Inputs:
             return table.lists(flag)
         if flag == "label" and self.on_classes:
             return self._class_labels(table)
-        ignore, is_label = getattr(self.loss, "ignore", None), flag in ("label", "predicted")
+        ignore = getattr(self.loss, "ignore", None)
+        is_label = flag in ("label", "predicted")
         if is_label and ("predicted" in table.places or getattr(self.loss, "positive", None) is not None):
             values = table.keys(flag, gaps=ignore != ignore)
         else:

@@ -57,7 +57,8 @@ def inputs_for(
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     if reads_boxes(loss):
         return Scenes(arguments)
-    flags, saved = extra_flags(result), saved_columns(arguments.calibration)
+    flags = extra_flags(result)
+    saved = saved_columns(arguments.calibration)
     breaks_down = breaks_down and "by" in inspect.signature(result.evaluate).parameters
     for flag in ("ratios",) if breaks_down else ("ratios", "by"):
         if flag not in flags and getattr(arguments, flag):

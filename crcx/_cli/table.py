@@ -65,7 +65,8 @@ class Table:
 
     def _bare_numbers(self, place: int) -> NDArray[Any] | None:
         """A column of text, if every cell is a number in its simplest spelling. Those are read fast."""
-        arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
+        arrow = optional_module("pyarrow", "files")
+        compute = optional_module("pyarrow.compute", "files")
         text = arrow.array(self.cells[place], arrow.large_string(), from_pandas=True)
         if self.mark == ",":
             text = compute.replace_substring(compute.replace_substring(text, ".", "?"), ",", ".")

@@ -25,7 +25,8 @@ def monitor(arguments: Namespace) -> None:
     result = load_calibration(arguments.calibration)
     watcher, given = _carried_on(arguments) if os.path.exists(arguments.state) else _started(arguments, result)
     inputs = inputs_for(arguments, result, ["scores", "label"])
-    data, before = (inputs["scores"], inputs["label"], *extras(result, inputs)), watcher.n
+    data = inputs["scores"], inputs["label"], *extras(result, inputs)
+    before = watcher.n
     entry = _new_entry(arguments, data, given)
     with inputs.naming_rows():
         watcher.update(*data, clusters=inputs["clusters"])
@@ -46,7 +47,8 @@ def _essentials(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _carried_on(arguments: Namespace) -> tuple[Any, list[dict[str, Any]]]:
-    watcher, state = crcx.load(arguments.state), json.loads(Path(arguments.state).read_bytes())
+    watcher = crcx.load(arguments.state)
+    state = json.loads(Path(arguments.state).read_bytes())
     if state["kind"] != "monitor":
         raise ValueError(f"{arguments.state} is not the state of a monitor. Name a new file, and it will be made.")
     if _essentials(state["calibration"]) != _essentials(json.loads(Path(arguments.calibration).read_bytes())):
@@ -55,7 +57,8 @@ def _carried_on(arguments: Namespace) -> tuple[Any, list[dict[str, Any]]]:
     for name, own in (("limit", set(limits)), ("delta", {state["delta"]})):
         if getattr(arguments, name) is not None and own != {getattr(arguments, name)}:
             raise ValueError(f"{arguments.state} was started with another --{name}. To change it, use a new --state.")
-    given, kinds = state.get("files", []), {"name": str, "bytes": int, "sha256": str}
+    given = state.get("files", [])
+    kinds = {"name": str, "bytes": int, "sha256": str}
     if not isinstance(given, list) or not all(
         isinstance(entry, dict) and {name: type(value) for name, value in entry.items()} == kinds for entry in given
     ):
@@ -65,7 +68,8 @@ def _carried_on(arguments: Namespace) -> tuple[Any, list[dict[str, Any]]]:
 
 def _digests(path: str, sizes: set[int]) -> dict[int, str]:
     """Of the file's first so many bytes, in one pass."""
-    found, running = {}, hashlib.sha256()
+    found = {}
+    running = hashlib.sha256()
     with open(path, "rb") as file:
         for size in sorted(sizes):
             while block := file.read(min(BLOCK, size - file.tell())):
@@ -81,7 +85,8 @@ def _new_entry(arguments: Namespace, data: tuple[Any, ...], given: list[dict[str
         starts = {entry["bytes"] for entry in given if TELLING_BYTES <= entry["bytes"] < size}
         digests = _digests(arguments.file, {size, *starts})
     else:  # a pipe has been read already, so it is known by its values
-        size, digests = 0, {0: hashlib.sha256(pickle.dumps(data, 4)).hexdigest()}
+        size = 0
+        digests = {0: hashlib.sha256(pickle.dumps(data, 4)).hexdigest()}
     for entry in given:
         if digests.get(entry["bytes"]) == entry["sha256"]:
             relation = "is the same as" if entry["bytes"] == size else "starts with all the rows of"

@@ -32,7 +32,8 @@ def _field(cell: str, delimiter: str) -> str:
 
 def _fields(column: Any, delimiter: str, mark: str, is_plain: bool) -> Any:
     """A column as the text of its fields, in Arrow."""
-    arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
+    arrow = optional_module("pyarrow", "files")
+    compute = optional_module("pyarrow.compute", "files")
     if column.dtype.kind in "iu":
         return arrow.array(column, from_pandas=True).cast(arrow.large_string()).fill_null("")
     if column.dtype == object:  # NumPy would print a list without its commas, and round it
@@ -49,8 +50,10 @@ def _fields(column: Any, delimiter: str, mark: str, is_plain: bool) -> Any:
 
 
 def _delimited(table: Table, added: Any, target: TextIO, delimiter: str) -> None:
-    arrow, compute = optional_module("pyarrow", "files"), optional_module("pyarrow.compute", "files")
-    mark, between = table.mark or ".", arrow.scalar(delimiter, arrow.large_string())
+    arrow = optional_module("pyarrow", "files")
+    compute = optional_module("pyarrow.compute", "files")
+    mark = table.mark or "."
+    between = arrow.scalar(delimiter, arrow.large_string())
     columns = [_fields(column, delimiter, mark, place in table.plain) for place, column in table.cells.items()]
     columns += [_fields(column, delimiter, mark, False) for _, column in added.items()]
     target.write(delimiter.join(_field(name, delimiter) for name in (*table.header, *added)) + "\r\n")
@@ -104,7 +107,8 @@ def _json_lines(header: list[str], cells: list[list[Any]], target: Path) -> None
 
 
 def _parquet(table: Table, added: Any, target: Path) -> None:
-    arrow, parquet = optional_module("pyarrow", "files"), optional_module("pyarrow.parquet", "files")
+    arrow = optional_module("pyarrow", "files")
+    parquet = optional_module("pyarrow.parquet", "files")
     if table.parquet is None:
         cells = table.cells
         mixed = [place for place, column in cells.items() if column.dtype == object and column.map(type).nunique() > 1]

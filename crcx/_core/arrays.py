@@ -49,7 +49,8 @@ def as_array(value: Any, name: str) -> Array:
 
 def _stack(rows: Any, name: str) -> Array:
     """Rows of differing shapes come back as a 1-D array of objects."""
-    items, kinds = rows, set(map(type, rows))
+    items = rows
+    kinds = set(map(type, rows))
     for _ in range(MOST_AXES):
         if not kinds or kinds - {list, tuple}:
             break

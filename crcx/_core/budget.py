@@ -102,9 +102,11 @@ def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, h
         )
     needed = least_n(lambda n: floor * n <= mean_budget(frame, alpha, n))
     if summary.mass == summary.n:
-        have, need = f"{summary.n:,} samples are too few", f"n = {needed}"
+        have = f"{summary.n:,} samples are too few"
+        need = f"n = {needed}"
     else:
-        have, need = f"The total weight, {summary.mass:.6g}, is too small", f"a total weight of {needed}"
+        have = f"The total weight, {summary.mass:.6g}, is too small"
+        need = f"a total weight of {needed}"
     remedies = [need] if needed else []
     if within_bounds:
         remedies.append(f"alpha = {least_alpha}")

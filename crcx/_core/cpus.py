@@ -15,7 +15,8 @@ def available_cpus() -> int:
 @cache
 def quota(root: Path = Path("/")) -> float:
     """A container's share of CPU time, in CPUs: the least of this process's control group and those above it."""
-    groups, least = [PurePosixPath("/")], math.inf
+    groups = [PurePosixPath("/")]
+    least = math.inf
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -23,7 +24,8 @@ def quota(root: Path = Path("/")) -> float:
                 groups += [PurePosixPath(path), *PurePosixPath(path).parents]
     for group in set(groups):
         name = str(group).lstrip("/")
-        version_2, version_1 = root / "sys/fs/cgroup" / name, root / "sys/fs/cgroup/cpu" / name
+        version_2 = root / "sys/fs/cgroup" / name
+        version_1 = root / "sys/fs/cgroup/cpu" / name
         for files in ([version_2 / "cpu.max"], [version_1 / "cpu.cfs_quota_us", version_1 / "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no such file, or "max" for no limit
                 time, period = (int(word) for file in files for word in file.read_text().split())

@@ -105,7 +105,8 @@ class RiskCurve(Frozen):
             concern = mean_concern(frame, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
             announce(concern or self._hints.at(frame, lam))
             return np.float64(lam)
-        levels, whole = _numbers(alpha, "alpha"), self._pieces.whole
+        levels = _numbers(alpha, "alpha")
+        whole = self._pieces.whole
         if levels.size:
             frame.check_alpha(levels.max())
             self.lambda_hat(float(levels.min()))  # whatever is amiss at some level is so at the least

@@ -21,10 +21,13 @@ class DeviceRows(Ragged):
     which `convert` makes from a tensor in memory."""
 
     def __init__(self, tensor: Any, convert: Callable[[Any], NDArray[Any]]) -> None:
-        self.tensor, self.convert = tensor.detach() if hasattr(tensor, "detach") else tensor, convert
+        self.tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
+        self.convert = convert
         self.row_shape = self[:0].shape[1:]
-        self.shape, self.ndim = (tensor.shape[0], *self.row_shape), len(self.row_shape) + 1
-        self.sizes, self.size = np.full(self.shape[0], math.prod(self.row_shape)), math.prod(self.shape)
+        self.shape = tensor.shape[0], *self.row_shape
+        self.ndim = len(self.row_shape) + 1
+        self.sizes = np.full(self.shape[0], math.prod(self.row_shape))
+        self.size = math.prod(self.shape)
 
     def __getitem__(self, index: Any) -> Any:
         return self.convert(self.tensor[index].cpu())

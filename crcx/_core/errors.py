@@ -51,7 +51,8 @@ def warn(message: str) -> None:
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "crcx":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, CalibrationWarning, stacklevel=level)
 
 

@@ -30,10 +30,13 @@ class Pieces:
     def __init__(self, frame: Frame, summary: Summary, state: Points | Merger) -> None:
         self.frame, self.summary, self._state = frame, summary, state
         if isinstance(state, Points):
-            self.size, self.most_ties, self.largest_drop = len(state.points), state.most_ties, state.largest_drop
+            self.size = len(state.points)
+            self.most_ties = state.most_ties
+            self.largest_drop = state.largest_drop
         else:
             self.size, self.most_ties, self.largest_drop, self._task_sums = state.survey(run)
-            self._workers, self._looks_left = thread_count(), max(2, state.task_count // 4)
+            self._workers = thread_count()
+            self._looks_left = max(2, state.task_count // 4)
             if self.size * HEAVY_TIES < state.items:  # a result should not keep much to stand for little
                 self._state = Points(*state.whole(run))
 
@@ -71,7 +74,8 @@ class Pieces:
 
 def merged(tally: Tally, frame: Frame, lazily: bool = False) -> Pieces:
     """Uses up a tally of the widest window."""
-    summary, merger = Summary(*tally.summary()), Merger(tally, run)
+    summary = Summary(*tally.summary())
+    merger = Merger(tally, run)
     return Pieces(frame, summary, merger if lazily and merger.task_count > 1 else Points(*merger.whole(run)))
 
 

@@ -45,7 +45,9 @@ class Runs(Ragged):
 
     def __init__(self, values: NDArray[Any], offsets: NDArray[Any]) -> None:
         lengths = np.diff(offsets)
-        self.values, self.offsets, self.sizes = values, offsets, lengths * math.prod(values.shape[1:])
+        self.values = values
+        self.offsets = offsets
+        self.sizes = lengths * math.prod(values.shape[1:])
         alike = len(lengths) and lengths.min() == lengths.max()
         self.row_shape = (int(lengths[0]), *values.shape[1:]) if alike else None
 

@@ -114,7 +114,8 @@ class Rows(NamedTuple):
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
         is_whole = isinstance(index, slice) and self.picked is None and index == slice(0, self.size)
-        rows, frame = self if is_whole else self.cut(index), self.frame
+        rows = self if is_whole else self.cut(index)
+        frame = self.frame
         tally.begin(first_row, rows.groups)
         must_see_values = tally.binary and not frame.binary
         if self.fused and self.weights is None and not must_see_values:

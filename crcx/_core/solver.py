@@ -106,13 +106,15 @@ def _select(source: Source, budget_for: Budget, window: Window) -> Solution:
         low, high, total = tally.locate(budget)
         if total is not None:
             return Solution(low, total, True, summary)
-        least, most = max(least, low), min(most, high)
+        least = max(least, low)
+        most = min(most, high)
         if least > most:
             break
         # A bracket misses by little, so the first new window is its neighbour. After that, it is all that is left.
         wider = _widened(window, 2, least, most)
         window = wider if near_miss and wider.low <= wider.high else window._replace(low=least, high=most)
-        tally, near_miss = source.fold(window), False
+        tally = source.fold(window)
+        near_miss = False
     raise ValueError(CHANGED)
 
 

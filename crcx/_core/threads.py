@@ -47,7 +47,8 @@ def run(task: Callable[[int], T], count: int) -> list[T]:
         return [task(index) for index in range(count)]
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
-    pending, lock = iter(range(count)), threading.Lock()
+    pending = iter(range(count))
+    lock = threading.Lock()
 
     def work() -> None:
         while not errors:
@@ -86,7 +87,9 @@ def row_costs(rows: Any) -> Any:
 
 def chunks(rows: Any, size: int | None = None, picked: Any = None) -> list[slice]:
     """At least one run of whole rows, or of the indices `picked` from them."""
-    count, size, costs = len(rows if picked is None else picked), size or CHUNK, row_costs(rows)
+    count = len(rows if picked is None else picked)
+    size = size or CHUNK
+    costs = row_costs(rows)
     if isinstance(costs, int):
         step = max(1, size // costs)
         if count <= step:

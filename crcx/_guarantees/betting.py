@@ -27,9 +27,12 @@ SEARCH_SAMPLE = 1 << 14
 def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
     """Bisection, in a bracket that widens around a guess. Gives `count` if the test never holds."""
     reach = math.isqrt(count) // 2 + 1
-    low, high = max(near - 1, 0), min(near + reach, count)
+    low = max(near - 1, 0)
+    high = min(near + reach, count)
     while high < count and not test(high):
-        low, high, reach = high, min(high + reach, count), 2 * reach
+        low = high
+        high = min(high + reach, count)
+        reach = 2 * reach
     while low > 0 and test(low):
         low, high, reach = max(low - reach, 0), low, 2 * reach
     return bisect_left(range(count), True, low, high, key=test)
@@ -68,7 +71,9 @@ class Betting(Probable):
 
         Also gives the last such t, which is near the answer.
         """
-        variances, m, t = [GREATEST_VARIANCE], 1, -math.inf
+        variances = [GREATEST_VARIANCE]
+        m = 1
+        t = -math.inf
         level = tolerant_level(rows.frame, self.alpha)
         while m < rows.size:
             earlier = rows.cut(slice(m))
@@ -78,7 +83,8 @@ class Betting(Probable):
         return np.array([self._stake(rows.size, variance) for variance in variances]), t
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        frame, steps = problem.source.frame, problem.source.rows().steps()
+        frame = problem.source.frame
+        steps = problem.source.rows().steps()
         in_order = MemorySource(rows_of(steps, frame))
         tally = in_order.fold(self.window(frame)._replace(low=-FAR if curve else FAR))
         summary = Summary(*tally.summary())
@@ -88,7 +94,8 @@ class Betting(Probable):
         if frame.pooled:
             steps = _unpooled(steps, self.alpha)
         stakes, near = self._stakes(rows_of(steps, frame._replace(pooled=False)))
-        points, alpha = steps.parts().points, frame.scale(self.alpha)
+        points = steps.parts().points
+        alpha = frame.scale(self.alpha)
 
         @cache
         def wins(t: float) -> bool:
@@ -107,7 +114,8 @@ class Betting(Probable):
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """For n equal losses. Losses that vary take more."""
-        wealth, m = math.log1p(self._stake(n, GREATEST_VARIANCE) * (alpha - risk)), 1
+        wealth = math.log1p(self._stake(n, GREATEST_VARIANCE) * (alpha - risk))
+        m = 1
         while m < n and risk < alpha:
             wealth += (min(2 * m, n) - m) * math.log1p(self._stake(n, GREATEST_VARIANCE / (m + 1)) * (alpha - risk))
             m *= 2

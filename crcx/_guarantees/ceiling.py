@@ -37,7 +37,9 @@ def highest_mean(total: float, n: int, delta: float, binary: bool) -> float:
     """The least u for which n losses in [0, 1] with this sum have p <= delta, by the default inequality."""
     slack = ROUNDING * (n + 1)
     count = min(max(math.floor(total + slack) if binary else math.ceil(total - slack), 0), n)
-    tail, failing, passing = _binomial_tail(count, n), 0.0, 1.0
+    tail = _binomial_tail(count, n)
+    failing = 0.0
+    passing = 1.0
     for _ in range(HALVINGS):
         u = (failing + passing) / 2
         p = tail(u) if binary else min(math.exp(-n * divergence(max(total, 0) / n, u)), math.e * tail(u))

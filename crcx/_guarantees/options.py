@@ -45,7 +45,8 @@ class Options:
                 raise ValueError("inequality is for the guarantee with probability 1 - delta: pass delta too")
             return Expected(alpha) if self.weights is None else Drift(alpha)
         kinds = _by_inequality()
-        delta, inequality = between(self.delta, "delta"), choose_inequality(self.inequality, frame, kinds)
+        delta = between(self.delta, "delta")
+        inequality = choose_inequality(self.inequality, frame, kinds)
         return kinds[inequality].chosen(alpha, delta, inequality, self.seed)
 
     def drift_weights(self, rows: int) -> Array | None:

@@ -96,7 +96,8 @@ class Probable(Guarantee):
     def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
         if feasible:
             return None
-        floor, alpha = summary.end / (summary.mass or 1), frame.scale(self.alpha)
+        floor = summary.end / (summary.mass or 1)
+        alpha = frame.scale(self.alpha)
         unweighted = 1 - summary.mass / summary.n if summary.n else 0  # above 0 only where the risk is pooled
 
         def would_pass(n: int, level: float) -> bool:

@@ -48,7 +48,8 @@ class Answers:
         piece = int(np.searchsorted(self.counts, k, "right")) - 1
         if k == self.size:
             return float(self.tests.sums[-1]), self.rows.frame.ends[1]
-        t, from_the_tie = float(self.tests.points[piece]), k - int(self.counts[piece])
+        t = float(self.tests.points[piece])
+        from_the_tie = k - int(self.counts[piece])
         if not from_the_tie:
             return float(self.tests.sums[piece]), t
         if piece not in self._errors_in_ties:
@@ -58,8 +59,11 @@ class Answers:
 
     def walk(self, alpha: float, delta: float) -> tuple[list[int], list[float], list[Stretch]]:
         """The ranks, their starts, and the stretch of t that each walk passed, if it passed any."""
-        ranks, walk = start_ranks(self.size, alpha, delta), self.tests.at_level(alpha)
-        share, starts, passed = delta / len(ranks), [], []
+        ranks = start_ranks(self.size, alpha, delta)
+        walk = self.tests.at_level(alpha)
+        share = delta / len(ranks)
+        starts = []
+        passed = []
         for k in ranks:
             errors, start = self.top(k)
             starts.append(start)
@@ -79,7 +83,8 @@ class Ranked(Walked):
     passed: tuple[Stretch, ...] = ()  # every lambda from a start to where its walk ended is certified
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        rows, frame = problem.source.rows(), problem.source.frame
+        rows = problem.source.rows()
+        frame = problem.source.frame
         pieces = curve_of(rows, self.window(frame)._replace(monotone=False))
         require_samples(pieces.summary.n, problem.rows)
         walk = Walk(pieces, binomial, self.alpha)
@@ -92,7 +97,8 @@ class Ranked(Walked):
                 failure.reason(needed, lambda: least_alpha(frame, lambda at: bool(answers.walk(at, self.delta)[-1])))
             )
         t = max(reached for _, reached in passed)
-        total, count = float(walk.sums[walk.piece(t)]), float(walk.counts[walk.piece(t)])
+        total = float(walk.sums[walk.piece(t)])
+        count = float(walk.counts[walk.piece(t)])
         walked = replace(
             self,
             starts=tuple(map(frame.mirror, starts)),

@@ -20,7 +20,9 @@ class Walk:
     """The tests of one curve at one level. Piece i lies between breakpoints i - 1 and i, along t."""
 
     def __init__(self, pieces: Pieces, p: PValue, alpha: float) -> None:
-        self.points, self.sums, self.counts = pieces.whole.points, pieces.whole.sums, pieces.counts()
+        self.points = pieces.whole.points
+        self.sums = pieces.whole.sums
+        self.counts = pieces.counts()
         self.p, self.alpha = p, alpha
 
     def at_level(self, alpha: float) -> "Walk":
@@ -44,7 +46,8 @@ class Walk:
             elif not self.p(self.sums[stretch].max(), self.counts[piece], self.alpha) <= delta:
                 width //= 2
                 continue
-            piece, width = piece + width, 2 * width
+            piece = piece + width
+            width = 2 * width
         return len(self.sums)
 
     def reach(self, start: float, failure: int) -> float | None:

@@ -70,7 +70,8 @@ class Shift(Expected):
         assert pieces is not None
         whole = pieces.whole
         first = int(np.searchsorted(whole.points, found.t, "right"))
-        points, sums = whole.points[first:].copy(), whole.sums[first:].copy()
+        points = whole.points[first:].copy()
+        sums = whole.sums[first:].copy()
         return problem, finding, RatioTable(rows.frame, found.summary, self.alpha, found.t, unit, points, sums)
 
     def promise(self, terms: Terms) -> str:

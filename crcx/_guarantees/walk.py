@@ -24,7 +24,9 @@ ONE_START_AT = 0.6  # of the way to the strongest evidence
 
 def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested: int) -> list[float]:
     """Starts, along t, from rows that are set aside for the purpose."""
-    points, sums, counts = pilot.whole.points, pilot.whole.sums[1:], pilot.counts()[1:]
+    points = pilot.whole.points
+    sums = pilot.whole.sums[1:]
+    counts = pilot.counts()[1:]
     if not len(points):
         return [pilot.frame.ends[1 if pilot.frame.selective else 0]]
     if not pilot.frame.selective:
@@ -85,13 +87,15 @@ class Walked(Probable):
     share_kept: float | None = None
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        rows, frame = problem.source.rows(), problem.source.frame
+        rows = problem.source.rows()
+        frame = problem.source.frame
         window = self.window(frame)._replace(monotone=False)
         pilot, pieces = (None, curve_of(rows, window)) if self.starts else _split_curves(rows, window, self.seed)
         require_samples(pieces.summary.n, problem.rows)
 
         def attempt(alpha: float) -> tuple[Walk, list[float], float | None]:
-            walk, starts = Walk(pieces, self.p, frame.scale(alpha)), list(map(frame.mirror, self.starts))
+            walk = Walk(pieces, self.p, frame.scale(alpha))
+            starts = list(map(frame.mirror, self.starts))
             if pilot is not None:
                 starts = default_starts(pilot, self.p, walk.alpha, self.delta, pieces.summary.n)
             return walk, starts, walk.furthest(starts, self.delta, hand_on=pilot is not None)
@@ -103,7 +107,8 @@ class Walked(Probable):
         if t is None:
             failure = Failure(walk, frame, self.delta, rows.size)
             raise self._refusal(failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
-        total, count = float(walk.sums[walk.piece(t)]), float(walk.counts[walk.piece(t)])
+        total = float(walk.sums[walk.piece(t)])
+        count = float(walk.counts[walk.piece(t)])
         kept = count / pieces.summary.n if frame.selective else _share_kept(problem.given or rows, frame.mirror(t))
         set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
         walked = replace(self, starts=tuple(map(frame.mirror, starts)), set_aside=set_aside, share_kept=kept)

@@ -25,7 +25,8 @@ class Failure:
 
     def _would_pass(self, pieces: Any, kept: Any) -> bool:
         """Whether any start would, at its piece's risk on so many samples."""
-        risks, kept = self.risks[np.maximum(pieces, self.first_judged)], np.floor(np.add(kept, 1e-9))
+        risks = self.risks[np.maximum(pieces, self.first_judged)]
+        kept = np.floor(np.add(kept, 1e-9))
         return bool(self.walk.p(risks * kept, kept, self.walk.alpha).min() <= self.delta / len(kept))
 
     def rows_for(self, pieces: list[int]) -> int | None:
@@ -41,7 +42,8 @@ class Failure:
         """The same for starts that keep so many of a total, and so move as it grows."""
 
         def enough(total: int) -> bool:
-            counts, kept = self.walk.counts, ranks(total)
+            counts = self.walk.counts
+            kept = ranks(total)
             pieces = np.searchsorted(counts, np.multiply(kept, counts[-1] / total)).clip(max=len(counts) - 1)
             return total > counts[-1] and self._would_pass(pieces, kept)
 
@@ -58,7 +60,8 @@ class Failure:
 
     def reason(self, needed: int | None, least_alpha: Callable[[], str | None]) -> str:
         """`needed` is how many rows would do for the starts, if any number would."""
-        walk, best = self.walk, self._most_promising()
+        walk = self.walk
+        best = self._most_promising()
         if best is None:
             return self._too_weak(least_alpha())
         lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])

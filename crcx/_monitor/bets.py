@@ -50,15 +50,19 @@ class Bets:
 
     def __init__(self, limits: Array, delta: float) -> None:
         count = len(limits)
-        self.limits, self.goal = limits, count / delta
-        self.standings, self.marks = np.zeros((count, *STANDING_SHAPE)), np.zeros((count, *MARKS_SHAPE))
-        self.counts, self.counted = np.zeros((count, *COUNTS_SHAPE), np.uint64), np.zeros(1, np.uint64)
+        self.limits = limits
+        self.goal = count / delta
+        self.standings = np.zeros((count, *STANDING_SHAPE))
+        self.marks = np.zeros((count, *MARKS_SHAPE))
+        self.counts = np.zeros((count, *COUNTS_SHAPE), np.uint64)
+        self.counted = np.zeros(1, np.uint64)
         self.totals, self.masses, self.evidences = self.standings.T[:3]
         self.alarms = self.counts[:, -1]
         self.evidences[:] = self.marks[:, 0, -1] = 1
 
     def place(self, observed: Observed) -> None:
-        losses, weights = contiguous(observed.losses, np.float64), observed.weights
+        losses = contiguous(observed.losses, np.float64)
+        weights = observed.weights
         weights = None if weights is None else contiguous(weights, np.float64)
         firsts = contiguous([0] if observed.first_promises is None else observed.first_promises, np.int64)
         kernels.watch(
@@ -92,5 +96,6 @@ class Bets:
             require(bool(own.alarm_at) == bool(own.alarm_at_of_all), "alarm_at")
             require(max(own.n, own.alarm_at_of_all) <= counted, "n")
             require(len(own.marks) == len(_marked(own.n)) and np.isfinite(own.marks).all(), "marks")
-            self.standings[promise], self.counts[promise] = numbers, (own.n, own.alarm_at, own.alarm_at_of_all)
+            self.standings[promise] = numbers
+            self.counts[promise] = own.n, own.alarm_at, own.alarm_at_of_all
             self.marks[promise, : len(own.marks)] = own.marks

@@ -32,7 +32,8 @@ class Monitor(Reporting):
         if not subject.noun and hasattr(limit, "items"):
             raise TypeError("limit must be one number, since this calibration makes one promise")
         given = one_for_each(limit, "limit", [promise.key for promise in subject.promises])
-        self._subject, self._delta = subject, between(delta, "delta")
+        self._subject = subject
+        self._delta = between(delta, "delta")
         self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]
         least, most = subject.bounds
         self._bets = Bets((np.array(self._limits) - least) / (most - least), self._delta)
@@ -44,7 +45,8 @@ class Monitor(Reporting):
         `by` or `ratios` are needed where `predict` takes them. Each of `clusters` enters once, with its mean loss, so
         all its rows must come in one update. Skipped and unanswered samples are passed over.
         """
-        subject, given = self._subject, {"by": by, "ratios": ratios}
+        subject = self._subject
+        given = {"by": by, "ratios": ratios}
         if subject.argument == "ratios" and ratios is None:  # third, as in `evaluate`
             given = {"ratios": by}
         _check_arguments(subject, given, clusters)
@@ -92,7 +94,8 @@ class Monitor(Reporting):
     @property
     def risk(self) -> Any:
         """Their mean loss, or NaN."""
-        (least, most), sums = self._subject.bounds, zip(self._bets.totals, self._bets.masses, strict=True)
+        least, most = self._subject.bounds
+        sums = zip(self._bets.totals, self._bets.masses, strict=True)
         return self._by_key(
             [float(least + (most - least) * total / mass) if mass else math.nan for total, mass in sums]
         )

@@ -40,7 +40,8 @@ def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
 
 
 def report(subject: Subject, bets: Bets, limits: list[float], delta: float) -> Report:
-    unit, alone = "cluster" if subject.clustered else "sample", len(limits) == 1
+    unit = "cluster" if subject.clustered else "sample"
+    alone = len(limits) == 1
     entries = [("Alarm", _alarm(subject, bets, unit))]
     if alone:
         entries += [

@@ -69,7 +69,8 @@ def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any]]:
     """The clusters' mean losses, and their names, in order of arrival. One that spans groups is a sample of each."""
     names, codes = encode(clusters, "clusters", len(observed.losses))
     places, count = number_by_appearance(codes)
-    arrived, routes = [names[code] for code in _of_each(codes, places, count).tolist()], observed.first_promises
+    arrived = [names[code] for code in _of_each(codes, places, count).tolist()]
+    routes = observed.first_promises
     if routes is not None:
         places, count = number_by_appearance(routes * len(names) + codes)
     means = Observed(

@@ -36,7 +36,8 @@ class Ledger(NamedTuple):
         """The credit is above -alpha H while the sets are not the largest. It falls further only by the losses of
         samples that were predicted then, so those are all the lateness that the bound must allow for.
         """
-        horizon, n = max(self.horizon, 2 * outcome.n), self.n + outcome.n
+        horizon = max(self.horizon, 2 * outcome.n)
+        n = self.n + outcome.n
         last_choice = self.last_choice if largest_in_force else self.n
         return Ledger(
             horizon=horizon,

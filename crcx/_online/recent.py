@@ -17,7 +17,8 @@ BLOCK_POINTS = 1 << 14  # a block that has so many takes no more rows, so that a
 class Recent(Source):
     """It never changes, so a refused update leaves it whole."""
 
-    limit, origin = LEAST_LIMIT, Origin()
+    limit = LEAST_LIMIT
+    origin = Origin()
 
     def __init__(self, frame: Frame, blocks: list[Steps], size: int) -> None:
         self.frame, self.blocks, self.size = frame, blocks, size
@@ -26,7 +27,8 @@ class Recent(Source):
         """The rows must all count."""
         if len(steps) >= most:  # a copy, which lets go of the others
             return Recent(self.frame, [concatenate_steps([steps.between(len(steps) - most, len(steps))])], most)
-        blocks, size = list(self.blocks), self.size + len(steps)
+        blocks = list(self.blocks)
+        size = self.size + len(steps)
         while size > most:
             oldest = blocks.pop(0)
             if size - len(oldest) < most:
@@ -70,7 +72,9 @@ def read_recent(record: dict[str, Any], frame: Frame) -> Recent:
         given = record.get(name)  # a pickle holds arrays
         return np.array(given if isinstance(given, np.ndarray) else member(tuple[kind, ...], record, name), kind)
 
-    points, values, offsets = column("points", float), column("values", float), column("offsets", int)
+    points = column("points", float)
+    values = column("values", float)
+    offsets = column("offsets", int)
     require(len(offsets) > 1 and len(values) == len(points) + len(offsets) - 1, "recent")
     steps = build_steps(points, values, offsets, None, frame.bounds, frame.ends, False)
     refuse_rises(steps)

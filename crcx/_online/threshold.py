@@ -81,7 +81,8 @@ class Online(Frozen, Reporting):
         state, frame, alpha = self._state, self._start.frame, self._start.guarantee.alpha
         outcome = _outcome(steps, ts, frame, alpha)
         ledger = state.ledger.after(outcome, alpha, frame.bounds[1], largest_in_force=state.t == frame.ends[1])
-        recent, level = state.recent.with_rows(steps, self._window), ledger.level(alpha)
+        recent = state.recent.with_rows(steps, self._window)
+        level = ledger.level(alpha)
         t = recent.least_t(lambda n, mass: mean_budget(frame, level, mass), state.t, state.reach)
         reach = max(BEYOND_A_MOVE * abs(t - state.t), NARROWING * state.reach if state.reach < math.inf else 0.0)
         return State(t, recent, ledger, with_mark(state.marks, ledger.mark(frame.mirror(t))), reach)
@@ -154,7 +155,8 @@ def _used(used: Any, frame: Frame, rows: int) -> Array:
 
 
 def _outcome(steps: Steps, ts: Any, frame: Frame, alpha: float) -> Outcome:
-    ends, level = steps.at(frame.ends[1]).tolist(), frame.unscale(tolerant_level(frame, alpha))
+    ends = steps.at(frame.ends[1]).tolist()
+    level = frame.unscale(tolerant_level(frame, alpha))
     weights = steps.parts().firsts.tolist() if frame.pooled else [1.0] * len(ends)
     return Outcome(
         n=len(ends),
@@ -166,7 +168,8 @@ def _outcome(steps: Steps, ts: Any, frame: Frame, alpha: float) -> Outcome:
 
 
 def started(loss: Any, start: Facts, recent: Recent, window: int, horizon: int) -> Online:
-    ledger, lam = Ledger(horizon), float(start.lambda_hat)
+    ledger = Ledger(horizon)
+    lam = float(start.lambda_hat)
     return Online(loss, start, window, State(start.frame.mirror(lam), recent, ledger, (ledger.mark(lam),)))
 
 
@@ -174,8 +177,10 @@ def read_online(loss: Any, rule: Rule, record: dict[str, Any]) -> Online:
     check_version(record)
     start, frame = rule.facts, rule.facts.frame
     require(loss is not None and isinstance(rule, Fixed) and type(start.guarantee) is Expected, "start")
-    lam, window = member(float, record, "lambda_hat"), member(int, record, "window")
-    ledger, marks = member(LEDGER, record, "ledger"), member(tuple[Mark, ...], record, "marks")
+    lam = member(float, record, "lambda_hat")
+    window = member(int, record, "window")
+    ledger = member(LEDGER, record, "ledger")
+    marks = member(tuple[Mark, ...], record, "marks")
     recent = read_recent(member(dict, record, "recent"), frame)
     require(frame.domain[0] <= lam <= frame.domain[1], "lambda_hat")
     require(recent.size <= window, "window")

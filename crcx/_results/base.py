@@ -29,7 +29,9 @@ class WithoutLoss(Scorer):
     """Stands in where a result came from `StepLosses`."""
 
     def __init__(self, frame: Frame) -> None:
-        self.loss, self.bounds, self.direction = None, frame.bounds, "falls" if frame.cutoff else "rises"
+        self.loss = None
+        self.bounds = frame.bounds
+        self.direction = "falls" if frame.cutoff else "rises"
 
     def words(self) -> Words:
         loss = f"Your StepLosses, in [{self.bounds[0]:g}, {self.bounds[1]:g}]."
@@ -75,7 +77,8 @@ class Result(Frozen, Reporting):
 
         A batch is (scores, labels); then `by` or `ratios`, if `predict` takes them; and then perhaps clusters.
         """
-        argument, gathered = self._rule.argument, Gathered()
+        argument = self._rule.argument
+        gathered = Gathered()
 
         def add(scores: Any, labels: Any, *extra: Any) -> None:
             given, clusters = (*extra, None)[:2] if argument else (None, (*extra, None)[0])
@@ -115,7 +118,8 @@ class Result(Frozen, Reporting):
         return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
 
     def _predict(self, scores: Any, given: Any, workers: int | None, as_mask: bool = False) -> Any:
-        lazy, predictor = lazy_form(scores, self._rule.argument), self._rule.predictor(self._scorer)
+        lazy = lazy_form(scores, self._rule.argument)
+        predictor = self._rule.predictor(self._scorer)
         check_scores(self._scorer, self._rule.facts, scores)
         if given is not None:
             check_indexes(scores=scores, **{self._rule.argument: given})
@@ -131,7 +135,8 @@ class Result(Frozen, Reporting):
         if by is not None or clusters is not None:
             whole = "clusters" if by is None else "by"
         lazy = lazy_form(scores, self._rule.argument or whole)
-        facts, per_row = self._rule.facts, {"by": by, "clusters": clusters, self._rule.argument: given}
+        facts = self._rule.facts
+        per_row = {"by": by, "clusters": clusters, self._rule.argument: given}
         check_scores(self._scorer, facts, scores, labels)
         check_indexes(scores=scores, labels=labels, **per_row)
         measure = partial(self._rule.predictor(self._scorer).measure, lam=self._rule.thresholds(scores, given))
@@ -140,6 +145,7 @@ class Result(Frozen, Reporting):
         else:
             with using(workers):
                 measured = measure(scores, labels)
-            found, origin = evaluate(measured, by, clusters), measured.origin
+            found = evaluate(measured, by, clusters)
+            origin = measured.origin
         check_measured(facts, origin)
         return found

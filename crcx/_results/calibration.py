@@ -130,7 +130,8 @@ class Calibration(Result):
 
     def assuming(self, *, M: int) -> "Calibration":
         """A copy that takes it as known that at most M + 1 samples ever share a breakpoint: 0 for continuous scores."""
-        M, facts = whole_number(M, "M", 0), self._facts
+        M = whole_number(M, "M", 0)
+        facts = self._facts
         if not facts.has_jump_bounds:
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if facts.jumps and (ties := facts.jumps.most_ties) > M + 1:

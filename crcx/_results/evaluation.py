@@ -132,14 +132,16 @@ def _summarise(measured: Measured, clusters: Array | None, rows: Any = slice(Non
 
 
 def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evaluation:
-    losses, sizes = contiguous(measured.losses, np.float64), contiguous(measured.sizes, np.float64)
+    losses = contiguous(measured.losses, np.float64)
+    sizes = contiguous(measured.sizes, np.float64)
     if losses.ndim != 1 or losses.shape != sizes.shape:
         raise ValueError(f"measure must give one loss and one size a row, not shapes {losses.shape} and {sizes.shape}")
     if not len(losses):
         raise ValueError("scores have no rows to evaluate")
     measured = measured._replace(losses=losses, sizes=sizes)
     codes = None if clusters is None else encode(clusters, "clusters", len(losses))[1]
-    whole, by = _summarise(measured, codes), measured.by if by is None else by
+    whole = _summarise(measured, codes)
+    by = measured.by if by is None else by
     if by is not None:
         names, groups = encode(by, "by", len(losses))
         parts = [_summarise(measured, codes, rows) for rows in members(groups, len(names))]
@@ -185,7 +187,8 @@ class Gathered:
         self.positive: float | None = None
 
     def add(self, measured: Measured, clusters: Any) -> None:
-        positive, rows = measured.origin.positive, len(measured.losses)
+        positive = measured.origin.positive
+        rows = len(measured.losses)
         self.positive = self.positive or positive
         if positive and positive != self.positive:
             raise ValueError(f"the positive label must not change, but {positive:g} follows {self.positive:g}")

@@ -21,7 +21,8 @@ def report(scorer: Scorer, rule: Rule) -> Report:
     title = facts.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
     if isinstance(rule, ByKey):
         return _of_members(title, scorer, rule)
-    terms, concern = _terms(scorer, facts), facts.concern(scorer.hints)
+    terms = _terms(scorer, facts)
+    concern = facts.concern(scorer.hints)
     entries = _opening(scorer, facts, terms, _promise(facts, terms))
     entries.append(("Reach", _reach(facts, terms.unit) if facts.weakened else ""))
     if scorer.words().counts_lossless and facts.summary.lossless is not None:
@@ -37,7 +38,8 @@ def _census(scorer: Scorer, members: list[Facts]) -> str:
 
 
 def _terms(scorer: Scorer, facts: Facts) -> Terms:
-    alpha, in_units = facts.guarantee.alpha, scorer.words().in_units
+    alpha = facts.guarantee.alpha
+    in_units = scorer.words().in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
     unit = "cluster" if facts.data.clustered else "sample"
     subgroup = "a narrower subgroup" if facts.scope else "one subgroup"

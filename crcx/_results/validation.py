@@ -51,7 +51,8 @@ class Validation(Reporting):
     def _verdict(self, above: int) -> str:
         if self.delta is not None:
             # Held-out rows add noise, so more than delta of the splits show a risk above alpha.
-            normal, splits = statistics.NormalDist(), len(self.risks)
+            normal = statistics.NormalDist()
+            splits = len(self.risks)
             share = normal.cdf(normal.inv_cdf(self.delta) * math.sqrt(1 - self._fraction))
             most = share * splits + 3 * math.sqrt(splits * share * (1 - share))
             verdict = "Consistent with the promise" if above <= most else "NOT consistent with the promise"
@@ -65,8 +66,10 @@ class Validation(Reporting):
         return "NOT consistent with the promise: the mean is above alpha by more than three standard errors."
 
     def _report(self) -> Report:
-        splits, above = len(self.risks), int(np.count_nonzero(self.risks > self.alpha))
-        failed, sizes = int(np.isnan(self.lambda_hats).sum()), self.sizes[~np.isnan(self.sizes)]
+        splits = len(self.risks)
+        above = int(np.count_nonzero(self.risks > self.alpha))
+        failed = int(np.isnan(self.lambda_hats).sum())
+        sizes = self.sizes[~np.isnan(self.sizes)]
         mean = f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"
         counts = f"{above} of {splits} splits are above alpha."
         if failed:

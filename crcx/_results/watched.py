@@ -20,7 +20,8 @@ Measure = Callable[[Any, Any, Any], Measured]
 def subject_of(result: Any, scorer: Scorer, rule: Rule, measure: Measure) -> Subject:
     if scorer.loss is None:
         raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
-    members, facts = rule.members if isinstance(rule, ByKey) else {None: rule.facts}, rule.facts
+    members = rule.members if isinstance(rule, ByKey) else {None: rule.facts}
+    facts = rule.facts
     return Subject(
         result,
         name=type(scorer.loss).__name__,
@@ -48,7 +49,8 @@ def _observe(measure: Measure, places: dict[Any, int], scores: Any, labels: Any,
     if has_no_rows(scores, labels):
         return Observed(np.empty((0, 1)))
     measured = measure(scores, labels, given)
-    parts, rows = list(measured.channels.values()) or [measured], len(measured.sizes)
+    parts = list(measured.channels.values()) or [measured]
+    rows = len(measured.sizes)
     losses = _table([part.losses for part in parts], rows)
     weights = None if measured.weights is None else _table([part.weights for part in parts], rows)
     if measured.by is None or None in places:

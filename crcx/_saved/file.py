@@ -54,7 +54,8 @@ def result_record(scorer: Scorer, rule: Rule) -> dict[str, Any]:
 
 
 def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
-    rule, loss = read_rule(record), recorded_loss(member(dict | None, record, "loss"), given_loss)
+    rule = read_rule(record)
+    loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
     require(fits(loss, rule.facts.frame), "frame")
     for key in rule.members if isinstance(rule, ByKey) else ():
         as_key(key, "members")

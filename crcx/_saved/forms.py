@@ -137,5 +137,6 @@ def by_ratio(facts: Facts, record: dict[str, Any]) -> ByRatio:
     finite = np.isfinite(points).all() and np.isfinite(sums).all() and len(sums) == len(points) + 1
     require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
     require(facts.summary.mass > 0, "summary")
-    unit, start = between(member(float, record, "unit"), "unit", 0, math.inf), facts.frame.mirror(facts.lambda_hat)
+    unit = between(member(float, record, "unit"), "unit", 0, math.inf)
+    start = facts.frame.mirror(facts.lambda_hat)
     return ByRatio(facts, RatioTable(facts.frame, facts.summary, facts.guarantee.alpha, start, unit, points, sums))

@@ -65,7 +65,8 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
         if given is not None:
             raise ValueError("it came from StepLosses, so there is no loss to check yours against")
         return None
-    name, parameters = member(str, record, "name"), member(dict, record, "parameters")
+    name = member(str, record, "name")
+    parameters = member(dict, record, "parameters")
     if not member(bool, record, "builtin"):
         if given is None:
             raise ValueError(f"it was calibrated with your own loss, {name}. Pass that as loss=.")

@@ -72,7 +72,8 @@ def typed(kind: Any, value: Any, name: str) -> Any:
         return kind.read(value)
     if isinstance(kind, Nullable):
         return None if value is None else typed(kind.kind, value, name)
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if origin is types.UnionType and type(None) in arguments:
         return None if value is None else typed(arguments[0], value, name)
     if origin is tuple and isinstance(value, list) and (arguments[-1] is ... or len(arguments) == len(value)):

@@ -41,7 +41,9 @@ class Agreement:
     """What all batches must share, and what they say of their origin together."""
 
     def __init__(self, origin: Origin) -> None:
-        self.origin, self.traits, self.count = origin, Tally(), 0
+        self.origin = origin
+        self.traits = Tally()
+        self.count = 0
 
     def add(self, rows: Rows) -> None:
         self.origin.names.check(rows.origin.names, "of the first batch")
@@ -61,7 +63,9 @@ class BatchSource(Source):
 
     def __init__(self, frame: Frame, window: Window, spill: Spill) -> None:
         self.frame, self.window, self.spill = frame, window, spill
-        self.size, self.limit, self.origin = 0, 4 * LEAST_LIMIT, Origin()
+        self.size = 0
+        self.limit = 4 * LEAST_LIMIT
+        self.origin = Origin()
         self.segment = Tally(*window)
         self.segments: list[bytes | int] = []
 

@@ -54,7 +54,8 @@ def _whole_rows(array: Any) -> Any:
 
 def _blocks(scores: Any, *others: Any) -> list[Block]:
     """Those that have rows."""
-    dask_array, scores = optional_module("dask.array", "dask"), _whole_rows(scores)
+    dask_array = optional_module("dask.array", "dask")
+    scores = _whole_rows(scores)
     arrays = [scores]
     for given in others:
         lazy = dask_array_in(given)
@@ -129,12 +130,14 @@ def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: An
 
 class DaskSource(Source):
     def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: Names) -> None:
-        self.blocks, self.limit = _blocks(scores, labels), TRAVELLING_EVENTS
+        self.blocks = _blocks(scores, labels)
+        self.limit = TRAVELLING_EVENTS
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
         [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
-        self.scorer, self.origin = scorer_of(origin.loss), origin._replace(names=names)
+        self.scorer = scorer_of(origin.loss)
+        self.origin = origin._replace(names=names)
         if doubt:
             warn(doubt)
 
@@ -180,7 +183,8 @@ def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:
 def map_blocks(function: Callable[[Any], Any], scores: Any) -> Any:
     """`function` of each block of rows, as a Dask array. Nothing is computed but its answer for no rows."""
     scores = _whole_rows(scores)
-    like, blocks = np.asarray(function(np.empty((0, *scores.shape[1:]), scores.dtype))), _blocks(scores)
+    like = np.asarray(function(np.empty((0, *scores.shape[1:]), scores.dtype)))
+    blocks = _blocks(scores)
     return _joined([_delayed(_placed, block.first_row, function)(*block.parts) for block in blocks], blocks, like)
 
 

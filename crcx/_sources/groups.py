@@ -71,7 +71,9 @@ def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> 
 
 def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> list[Solution]:
     """Each group's solution without its curve: from one pass through a bracket, and one more over those it missed."""
-    rows, levels, size = whole.rows(), [window.levels for window in windows], max(whole.size // len(windows), 1)
+    rows = whole.rows()
+    levels = [window.levels for window in windows]
+    size = max(whole.size // len(windows), 1)
     bracket = _bracket(whole, windows[0], {budget(size, float(size)) / size for budget in set(budgets)}, size)
     tallies = _tallies(rows, bracket, levels)
     found = [settle(rows.frame, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]

@@ -115,9 +115,11 @@ def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Boxes:
         raise TypeError(f"{form.name} must have an entry for each image. For one image, pass [{form.name}].")
     given = given if isinstance(given, (list, tuple, Runs)) else as_array(given, form.name)
     if isinstance(given, Runs):
-        table, offsets = _from_array(given.values, form), given.offsets
+        table = _from_array(given.values, form)
+        offsets = given.offsets
     elif isinstance(given, np.ndarray) and given.ndim == 3:
-        table, offsets = _from_array(given.reshape(-1, given.shape[2]), form), offsets_of(given[..., 0])
+        table = _from_array(given.reshape(-1, given.shape[2]), form)
+        offsets = offsets_of(given[..., 0])
     else:
         table, offsets = _each_image(given, form, names)
     _check(table, offsets, form)

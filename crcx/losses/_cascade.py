@@ -67,7 +67,8 @@ def _steps(scores: Array, labels: Array) -> kernels.Steps:
 
 def _count(lam: float, scores: Array, labels: Array) -> Counts:
     """How many rows each model answers; then how many answers are right, and how many of the last model's."""
-    chosen, right = _sure(scores, np.array([[lam]])).argmax(1), _right(labels)
+    chosen = _sure(scores, np.array([[lam]])).argmax(1)
+    right = _right(labels)
     answers = np.bincount(chosen, minlength=right.shape[1])
     return *answers.tolist(), int(right[np.arange(len(right)), chosen].sum()), int(right[:, -1].sum())
 
@@ -90,13 +91,15 @@ class CascadeScorer(Scorer):
         self.loss = loss
 
     def read(self, scores: Any, labels: Any) -> Rows:
-        scores, labels = _confidences(scores), as_numbers(labels, "labels")
+        scores = _confidences(scores)
+        labels = as_numbers(labels, "labels")
         if labels.shape != (needed := (len(scores), scores.shape[1] + 1)):
             raise ValueError(
                 f"scores give the confidences of {scores.shape[1]} of the models, so labels must have shape {needed}, "
                 f"not {labels.shape}. The last model has a column of labels, and none of scores."
             )
-        origin, models = Origin(self.loss, scores.shape[1:]), Trait("the number of models", labels.shape[1])
+        origin = Origin(self.loss, scores.shape[1:])
+        models = Trait("the number of models", labels.shape[1])
         return Rows(self.frame, (scores, labels), _steps, census=self.census, origin=origin, traits=(models,))
 
     def census(self, lam: float | None) -> Counter | None:

@@ -51,7 +51,8 @@ class Columns:
     """For a loss with `classes` and `logits`, and perhaps `class_weights`."""
 
     def __init__(self, loss: Any, kind: str = "probabilities") -> None:
-        self.loss, self.kind = loss, "logits" if loss.logits else kind
+        self.loss = loss
+        self.kind = "logits" if loss.logits else kind
         self.weights = getattr(loss, "class_weights", None)
         self.layouts: dict[int, Layout] = {}
 

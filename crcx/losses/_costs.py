@@ -97,7 +97,8 @@ def _by_position(loss: OrdinalCost, layout: Layout) -> Array:
         return table
     if len(loss.costs) != count:
         raise ValueError(f"costs has {len(loss.costs)} rows, but the columns of scores give {count} classes")
-    table, columns = np.array(loss.costs)[np.ix_(layout.columns, layout.columns)], layout.columns
+    table = np.array(loss.costs)[np.ix_(layout.columns, layout.columns)]
+    columns = layout.columns
     nearer = np.take_along_axis(table, np.arange(count) - np.sign(too_high), 1)
     for true, said in np.argwhere(table < nearer)[:1]:
         raise ValueError(

@@ -238,7 +238,8 @@ class GrowthScorer(DetectionScorer):
         # An object is inside its box when four intervals, one for each of its edges, cover them.
         taken, boxes = matches[matches >= 0], detections.values[matches >= 0]
         starts, ends = boxes[:, [0, 1, 0, 1]], boxes[:, [2, 3, 2, 3]]
-        bands, edges = np.stack([starts, ends, ends - starts], -1).ravel(), objects.values[taken, :EXTRA].ravel()
+        bands = np.stack([starts, ends, ends - starts], -1).ravel()
+        edges = objects.values[taken, :EXTRA].ravel()
         _, points, values, offsets = kernels.interval_steps(
             bands, edges, 4 * np.arange(len(taken) + 1), True, True
         ).parts()
@@ -251,9 +252,12 @@ class GrowthScorer(DetectionScorer):
         return self.share.steps(inside_at, _single(objects), objects.offsets)
 
     def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]:
-        outside, grown, true = matches >= 0, sets[matches >= 0], objects.values[matches[matches >= 0], :EXTRA]
+        outside = matches >= 0
+        grown = sets[matches >= 0]
+        true = objects.values[matches[matches >= 0], :EXTRA]
         outside[matches >= 0] = (true[:, :2] < grown[:, :2]).any(1) | (true[:, 2:] > grown[:, 2:]).any(1)
-        sides, boxes = sets[:, 2:] - sets[:, :2], np.diff(detections.offsets)
+        sides = sets[:, 2:] - sets[:, :2]
+        boxes = np.diff(detections.offsets)
         areas = np.multiply(sides[:, 0], sides[:, 1], out=np.zeros(len(sets)), where=sides.all(1))
         totals = np.bincount(np.arange(len(boxes)).repeat(boxes), areas, len(boxes))
         sizes = totals / np.where(boxes, boxes, np.nan)

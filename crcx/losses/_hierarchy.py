@@ -29,7 +29,9 @@ class Tree:
         roots = [node for node in children if node not in parent_of]
         if len(roots) != 1:
             raise ValueError(f"parents must be a tree, with one root and no cycle. Its roots are [{listing(roots)}].")
-        depth, visited, stack = {roots[0]: 0}, [], roots
+        depth = {roots[0]: 0}
+        visited = []
+        stack = roots
         while stack:
             visited.append(node := stack.pop())
             depth.update(dict.fromkeys(children.get(node, ()), depth[node] + 1))
@@ -123,7 +125,9 @@ class TreeScorer(ClassScorer):
         return self.tree.holds(nodes[:, None], layout.columns)
 
     def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
-        tree, nodes, climbed = self.tree, chosen.copy(), np.zeros(len(chosen))
+        tree = self.tree
+        nodes = chosen.copy()
+        climbed = np.zeros(len(chosen))
         while (outside := ~tree.holds(nodes, positions)).any():
             nodes[outside] = tree.parents[nodes[outside]]
             climbed += outside

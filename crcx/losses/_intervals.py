@@ -65,7 +65,9 @@ class IntervalScorer(Scorer):
     frame = Frame(vanishes=True)
 
     def __init__(self, loss: IntervalMiss) -> None:
-        self.loss, self.flags, self.side = loss, (loss.quantiles, loss.scaled), SIDES[loss.side]
+        self.loss = loss
+        self.flags = loss.quantiles, loss.scaled
+        self.side = SIDES[loss.side]
         self.columns = ["lower", "upper"] if loss.quantiles else ["point"]
         if loss.scaled:
             self.columns.append("scale")
@@ -111,8 +113,10 @@ class IntervalScorer(Scorer):
         return measure_rows(self.read(scores, labels), lambda chunk, *parts: self._cost(row_limits(lam, chunk), *parts))
 
     def _cost(self, limits: Array, scores: Items, labels: Items) -> tuple[Array, Array]:
-        targets, offsets = flat(labels), offsets_of(labels)
-        counts, ends = np.diff(offsets), np.empty((len(targets), 2))
+        targets = flat(labels)
+        offsets = offsets_of(labels)
+        counts = np.diff(offsets)
+        ends = np.empty((len(targets), 2))
         refuse_first(counts == 0, counts, None, "labels", "the sample has no outputs. Remove the row.")
         refuse_first(~np.isfinite(targets), targets, offsets, "labels", "a target is {}, not finite (NaN or infinite).")
         self._widen(scores, limits, ends)

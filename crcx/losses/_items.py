@@ -85,7 +85,8 @@ class ItemScorer(Scorer):
 
     def read(self, scores: Any, labels: Any) -> Rows:
         with Advising(self.loss, scores, labels):
-            scores, (labels, traits) = self._items(scores), self.read_labels(labels)
+            scores = self._items(scores)
+            labels, traits = self.read_labels(labels)
             paired(scores, labels.labels if isinstance(labels, Marks) else labels)
         origin = origin_of(self.loss, scores, self.hints)
         return Rows(
@@ -138,7 +139,8 @@ class ItemScorer(Scorer):
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         def measure_chunk(chunk: slice, scores: Items, labels: Any) -> tuple[Array, ...]:
-            kept, offsets = self._keep(scores, row_limits(lam, chunk)), offsets_of(scores)
+            kept = self._keep(scores, row_limits(lam, chunk))
+            offsets = offsets_of(scores)
             if self.relabel:
                 labels = self.relabel(floats(flat(scores)), labels, offsets)
             return self.cost(kept, labels, offsets)

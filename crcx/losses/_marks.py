@@ -39,10 +39,12 @@ class Marks:
 
     def truth(self) -> Array:
         """Flat booleans."""
-        values, (positive, negative, ignore, advice) = flat(self.labels), self.coding
+        values = flat(self.labels)
+        positive, negative, ignore, advice = self.coding
         if values.dtype == bool and positive == 1 and negative == 0:
             return contiguous(values, bool)
-        truth, others = _equal(values, positive), _other_than(values, negative, ignore)
+        truth = _equal(values, positive)
+        others = _other_than(values, negative, ignore)
         if np.count_nonzero(others) != np.count_nonzero(truth):
             problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {advice}"
             refuse_first(others & ~truth, values, offsets_of(self.labels), "labels", problem)
@@ -50,7 +52,8 @@ class Marks:
 
     def falsity(self) -> Array:
         """The same for the negatives."""
-        others, ignore = ~self.truth(), self.coding.ignore
+        others = ~self.truth()
+        ignore = self.coding.ignore
         return others if ignore is None else others & ~is_ignored(flat(self.labels), ignore)
 
 

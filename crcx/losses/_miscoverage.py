@@ -71,7 +71,8 @@ class MiscoverageScorer(ClassScorer):
         super().__init__(Columns(loss, "probabilities" if loss.rule == "aps" else "any"))
         self.rule = loss.rule
         if loss.rule != "aps":
-            self.frame, self.hints = Frame(cutoff=True, vanishes=True), Hints()
+            self.frame = Frame(cutoff=True, vanishes=True)
+            self.hints = Hints()
 
     def kernel(self, layout: Layout) -> OneDrop:
         return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.frame)

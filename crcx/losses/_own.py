@@ -22,7 +22,8 @@ class OwnScorer(Scorer):
 
     def __init__(self, loss: Any, own: set[str], parent: Scorer | None = None) -> None:
         self.loss, self.own, self.parent = loss, own, parent
-        self.has_sizes, self.sizes_grow = "measure" in own, False
+        self.has_sizes = "measure" in own
+        self.sizes_grow = False
         self.fixed_shape = parent is not None and parent.fixed_shape
         self.whole_samples = parent is not None and parent.whole_samples
         if same := self._inherited("steps", "predict"):
@@ -93,7 +94,8 @@ def _origin(loss: Any, scores: Any) -> Origin:
 
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
-    steps, name = loss.steps(scores, labels), type(loss).__name__
+    steps = loss.steps(scores, labels)
+    name = type(loss).__name__
     if not isinstance(steps, StepLosses):
         raise TypeError(f"{name}.steps must return StepLosses, not {type(steps).__name__}")
     # A tuple or a mapping may hold several columns rather than rows.

@@ -90,12 +90,14 @@ class ByMembership(ByTrueClass):
 
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
-        steps, ends = rows.steps(), rows.frame.ends
+        steps = rows.steps()
+        ends = rows.frame.ends
         points = np.sort(np.append(steps.parts().points, ends[0]))
         for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
             mask = as_array(self.scorer.settled(labels).mask(scores, rows.frame.mirror(t)), "sets")
             classes, codes = _true_columns(rows.origin.loss, labels, rows.size, mask.shape[1])
-            covered, least = mask[np.arange(rows.size), codes], steps.at(ends[1])
+            covered = mask[np.arange(rows.size), codes]
+            least = steps.at(ends[1])
             # Only then does class k's loss stay what it is when the other classes get other thresholds.
             wrong = np.abs(steps.at(t) - np.where(covered, least, steps.parts().firsts)) > 0
             problem = "per class, your own loss must depend only on whether the true class is in the set."
@@ -153,7 +155,8 @@ class ByChannel(PerClassPredictor):
 
     def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
-        scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
+        scores = as_items(scores, "scores")
+        labels = as_items(labels, "labels", as_array)
         with Advising(self.scorer.loss, scores.rows if type(scores) is Ragged else scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
@@ -174,7 +177,8 @@ class ByChannel(PerClassPredictor):
         return range(count), (ClassRows([k], self.scorer.read(*pair)) for k, pair in enumerate(pairs))
 
     def sets(self, scores: Any, lam: Any) -> Any:
-        scores, join = as_items(scores, "scores"), np.concatenate if self.keeps_axis else np.stack
+        scores = as_items(scores, "scores")
+        join = np.concatenate if self.keeps_axis else np.stack
         class_count(scores, len(lam))
         try:
             sets = [self.scorer.sets(self.channel(scores, k), own) for k, own in enumerate(lam)]
@@ -186,10 +190,12 @@ class ByChannel(PerClassPredictor):
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         _, pairs = self.pairs(scores, labels, len(lam))
         parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
-        losses, sizes = np.array([part.losses for part in parts], float), np.array([part.sizes for part in parts])
+        losses = np.array([part.losses for part in parts], float)
+        sizes = np.array([part.sizes for part in parts])
         pooled = parts[0].weights is not None
         weights = np.array([part.weights for part in parts]) if pooled else np.where(np.isnan(losses), np.nan, 1)
-        counts, totals = ~np.isnan(weights).all(0), np.nansum(weights, 0)
+        counts = ~np.isnan(weights).all(0)
+        totals = np.nansum(weights, 0)
         means = np.where(counts, np.nansum(losses * weights, 0) / np.where(totals, totals, 1), np.nan)
         origin = next((part.origin for part in parts if part.origin.positive), parts[0].origin)
         whole = Measured(means, sizes.sum(0), channels=dict(enumerate(parts)), origin=origin)

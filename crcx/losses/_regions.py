@@ -60,7 +60,8 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
             raise ValueError(f"overlap is a share of a region's pixels, from 0 to 1, not {self.overlap:g}")
 
     def _make_scorer(self) -> Scorer:
-        share, regions = MissedShare("regions", self.pooled), partial(_region_scores, self.overlap)
+        share = MissedShare("regions", self.pooled)
+        regions = partial(_region_scores, self.overlap)
         enough = f"{100 * self.overlap:.6g}% of its pixels, and at least one," if self.overlap else "one of its pixels"
 
         def cost(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
@@ -93,7 +94,9 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
 def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
     """Which pixels are true; for each of those its region, counted through all rows; and where rows' regions start."""
     label = optional_module("scipy.ndimage", "stats").label
-    truth, regions, starts = marks.truth(), [np.empty(0, np.int64)], np.zeros(len(offsets), np.int64)
+    truth = marks.truth()
+    regions = [np.empty(0, np.int64)]
+    starts = np.zeros(len(offsets), np.int64)
     for row, mask in enumerate(marks.labels):
         shape = tuple(size for size in np.shape(mask) if size != 1) or (1,)
         if np.ndim(mask) < 2 or len(shape) > 3:
@@ -101,7 +104,8 @@ def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
                 f"its shape is {np.shape(mask)}, but regions need masks in 2-D or 3-D. For one, pass labels[None]."
             )
             raise kernels.RowError("labels", row, problem)
-        own, count = truth[offsets[row] : offsets[row + 1]].reshape(shape), 0
+        own = truth[offsets[row] : offsets[row + 1]].reshape(shape)
+        count = 0
         if own.any():
             numbers, count = label(own, np.ones((3,) * own.ndim, bool))
             regions.append(numbers[own] + (starts[row] - 1))
@@ -113,10 +117,12 @@ def _region_scores(overlap: float, scores: Array, marks: Marks, offsets: Array) 
     """The score at which each region is found, in the form that `MissedShare` takes."""
     truth, regions, starts = _label(marks, offsets)
     kernels.keep(scores, offsets, np.zeros((1, 1)), np.empty(len(scores), bool))  # which names a row with a NaN
-    values, found = scores[truth], np.full(starts[-1], -np.inf, scores.dtype)
+    values = scores[truth]
+    found = np.full(starts[-1], -np.inf, scores.dtype)
     if not overlap:
         np.maximum.at(found, regions, values)
         return found, all_true(found), starts
     order, edges = kernels.order_by_code(regions, len(found))
-    values, needed = values[order], np.ceil(overlap * ROUNDING * np.diff(edges)).astype(np.int64)
+    values = values[order]
+    needed = np.ceil(overlap * ROUNDING * np.diff(edges)).astype(np.int64)
     return values[kernels.falling_order(values, edges)[edges[:-1] + needed - 1]], all_true(found), starts

@@ -81,7 +81,8 @@ class MissedShare:
                 "alpha just when the pooled share, sum(w L) / sum(w), is. Risks are given as that share."
             )
             return Words(loss, sets, in_units=lambda risk: f"pooled {rate} of {1 - risk:.6g}", census=self._seen)
-        share, thing = share[0].upper() + share[1:], self.things.removesuffix("s")
+        share = share[0].upper() + share[1:]
+        thing = self.things.removesuffix("s")
         if self.skips:
             loss = f"{share}. Samples with no {thing} are skipped: the promise is for samples that have one."
             return Words(loss, sets, in_units=lambda risk: f"{rate} of {1 - risk:.6g}")

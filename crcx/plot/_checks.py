@@ -13,7 +13,8 @@ NAMES_AN_INCH = 7
 
 def validation_risks(validation: Any, *, ax: Any = None) -> Any:
     """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound."""
-    ax, risks = new_axes(ax, "risk on held-out rows", "splits"), validation.risks[~np.isnan(validation.risks)]
+    ax = new_axes(ax, "risk on held-out rows", "splits")
+    risks = validation.risks[~np.isnan(validation.risks)]
     ax.hist(risks, bins="sqrt", color=DATA, alpha=0.45, rwidth=0.94)
     ax.axvline(validation.risk, color=DATA, label=f"mean {validation.risk:.4g}")
     ax.axvline(validation.alpha, color=TARGET, linestyle="--", label=f"α = {validation.alpha:g}")
@@ -36,7 +37,9 @@ def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None 
     groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
     if not hasattr(evaluation, "mean_size"):
         raise TypeError(f"risk_by_group needs what evaluate returns, not {evaluation!r}")
-    ax, places, parts = new_axes(ax, "risk ± 2 standard errors", ""), range(len(groups)), groups.values()
+    ax = new_axes(ax, "risk ± 2 standard errors", "")
+    places = range(len(groups))
+    parts = groups.values()
     errors = np.nan_to_num([2 * part.standard_error for part in parts])
     ax.barh(places, [part.risk for part in parts], 0.6, xerr=errors, color=DATA, alpha=0.6, ecolor=MARK, capsize=3)
     width, height = inches(ax)
@@ -59,7 +62,8 @@ def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
     if not hasattr(result, "upper"):
         raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
     result.evaluate(scores, labels)  # which names any bad row
-    scores, truth = np.asarray(scores, float).ravel(), np.asarray(labels).ravel() == result.positive
+    scores = np.asarray(scores, float).ravel()
+    truth = np.asarray(labels).ravel() == result.positive
     shown = np.append(scores, [result.lower, result.upper])
     edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(scores) < 2500 else 50)
     ax = new_axes(ax, "score", "share of the class")

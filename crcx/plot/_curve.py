@@ -17,8 +17,10 @@ def _require_one(result: Any, *kinds: type) -> None:
 
 def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
     """Corners from `low` to `high`. Steps that share a pixel become the least and greatest risk among them."""
-    first, stop = np.searchsorted(curve.breakpoints, low), np.searchsorted(curve.breakpoints, high, "right")
-    points, risk = curve.breakpoints[first:stop], curve.risk[first : stop + 1]
+    first = np.searchsorted(curve.breakpoints, low)
+    stop = np.searchsorted(curve.breakpoints, high, "right")
+    points = curve.breakpoints[first:stop]
+    risk = curve.risk[first : stop + 1]
     if len(points) <= 4 * COLUMNS:
         return np.concatenate([[low], points, [high]]), np.append(risk, risk[-1])
     even_in_lambda = np.searchsorted(points, np.linspace(points[0], points[-1], COLUMNS))
@@ -35,7 +37,8 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
     """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
     _require_one(cal, Calibration, RiskCurve)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
-    ax, points = new_axes(ax, "threshold λ", "empirical risk"), curve.breakpoints
+    ax = new_axes(ax, "threshold λ", "empirical risk")
+    points = curve.breakpoints
     lam = float(cal.lambda_hat) if isinstance(cal, Calibration) else np.nan
     shown = [point for point in (*points[:1], *points[-1:], lam) if np.isfinite(point)] or [0.0]
     margin = 0.03 * (max(shown) - min(shown)) or 0.5
@@ -62,7 +65,8 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
 
 def _inset(ax: Any, curve: RiskCurve) -> Any:
     """In the upper corner that the staircase leaves free, or else in room made above it."""
-    top, (first, last) = curve.risk.max(), curve.breakpoints[[0, -1]]
+    top = curve.risk.max()
+    first, last = curve.breakpoints[[0, -1]]
     left, right = (curve(np.linspace(end, (first + last) / 2, 50)).max() for end in (first, last))
     if min(left, right) > 0.56 * top:
         ax.set_ylim(0, 2 * min(left, right))

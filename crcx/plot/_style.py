@@ -33,5 +33,6 @@ def legend(ax: Any, *twins: Any) -> None:
 
 def fitted(name: Any, room: float) -> str:
     """A user's name in about so many inches. The middle goes, since names often differ at their ends."""
-    text, most = " ".join(str(name).split()), max(7, int(CHARACTERS_AN_INCH * room))
+    text = " ".join(str(name).split())
+    most = max(7, int(CHARACTERS_AN_INCH * room))
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-(most // 2) :]}"

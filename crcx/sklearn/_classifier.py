@@ -35,7 +35,8 @@ def _following(loss: Any, classes: list[Any]) -> dict[str, Any]:
         return {}
     if missing := set(classes) - set(loss.classes):
         raise ValueError(f"the loss has no weight or cost for the classes {sorted(missing)}")
-    values, places = np.array(getattr(loss, name)), [loss.classes.index(label) for label in classes]
+    values = np.array(getattr(loss, name))
+    places = [loss.classes.index(label) for label in classes]
     return {name: values[np.ix_(*[places] * values.ndim)]}
 
 
@@ -109,7 +110,8 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
         # Estimators of several outputs may be given any classes in each, which is more than multilabel.
         if inner.classifier_tags and not inner.target_tags.multi_output:
             tags.classifier_tags.multi_label = inner.classifier_tags.multi_label
@@ -139,7 +141,8 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
         return y, loss
 
     def _for_classes(self, y: Any) -> tuple[Any, Any]:
-        categories, y = ordered_categories(y), column_or_1d(y, warn=True)
+        categories = ordered_categories(y)
+        y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         self.classes_ = np.asarray(self.estimator.classes_) if self._frozen() else np.unique(y)
@@ -161,13 +164,15 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
         if not hasattr(loss, "classes"):
             return loss
         known: Any = loss
-        classes, changes = self.classes_.tolist(), {}
+        classes = self.classes_.tolist()
+        changes = {}
         if hasattr(loss, "order"):
             order = known.order or categories if self.order is None else list(self.order)
             if order is None and isinstance(classes[0], str):
                 raise ValueError(f"an ordinal loss needs the labels {classes} from low to high: pass order=")
             # A grade that y lacks still counts towards distances.
-            changes["order"], classes = order, _with_missing(classes, order or ())
+            changes["order"] = order
+            classes = _with_missing(classes, order or ())
         return dataclasses.replace(known, classes=classes, **changes, **_following(known, classes))
 
     def _probabilities(self, X: Any) -> Any:

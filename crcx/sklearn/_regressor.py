@@ -86,7 +86,8 @@ class RiskControlRegressor(RegressorMixin, Wrapper):
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
         X, y, clusters = self._train(X, y, clusters)
-        scores, y = _without_single_output(self.estimator_.predict(X)), _without_single_output(y)
+        scores = _without_single_output(self.estimator_.predict(X))
+        y = _without_single_output(y)
         call = crcx.calibrate_per_class if self.per_output and y.ndim > 1 else crcx.calibrate
         self.calibration_ = call(scores, y, loss=self.loss, alpha=self.alpha, delta=self.delta, clusters=clusters)
 

@@ -58,7 +58,9 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
                 splitter(1, test_size=self.calibration_size, random_state=self.random_state).split(X, y, clusters)
             )
             self.estimator_ = clone(self.estimator).fit(_safe_indexing(X, train), y[train])
-            X, y, clusters = _safe_indexing(X, held), y[held], None if clusters is None else np.asarray(clusters)[held]
+            X = _safe_indexing(X, held)
+            y = y[held]
+            clusters = None if clusters is None else np.asarray(clusters)[held]
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             if hasattr(self.estimator_, name):
