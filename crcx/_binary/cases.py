@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, as_column, as_numbers, floats, refuse_first
-from crcx._core.threads import ROW_COST, chunks, over_chunks
+from crcx._core.threads import over_chunks
 from crcx.losses._marks import Coding, Marks, find_marks
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
@@ -48,13 +48,10 @@ def read_labels(labels: Any, rows: int, known: Labels) -> Array:
 
 def decide(scores: Array, lower: float, upper: float) -> Array:
     """`lower` is at most `upper`. As float64, they round nothing when they are compared with float32 scores."""
-    decisions = np.empty(len(scores), np.int8)
-
-    def fill(chunk: slice) -> None:
-        not_negative = scores[chunk] >= np.float64(lower)
-        positive = scores[chunk] >= np.float64(upper)
-        # Twice the positives, less all that are not negative, gives the three codes without a branch.
-        decisions[chunk] = 2 * positive.view(np.int8) - not_negative.view(np.int8)
-
-    over_chunks(fill, chunks(scores, CASES_A_CHUNK * ROW_COST))
-    return decisions
+    if len(scores) > CASES_A_CHUNK:
+        parts = [slice(start, start + CASES_A_CHUNK) for start in range(0, len(scores), CASES_A_CHUNK)]
+        return np.concatenate(over_chunks(lambda part: decide(scores[part], lower, upper), parts))
+    not_negative = scores >= np.float64(lower)
+    positive = scores >= np.float64(upper)
+    # Twice the positives, less all that are not negative, gives the three codes without a branch.
+    return 2 * positive.view(np.int8) - not_negative.view(np.int8)
