@@ -15,7 +15,8 @@ def threshold(scores: Any, truth: Any, target: str, level: float, delta: float, 
     controller = BinaryClassificationController(
         lambda x: np.column_stack([1 - x[:, 0], x[:, 0]]), target, level, 1 - delta, fwer_method=method
     )
-    rows, truth = scores[:, None], truth.astype(int)
+    rows = scores[:, None]
+    truth = truth.astype(int)
     with warnings.catch_warnings(action="ignore"):
         if method == "split_fixed_sequence":
             learning = int(LEARNING_SHARE * len(rows))

@@ -89,7 +89,8 @@ def mapie() -> None:
         print("MAPIE is not installed: pip install mapie")
         return
     scores, truth = workloads.multilabel(5000)
-    call, found = misses_call(scores, truth), []
+    call = misses_call(scores, truth)
+    found = []
 
     def peer() -> None:
         controller = Controller(predict_function=lambda p: p, risk="recall", method="crc", target_level=0.9)

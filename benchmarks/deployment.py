@@ -22,7 +22,9 @@ def cases(n: int) -> tuple[Any, Any]:
 
 
 def monitors() -> None:
-    single, multilabel, ordinal = cases(10**6), workloads.multilabel(), workloads.ordinal()
+    single = cases(10**6)
+    multilabel = workloads.multilabel()
+    ordinal = workloads.ordinal()
     for name, data, result in (
         ("ordinal", ordinal, crcx.calibrate(*ordinal, loss="ordinal_divergence", alpha=0.02)),
         ("multilabel", multilabel, crcx.calibrate(*multilabel, loss="false_negative_rate", alpha=0.1)),
@@ -47,7 +49,8 @@ def online(name: str, data: tuple[Any, Any], loss: str, alpha: float) -> None:
 
 
 def growth() -> None:
-    scores, truth = np.random.default_rng(0).random(10**4), np.ones(10**4, bool)
+    scores = np.random.default_rng(0).random(10**4)
+    truth = np.ones(10**4, bool)
     options: dict[str, Any] = {"loss": "false_negative_rate", "alpha": 0.1}
     runs = {
         "monitor": crcx.calibrate(scores, truth, **options).monitor(),

@@ -21,7 +21,8 @@ def compare(name: str, call: Call, plain: Call, unit: str, most: float | None) -
 
 def one_row() -> None:
     scores, truth = workloads.multilabel(5000)
-    cal, row = misses_call(scores, truth)(), scores[0]
+    cal = misses_call(scores, truth)()
+    row = scores[0]
     lam = cal.lambda_hat
     calls = (lambda: cal.predict(row)), (lambda: row >= lam)
     ours, numpy = side_by_side(*(partial(timeit.timeit, call, number=1000) for call in calls))
@@ -29,8 +30,10 @@ def one_row() -> None:
 
 
 def on_a_million_rows(name: str, call: "partial[crcx.Calibration]") -> None:
-    (scores, labels), rng = call.args, np.random.default_rng(1)
-    pooled, by = partial(call, curve=False), rng.integers(0, GROUPS, len(scores))
+    scores, labels = call.args
+    rng = np.random.default_rng(1)
+    pooled = partial(call, curve=False)
+    by = rng.integers(0, GROUPS, len(scores))
     # Groups by difficulty, whose thresholds lie all over the curve.
     difficulty = np.argsort(np.argsort(call().evaluate(scores, labels).sizes + rng.random(len(scores))))
     options: dict[str, Any] = call.keywords

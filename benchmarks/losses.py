@@ -25,13 +25,15 @@ def nonempty_drops(p: Any, y: Any) -> Pair:
 
 def aps_drops(p: Any, y: Any) -> Pair:
     order = np.argsort(-p, 1)
-    ranked, rank = np.take_along_axis(p, order, 1), (order == y[:, None]).argmax(1)
+    ranked = np.take_along_axis(p, order, 1)
+    rank = (order == y[:, None]).argmax(1)
     return np.where(rank > 0, ranked.cumsum(1)[np.arange(N), rank - 1], 0), np.ones(N)
 
 
 def hierarchy_drops(p: Any, y: Any) -> Pair:
     """For a root over groups of five leaves."""
-    top, rows = p.argmax(1), np.arange(N)
+    top = p.argmax(1)
+    rows = np.arange(N)
     group = p.reshape(N, -1, 5).sum(2)[rows, top // 5]
     return np.concatenate([p[rows, top], group]), np.concatenate([top != y, top // 5 != y // 5]) / 2
 
@@ -75,7 +77,8 @@ def compare(name: str, loss: crcx.Loss, drops: Callable[..., Pair], scores: Any,
 
 def guarantees(name: str, loss: str, scores: Any, labels: Any) -> None:
     options: dict[str, Any] = {"loss": loss, "alpha": 0.1, "curve": False}
-    call, deltas = partial(crcx.calibrate, scores, labels, **options), iter(np.linspace(0.05, 0.1, 10_000))
+    call = partial(crcx.calibrate, scores, labels, **options)
+    deltas = iter(np.linspace(0.05, 0.1, 10_000))
     time, plain = side_by_side(lambda: call(delta=next(deltas)), call)  # a new delta each time defeats a cache
     show(f"{scores.shape[1]} columns, {name}, delta", time / plain, "x plain", most=1.5, note=ms(time))
 

@@ -10,7 +10,8 @@ WORKLOADS = ["segmentation", "multilabel", "ordinal", "merge uniform", "merge sk
 
 def draw(path: str) -> None:
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
-    ax, places = figure.add_subplot(), np.arange(len(WORKLOADS))
+    ax = figure.add_subplot()
+    places = np.arange(len(WORKLOADS))
     for offset, route, label, colour in (
         (-0.2, "curve", "with the curve", "#1f5fa8"),
         (0.2, "no curve", "curve=False", "#c2410c"),

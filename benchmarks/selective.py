@@ -18,7 +18,9 @@ TRIALS = {200: 200, 500: 200, 3000: 100}
 def simulated(rng: np.random.Generator) -> dict[str, Pair]:
     """Populations of confidences and outcomes. Samples are drawn from them, so their risks are the true ones."""
     size = 50_000
-    flat, high, middle = rng.uniform(0.5, 1, size), rng.beta(8, 0.6, size), rng.beta(2, 2, size)
+    flat = rng.uniform(0.5, 1, size)
+    high = rng.beta(8, 0.6, size)
+    middle = rng.beta(2, 2, size)
     models = {
         "calibrated": (flat, flat),
         "overconfident": (high, 0.5 + 0.45 * high**8),

@@ -60,7 +60,8 @@ def spilling() -> None:
             return pool.submit(stream, count).result()
 
     threshold, elapsed, peak = min((in_new_process(BATCHES) for _ in range(2)), key=lambda found: found[1])
-    scores, truth = np.empty((BATCHES, IMAGES, 352, 352), np.float32), np.empty((BATCHES, IMAGES, 352, 352), bool)
+    scores = np.empty((BATCHES, IMAGES, 352, 352), np.float32)
+    truth = np.empty((BATCHES, IMAGES, 352, 352), bool)
     for index, batch in enumerate(batches(BATCHES)):
         scores[index], truth[index] = batch
     call = partial(misses_call(scores.reshape(-1, 352, 352), truth.reshape(-1, 352, 352)), curve=False)
@@ -112,7 +113,9 @@ def on_cluster(workers: int, scores: Any, truth: Any, expected: float) -> float:
         def moved() -> int:
             return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
-        before, fold, sizes = moved(), DaskSource.fold, []
+        before = moved()
+        fold = DaskSource.fold
+        sizes = []
 
         def measured_fold(source: DaskSource, window: Any) -> Any:
             tally = fold(source, window)

@@ -61,9 +61,11 @@ def regions(data: tuple[Any, Any]) -> None:
 def scenes() -> tuple[Any, Any]:
     """Each detection is a noisy copy of one of its image's objects, and is less confident the noisier it is."""
     rng = np.random.default_rng(0)
-    starts, sides = rng.uniform(0, 500, (IMAGES, OBJECTS, 2)), rng.uniform(30, 150, (IMAGES, OBJECTS, 2))
+    starts = rng.uniform(0, 500, (IMAGES, OBJECTS, 2))
+    sides = rng.uniform(30, 150, (IMAGES, OBJECTS, 2))
     objects = np.dstack([starts, starts + sides, rng.integers(1, CLASSES + 1, (IMAGES, OBJECTS))])
-    copies, noise = objects[:, np.arange(DETECTIONS) % OBJECTS], rng.random((IMAGES, DETECTIONS, 1))
+    copies = objects[:, np.arange(DETECTIONS) % OBJECTS]
+    noise = rng.random((IMAGES, DETECTIONS, 1))
     moves = np.tile(rng.normal(0, 40, (IMAGES, DETECTIONS, 2)) * noise, 2)
     return list(np.dstack([copies[..., :4] + moves, 1 - noise, copies[..., 4]])), list(objects)
 
@@ -81,7 +83,8 @@ def evaluator(detections: Any, objects: Any) -> Any:
             for number, (image, row) in enumerate(rows, 1)
         ]
 
-    truth, numbered = COCO(), [{"id": number} for number in range(IMAGES)]
+    truth = COCO()
+    numbered = [{"id": number} for number in range(IMAGES)]
     truth.dataset = {
         "info": {},
         "images": numbered,
@@ -90,7 +93,8 @@ def evaluator(detections: Any, objects: Any) -> Any:
     }
     truth.createIndex()
     made = COCOeval(truth, truth.loadRes(entries(detections)), "bbox")
-    made.params.iouThrs, made.params.areaRng = np.array([0.5]), [[0, 1e10]]
+    made.params.iouThrs = np.array([0.5])
+    made.params.areaRng = [[0, 1e10]]
     return made
 
 

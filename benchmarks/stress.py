@@ -51,7 +51,8 @@ def misses(name: str, scores: Any, truth: Any) -> None:
 
 def huge_row(scores: Any, truth: Any) -> None:
     """Against 1,000 even rows of the same items."""
-    flat_scores, flat_truth = scores.ravel(), truth.ravel()
+    flat_scores = scores.ravel()
+    flat_truth = truth.ravel()
     tiny = [np.split(part[:80_000], 1000) for part in (flat_scores, flat_truth)]
     lopsided = misses_call(
         [*tiny[0][:500], flat_scores[80_000:], *tiny[0][500:]], [*tiny[1][:500], flat_truth[80_000:], *tiny[1][500:]]
@@ -97,7 +98,8 @@ def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None
 def interrupt(call: Call) -> None:
     """The longest wait for KeyboardInterrupt, with the signal sent at nine points of the call."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background would ignore it
-    whole, waits = seconds(call, 1), []
+    whole = seconds(call, 1)
+    waits = []
     for tenth in range(1, 10):
         timer = threading.Timer(whole * tenth / 10, signal.raise_signal, [signal.SIGINT])
         start = time.perf_counter()

@@ -19,7 +19,8 @@ def calibrate(ids: Any, scores: Any, truth: Any) -> crcx.Calibration:
 
 def run() -> None:
     rng = np.random.default_rng(0)
-    codes, truth = rng.integers(0, SAMPLES, ROWS), rng.random(ROWS) < 0.3
+    codes = rng.integers(0, SAMPLES, ROWS)
+    truth = rng.random(ROWS) < 0.3
     scores = workloads.noisy_scores(truth, rng)
     forms = {"counted": codes, "hashed": rng.integers(2**63, size=SAMPLES)[codes], "text": codes.astype("U7")}
     for name, ids in forms.items():

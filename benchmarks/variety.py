@@ -25,7 +25,8 @@ def verbs(name: str, cal: crcx.Calibration, scores: Any, labels: Any, read: Call
 def ordinal() -> None:
     for classes in (5, 10, 100):
         p, y = workloads.ordinal(classes=classes)
-        read, weights = reading(p, y), np.arange(1, classes + 1)
+        read = reading(p, y)
+        weights = np.arange(1, classes + 1)
         call = partial(crcx.calibrate, alpha=0.02 / classes**0.5, curve=False)
         for loss in (
             OrdinalWeighted(weights),

@@ -21,8 +21,10 @@ def noisy_scores(truth: Array, rng: np.random.Generator) -> Array:
 def segmentation(n: int = 1000, seed: int = 0) -> Pair:
     """Images of 352 x 352, each with one disc."""
     rng = np.random.default_rng(seed)
-    centres, radii = rng.integers(100, 252, (2, n)), rng.integers(20, 100, n)
-    truth, axis = np.empty((n, 352, 352), bool), np.arange(352)
+    centres = rng.integers(100, 252, (2, n))
+    radii = rng.integers(20, 100, n)
+    truth = np.empty((n, 352, 352), bool)
+    axis = np.arange(352)
     for image, down, across, radius in zip(truth, *centres, radii, strict=True):
         image[:] = np.add.outer((axis - down) ** 2, (axis - across) ** 2) < radius**2
     return noisy_scores(truth, rng), truth
@@ -39,7 +41,8 @@ def multilabel(n: int = 1_000_000, seed: int = 0, columns: int = 80) -> Pair:
 def ordinal(n: int = 1_000_000, classes: int = 10, seed: int = 0) -> Pair:
     """Bell-shaped probabilities, and labels drawn from them."""
     rng = np.random.default_rng(seed)
-    centres, widths = rng.uniform(0, classes - 1, (n, 1)), rng.uniform(0.05 * classes, 0.15 * classes, (n, 1))
+    centres = rng.uniform(0, classes - 1, (n, 1))
+    widths = rng.uniform(0.05 * classes, 0.15 * classes, (n, 1))
     bells = np.exp(-0.5 * ((np.arange(classes) - centres) / widths) ** 2)
     bells /= bells.sum(1, keepdims=True)
     drawn = np.count_nonzero(bells.cumsum(1) < rng.random((n, 1)), 1)
@@ -76,12 +79,14 @@ def packed_misses(scores: Array, truth: Array, alpha: float) -> float:
     packed <<= 32
     packed |= np.repeat(np.arange(len(truth), dtype=np.uint64), positives)
     packed.sort()
-    rows, ranked = packed.view(np.uint32)[::2], packed.view(np.float32)[1::2]
+    rows = packed.view(np.uint32)[::2]
+    ranked = packed.view(np.float32)[1::2]
     return float(ranked[np.searchsorted(np.cumsum((1 / positives)[rows]), alpha * (len(truth) + 1) - 1, "right")])
 
 
 def numpy_hull(p: Array, y: Array, weights: Array, alpha: float) -> float:
-    weighted, rows = p * weights, np.arange(len(y))
+    weighted = p * weights
+    rows = np.arange(len(y))
     from_left = np.maximum.accumulate(weighted, 1)[rows, y]
     from_right = np.maximum.accumulate(weighted[:, ::-1], 1)[rows, -1 - y]
     entries = 1 - np.minimum(from_left, from_right)

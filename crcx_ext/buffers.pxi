@@ -105,7 +105,8 @@ cdef Ragged read_offsets(object offsets, int64_t size) except *:
     cdef Ragged shape
     cdef int64_t i
     cdef bint ordered = True
-    shape.rows, shape.longest = len(offsets) - 1, 0
+    shape.rows = len(offsets) - 1
+    shape.longest = 0
     shape.offsets = <const int64_t*>checked(offsets, INT64, shape.rows + 1)
     with nogil:
         for i in range(shape.rows):
@@ -152,7 +153,8 @@ cdef Limits read_limits(object array, int64_t rows, int64_t classes) except *:
     height, width = array.shape
     require(height in (1, rows) and width in (1, classes), "one threshold, or one for each row or class")
     limits.values = <const double*>checked(array, FLOAT64, height * width)
-    limits.row_step, limits.class_step = 0 if height == 1 else width, 0 if width == 1 else 1
+    limits.row_step = 0 if height == 1 else width
+    limits.class_step = 0 if width == 1 else 1
     return limits
 
 

@@ -29,7 +29,8 @@ def main(readme: str) -> None:
     for code in re.findall(r"```python\n(.*?)```", Path(readme).read_text("utf-8"), re.DOTALL):
         with contextlib.redirect_stdout(io.StringIO()):
             exec(code, names)
-    scores, labels = [[[0.5]]] * 30, [[[1]]] * 30
+    scores = [[[0.5]]] * 30
+    labels = [[[1]]] * 30
     cal = crcx.calibrate(scores, labels, loss="false_negative_rate", alpha=0.1)
     assert "Monitor" in str(cal.monitor().update(scores, labels))
     Path("scores.csv").write_text("a,b\n0.5,1\n")

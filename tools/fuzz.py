@@ -96,7 +96,8 @@ def from_flat(data: bytes) -> None:
     draw = Draw(data)
     offsets, size = draw.offsets()
     with contextlib.suppress(ValueError):
-        points, values = np.sort(draw.floats(size)), np.sort(draw.floats(size + len(offsets) - 1).clip(0, 1))
+        points = np.sort(draw.floats(size))
+        values = np.sort(draw.floats(size + len(offsets) - 1).clip(0, 1))
         cutoff = draw.pick(False, True)
         steps = crcx.StepLosses.from_flat(points, values[:: cutoff or -1], offsets, domain=draw.pair(), cutoff=cutoff)
         steps = steps.maximum(steps[::-1]).envelope()
@@ -108,7 +109,8 @@ def from_flat(data: bytes) -> None:
 
 def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
     offsets, size = draw.offsets()
-    scores, truth = draw.floats(size, draw.pick("f4", "f8")), draw.indices(size, 2).astype(bool)
+    scores = draw.floats(size, draw.pick("f4", "f8"))
+    truth = draw.indices(size, 2).astype(bool)
     return draw.pick(
         lambda: kernels.scan_misses(scores, truth, offsets, draw.pick(False, True), tally),
         lambda: kernels.keep(scores, offsets, draw.limits(len(offsets) - 1, 1), truth),
@@ -135,8 +137,11 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
     rows, count = draw.integer(0, 6), draw.integer(0, 5)
     scores = draw.floats(rows * count, draw.pick("f4", "f8")).reshape(rows, count)
     tiles = kernels.Tiles(scores, draw.indices(count, count), draw.pick(*kernels.SCORE_KINDS))
-    labels, weights, rule = draw.indices(rows, count), draw.floats(count), draw.pick(*kernels.ORDINAL_RULES)
-    parents, sets = count + np.sort(draw.indices(count + 2, 3)), draw.pick(*kernels.SET_RULES)
+    labels = draw.indices(rows, count)
+    weights = draw.floats(count)
+    rule = draw.pick(*kernels.ORDINAL_RULES)
+    parents = count + np.sort(draw.indices(count + 2, 3))
+    sets = draw.pick(*kernels.SET_RULES)
     return draw.pick(
         lambda: kernels.drop_steps(kernels.ordinal_entries(tiles, labels, rule, weights), labels, weights, draw.pair()),
         lambda: kernels.scan_drops(
@@ -155,10 +160,13 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
 
 
 def _watch(draw: Draw, tally: kernels.Tally) -> None:
-    rows, width, promises = draw.integer(0, 300), draw.integer(0, 3), draw.integer(0, 4)
+    rows = draw.integer(0, 300)
+    width = draw.integer(0, 3)
+    promises = draw.integer(0, 4)
     standings, counts, marks = ((draw.size(promises), *shape) for shape in kernels.WATCH_SHAPES)
     seen = np.full(counts, draw.pick(0, 127, 2**20 - 2, 2**63 - 1, 2**64 - 2), np.uint64)
-    losses, firsts = np.resize(draw.floats(7), (rows, width)), draw.indices(draw.pick(1, rows), promises)
+    losses = np.resize(draw.floats(7), (rows, width))
+    firsts = draw.indices(draw.pick(1, rows), promises)
     state = np.zeros(standings), seen, np.zeros(marks), np.zeros(1, np.uint64)
     kernels.watch(losses, draw.pick(None, losses), firsts, draw.floats(promises), draw.number(), *state)
 
@@ -193,7 +201,8 @@ def entry_points(data: bytes) -> None:
 
 def table(data: bytes) -> None:
     FILE.write_bytes(data)
-    saved, errors = str(FILE.with_suffix(".json")), io.StringIO()
+    saved = str(FILE.with_suffix(".json"))
+    errors = io.StringIO()
     flags = ["--label", "grade", "--scores", "p*", "--loss", "miscoverage", "--alpha", "0.5", "--output", saved]
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors):
         if command_line(["calibrate", str(FILE), *flags]) == 0:

@@ -8,7 +8,8 @@ ROWS, WIDTH = 2200, 1_000_000
 
 
 def main() -> None:
-    scores, truth = np.zeros((ROWS, WIDTH), np.float32), np.zeros((ROWS, WIDTH), bool)
+    scores = np.zeros((ROWS, WIDTH), np.float32)
+    truth = np.zeros((ROWS, WIDTH), bool)
     scores[:, -1], truth[:, -1] = np.arange(ROWS, 0, -1), True  # the lowest positives lie past item 2^31
     scores[0, 0] = -1
     for given, alpha, expected in (

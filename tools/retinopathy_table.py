@@ -23,7 +23,8 @@ def main(path: str) -> int:
     table = np.genfromtxt(path, delimiter=",", names=True)
     shifted = np.column_stack([table[f"logit_{grade}"] for grade in range(5)])
     shifted -= shifted.min(1, keepdims=True)  # the authors normalise so, not by a softmax
-    scores, gaps = shifted / shifted.sum(1, keepdims=True), []
+    scores = shifted / shifted.sum(1, keepdims=True)
+    gaps = []
     print("| crcx (published) |", *(f"α = {alpha} |" for alpha in ALPHAS), "\n|---|---|---|---|---|")
     for name, (loss, published) in PUBLISHED.items():
         risks = [crcx.validate(scores, table["grade"], loss=loss, alpha=alpha, seed=0).risk for alpha in ALPHAS]

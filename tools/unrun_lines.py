@@ -52,7 +52,8 @@ def main(build: Path) -> int:
     unrun = [place for place, count in sorted(counts.items()) if not count]
     unexcused = 0
     for path, number in unrun:
-        name, text = path.relative_to(KERNELS).as_posix(), path.read_text().splitlines()[number - 1].strip()
+        name = path.relative_to(KERNELS).as_posix()
+        text = path.read_text().splitlines()[number - 1].strip()
         if text not in excuses.get(name, {}):
             print(f"crcx_ext/{name}:{number}: did not run: {text}")
             unexcused += 1

@@ -35,7 +35,8 @@ def moments(values):
             exponent = bits << 1 >> 53
             mantissa = bits << 12 >> 12 | <uint64_t>(exponent != 0) << 52
             exponent += exponent == 0
-            first, last = min(first, exponent), max(last, exponent)
+            first = min(first, exponent)
+            last = max(last, exponent)
             if bits >> 63:
                 sums[exponent] = minus(sums[exponent], fixed(mantissa, 0))
             else:

@@ -32,7 +32,8 @@ def match_boxes(detections, detection_offsets, objects, object_offsets, double l
     cdef Sorter sorter = Sorter(theirs.longest)
     cdef double overlap, greatest
     require(theirs.rows == ours.rows, "detections and objects of the same images")
-    result, taken_memory = empty(count, INT64), zeros(object_count, BOOL)
+    result = empty(count, INT64)
+    taken_memory = zeros(object_count, BOOL)
     cdef int64_t* matches = <int64_t*>address(result)
     cdef uint8_t* taken = <uint8_t*>address(taken_memory)
     level = min(level, 1 - 1e-10)  # equal boxes must match at 1, whatever the rounding
@@ -42,7 +43,9 @@ def match_boxes(detections, detection_offsets, objects, object_offsets, double l
                 sorter.events[own - theirs.offsets[image]] = ranked(found[own * BOX_COLUMNS + EXTRA], own)
             sorter.sort(theirs.offsets[image + 1] - theirs.offsets[image])
             for i in range(theirs.offsets[image + 1] - theirs.offsets[image]):
-                own, best, greatest = sorter.events[i].low, UNMATCHED, level
+                own = sorter.events[i].low
+                best = UNMATCHED
+                greatest = level
                 for j in range(ours.offsets[image], ours.offsets[image + 1]):
                     if taken[j] or truth[j * BOX_COLUMNS + CLASS] != found[own * BOX_COLUMNS + CLASS]:
                         continue

@@ -48,8 +48,10 @@ cdef class Tree:
         cdef int64_t count = 0, lower, own
         while node != other:
             masses[count], own = self.mass(node, lane), -<int64_t>(node < other)
-            lower, count = self.parents.at[min(node, other)], count - own
-            node, other = lower & own | node & ~own, other & own | lower & ~own
+            lower = self.parents.at[min(node, other)]
+            count = count - own
+            node = lower & own | node & ~own
+            other = other & own | lower & ~own
         return count
 
 

@@ -7,7 +7,8 @@ cdef struct Band:
 cdef inline Band read_band(Scores scores, int64_t output, bint quantiles, bint has_scale) noexcept nogil:
     cdef int64_t at = output * (1 + quantiles + has_scale)
     cdef Band band
-    band.lower, band.upper = score_at(scores, at), score_at(scores, at + quantiles)
+    band.lower = score_at(scores, at)
+    band.upper = score_at(scores, at + quantiles)
     band.scale = score_at(scores, at + quantiles + 1) if has_scale else 1
     return band
 
@@ -22,7 +23,8 @@ cdef inline int check_band(Band band, int64_t row) except -1 nogil:
 
 cdef inline Band opened(Band band, int side) noexcept nogil:
     """For the side 1 or -1, only the upper or the lower end is finite."""
-    band.lower, band.upper = -INFINITY if side > 0 else band.lower, INFINITY if side < 0 else band.upper
+    band.lower = -INFINITY if side > 0 else band.lower
+    band.upper = INFINITY if side < 0 else band.upper
     return band
 
 
@@ -42,9 +44,13 @@ cdef inline uint64_t least_covering_key(Band band, double y) noexcept nogil:
         return at + 2 - covers(band, y, at + 1) - covers(band, y, at) - covers(band, y, at - 1)
     low = high = at
     while covers(band, y, low):
-        high, low, step = low, low - min(step, low - bottom), 2 * step
+        high = low
+        low = low - min(step, low - bottom)
+        step = 2 * step
     while not covers(band, y, high):
-        low, high, step = high, high + min(step, top - high), 2 * step
+        low = high
+        high = high + min(step, top - high)
+        step = 2 * step
     while high - low > 1:
         at = low + (high - low) // 2
         if covers(band, y, at):
@@ -99,6 +105,7 @@ def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresh
             for i in range(shape.offsets[row], shape.offsets[row + 1]):
                 band = read_band(scores, i, quantiles, has_scale)
                 check_band(band, row)
-                band.lower, band.upper = band.lower - lam * band.scale, band.upper + lam * band.scale
+                band.lower = band.lower - lam * band.scale
+                band.upper = band.upper + lam * band.scale
                 band = opened(band, side)
                 ends[2 * i], ends[2 * i + 1] = band.lower, band.upper

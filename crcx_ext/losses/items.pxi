@@ -60,7 +60,9 @@ def keep_few(double limit, object scores):
         return None
     PyObject_GetBuffer(scores, &view, PyBUF_STRIDES)
     try:
-        flat.data, flat.single, flat.size = view.buf, dtype is FLOAT32, view.len // view.itemsize
+        flat.data = view.buf
+        flat.single = dtype is FLOAT32
+        flat.size = view.len // view.itemsize
         if not (view.ndim and flat.size <= FEW_ITEMS and PyBuffer_IsContiguous(&view, b"C")
                 and <size_t>view.buf % view.itemsize == 0):
             return None
@@ -83,7 +85,10 @@ def overlaps(kept_items, flat_truth, offsets):
         for row in range(shape.rows):
             at = shape.offsets[row]
             while at < shape.offsets[row + 1]:
-                a, b, both, stop = 0, 0, 0, min(at + 240, shape.offsets[row + 1])
+                a = 0
+                b = 0
+                both = 0
+                stop = min(at + 240, shape.offsets[row + 1])
                 for i in range(at, stop):
                     a += kept[i] != 0
                     b += truth[i] != 0
@@ -112,7 +117,9 @@ def discovery_steps(flat_scores, flat_truth, offsets):
     with nogil:
         find_nan(scores, shape, 0)
         for row in range(shape.rows):
-            first, count, wrong = shape.offsets[row], shape.offsets[row + 1] - shape.offsets[row], 0
+            first = shape.offsets[row]
+            count = shape.offsets[row + 1] - shape.offsets[row]
+            wrong = 0
             for i in range(count):
                 sorter.events[i] = ranked(score_at(scores, first + i), not truth[first + i])
             sorter.sort(count)
@@ -193,13 +200,15 @@ def ranking(flat_scores, flat_truth):
     cdef int64_t[2] taken = [0, 0], skip = [0, 0], stride
     cdef int64_t positives = np.count_nonzero(flat_truth), halves = 0, i, j
     cdef int side
-    stride[0], stride[1] = (scores.size - positives) // RANKED, positives // RANKED
+    stride[0] = (scores.size - positives) // RANKED
+    stride[1] = positives // RANKED
     with nogil:
         for i in range(scores.size):
             side = truth[i] != 0
             skip[side] -= 1
             if skip[side] < 0 and taken[side] < RANKED and fabs(score_at(scores, i)) <= DBL_MAX:
-                sampled[side][taken[side]], skip[side] = score_at(scores, i), stride[side]
+                sampled[side][taken[side]] = score_at(scores, i)
+                skip[side] = stride[side]
                 taken[side] += 1
         for i in range(taken[1]):
             for j in range(taken[0]):

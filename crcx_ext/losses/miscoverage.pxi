@@ -38,7 +38,8 @@ def miscoverage_entries(Tiles tiles not None, positions, rule_name):
     with nogil:
         while row < tiles.rows:
             for lane in range(tiles.load(row)):
-                y, mass = labels.at[row], 0
+                y = labels.at[row]
+                mass = 0
                 if rule == APS:
                     for i in range(rank_classes(tiles, lane, tiles.tile[y * LANES + lane], y, sorter)):
                         mass -= from_key(sorter.events[i].key)
@@ -67,9 +68,11 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
                         kept[k] = min(mass, 1.0) <= limit_at(limits, row, k)
                         mass -= from_key(sorter.events[i].key)
                 else:
-                    scores, own = tiles.tile + lane, limits.values + row * limits.row_step
+                    scores = tiles.tile + lane
+                    own = limits.values + row * limits.row_step
                     for k in range(K):
                         kept[k] = -scores[k * LANES] <= min(own[k * limits.class_step], DBL_MAX)
                     k = tiles.top(lane)
                     kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(own[k * limits.class_step], DBL_MAX)
-                row, kept = row + 1, kept + tiles.K
+                row = row + 1
+                kept = kept + tiles.K

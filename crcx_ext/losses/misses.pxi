@@ -44,8 +44,11 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
         bits = bits_between(inside, at, first, stop)
         while bits:
             out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
-            out, bits = out + 1, bits & (bits - 1)
-    packer.counts[sample], packer.samples, packer.filled = shares, packer.samples + 1, out - packer.words
+            out = out + 1
+            bits = bits & (bits - 1)
+    packer.counts[sample] = shares
+    packer.samples = packer.samples + 1
+    packer.filled = out - packer.words
 
 
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
@@ -65,7 +68,9 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
         inside |= bits & words[3 * word + 2]
         while infinities and bits:
             score = score_at(scores, 64 * word + lowest_bit(bits))
-            never, always, bits = never + (score == -INFINITY), always + (score == INFINITY), bits & (bits - 1)
+            never = never + (score == -INFINITY)
+            always = always + (score == INFINITY)
+            bits = bits & (bits - 1)
     if positives == 0:
         if not skip_empty:
             add_sample(sums, whole(cap == 0), whole(0), whole(0))
@@ -154,15 +159,19 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     cdef bint packs = tally.packs and rows.scores.single
     packs &= tally.first_row + rows.shape.rows < MOST_PACKED and rows.shape.longest < MOST_PACKED
     if packs:
-        packer.filled, packer.capacity, packer.samples = 0, np.count_nonzero(flat_truth), 0
-        words, counts = tally.room_for_words(packer.capacity), empty(min(rows.shape.rows, packer.capacity), UINT32)
+        packer.filled = 0
+        packer.capacity = np.count_nonzero(flat_truth)
+        packer.samples = 0
+        words = tally.room_for_words(packer.capacity)
+        counts = empty(min(rows.shape.rows, packer.capacity), UINT32)
         packer.words, packer.counts = <Word*>address(words), <uint32_t*>address(counts)
     else:
         tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
         memset(counted, 0, sizeof(counted))
         while stop < rows.shape.rows:
-            row, stop = stop, rows.load(stop)
+            row = stop
+            stop = rows.load(stop)
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
                                 rows.infinities, skip_empty, cap, row, tally, usual, &packer if packs else NULL, 1)
@@ -183,12 +192,15 @@ def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0)
         while out.row < rows.shape.rows:
             if out.row == stop:
                 stop = rows.load(stop)
-            first, last, count = rows.shape.offsets[out.row] - rows.base, rows.shape.offsets[out.row + 1] - rows.base, 0
+            first = rows.shape.offsets[out.row] - rows.base
+            last = rows.shape.offsets[out.row + 1] - rows.base
+            count = 0
             for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
                 bits = bits_between(rows.words, word, first, last)
                 while bits and out.count + count < capacity:
                     sorter.events[count] = ranked(score_at(rows.current, 64 * word + lowest_bit(bits)), 0)
-                    count, bits = count + 1, bits & (bits - 1)
+                    count = count + 1
+                    bits = bits & (bits - 1)
             sorter.sort(count)
             begin_row(&out, <double>count / max(count, cap) if count else NAN if skip_empty else 0)
             for i in range(count):

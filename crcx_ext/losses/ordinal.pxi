@@ -34,13 +34,15 @@ cdef inline int64_t weighted_greedy(const double* p, const double* weights, int6
     cdef bint leftwards
     for k in range(K):
         left = weights[k] * p[k * LANES]
-        start, mass = k if left > mass else start, max(mass, left)
+        start = k if left > mass else start
+        mass = max(mass, left)
     low = high = start
     while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
         left = weights[low - 1] * p[(low - 1) * LANES] if low else -1
         right = weights[high + 1] * p[(high + 1) * LANES] if high < K - 1 else -1
         leftwards = (high == K - 1) | ((low > 0) & (left >= right))
-        low, high = low - leftwards, high + 1 - leftwards
+        low = low - leftwards
+        high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
         mass += max(left, right)
     return start
@@ -66,7 +68,8 @@ cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, in
         left = distances[(low - 1) * LANES] if low else 0
         right = distances[(high + 1) * LANES] if high < K - 1 else 0
         leftwards = high == K - 1 or (low > 0 and tails[(low - 1) * LANES] >= tails[(high + 1) * LANES])
-        low, high = low - leftwards, high + 1 - leftwards
+        low = low - leftwards
+        high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
 
 
@@ -152,12 +155,15 @@ def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_star
         while row < tiles.rows:
             count = enter_ordinal(tiles, rule, row, NULL, starts)
             for lane in range(count):
-                entries, low, high = tiles.entries + lane, K, 0
+                entries = tiles.entries + lane
+                low = K
+                high = 0
                 if row == 0 or below.row_step | above.row_step:
                     for k in range(K):
                         lower[k], upper[k] = limit_at(below, row, k), limit_at(above, row, k)
                 for k in range(K):
                     low = K - 1 - k if entries[(K - 1 - k) * LANES] <= lower[K - 1 - k] else low
                     high = k if entries[k * LANES] <= upper[k] else high
-                ends[2 * row], ends[2 * row + 1] = min(low, starts[lane]), max(high, starts[lane])
+                ends[2 * row] = min(low, starts[lane])
+                ends[2 * row + 1] = max(high, starts[lane])
                 row += 1

@@ -25,20 +25,23 @@ def adaptive_scores(flat_scores, flat_truth, offsets):
     cdef int64_t capacity = np.count_nonzero(flat_truth), count = 0, stop = 0, row, first, last, word, i
     cdef uint64_t bits
     cdef double divisor
-    values, starts = empty(capacity), zeros(rows.shape.rows + 1, INT64)
+    values = empty(capacity)
+    starts = zeros(rows.shape.rows + 1, INT64)
     cdef double* out = <double*>address(values)
     cdef int64_t* ends = <int64_t*>address(starts) + 1
     with nogil:
         for row in range(rows.shape.rows):
             if row == stop:
                 stop = rows.load(stop)
-            first, last = rows.shape.offsets[row] - rows.base, rows.shape.offsets[row + 1] - rows.base
+            first = rows.shape.offsets[row] - rows.base
+            last = rows.shape.offsets[row + 1] - rows.base
             divisor = adaptive_divisor(rows.current, first, last, row)
             for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
                 bits = bits_between(rows.words, word, first, last)
                 while bits and count < capacity:  # another thread may have added positives
                     out[count] = score_at(rows.current, 64 * word + lowest_bit(bits))
-                    count, bits = count + 1, bits & (bits - 1)
+                    count = count + 1
+                    bits = bits & (bits - 1)
             ends[row] = count
             for i in range(ends[row - 1], count):
                 out[i] /= divisor
@@ -106,7 +109,9 @@ def negated_ranks(flat_scores, flat_truth, offsets):
     cdef int64_t capacity = np.count_nonzero(flat_truth), count = 0, stop = 0, row, first, last, marked, word, item, i
     cdef int64_t ahead
     cdef uint64_t bits
-    values, starts, place_memory = empty(capacity), zeros(rows.shape.rows + 1, INT64), empty(rows.shape.longest, INT64)
+    values = empty(capacity)
+    starts = zeros(rows.shape.rows + 1, INT64)
+    place_memory = empty(rows.shape.longest, INT64)
     cdef double* out = <double*>address(values)
     cdef int64_t* ends = <int64_t*>address(starts) + 1
     cdef int64_t* places = <int64_t*>address(place_memory)
@@ -114,7 +119,9 @@ def negated_ranks(flat_scores, flat_truth, offsets):
         for row in range(rows.shape.rows):
             if row == stop:
                 stop = rows.load(stop)
-            first, last, marked = rows.shape.offsets[row] - rows.base, rows.shape.offsets[row + 1] - rows.base, 0
+            first = rows.shape.offsets[row] - rows.base
+            last = rows.shape.offsets[row + 1] - rows.base
+            marked = 0
             for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
                 marked += popcount(bits_between(rows.words, word, first, last))
             if marked > COUNTED_RANKS:
@@ -123,7 +130,8 @@ def negated_ranks(flat_scores, flat_truth, offsets):
             for word in range(first >> 6, (last + 63) >> 6 if marked else 0):
                 bits = bits_between(rows.words, word, first, last)
                 while bits and count < capacity:
-                    item, bits = 64 * word + lowest_bit(bits), bits & (bits - 1)
+                    item = 64 * word + lowest_bit(bits)
+                    bits = bits & (bits - 1)
                     if marked > COUNTED_RANKS:
                         ahead = places[item - first]
                     elif rows.scores.single:

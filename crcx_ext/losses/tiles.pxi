@@ -41,7 +41,8 @@ cdef class Tiles:
         self.tile = <double*>address(self.tile_memory)
         self.entries = self.tile + LANES * self.K
         self.spare = self.entries + LANES * self.K
-        self.kind, self.slack = SCORE_KINDS[kind], max(0.1, 0.005 * self.K) + 1e-9
+        self.kind = SCORE_KINDS[kind]
+        self.slack = max(0.1, 0.005 * self.K) + 1e-9
 
     cdef inline int64_t load(self, int64_t row) except -1 nogil:
         """Fill the tile from `row` on. Returns how many of its lanes hold new rows."""

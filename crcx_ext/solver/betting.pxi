@@ -15,10 +15,12 @@ def bets_win(Steps steps not None, bounds, double t, double alpha, stakes, doubl
         for row in range(steps.rows):
             wealth *= 1 - stake[bit_length(row)] * (scaled(steps.value_at(row, t), scale) - alpha)
             if wealth < 1 / unit:
-                wealth, debt = wealth * unit, debt + 1
+                wealth = wealth * unit
+                debt = debt + 1
             elif debt:
                 if wealth > 1:
-                    wealth, debt = wealth / unit, debt - 1
+                    wealth = wealth / unit
+                    debt = debt - 1
             elif wealth >= goal:
                 won = True
                 break

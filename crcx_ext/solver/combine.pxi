@@ -8,7 +8,9 @@ def envelope(Steps steps not None):
     result = allocate_steps(&out, steps.rows, steps.size(), -INFINITY, INFINITY)
     with nogil:
         for row in range(steps.rows):
-            first, stop, most = steps.offsets[row], steps.offsets[row + 1], -INFINITY
+            first = steps.offsets[row]
+            stop = steps.offsets[row + 1]
+            most = -INFINITY
             for j in range(stop - 1, first - 1, -1):  # parked where add_step reads before it writes
                 most = max(most, steps.values[j])
                 out.values[j - steps.offsets[0]] = most
@@ -41,15 +43,20 @@ def maximum(Steps a not None, Steps b not None):
     result = allocate_steps(&out, a.rows, a.size() + b.size(), -INFINITY, INFINITY)
     with nogil:
         for row in range(a.rows):
-            i, j, from_a, from_b = a.offsets[row], b.offsets[row], a.firsts[row], b.firsts[row]
+            i = a.offsets[row]
+            j = b.offsets[row]
+            from_a = a.firsts[row]
+            from_b = b.firsts[row]
             begin_row(&out, max(from_a, from_b))
             while i < a.offsets[row + 1] or j < b.offsets[row + 1]:
                 next_a = a.points[i] if i < a.offsets[row + 1] else INFINITY
                 next_b = b.points[j] if j < b.offsets[row + 1] else INFINITY
                 if j == b.offsets[row + 1] or next_a < next_b:
-                    from_a, i = a.values[i], i + 1
+                    from_a = a.values[i]
+                    i = i + 1
                 else:
-                    from_b, j = b.values[j], j + 1
+                    from_b = b.values[j]
+                    j = j + 1
                 add_step(&out, min(next_a, next_b), max(from_a, from_b))
             end_row(&out)
     return result
@@ -74,15 +81,19 @@ def cluster_means(Steps steps not None, bounds, offsets):
     result = allocate_steps(&out, runs.rows, steps.size(), -INFINITY, INFINITY)
     with nogil:
         for run in range(runs.rows):
-            total, count, counted = whole(0), 0, 0
+            total = whole(0)
+            count = 0
+            counted = 0
             for row in range(runs.offsets[run], runs.offsets[run + 1]):
                 if steps.firsts[row] == steps.firsts[row]:
                     before = to_fixed(scaled(steps.firsts[row], scale))
-                    total, counted = plus(total, before), counted + 1
+                    total = plus(total, before)
+                    counted = counted + 1
                     for j in range(steps.offsets[row], steps.offsets[row + 1]):
                         after = to_fixed(scaled(steps.values[j], scale))
                         sorter.events[count] = event(to_key(steps.points[j]), minus(before, after), 0)
-                        before, count = after, count + 1
+                        before = after
+                        count = count + 1
             sorter.sort(count)
             begin_row(&out, mean_loss(total, counted, scale, upper) if counted else NAN)
             for j in range(count):

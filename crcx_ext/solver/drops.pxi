@@ -27,7 +27,9 @@ cdef int scan_grouped_drops(const double* points, const int64_t* labels, int64_t
     cdef Sums* sums
     cdef bint starts
     for row in range(rows):
-        point, weight, sums = points[row], classes[labels[row]].weight, tally.sums_of(row)
+        point = points[row]
+        weight = classes[labels[row]].weight
+        sums = tally.sums_of(row)
         starts = (point > t_min) & (weights[labels[row]] != 0)
         add_sample(sums, whole(1), only_if(starts, weight), only_if(point > high, weight))
         sums.lossless += not starts
@@ -59,7 +61,8 @@ def scan_drops(entries, positions, class_weights, ends, Tally tally not None):
         return
     with nogil:
         for row in range(rows):
-            point, counts = points[row], classes + labels.at[row]
+            point = points[row]
+            counts = classes + labels.at[row]
             counts.started += point > t_min
             counts.above += point > high
             if point > t_max:

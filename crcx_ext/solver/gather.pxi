@@ -33,7 +33,8 @@ def number_by_appearance(ids):
     cdef int bits = 3
     cdef Slot* slots
     cdef Slot* slot
-    result, memory = empty(rows, INT64), zeros(0, UINT64)
+    result = empty(rows, INT64)
+    memory = zeros(0, UINT64)
     cdef int64_t* codes = <int64_t*>address(result)
     while row < rows:
         bits += 1
@@ -57,7 +58,8 @@ def order_by_code(row_codes, int64_t count):
     """The rows in a stable order of their codes, and where each code's run starts and the last one ends."""
     cdef int64_t rows = len(row_codes), row, code
     cdef Indices codes = Indices(row_codes, rows, count)
-    result, offsets = empty(rows, INT64), zeros(count + 2, INT64)
+    result = empty(rows, INT64)
+    offsets = zeros(count + 2, INT64)
     cdef int64_t* order = <int64_t*>address(result)
     cdef int64_t* places = <int64_t*>address(offsets)
     with nogil:

@@ -22,7 +22,9 @@ def split_groups(Tally tally not None, row_groups):
     cdef Event* target = <Event*>address(memory)
     for group in range(tally.group_count):
         part = Tally(tally.low, tally.high, None, tally.monotone, tally.binary)
-        part.sums, part.block, part.first = tally.group_sums[group], memory[at:at + place[group]], target + at
+        part.sums = tally.group_sums[group]
+        part.block = memory[at:at + place[group]]
+        part.first = target + at
         part.filled = part.capacity = place[group]
         place[group], at = at, at + place[group]
         parts.append(part)

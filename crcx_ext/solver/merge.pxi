@@ -33,7 +33,9 @@ cdef class Merger:
         cdef int64_t first_sample = 0
         if tally.sealed_count or tally.filled:
             tally.unpack()
-        self.start, self.packed, self.idle = tally.sums.start, len(tally.packets) > 0, []
+        self.start = tally.sums.start
+        self.packed = len(tally.packets) > 0
+        self.idle = []
         self.item_bytes = sizeof(Word) if self.packed else sizeof(Event)
         blocks = [(packet.words, len(packet.counts)) for packet in tally.packets]
         if self.packed:
@@ -93,12 +95,14 @@ cdef class Merger:
                 require(size >> 32 == 0, "fewer than 2**32 breakpoints in one tie")
                 self.add_task(first, i, held, False)
                 self.add_task(i, i + 1, 1, True)
-                first, held = i + 1, 0
+                first = i + 1
+                held = 0
                 continue
             held += size
             if held >= sizes.task_events or i == self.pieces - 1:
                 self.add_task(first, i + 1, held, False)
-                first, held = i + 1, 0
+                first = i + 1
+                held = 0
         return 0
 
     cdef int add_task(self, int64_t first, int64_t stop, int64_t items, bint is_tie) except -1:
@@ -152,7 +156,8 @@ cdef class Merger:
                 tie = add_to_tie(tie, <const Word*>self.sources[span], starts[0], starts[1], self.shares)
             else:
                 tie = add_to_tie(tie, <const Event*>self.sources[span], starts[0], starts[1], self.shares)
-        run.points.key, run.points.dropped = self.splitters.keys[piece - 1], tie.dropped
+        run.points.key = self.splitters.keys[piece - 1]
+        run.points.dropped = tie.dropped
         run.samples[0], run.count = tie.samples, 1
         return run
 
@@ -199,9 +204,12 @@ cdef class Merger:
         sums = empty(self.task_count)
         for index in range(self.task_count):
             task = self.tasks + index
-            task.start, left = left, minus(left, task.survey.dropped)
-            points, most_ties = points + task.survey.points, max(most_ties, task.survey.most_ties)
-            largest, sums[index] = max(largest, to_double(task.survey.largest_drop)), to_double(left)
+            task.start = left
+            left = minus(left, task.survey.dropped)
+            points = points + task.survey.points
+            most_ties = max(most_ties, task.survey.most_ties)
+            largest = max(largest, to_double(task.survey.largest_drop))
+            sums[index] = to_double(left)
         self.surveyed, self.idle = True, []
         return points, most_ties, largest, sums
 
@@ -245,7 +253,9 @@ cdef class Relay:
     cdef int64_t drawn
 
     def __cinit__(self, Merger merger):
-        self.merger, self.curve, self.turns = merger, Curve(), [Lock() for _ in range(merger.task_count + 1)]
+        self.merger = merger
+        self.curve = Curve()
+        self.turns = [Lock() for _ in range(merger.task_count + 1)]
         for turn in self.turns[1:]:
             turn.acquire()
 

@@ -22,7 +22,9 @@ cdef Run coalesce(const Item* items, int64_t count, Shares shares, Run run) noex
             prefetch(shares.of_sample + sample_of(items + min(i + 32, count - 1)))
         at += key_of(items + i) != key
         seen += <int>(key_of(items + i) != key) | <int>(sample_of(items + i) != sample)
-        key, sample, dropped = key_of(items + i), sample_of(items + i), plus(dropped, item_drop(items + i, shares))
+        key = key_of(items + i)
+        sample = sample_of(items + i)
+        dropped = plus(dropped, item_drop(items + i, shares))
         run.points[at].key, run.points[at].dropped, run.samples[at] = key, dropped, seen
     run.count = at + 1
     return run
@@ -38,7 +40,8 @@ cdef Tie add_to_tie(Tie tie, const Item* items, int64_t first, int64_t stop, Sha
     cdef int64_t i
     for i in range(first, stop):
         tie.samples += sample_of(items + i) != tie.last
-        tie.last, tie.dropped = sample_of(items + i), plus(tie.dropped, item_drop(items + i, shares))
+        tie.last = sample_of(items + i)
+        tie.dropped = plus(tie.dropped, item_drop(items + i, shares))
     return tie
 
 
@@ -53,11 +56,14 @@ cdef void survey_run(Survey* total, Run run) noexcept nogil:
     cdef uint32_t seen = 0
     cdef int64_t i
     for i in range(run.count):
-        drop, found.most_ties = minus(run.points[i].dropped, before), max(found.most_ties, run.samples[i] - seen)
-        before, seen = run.points[i].dropped, run.samples[i]
+        drop = minus(run.points[i].dropped, before)
+        found.most_ties = max(found.most_ties, run.samples[i] - seen)
+        before = run.points[i].dropped
+        seen = run.samples[i]
         if is_above(drop, found.largest_drop):
             found.largest_drop = drop
-    found.points, found.dropped = found.points + run.count, plus(found.dropped, before)
+    found.points = found.points + run.count
+    found.dropped = plus(found.dropped, before)
     total[0] = found
 
 
@@ -111,7 +117,8 @@ cdef class Curve:
         self.arrays = empty(capacity), empty(capacity + 1), empty(capacity), empty(capacity, UINT32)
         self.points, self.sums = <double*>address(self.arrays[0]), <double*>address(self.arrays[1])
         self.drops, self.ties = <double*>address(self.arrays[2]), <uint32_t*>address(self.arrays[3])
-        self.left, self.sums[0] = start, to_double(start)
+        self.left = start
+        self.sums[0] = to_double(start)
         return 0
 
     cdef int append(self, Run run, bint packed, object claimed) except -1:
@@ -125,17 +132,21 @@ cdef class Curve:
         cdef double* drops = self.drops + first
         cdef uint32_t* ties = self.ties + first
         if run.count:
-            self.claimed, self.left = first + run.count, minus(left, run.points[run.count - 1].dropped)
+            self.claimed = first + run.count
+            self.left = minus(left, run.points[run.count - 1].dropped)
         if claimed is not None:
             claimed()
         with nogil:
             for i in range(run.count):
-                drops[i], ties[i] = to_signed_double(minus(run.points[i].dropped, before)), run.samples[i] - seen
-                before, seen = run.points[i].dropped, run.samples[i]
+                drops[i] = to_signed_double(minus(run.points[i].dropped, before))
+                ties[i] = run.samples[i] - seen
+                before = run.points[i].dropped
+                seen = run.samples[i]
                 points[i] = word_point(run.points[i].key) if packed else from_key(run.points[i].key)
                 sums[i] = to_double(minus(left, before))
                 most_ties, largest = max(most_ties, ties[i]), max(largest, drops[i])
-        self.most_ties, self.largest_drop = max(self.most_ties, most_ties), max(self.largest_drop, largest)
+        self.most_ties = max(self.most_ties, most_ties)
+        self.largest_drop = max(self.largest_drop, largest)
         return 0
 
     cdef tuple finish(self):

@@ -7,7 +7,8 @@ cdef struct Scale:
 
 cdef Scale read_bounds(object bounds) except *:
     cdef Scale scale
-    scale.lower, scale.span = bounds[0], bounds[1] - bounds[0]
+    scale.lower = bounds[0]
+    scale.span = bounds[1] - bounds[0]
     return scale
 
 
@@ -72,9 +73,12 @@ def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally
             loss = at_high = firsts[row]
             if loss != loss:
                 continue
-            tag, sums, rises = tally.first_row + row, tally.sums_of(row), False
+            tag = tally.first_row + row
+            sums = tally.sums_of(row)
+            rises = False
             if weights != NULL:
-                weight, mass = weights[row], to_fixed(weights[row])
+                weight = weights[row]
+                mass = to_fixed(weights[row])
             if pooled:
                 mass = weighted(firsts[row], weight, scale)
             for j in range(offsets[row], offsets[row + 1]):
@@ -83,7 +87,8 @@ def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally
                     drop = minus(weighted(loss, weight, scale), weighted(values[j], weight, scale))
                     if drop.low | drop.high | keeps_flat:
                         tally.push(event(key, drop, tag))
-                rises, loss = rises | (values[j] > loss), values[j]
+                rises = rises | (values[j] > loss)
+                loss = values[j]
                 at_high = choose(key <= keys.most, loss, at_high)
             if rises and tally.monotone:
                 refuse_rise(row)

@@ -28,10 +28,14 @@ cdef void fill_bins(Bin* bins, int bits, KeyRange keys, const Event* events, int
     cdef Fixed drops
     while i < count:  # a run in one bin, as sorted or tied scores give, is added up in registers
         least = most = events[i].key
-        home, drops, i = (least - keys.least) >> shift, drop_of(events + i), i + 1
+        home = (least - keys.least) >> shift
+        drops = drop_of(events + i)
+        i = i + 1
         while i < count and (events[i].key - keys.least) >> shift == home:
-            least, most = min(least, events[i].key), max(most, events[i].key)
-            drops, i = plus(drops, drop_of(events + i)), i + 1
+            least = min(least, events[i].key)
+            most = max(most, events[i].key)
+            drops = plus(drops, drop_of(events + i))
+            i = i + 1
         add_to_bin(bins + home, drops, ~least, most)
 
 
@@ -41,7 +45,8 @@ cdef bint find_bin(const Bin* bins, int bits, double budget, Fixed* above, KeyRa
     for i in range((<int64_t>1 << bits) - 1, -1, -1):
         if bins[i].most:
             if to_double(plus(above[0], bins[i].drops)) > budget:
-                keys.least, keys.most = ~bins[i].least_inverted, bins[i].most
+                keys.least = ~bins[i].least_inverted
+                keys.most = bins[i].most
                 return True
             above[0] = plus(above[0], bins[i].drops)
     return False

@@ -35,6 +35,7 @@ cdef tuple look_up_shares(Shares* shares, list counts):
     cdef int64_t i
     memcpy(drop, small_shares, sizeof(small_shares))
     for i in range(len(large)):
-        drop[SMALL_SHARES + i], index[sample[i]] = reciprocal(index[sample[i]]), SMALL_SHARES + i
+        drop[SMALL_SHARES + i] = reciprocal(index[sample[i]])
+        index[sample[i]] = SMALL_SHARES + i
     shares.of_sample, shares.drops = index, drop
     return of_sample, drops

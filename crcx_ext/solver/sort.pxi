@@ -18,7 +18,8 @@ cdef inline KeyRange key_range(const Event* events, int64_t count) noexcept nogi
     cdef int64_t i
     keys.least = keys.most = events[0].key
     for i in range(count):
-        keys.least, keys.most = min(keys.least, events[i].key), max(keys.most, events[i].key)
+        keys.least = min(keys.least, events[i].key)
+        keys.most = max(keys.most, events[i].key)
     return keys
 
 
@@ -27,7 +28,8 @@ cdef inline void insertion_sort(const Event* source, Event* target, int64_t coun
     cdef int64_t i, j
     cdef Event moving
     for i in range(count):
-        moving, j = source[i], i
+        moving = source[i]
+        j = i
         while j and target[j - 1].key > moving.key:
             target[j] = target[j - 1]
             j -= 1
@@ -53,7 +55,9 @@ cdef inline uint32_t deal(const Item* source, Item* target, int64_t count, const
         ends[homes[i]] += 1
     for i in range(bins):
         size = ends[i]
-        ends[i], at, fullest = at, at + size, max(fullest, size)
+        ends[i] = at
+        at = at + size
+        fullest = max(fullest, size)
     for i in range(0, batched, 8):
         for j in range(BATCH):
             places[j] = homes[i + j]
@@ -78,7 +82,8 @@ cdef void radix_sort(Event* source, Event* target, int64_t count, uint16_t* home
         insertion_sort(source, target, count)
         return
     for i in range(count):
-        least, most = min(least, source[i].key), max(most, source[i].key)
+        least = min(least, source[i].key)
+        most = max(most, source[i].key)
         varying |= source[i].key ^ source[0].key
     if not varying:
         memcpy(target, source, count * sizeof(Event))
@@ -107,7 +112,8 @@ cdef void sort_words(Word* source, Word* target, int64_t count, uint16_t* homes,
     cdef int64_t i
     cdef int low, bits, passes, digit
     for i in range(count):
-        least, most = min(least, key_of(source + i)), max(most, key_of(source + i))
+        least = min(least, key_of(source + i))
+        most = max(most, key_of(source + i))
         varying |= key_of(source + i) ^ key_of(source)
     if varying:
         low = lowest_bit(varying)
@@ -140,7 +146,8 @@ cdef class Sorter:
         cdef int64_t bins = min(4 * capacity, <int64_t>1 << SORT_BITS)
         if capacity >> 32:
             raise ValueError("a row or a cluster has more than 2**32 breakpoints, which is past crcx's limit")
-        self.memory, self.capacity = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 2 + 1, UINT64), capacity
+        self.memory = empty(2 * capacity * EVENT_WORDS + bins // 2 + capacity // 2 + 1, UINT64)
+        self.capacity = capacity
         self.events = <Event*>address(self.memory)
         self.spare = self.events + capacity
         self.ends = <uint32_t*>(self.spare + capacity)

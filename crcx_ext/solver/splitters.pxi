@@ -36,12 +36,14 @@ cdef object sample_keys(list spans, int64_t count, int64_t pieces, bint packed):
     sample = empty(count // stride + 1, UINT64)
     cdef uint64_t* sampled = <uint64_t*>address(sample)
     for span in spans:
-        items, size = address(span), len(span)
+        items = address(span)
+        size = len(span)
         while at < size:
             # A scrambled offset, so that the stride does not fall into step with rows of one length.
             place = min(at + <int64_t>((taken * 0x9e3779b1ULL >> 16) % stride), size - 1)
             sampled[taken] = key_of(<const Word*>items + place) if packed else key_of(<const Event*>items + place)
-            taken, at = taken + 1, at + stride
+            taken = taken + 1
+            at = at + stride
         at -= size
     return np.sort(sample[:taken])
 
@@ -55,6 +57,7 @@ cdef tuple choose_splitters(Splitters* splitters, sample, int64_t pieces):
     splitters.shift = bin_shift(splitters.range, min(bit_length(pieces) + 4, <int>CELL_BITS))
     crowds = np.bincount(((keys - keys[0]) >> splitters.shift).astype(INT64))
     splitters.depth = bit_length(crowds.max())
-    keys, cells = np.append(keys, ~zeros(2 * pieces, UINT64)), (crowds.cumsum() - crowds).astype(np.uint16)
+    keys = np.append(keys, ~zeros(2 * pieces, UINT64))
+    cells = (crowds.cumsum() - crowds).astype(np.uint16)
     splitters.keys, splitters.cells = <const uint64_t*>address(keys), <const uint16_t*>address(cells)
     return keys, cells

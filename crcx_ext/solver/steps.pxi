@@ -9,13 +9,16 @@ cdef Steps allocate_steps(Writer* out, int64_t rows, int64_t capacity, double t_
     cdef Steps steps = adopt(empty(rows), empty(capacity), empty(capacity), empty(rows + 1, INT64))
     out.firsts, out.points, out.values, out.offsets = steps.firsts, steps.points, steps.values, steps.offsets
     out.row = out.count = out.offsets[0] = 0
-    out.t_min, out.t_max, out.keeps_flat = t_min, min(t_max, DBL_MAX), False
+    out.t_min = t_min
+    out.t_max = min(t_max, DBL_MAX)
+    out.keeps_flat = False
     return steps
 
 
 cdef Steps adopt(firsts, points, values, offsets):
     cdef Steps steps = Steps.__new__(Steps)
-    steps.arrays, steps.rows = (firsts, points, values, offsets), len(firsts)
+    steps.arrays = firsts, points, values, offsets
+    steps.rows = len(firsts)
     steps.firsts, steps.offsets = <double*>address(firsts), <int64_t*>address(offsets)
     steps.points, steps.values = <double*>address(points), <double*>address(values)
     return steps
@@ -91,7 +94,8 @@ cdef class Steps:
                     prefetch(self.values + self.offsets[picked[i + 16]])
                 begin_row(&out, self.firsts[picked[i]])
                 for j in range(self.offsets[picked[i]], self.offsets[picked[i] + 1]):
-                    out.points[out.count], out.values[out.count] = self.points[j], self.values[j]
+                    out.points[out.count] = self.points[j]
+                    out.values[out.count] = self.values[j]
                     out.count += 1
                 end_row(&out)
         return taken
@@ -122,7 +126,8 @@ def concatenate_steps(list many):
     cdef int64_t rows = 0, size = 0, i
     for part in many:
         require(part is not None, "steps")
-        rows, size = rows + part.rows, size + part.size()
+        rows = rows + part.rows
+        size = size + part.size()
     joined = allocate_steps(&out, rows, size, 0, 0)
     for part in many:
         if part.rows:
@@ -132,7 +137,8 @@ def concatenate_steps(list many):
                 memcpy(out.values + out.count, part.values + part.offsets[0], part.size() * 8)
                 for i in range(1, part.rows + 1):
                     out.offsets[out.row + i] = part.offsets[i] - part.offsets[0] + out.count
-                out.row, out.count = out.row + part.rows, out.count + part.size()
+                out.row = out.row + part.rows
+                out.count = out.count + part.size()
     return joined
 
 
@@ -179,5 +185,6 @@ def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff
                     else:
                         add_step(&out, points[j], losses[j + 1])
             end_row(&out)
-            points, losses = points + count, losses + count + 1
+            points = points + count
+            losses = losses + count + 1
     return steps

@@ -16,7 +16,9 @@ cdef class Subsets:
         cdef int64_t i
         cdef bint inside = True
         require(tally.bins == NULL, "a tally that is not coarse")
-        self.steps, self.scale, self.rows = steps, read_bounds(bounds), steps.rows
+        self.steps = steps
+        self.scale = read_bounds(bounds)
+        self.rows = steps.rows
         self.event_memory = np.concatenate([new_events(0), *tally.take_blocks()])
         self.event_memory = self.event_memory[np.argsort(self.event_memory[:, 0])]
         keys = self.event_memory[:, 0]
@@ -41,7 +43,8 @@ cdef class Subsets:
         with nogil:
             for i in range(endings):
                 loss = choose(chosen[ending.at[i]], scaled(self.steps.value_at(ending.at[i], INFINITY), self.scale), 0)
-                total, worst = plus(total, to_fixed(loss)), max(worst, loss)
+                total = plus(total, to_fixed(loss))
+                worst = max(worst, loss)
             end = to_double(total)
             if end > budget:
                 t = INFINITY

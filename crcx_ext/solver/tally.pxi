@@ -179,10 +179,12 @@ cdef class Tally:
         while self.packets:
             packet = self.packets.pop()
             words, counts = <const Word*>address(packet.words), <const uint32_t*>address(packet.counts)
-            count, first_row = len(packet.words), packet.first_row
+            count = len(packet.words)
+            first_row = packet.first_row
             with nogil:
                 for i in range(count):
-                    key, sample = to_key(word_point(key_of(words + i))), sample_of(words + i)
+                    key = to_key(word_point(key_of(words + i)))
+                    sample = sample_of(words + i)
                     self.push(event(key, share_of(counts[sample]), first_row + sample))
         return 0
 

@@ -63,18 +63,23 @@ def watch(losses, weights, first_promises, limits, double goal, standings, count
                 if loss[row * width + column] != loss[row * width + column]:
                     continue
                 own = firsts.at[row if routed else 0] + column
-                standing, count = all_standings + own * STANDING_COLUMNS, all_counts + own * COUNT_COLUMNS
+                standing = all_standings + own * STANDING_COLUMNS
+                count = all_counts + own * COUNT_COLUMNS
                 mass = 1 if weight == NULL else weight[row * width + column]
                 excess = (loss[row * width + column] - mass * limit[own]) / limit[own]
                 count[SEEN] += 1
-                left, wealth = unstaked(count[SEEN]), 0
-                fresh, lefts[own] = lefts[own] - left, left
+                left = unstaked(count[SEEN])
+                wealth = 0
+                fresh = lefts[own] - left
+                lefts[own] = left
                 for k in range(STAKES):
                     standing[WEALTH + k] = min((standing[WEALTH + k] + fresh) * (1 + STAKE[k] * excess), MOST_WEALTH)
                     wealth += standing[WEALTH + k]
                 standing[LOSS_SUM] += loss[row * width + column]
                 standing[MASS] += mass
-                standing[EVIDENCE], samples[0] = wealth / STAKES + left, number
+                standing[EVIDENCE] = wealth / STAKES + left
+                samples[0] = number
                 if standing[EVIDENCE] >= goal and not count[ALARM_AT]:
-                    count[ALARM_AT], count[ALARM_AT_OF_ALL] = count[SEEN], number
+                    count[ALARM_AT] = count[SEEN]
+                    count[ALARM_AT_OF_ALL] = number
                 leave_mark(all_marks + own * MARKS * MARK_COLUMNS, standing, count[SEEN])
