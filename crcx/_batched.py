@@ -51,11 +51,11 @@ class Batched:
         if self.per_class and is_first:
             self.one_label_a_row = has_one_label_a_row(scores, labels)
         predictor = self._predictor() if self.per_class else None
-        keys, parts = (
-            predictor.split(scores, labels)
-            if predictor
-            else ([None], [ClassRows([None], self.scorer.read(scores, labels))])
-        )
+        if predictor:
+            keys, parts = predictor.split(scores, labels)
+        else:
+            keys = [None]
+            parts = iter([ClassRows(keys, self.scorer.read(scores, labels))])
         if not is_first and list(keys) != list(self.streams):
             raise ValueError(f"the number of columns must not change, but {len(keys)} follows {len(self.streams)}")
         for part in parts:
@@ -65,11 +65,8 @@ class Batched:
             if clusters is not None and numbers is None:
                 numbers = self.clusters.number(clusters, rows.size)
             if is_first:
-                self._open(
-                    part._replace(rows=rows),
-                    one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha},
-                    numbers is not None,
-                )
+                levels = one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha}
+                self._open(part._replace(rows=rows), levels, clustered=numbers is not None)
             self.agreements[part.classes[0]].add(rows)
             self._deal(part, numbers)
         if predictor and predictor.widening:

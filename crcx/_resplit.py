@@ -177,7 +177,7 @@ class Resplits:
             for _ in range(min(AT_ONCE, splits - len(found))):
                 held_out = permutation(rng, count) >= taken
                 facts = fit(~held_out, int(rng.integers(2**53)))
-                fits.append(Fit(np.packbits(held_out), facts and facts._replace(curve=None)))
+                fits.append(Fit(np.packbits(held_out), None if facts is None else facts._replace(curve=None)))
             found += [fit.facts for fit in fits]
             measured.append(self._measure(fits))
         risks, sizes = np.concatenate(measured).T.copy()

@@ -66,7 +66,7 @@ class Stream:
         self.census = Census(source.spill)
 
     def add(self, rows: Rows, clusters: Array | None) -> None:
-        self.rows = self.rows + rows.size
+        self.rows += rows.size
         self.clustered = clusters is not None
         if clusters is None:
             self.source.add(rows)

@@ -72,8 +72,9 @@ def read_cuts(record: dict[str, Any]) -> Cuts:
         between(side.level, "level")
         require((side.delta is None) == (cuts.delta is None) and side.n <= MOST_SAMPLES, "sides")
         require(side.idle or side.n, "sides")
-        for delta in (side.delta, cuts.delta) if cuts.delta is not None else ():
-            between(delta, "delta")
+        if cuts.delta is not None:
+            between(side.delta, "delta")
+            between(cuts.delta, "delta")
     require(0 < len(cuts.sides) == len({side.target.side for side in cuts.sides}), "sides")
     require(not all(side.idle for side in cuts.sides), "sides")
     require(cuts.lower <= cuts.upper, "lower")

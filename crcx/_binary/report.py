@@ -47,10 +47,11 @@ def report(cuts: Cuts) -> Report:
             ("", f"Both hold together with probability at least {1 - cuts.delta:.15g} (delta = {cuts.delta:g}).")
         )
     units = "clusters" if seen.clusters else "cases"
-    for side in deciding if cuts.delta is None else ():
-        least = math.floor(side.least_share(bool(seen.clusters)) * 1e4) / 1e4
+    if cuts.delta is None:
         chance = f"With probability {1 - USUAL_DELTA:g}"
-        entries.append(("At worst", f"{chance}, {side.name} is at least {least:g}, if {units} are i.i.d."))
+        for side in deciding:
+            least = math.floor(side.least_share(bool(seen.clusters)) * 1e4) / 1e4
+            entries.append(("At worst", f"{chance}, {side.name} is at least {least:g}, if {units} are i.i.d."))
     drawn = "exchangeable (drawn alike)" if cuts.delta is None else "independent and drawn alike (i.i.d.)"
     assumed = f"The calibration {units} and new ones are {drawn}, and none was used to fit the model."
     if walked := [side.name for side in deciding if not side.target.monotone]:

@@ -72,7 +72,7 @@ def calibrate_binary(
     truth, known = find_labels(labels, len(scores), None if positive is None else as_key(positive, "positive"))
     _check_classes(scores, truth, known)
     names, codes = ([], None) if clusters is None else encode(clusters, "clusters", len(scores))
-    share = delta and delta / len(levels)
+    share = None if delta is None else delta / len(levels)
     found = {
         TARGETS[name].side: certify(TARGETS[name], level, share, scores, truth, codes) for name, level in levels.items()
     }

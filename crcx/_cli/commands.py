@@ -47,7 +47,8 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
     loss = make_loss(arguments)
     options = _promise(arguments, loss)
     walks = isinstance(innermost(loss), NOT_MONOTONE)
-    for flag in ("by", "per_class", "weights") if walks else ("starts",):
+    unfit = ("by", "per_class", "weights") if walks else ("starts",)
+    for flag in unfit:
         if getattr(arguments, flag):
             raise ValueError(f"--{flag.replace('_', '-')} cannot be used with {arguments.loss}")
     if arguments.per_class and arguments.by:

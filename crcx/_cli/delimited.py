@@ -59,7 +59,8 @@ def _cells(data: bytes, delimiter: str, above: int, width: int, numeric: list[in
     _, lines, rest = _head(data, delimiter, above)
     texts = dict.fromkeys(map(str, range(width)), arrow.large_string())
     numbers = dict.fromkeys(map(str, numeric), arrow.float64())
-    for types in [texts | numbers, texts] if numbers else [texts]:
+    attempts = [texts | numbers, texts] if numbers else [texts]
+    for types in attempts:
         with suppress(arrow.ArrowException):
             table = arrow_csv.read_csv(
                 arrow.BufferReader(data),

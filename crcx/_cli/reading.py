@@ -63,8 +63,9 @@ def _excel(path: str, request: Request) -> Table:
     optional_module("openpyxl", "files")
     with optional_module("pandas", "files").ExcelFile(io.BytesIO(Path(path).read_bytes()), engine="openpyxl") as book:
         sheets = book.parse([request.sheet] if request.sheet else None, header=None, dtype=object, na_filter=False)
-        for name in sheets if request.as_typed else ():
-            _shown(book.book[name], sheets[name])
+        if request.as_typed:
+            for name, sheet in sheets.items():
+                _shown(book.book[name], sheet)
     heads = {name: [list(map(as_text, row)) for row in sheet.head(HEAD).to_numpy()] for name, sheet in sheets.items()}
     found = {name: header_row(rows, request.wanted) for name, rows in heads.items()}
     if len(fitting := [name for name in found if found[name].fit.complete]) > 1:

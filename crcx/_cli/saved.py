@@ -48,11 +48,10 @@ def inputs_for(
     arguments: Namespace, result: Any, needed: list[str], as_typed: bool = False, breaks_down: bool = False
 ) -> Any:
     """With `breaks_down`, --by may name groups that the calibration does not have."""
-    loss = (
-        reading_loss(result.positive if isinstance(result.positive, str) else None)
-        if is_binary(result)
-        else result.loss
-    )
+    if is_binary(result):
+        loss = reading_loss(result.positive if isinstance(result.positive, str) else None)
+    else:
+        loss = result.loss
     if loss is None:
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     if reads_boxes(loss):
@@ -60,8 +59,9 @@ def inputs_for(
     flags = extra_flags(result)
     saved = saved_columns(arguments.calibration)
     breaks_down = breaks_down and "by" in inspect.signature(result.evaluate).parameters
-    for flag in ("ratios",) if breaks_down else ("ratios", "by"):
-        if flag not in flags and getattr(arguments, flag):
+    allowed = [*flags, "by"] if breaks_down else flags
+    for flag in ("ratios", "by"):
+        if flag not in allowed and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
     inputs = Inputs(arguments, loss, needed + flags, saved, as_typed)
     given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))

@@ -107,7 +107,9 @@ class Table:
             return
         texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
         self.mark = numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
-        for place in texts if self.mark is None else ():
+        if self.mark is not None:
+            return
+        for place in texts:
             cells = [cell.strip() if isinstance(cell, str) else "" for cell in self.cells[place]]
             # Outside a file with commas, 1.487 may be a thousand and more where it stands beside 987.
             grouped = self.delimiter == ";" or (

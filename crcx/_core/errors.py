@@ -52,7 +52,7 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "crcx":
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, CalibrationWarning, stacklevel=level)
 
 

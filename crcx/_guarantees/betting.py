@@ -32,9 +32,11 @@ def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
     while high < count and not test(high):
         low = high
         high = min(high + reach, count)
-        reach = 2 * reach
+        reach *= 2
     while low > 0 and test(low):
-        low, high, reach = max(low - reach, 0), low, 2 * reach
+        high = low
+        low = max(low - reach, 0)
+        reach *= 2
     return bisect_left(range(count), True, low, high, key=test)
 
 

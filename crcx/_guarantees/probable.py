@@ -81,9 +81,8 @@ class Probable(Guarantee):
         promised = self.alpha if delta >= self.delta else math.inf
         if self.needs_rows:  # there is no budget
             return promised if promised < math.inf else None
-        found = super().upper_bound(
-            frame._replace(binary=frame.binary or self.inequality == "binomial"), summary, delta
-        )
+        frame = frame._replace(binary=frame.binary or self.inequality == "binomial")
+        found = super().upper_bound(frame, summary, delta)
         return None if found is None else min(found, promised)
 
     def limit(self, frame: Frame, summary: Summary) -> float:

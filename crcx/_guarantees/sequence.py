@@ -46,7 +46,7 @@ class Walk:
             elif not self.p(self.sums[stretch].max(), self.counts[piece], self.alpha) <= delta:
                 width //= 2
                 continue
-            piece = piece + width
+            piece += width
             width = 2 * width
         return len(self.sums)
 

@@ -48,7 +48,7 @@ class Failure:
             return total > counts[-1] and self._would_pass(pieces, kept)
 
         needed = least_n(enough) if self.walk.counts[-1] else None
-        return needed and int(np.ceil(needed * self.rows / self.walk.counts[-1]))
+        return None if needed is None else int(np.ceil(needed * self.rows / self.walk.counts[-1]))
 
     def _most_promising(self) -> int | None:
         """The piece with the most evidence that its risk is below alpha. A handful counts only if it could pass."""

@@ -182,7 +182,7 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
     }
     bounds = [facts.upper_bound(USUAL_DELTA) for facts in members]
     if any(bound is not None for bound in bounds):
-        columns["at_worst"] = [bound and rounded_up(bound) for bound in bounds]
+        columns["at_worst"] = [rounded_up(bound) if bound else bound for bound in bounds]
         each = f"With probability {1 - USUAL_DELTA:g} for each {rule.noun}, either no threshold is found or its risk is"
         entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
     if scorer.words().counts_lossless:

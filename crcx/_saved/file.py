@@ -57,6 +57,7 @@ def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
     rule = read_rule(record)
     loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
     require(fits(loss, rule.facts.frame), "frame")
-    for key in rule.members if isinstance(rule, ByKey) else ():
-        as_key(key, "members")
+    if isinstance(rule, ByKey):
+        for key in rule.members:
+            as_key(key, "members")
     return loss, rule

@@ -31,7 +31,9 @@ def loss_record(loss: Any) -> dict[str, Any] | None:
     parameters = {key: _parameter(value) for key, value in parameters_of(loss).items()}
     ancestors = {kind: name for name, kind in BY_NAME.items() if isinstance(loss, kind)}
     for kind, name in ancestors.items():
-        for field in dataclasses.fields(kind) if kind.__module__ == "crcx.losses" else ():
+        if kind.__module__ != "crcx.losses":
+            continue
+        for field in dataclasses.fields(kind):
             always = field.name in FIRST_PARAMETERS.get(name, "").split() or field.default is dataclasses.MISSING
             if not always and parameters[field.name] == _parameter(field.default):
                 del parameters[field.name]

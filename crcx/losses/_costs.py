@@ -100,7 +100,8 @@ def _by_position(loss: OrdinalCost, layout: Layout) -> Array:
     table = np.array(loss.costs)[np.ix_(layout.columns, layout.columns)]
     columns = layout.columns
     nearer = np.take_along_axis(table, np.arange(count) - np.sign(too_high), 1)
-    for true, said in np.argwhere(table < nearer)[:1]:
+    if (table < nearer).any():
+        true, said = np.argwhere(table < nearer)[0]
         raise ValueError(
             f"costs[{columns[true]}][{columns[said]}] is {table[true, said]:g}, which is less than the "
             f"{nearer[true, said]:g} of a class nearer the truth. Costs must not fall away from the diagonal, with the "
@@ -120,8 +121,9 @@ class CostScorer(DivergenceScorer):
     def __init__(self, loss: OrdinalCost) -> None:
         super().__init__(loss)
         self.tables: dict[Layout, Array] = {}
-        # The greatest cost depends on the number of classes, which calibration fills in.
-        self.frame = loss.order and self.frame_for(Layout(loss.classes or tuple(sorted(loss.order)), loss.order, None))
+        self.frame = None  # the greatest cost depends on the number of classes, which calibration fills in
+        if loss.order:
+            self.frame = self.frame_for(Layout(loss.classes or tuple(sorted(loss.order)), loss.order, None))
 
     def weights(self, layout: Layout) -> Array:
         if layout not in self.tables:

@@ -59,7 +59,7 @@ def _frame(inner: Frame, above: float) -> Frame:
 class ExceedsScorer(Scorer):
     def __init__(self, loss: Exceeds, inner: Scorer) -> None:
         self.loss, self.inner, self.above = loss, inner, loss.above
-        self.frame = inner.frame and _frame(inner.frame, self.above)
+        self.frame = None if inner.frame is None else _frame(inner.frame, self.above)
         self.hints = inner.hints._replace(out_of_reach="")
         self.fixed_shape, self.whole_samples = inner.fixed_shape, inner.whole_samples
         self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow

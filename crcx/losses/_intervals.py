@@ -77,7 +77,8 @@ class IntervalScorer(Scorer):
     def _scores(self, scores: Any) -> Items:
         scores = as_items(scores, "scores")
         table = scores.values if isinstance(scores, Runs) else scores
-        for shape in [table.shape[1:]] if hasattr(table, "shape") else {row.shape for row in table}:
+        shapes = {table.shape[1:]} if hasattr(table, "shape") else {row.shape for row in table}
+        for shape in shapes:
             if self.last_axis and shape[-1:] != self.last_axis:
                 names = ", ".join(self.columns)
                 raise ValueError(f"scores must have a last axis of {self.width} ({names}), but a row has shape {shape}")
@@ -141,10 +142,8 @@ class IntervalScorer(Scorer):
     def words(self) -> Words:
         lower, upper = ("lower", "upper") if self.loss.quantiles else ("point", "point")
         margin = "lambda_hat * scale" if self.loss.scaled else "lambda_hat"
-        low, high = (
-            "-inf" if self.side > 0 else f"{lower} - {margin}",
-            "inf" if self.side < 0 else f"{upper} + {margin}",
-        )
+        low = "-inf" if self.side > 0 else f"{lower} - {margin}"
+        high = "inf" if self.side < 0 else f"{upper} + {margin}"
         return Words(
             "The share of a sample's outputs that lie outside their intervals.",
             f"The closed intervals [{low}, {high}], in float64.",

@@ -49,7 +49,7 @@ cdef class Tree:
         while node != other:
             masses[count], own = self.mass(node, lane), -<int64_t>(node < other)
             lower = self.parents.at[min(node, other)]
-            count = count - own
+            count -= own
             node = lower & own | node & ~own
             other = other & own | lower & ~own
         return count

@@ -74,5 +74,5 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
                         kept[k] = -scores[k * LANES] <= min(own[k * limits.class_step], DBL_MAX)
                     k = tiles.top(lane)
                     kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(own[k * limits.class_step], DBL_MAX)
-                row = row + 1
-                kept = kept + tiles.K
+                row += 1
+                kept += tiles.K

@@ -44,10 +44,10 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
         bits = bits_between(inside, at, first, stop)
         while bits:
             out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
-            out = out + 1
-            bits = bits & (bits - 1)
+            out += 1
+            bits &= bits - 1
     packer.counts[sample] = shares
-    packer.samples = packer.samples + 1
+    packer.samples += 1
     packer.filled = out - packer.words
 
 
@@ -68,9 +68,9 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
         inside |= bits & words[3 * word + 2]
         while infinities and bits:
             score = score_at(scores, 64 * word + lowest_bit(bits))
-            never = never + (score == -INFINITY)
-            always = always + (score == INFINITY)
-            bits = bits & (bits - 1)
+            never += (score == -INFINITY)
+            always += (score == INFINITY)
+            bits &= bits - 1
     if positives == 0:
         if not skip_empty:
             add_sample(sums, whole(cap == 0), whole(0), whole(0))
@@ -199,8 +199,8 @@ def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0)
                 bits = bits_between(rows.words, word, first, last)
                 while bits and out.count + count < capacity:
                     sorter.events[count] = ranked(score_at(rows.current, 64 * word + lowest_bit(bits)), 0)
-                    count = count + 1
-                    bits = bits & (bits - 1)
+                    count += 1
+                    bits &= bits - 1
             sorter.sort(count)
             begin_row(&out, <double>count / max(count, cap) if count else NAN if skip_empty else 0)
             for i in range(count):

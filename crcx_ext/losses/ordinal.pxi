@@ -41,7 +41,7 @@ cdef inline int64_t weighted_greedy(const double* p, const double* weights, int6
         left = weights[low - 1] * p[(low - 1) * LANES] if low else -1
         right = weights[high + 1] * p[(high + 1) * LANES] if high < K - 1 else -1
         leftwards = (high == K - 1) | ((low > 0) & (left >= right))
-        low = low - leftwards
+        low -= leftwards
         high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
         mass += max(left, right)
@@ -68,7 +68,7 @@ cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, in
         left = distances[(low - 1) * LANES] if low else 0
         right = distances[(high + 1) * LANES] if high < K - 1 else 0
         leftwards = high == K - 1 or (low > 0 and tails[(low - 1) * LANES] >= tails[(high + 1) * LANES])
-        low = low - leftwards
+        low -= leftwards
         high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
 

@@ -40,8 +40,8 @@ def adaptive_scores(flat_scores, flat_truth, offsets):
                 bits = bits_between(rows.words, word, first, last)
                 while bits and count < capacity:  # another thread may have added positives
                     out[count] = score_at(rows.current, 64 * word + lowest_bit(bits))
-                    count = count + 1
-                    bits = bits & (bits - 1)
+                    count += 1
+                    bits &= bits - 1
             ends[row] = count
             for i in range(ends[row - 1], count):
                 out[i] /= divisor
@@ -131,7 +131,7 @@ def negated_ranks(flat_scores, flat_truth, offsets):
                 bits = bits_between(rows.words, word, first, last)
                 while bits and count < capacity:
                     item = 64 * word + lowest_bit(bits)
-                    bits = bits & (bits - 1)
+                    bits &= bits - 1
                     if marked > COUNTED_RANKS:
                         ahead = places[item - first]
                     elif rows.scores.single:

@@ -16,11 +16,11 @@ def bets_win(Steps steps not None, bounds, double t, double alpha, stakes, doubl
             wealth *= 1 - stake[bit_length(row)] * (scaled(steps.value_at(row, t), scale) - alpha)
             if wealth < 1 / unit:
                 wealth = wealth * unit
-                debt = debt + 1
+                debt += 1
             elif debt:
                 if wealth > 1:
                     wealth = wealth / unit
-                    debt = debt - 1
+                    debt -= 1
             elif wealth >= goal:
                 won = True
                 break

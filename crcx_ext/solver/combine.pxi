@@ -53,10 +53,10 @@ def maximum(Steps a not None, Steps b not None):
                 next_b = b.points[j] if j < b.offsets[row + 1] else INFINITY
                 if j == b.offsets[row + 1] or next_a < next_b:
                     from_a = a.values[i]
-                    i = i + 1
+                    i += 1
                 else:
                     from_b = b.values[j]
-                    j = j + 1
+                    j += 1
                 add_step(&out, min(next_a, next_b), max(from_a, from_b))
             end_row(&out)
     return result
@@ -88,12 +88,12 @@ def cluster_means(Steps steps not None, bounds, offsets):
                 if steps.firsts[row] == steps.firsts[row]:
                     before = to_fixed(scaled(steps.firsts[row], scale))
                     total = plus(total, before)
-                    counted = counted + 1
+                    counted += 1
                     for j in range(steps.offsets[row], steps.offsets[row + 1]):
                         after = to_fixed(scaled(steps.values[j], scale))
                         sorter.events[count] = event(to_key(steps.points[j]), minus(before, after), 0)
                         before = after
-                        count = count + 1
+                        count += 1
             sorter.sort(count)
             begin_row(&out, mean_loss(total, counted, scale, upper) if counted else NAN)
             for j in range(count):

@@ -206,7 +206,7 @@ cdef class Merger:
             task = self.tasks + index
             task.start = left
             left = minus(left, task.survey.dropped)
-            points = points + task.survey.points
+            points += task.survey.points
             most_ties = max(most_ties, task.survey.most_ties)
             largest = max(largest, to_double(task.survey.largest_drop))
             sums[index] = to_double(left)

@@ -62,7 +62,7 @@ cdef void survey_run(Survey* total, Run run) noexcept nogil:
         seen = run.samples[i]
         if is_above(drop, found.largest_drop):
             found.largest_drop = drop
-    found.points = found.points + run.count
+    found.points += run.count
     found.dropped = plus(found.dropped, before)
     total[0] = found
 

@@ -30,12 +30,12 @@ cdef void fill_bins(Bin* bins, int bits, KeyRange keys, const Event* events, int
         least = most = events[i].key
         home = (least - keys.least) >> shift
         drops = drop_of(events + i)
-        i = i + 1
+        i += 1
         while i < count and (events[i].key - keys.least) >> shift == home:
             least = min(least, events[i].key)
             most = max(most, events[i].key)
             drops = plus(drops, drop_of(events + i))
-            i = i + 1
+            i += 1
         add_to_bin(bins + home, drops, ~least, most)
 
 

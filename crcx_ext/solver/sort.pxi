@@ -56,7 +56,7 @@ cdef inline uint32_t deal(const Item* source, Item* target, int64_t count, const
     for i in range(bins):
         size = ends[i]
         ends[i] = at
-        at = at + size
+        at += size
         fullest = max(fullest, size)
     for i in range(0, batched, 8):
         for j in range(BATCH):

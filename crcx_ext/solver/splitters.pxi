@@ -42,8 +42,8 @@ cdef object sample_keys(list spans, int64_t count, int64_t pieces, bint packed):
             # A scrambled offset, so that the stride does not fall into step with rows of one length.
             place = min(at + <int64_t>((taken * 0x9e3779b1ULL >> 16) % stride), size - 1)
             sampled[taken] = key_of(<const Word*>items + place) if packed else key_of(<const Event*>items + place)
-            taken = taken + 1
-            at = at + stride
+            taken += 1
+            at += stride
         at -= size
     return np.sort(sample[:taken])
 

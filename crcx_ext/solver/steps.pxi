@@ -126,7 +126,7 @@ def concatenate_steps(list many):
     cdef int64_t rows = 0, size = 0, i
     for part in many:
         require(part is not None, "steps")
-        rows = rows + part.rows
+        rows += part.rows
         size = size + part.size()
     joined = allocate_steps(&out, rows, size, 0, 0)
     for part in many:
@@ -137,7 +137,7 @@ def concatenate_steps(list many):
                 memcpy(out.values + out.count, part.values + part.offsets[0], part.size() * 8)
                 for i in range(1, part.rows + 1):
                     out.offsets[out.row + i] = part.offsets[i] - part.offsets[0] + out.count
-                out.row = out.row + part.rows
+                out.row += part.rows
                 out.count = out.count + part.size()
     return joined
 
@@ -185,6 +185,6 @@ def build_steps(breakpoints, values, offsets, counted, bounds, ends, bint cutoff
                     else:
                         add_step(&out, points[j], losses[j + 1])
             end_row(&out)
-            points = points + count
+            points += count
             losses = losses + count + 1
     return steps

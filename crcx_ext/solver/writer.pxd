@@ -36,7 +36,7 @@ cdef inline void add_step(Writer* out, double point, double value) noexcept nogi
             out.last_point = NAN
         if value != out.last_value or out.keeps_flat:
             out.points[out.count], out.values[out.count] = point, value
-            out.count = out.count + 1
+            out.count += 1
             out.last_point = point
             out.last_value = value
 
