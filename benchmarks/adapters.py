@@ -1,5 +1,6 @@
 """The command line on a million rows, a plot of ten million steps, and the import."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,7 @@ from benchmarks import workloads
 from benchmarks.measure import ms, seconds, show, side_by_side
 
 IMPORT = """
-import sys, time, numpy
-sys.dont_write_bytecode = False
+import time, numpy
 start = time.perf_counter()
 {}
 print(time.perf_counter() - start)
@@ -72,10 +72,12 @@ def staircase(folder: Path) -> None:
 
 
 def run() -> None:
+    # As installing a wheel does, and has done for the baselines' packages.
+    compileall.compile_dir(Path(crcx.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         command_line(Path(folder))
         wide_predict(Path(folder))
         staircase(Path(folder))
         for statement, most in (("import crcx", 30), ("from crcx import calibrate", None)):
-            times = [float(python("-X", f"pycache_prefix={folder}", "-c", IMPORT.format(statement))) for _ in range(9)]
+            times = [float(python("-c", IMPORT.format(statement))) for _ in range(9)]
             show(f"{statement}, after NumPy", 1e3 * min(times), "ms", most=most)
