@@ -24,6 +24,8 @@ def reordered(scores: Any) -> Iterator[tuple[str, Any]]:
     yield "reversed", ascending[::-1].reshape(scores.shape).copy()
     yield "all tied", np.full_like(scores, 0.5)
     yield "256 values", np.round(scores * 255) / 255
+    powers = np.random.default_rng(0).lognormal(0, 0.3, len(scores)).astype(scores.dtype)
+    yield "unlike rows", (scores.T**powers).T  # as real images are: some easy, some hard
 
 
 def compare(name: str, friendly: Callable[..., Any], others: Iterator[tuple[str, Any]], size: int | None) -> None:
