@@ -22,6 +22,9 @@ class Failure:
         self.handful = math.isqrt(2 * int(walk.counts[-1]))
         fewest = fewest_passing(walk.p, walk.alpha, delta) or self.handful
         self.first_judged = int(np.searchsorted(walk.counts, min(fewest, self.handful)))
+        self.best = self._most_promising()
+        if self.best is not None:
+            self.first_judged = min(self.first_judged, self.best)
 
     def _would_pass(self, pieces: Any, kept: Any) -> bool:
         """Whether any start would, at its piece's risk on so many samples."""
@@ -51,17 +54,22 @@ class Failure:
         return None if needed is None else int(np.ceil(needed * self.rows / self.walk.counts[-1]))
 
     def _most_promising(self) -> int | None:
-        """The piece with the most evidence that its risk is below alpha. A handful counts only if it could pass."""
+        """The piece with the most evidence that its risk is below alpha.
+
+        A handful counts only if it could pass, or if it holds most of the right answers, as where positives are rare.
+        """
         walk = self.walk
         evidence = walk.counts * divergence(self.risks, walk.alpha)
         telling = (walk.counts >= max(self.handful, 1)) | (evidence >= -math.log(self.delta))
+        right = walk.counts - walk.sums
+        telling |= 2 * right > max(right[-1], 1)
         good = np.flatnonzero(telling & (self.risks < walk.alpha))
         return int(good[evidence[good].argmax()]) if len(good) else None
 
     def reason(self, needed: int | None, least_alpha: Callable[[], str | None]) -> str:
         """`needed` is how many rows would do for the starts, if any number would."""
         walk = self.walk
-        best = self._most_promising()
+        best = self.best
         if best is None:
             return self._too_weak(least_alpha())
         lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])

@@ -109,3 +109,12 @@ def test_a_few_lucky_answers_do_not_excuse_a_weak_model():
     assert "not good enough at any threshold that keeps 77 or more" in reason(-np.arange(3000), right, alpha=0.1)
     right[:30] = 1
     assert "looks good: at -29, the risk seen is 0 on 30 samples" in reason(-np.arange(3000), right, alpha=0.1)
+
+
+def test_a_perfect_model_is_not_blamed_for_rare_positives():
+    scores = np.arange(2000.0)
+    text = reason(scores, scores >= 1980, alpha=0.1)
+    assert text.count("too few") == 1
+    needed = int(re.search(r"n = (\d+) would do", text)[1])
+    more = np.arange(1.2 * needed)
+    assert certify(more, more >= 0.99 * len(more), alpha=0.1).feasible
