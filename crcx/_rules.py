@@ -77,7 +77,10 @@ class ByGroup(ByKey):
     def thresholds(self, scores: Any, given: Any) -> Any:
         groups, codes = encode(given, "by", row_count(scores))
         if unseen := [group for group in groups if group not in self.members]:
-            warn(f"The groups {listing(unseen)} had no calibration samples, so their sets are the largest.")
+            warn(
+                f"The groups {listing(unseen)} had no calibration samples, so their sets are the largest, or the "
+                "smallest where the loss counts false items that are kept."
+            )
         largest = self.facts.frame.mirror(self.facts.frame.ends[1])
         lams = [self.members[group].lambda_hat if group in self.members else largest for group in groups]
         return np.array(lams, np.float64)[codes]

@@ -67,8 +67,8 @@ def learn_then_test(
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
     if (known := scorer_of(rows.origin.loss).frame) is not None and known.monotone:
         warn(
-            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the largest sets. "
-            "calibrate(delta=) gives the smallest sets with this promise."
+            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.hints.safest} sets. "
+            f"calibrate(delta=) gives the {scorer.hints.boldest} sets with this promise."
         )
     warn_of_single_items(rows.origin)
     options = Options(delta=delta, inequality=inequality, seed=seed, clusters=clusters)

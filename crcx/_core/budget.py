@@ -37,6 +37,16 @@ class Hints(NamedTuple):
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
     one_item: str = ""  # a warning for when each sample is a single item
+    shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
+
+    @property
+    def safest(self) -> str:
+        """The word for the sets of least loss."""
+        return "smallest" if self.shrinks else "largest"
+
+    @property
+    def boldest(self) -> str:
+        return "largest" if self.shrinks else "smallest"
 
     def at(self, frame: Frame, lam: float) -> Concern | None:
         return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None
@@ -89,7 +99,7 @@ def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, h
             "sets may find no threshold, so among those that do the expected loss may be well above alpha. The "
             "guarantee with delta= needs no such condition."
         )
-    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the largest set"
+    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the {hints.safest} set"
     least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
     within_bounds = float(least_alpha) < frame.bounds[1]
     if not ends_low:
@@ -111,7 +121,7 @@ def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, h
     if within_bounds:
         remedies.append(f"alpha = {least_alpha}")
     remedy = f"It takes {', or '.join(remedies)}" if remedies else "No number of such samples would do"
-    return Concern(f"{have} for alpha = {alpha:g}, so lambda_hat is that of the largest sets. {remedy}.")
+    return Concern(f"{have} for alpha = {alpha:g}, so lambda_hat is that of the {hints.safest} sets. {remedy}.")
 
 
 def required_n(alpha: float) -> int:

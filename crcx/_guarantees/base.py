@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     unit: str  # "sample" or "cluster"
     subgroup: str  # what is smaller than the population promised for
     frame: Frame
+    hints: Hints
     weakened: bool = False  # some losses end above alpha
 
 
@@ -123,7 +124,7 @@ class Expected(Guarantee):
         )
 
     def _ends_low(self, terms: Terms) -> str:
-        return "" if terms.weakened else f" No {terms.unit}'s loss is above alpha with the largest set."
+        return "" if terms.weakened else f" No {terms.unit}'s loss is above alpha with the {terms.hints.safest} set."
 
     def promise(self, terms: Terms) -> str:
         return (

@@ -106,11 +106,11 @@ class Probable(Guarantee):
         if floor < alpha:
             needed = least_n(lambda n: n > summary.n and would_pass(n, alpha))
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
-            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the largest sets."
+            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {hints.safest} sets."
             return Concern(f"{text} {remedy}.")
         least = least_alpha(frame, lambda level: would_pass(summary.n, frame.scale(level)))
         risk = frame.unscale(floor)
-        text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the largest sets"
+        text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the {hints.safest} sets"
         remedy = f" The least alpha within reach is about {least}." if least else ""
         return Concern(f"{text}{hints.out_of_reach.format(1 - risk)}.{remedy}", fatal=True)
 

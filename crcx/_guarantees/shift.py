@@ -38,8 +38,9 @@ class RatioTable(NamedTuple):
             margin = level - self.summary.end / mass
             needed = f"{ratios.max() * (1 - level) / margin:.6g} is needed" if margin > 0 else "none would do"
             warn(
-                f"{beyond:,} of {len(ratios):,} rows have ratios too large for any threshold, and get the "
-                f"largest sets. The calibration ratios have a total weight of {mass * self.unit:.6g}; {needed}."
+                f"{beyond:,} of {len(ratios):,} rows have ratios too large for any threshold, and get the largest "
+                "sets, or the smallest where the loss counts false items that are kept. "
+                f"The calibration ratios have a total weight of {mass * self.unit:.6g}; {needed}."
             )
         t = first_within((self.start, frame.ends[1]), self.points, self.sums, budgets)
         return frame.mirror(t)

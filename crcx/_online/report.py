@@ -1,6 +1,6 @@
 """What an online threshold promises, in plain words."""
 
-from crcx._core.budget import rounded_up
+from crcx._core.budget import Hints, rounded_up
 from crcx._core.course import Course
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
@@ -8,13 +8,13 @@ from crcx._online.ledger import Ledger
 from crcx._text import Report, unbroken
 
 
-def _bound(facts: Facts, ledger: Ledger) -> str:
+def _bound(facts: Facts, ledger: Ledger, hints: Hints) -> str:
     alpha, (least, most) = facts.guarantee.alpha, facts.frame.bounds
     bound = ledger.bound(alpha, (least, most))
     if bound is None:
         return (
             f"None: the promise is void. {ledger.unreachable:,} of the {ledger.n:,} samples cannot reach alpha even "
-            "with the largest set, and such losses have voided it. The threshold still follows the data."
+            f"with the {hints.safest} set, and such losses have voided it. The threshold still follows the data."
         )
     if bound >= most:
         return "None yet that says anything: it takes more labelled samples."
@@ -27,9 +27,9 @@ def _bound(facts: Facts, ledger: Ledger) -> str:
     )
 
 
-def _threshold(facts: Facts, ledger: Ledger, samples: int) -> str:
-    smallest, largest = map(facts.frame.mirror, facts.frame.ends)
-    sets = {smallest: " (the smallest sets)", largest: " (the largest sets)"}.get(facts.lambda_hat, "")
+def _threshold(facts: Facts, ledger: Ledger, samples: int, hints: Hints) -> str:
+    boldest, safest = map(facts.frame.mirror, facts.frame.ends)
+    sets = {boldest: f" (the {hints.boldest} sets)", safest: f" (the {hints.safest} sets)"}.get(facts.lambda_hat, "")
     level = ledger.level(facts.guarantee.alpha)
     return f"lambda_hat = {float(facts.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
 
@@ -42,14 +42,14 @@ def report(scorer: Scorer, facts: Facts, ledger: Ledger, course: Course, samples
         "any short stretch."
     )
     assumed = (
-        "No sample's loss is above alpha with the largest set. Each is given with the threshold that it was predicted "
-        "with: pass used= if labels come late. Samples whose labels never come are not covered."
+        f"No sample's loss is above alpha with the {scorer.hints.safest} set. Each is given with the threshold that it "
+        "was predicted with: pass used= if labels come late. Samples whose labels never come are not covered."
     )
     entries = [
         ("Promise", promise),
-        ("Bound", _bound(facts, ledger)),
+        ("Bound", _bound(facts, ledger, scorer.hints)),
         ("Seen", course.seen("sample")),
-        ("Threshold", _threshold(facts, ledger, samples)),
+        ("Threshold", _threshold(facts, ledger, samples, scorer.hints)),
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),

@@ -41,7 +41,7 @@ class Calibration(Result):
 
     @property
     def feasible(self) -> bool:
-        """False if the samples were too few, and `lambda_hat` is that of the largest sets."""
+        """False if the samples were too few, and `lambda_hat` is that of the sets of least loss."""
         return self._facts.feasible
 
     @property
@@ -76,7 +76,7 @@ class Calibration(Result):
 
     @property
     def saturated(self) -> bool:
-        """Whether the smallest sets are good enough already."""
+        """Whether the sets of greatest loss, which for most losses are the smallest, are good enough already."""
         return self._facts.saturated
 
     @property

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crcx._core.budget import rounded_up
+from crcx._core.budget import Hints, rounded_up
 from crcx._core.rows import added
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
@@ -24,7 +24,7 @@ def report(scorer: Scorer, rule: Rule) -> Report:
     terms = _terms(scorer, facts)
     concern = facts.concern(scorer.hints)
     entries = _opening(scorer, facts, terms, _promise(facts, terms))
-    entries.append(("Reach", _reach(facts, terms.unit) if facts.weakened else ""))
+    entries.append(("Reach", _reach(facts, terms) if facts.weakened else ""))
     if scorer.words().counts_lossless and facts.summary.lossless is not None:
         zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
@@ -43,25 +43,27 @@ def _terms(scorer: Scorer, facts: Facts) -> Terms:
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
     unit = "cluster" if facts.data.clustered else "sample"
     subgroup = "a narrower subgroup" if facts.scope else "one subgroup"
-    return Terms(level=level, unit=unit, subgroup=subgroup, frame=facts.frame, weakened=facts.weakened)
+    return Terms(
+        level=level, unit=unit, subgroup=subgroup, frame=facts.frame, hints=scorer.hints, weakened=facts.weakened
+    )
 
 
 def _promise(facts: Facts, terms: Terms) -> str:
     if not facts.feasible:
-        return f"No threshold meets {terms.level}: infeasible. " + (
-            "The largest sets are given, whose loss is the least possible as long as scores are finite."
-            if facts.frame.vanishes and not facts.summary.end
-            else "The largest sets are given, and nothing is promised unless their loss is always at most alpha."
-        )
+        given = f"No threshold meets {terms.level}: infeasible. The {terms.hints.safest} sets are given"
+        if facts.frame.vanishes and not facts.summary.end:
+            return f"{given}, whose loss is the least possible as long as scores are finite."
+        return f"{given}, and nothing is promised unless their loss is always at most alpha."
     within = f"Within {facts.scope.name}, taken alone: " if facts.scope else ""
     return within + facts.guarantee.promise(terms)
 
 
-def _reach(facts: Facts, unit: str) -> str:
+def _reach(facts: Facts, terms: Terms) -> str:
     count = "Some" if facts.summary.unreachable is None else f"{facts.summary.unreachable:,}"
     return (
-        f"{count} of the {facts.summary.n:,} {unit}s cannot reach alpha, even with the largest set. The least risk "
-        f"within reach is {facts.least_risk:.6g}. The further that is below alpha, the nearer P is to 1."
+        f"{count} of the {facts.summary.n:,} {terms.unit}s cannot reach alpha, even with the {terms.hints.safest} "
+        f"set. The least risk within reach is {facts.least_risk:.6g}. The further that is below alpha, the nearer P "
+        "is to 1."
     )
 
 
@@ -101,13 +103,13 @@ def _by_ratio(rule: ByRatio) -> Entries:
 
 def _of_threshold(facts: Facts, terms: Terms) -> Entries:
     weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted or facts.frame.pooled else ""
-    state = " (saturated: the smallest sets are good enough)" if facts.saturated else ""
+    state = f" (saturated: the {terms.hints.boldest} sets are good enough)" if facts.saturated else ""
     return [
         ("Data", _data(facts) + weight),
         ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
         ("Risk", _risk(facts)),
         ("At worst", _at_worst(facts, terms.unit)),
-        *_tightness(facts, terms.unit),
+        *_tightness(facts, terms),
     ]
 
 
@@ -127,7 +129,7 @@ def _at_worst(facts: Facts, unit: str) -> str:
     return f"{subject} risk is at most {rounded_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
 
 
-def _tightness(facts: Facts, unit: str) -> Entries:
+def _tightness(facts: Facts, terms: Terms) -> Entries:
     if not facts.has_jump_bounds or not facts.summary.n:
         return []
     if facts.widened:
@@ -135,28 +137,31 @@ def _tightness(facts: Facts, unit: str) -> Entries:
     if facts.M is None:
         return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
     if facts.declared_M is None:
-        ties = f"M = {facts.M:,}, observed: the most {unit}s whose losses jump at one threshold."
+        ties = f"M = {facts.M:,}, observed: the most {terms.unit}s whose losses jump at one threshold."
     else:
         checked = "The data agree." if facts.jumps else "Without the curve, this was not checked."
-        ties = f"M = {facts.M:,}, declared: at most M + 1 {unit}s ever jump at one threshold. {checked}"
+        ties = f"M = {facts.M:,}, declared: at most M + 1 {terms.unit}s ever jump at one threshold. {checked}"
     span = "(B-A)" if facts.frame.bounds[0] else "B"
     bound = unbroken(f"(M+1){span}/n = {facts.jump_bound:.6g}")
     largest = f"The largest jump in risk is {facts.jumps.largest:.6g}; its" if facts.jumps else "The largest jump's"
-    return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", _lower_bound(facts, span))]
+    tightness = _lower_bound(facts, span, terms.hints)
+    return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", tightness)]
 
 
-def _lower_bound(facts: Facts, span: str) -> str:
+def _lower_bound(facts: Facts, span: str, hints: Hints) -> str:
     if not facts.feasible:
         return "The lower bound does not apply, since no threshold is feasible."
     if facts.saturated:
-        return "The lower bound does not apply: the sets cannot shrink, so the risk may be far below alpha."
+        move = "grow" if hints.shrinks else "shrink"
+        return f"The lower bound does not apply: the sets cannot {move}, so the risk may be far below alpha."
     inequality = f"{facts.lower_bound:.6g} <= risk" + ("" if facts.weakened else f" <= {facts.guarantee.alpha:g}")
     text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}"
     if facts.lower_bound == facts.frame.bounds[0]:
         text += f" (raised to {facts.lower_bound:g}, the least loss)"
     text += "; with M observed, it holds on average over calibration sets." if facts.declared_M is None else "."
     if facts.near_saturation:
-        text += f" It {unbroken('may not apply')}: the smallest sets' risk is within three standard errors of alpha."
+        text += f" It {unbroken('may not apply')}: "
+        text += f"the {hints.boldest} sets' risk is within three standard errors of alpha."
     return text
 
 

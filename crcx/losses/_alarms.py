@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from crcx._core.arrays import Array
+from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.scorer import Scorer
 from crcx.losses._builtin import BuiltinLoss
@@ -50,6 +51,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
             count_labels=(lambda marks, offsets: share.count(marks.falsity(), offsets)) if self.pooled else None,
             by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
             description=share.words("the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"),
+            hints=Hints(shrinks=True),
         )
         return oriented(scorer, BELOW_SETS)
 

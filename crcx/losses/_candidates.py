@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.arrays import Array, Items, flat, floats, offsets_of, refuse_first
+from crcx._core.budget import Hints
 from crcx._core.errors import real
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
@@ -99,6 +100,7 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
             read_labels=_zero_or_one if self.positive is None else partial(find_marks, positive=self.positive),
             steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, marks.truth(), offsets),
             cost=_any_false,
+            hints=Hints(shrinks=True),
             description=Words(
                 "1 if any false claim of the sample is kept, else 0.",
                 "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",

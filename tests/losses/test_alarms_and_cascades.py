@@ -89,3 +89,21 @@ def test_bad_cascades():
         crcx.calibrate(CONFIDENCES, RIGHT[:, :2], **CASCADE)
     with pytest.raises(ValueError, match="labels, row 5: 7"):
         crcx.calibrate(CONFIDENCES, np.where(np.arange(400)[:, None] < 5, RIGHT, 7), **CASCADE)
+
+
+@pytest.mark.parametrize("delta", [None, 0.1])
+@pytest.mark.parametrize("loss", ["false_positive_rate", "false_claim", crcx.losses.Exceeds("false_positive_rate")])
+def test_where_fewer_items_are_safer_the_report_says_so(loss, delta):
+    scores, false = np.arange(50.0), np.zeros(50)
+    with pytest.warns(crcx.CalibrationWarning, match="that of the smallest sets"):
+        cal = crcx.calibrate(scores, false, loss=loss, alpha=0.01, delta=delta)
+    assert not cal.predict(scores).any()
+    assert "The smallest sets are given" in words(cal)
+    assert "largest set" not in words(cal) + words(crcx.calibrate_online(scores, false, loss=loss, alpha=0.1))
+
+
+def test_keeping_every_claim_is_called_the_largest_sets():
+    cal = crcx.calibrate(np.arange(20.0), np.ones(20), loss="false_claim", alpha=0.1)
+    assert cal.predict(np.arange(20.0)).all()
+    assert "the largest sets are good enough" in words(cal)
+    assert "the sets cannot grow" in words(cal)
