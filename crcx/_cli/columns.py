@@ -132,6 +132,16 @@ def check_class_order(scores: Sequence[str], places: Sequence[int], specs: Seque
         )
 
 
+def check_model_order(names: Sequence[str], specs: Sequence[str], flag: str) -> None:
+    """A cascade's models go from the cheapest to the costliest, which only plain numbers can tell a pattern."""
+    by_pattern = any(WILDCARD.search(spec) for spec in specs if spec not in names)
+    if by_pattern and len(names) > 1 and not all(map(str.isdigit, _distinguishing(names))):
+        raise ValueError(
+            f"--{flag} matches {', '.join(names)}, in that order, which may not be what is meant. "
+            "List the columns by name, from the cheapest model to the costliest."
+        )
+
+
 def numbered_from_one(scores: Sequence[str]) -> bool:
     return [suffix.lstrip("0") for suffix in _distinguishing(scores)] == [str(k + 1) for k in range(len(scores))]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from crcx import Loss, Samples, losses
-from crcx._cli.columns import check_class_order, check_pairing, numbered_from_one
+from crcx._cli.columns import check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, load_array, read
 from crcx._cli.table import Request, Table, as_label, as_text
 
@@ -114,7 +114,7 @@ class Inputs:
             request = Request(wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed)
             self.table = read(arguments.file, request)
             self.columns = {flag: self.table.column_names(flag) for flag in wanted}
-            self._check_order(self.table.places["scores"], wanted["scores"])
+            self._check_order(self.table.places["scores"], wanted)
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
         self.samples = self._gathered(specs, saved)
@@ -130,13 +130,16 @@ class Inputs:
             raise ValueError("this was calibrated by sample: name the column of each row's sample with --sample")
         return None
 
-    def _check_order(self, places: list[int], specs: list[str]) -> None:
+    def _check_order(self, places: list[int], specs: dict[str, list[str]]) -> None:
         scores = self.columns["scores"]
         classes = getattr(self.loss, "classes", None) or []
         check_pairing(scores, classes, "classes")
         check_pairing(scores, self.columns.get("label", []), "label")
         if self.on_classes or self.band > 1:
-            check_class_order(scores, places, specs, classes)
+            check_class_order(scores, places, specs["scores"], classes)
+        if isinstance(self.loss, losses.Cascade):
+            for flag, names in self.columns.items():
+                check_model_order(names, specs[flag], flag)
 
     def __getitem__(self, flag: str) -> Any:
         """With one entry for each sample, or None if the flag is not given."""

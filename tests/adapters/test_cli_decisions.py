@@ -68,3 +68,22 @@ def test_a_cascade(command, models):
     command("predict cal.json models.csv -o chosen.csv")
     expected = crcx.calibrate(confidences, right, loss="cascade", alpha=0.05).predict(confidences)
     assert pd.read_csv("chosen.csv")["crcx_model"].tolist() == expected.tolist()
+
+
+def models():
+    confidences, right = CASES["cascade"].make(300)
+    confidence, right = confidences[:, 0], right[:, -2:].astype(int)
+    said = {"small": np.where(right[:, 0], "cat", "dog"), "large": np.where(right[:, 1], "cat", "dog")}
+    table = {"confidence": confidence, "small_right": right[:, 0], "large_right": right[:, 1], "true": "cat", **said}
+    pd.DataFrame(table).to_csv("models.csv", index=False)
+    return crcx.calibrate(confidence, right, loss="cascade", alpha=0.05)
+
+
+CASCADE = "calibrate models.csv --scores confidence --loss cascade --alpha 0.05 -o cal.json"
+
+
+def test_a_pattern_never_orders_a_cascades_models_by_their_names(command):
+    expected = models()
+    assert "from the cheapest model" in command(f"{CASCADE} --label *_right", fails=True)
+    command(f"{CASCADE} --label small_right large_right")
+    assert crcx.load("cal.json").lambda_hat == expected.lambda_hat
