@@ -70,15 +70,16 @@ def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
-    if "predicted" in specs and getattr(loss, "positive", "") is not None:
+    takes_right = isinstance(loss, losses.Cascade) or getattr(loss, "positive", "") is None
+    if "predicted" in specs and not takes_right:
         raise ValueError(
             "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive"
         )
 
 
 def _is_right(true: Any, predicted: Any) -> Any:
-    if true.shape != predicted.shape:
-        raise ValueError("--predicted and --label must name as many columns")
+    if true.shape not in (predicted.shape, (len(predicted), 1)):
+        raise ValueError("--label must name one column, or as many as --predicted")
     right = true == predicted
     if not right.any() and set(true.ravel().tolist()).isdisjoint(predicted.ravel().tolist()):
         raise ValueError("--predicted and --label share no class. They must name the classes in the same way.")

@@ -87,3 +87,9 @@ def test_a_pattern_never_orders_a_cascades_models_by_their_names(command):
     assert "from the cheapest model" in command(f"{CASCADE} --label *_right", fails=True)
     command(f"{CASCADE} --label small_right large_right")
     assert crcx.load("cal.json").lambda_hat == expected.lambda_hat
+
+
+def test_a_cascade_from_a_true_class_and_each_models_answer(command):
+    expected = models()
+    command(f"{CASCADE} --label true --predicted small large")
+    assert crcx.load("cal.json").lambda_hat == expected.lambda_hat
