@@ -58,7 +58,10 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
     specs = {"scores": [arguments.file]} if arguments.file.lower().endswith(".npy") else {}
     remembered = [*needed, "sample", "predicted"] if "label" in needed else [*needed, "sample"]
     for flag in FLAGS:
-        if spec := getattr(arguments, flag, None) or (flag in remembered and saved.get(flag)):
+        spec = getattr(arguments, flag, None)
+        if spec is None and flag in remembered:
+            spec = saved.get(flag)
+        if spec:
             specs[flag] = [spec] if isinstance(spec, str) else spec
         elif flag in needed and flag not in specs:
             raise ValueError(f"--{flag} is needed, to say which columns of {arguments.file} to use")
@@ -118,16 +121,19 @@ class Inputs:
             self._check_order(self.table.places["scores"], wanted)
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
-        self.samples = self._gathered(specs, saved)
+        self.samples = self._gathered(specs, saved, named=bool(arguments.sample))
 
-    def _gathered(self, specs: dict[str, list[str]], saved: dict[str, list[str]]) -> Samples | None:
-        if self.has_lists and not self.on_classes:
-            self.columns.setdefault("sample", [])  # so that a long table is not later taken row by row
-        if "sample" in specs:
-            if self.has_lists:
+    def _gathered(self, specs: dict[str, list[str]], saved: dict[str, list[str]], named: bool) -> Samples | None:
+        """`named` says that --sample was given, and not only remembered."""
+        if self.has_lists:
+            if named:
                 raise ValueError("the scores are lists, which are samples as they stand: leave out --sample")
+            if not self.on_classes:
+                self.columns["sample"] = []  # so that a long table is not later taken row by row
+            return None
+        if "sample" in specs:
             return Samples(self._column("sample"))
-        if "sample" in saved and self.table is not None and not self.has_lists:
+        if "sample" in saved and self.table is not None:
             raise ValueError("this was calibrated by sample: name the column of each row's sample with --sample")
         return None
 

@@ -171,3 +171,14 @@ def test_whole_arrays_of_an_npz_file_and_no_pickle(command):
     command("predict cal.json maps.npz -o sets.npy")
     assert np.array_equal(np.load("sets.npy"), crcx.calibrate(scores, truth, **FNR).predict(scores))
     assert "pickles are never read" in command("predict cal.json maps.npz --scores notes --json", fails=True)
+
+
+def test_a_calibration_from_a_long_table_takes_a_file_of_lists(command):
+    LONG.to_csv("long.csv", index=False)
+    lists = LONG.groupby("query")[["score", "relevant"]].agg(list)
+    lists.reset_index().to_parquet("named.parquet")
+    lists.reset_index(drop=True).to_parquet("bare.parquet")
+    command(f"calibrate long.csv {FLAGS} --sample query -o cal.json")
+    for file in ("named.parquet", "bare.parquet --sample="):
+        assert command(f"evaluate cal.json {file} --json")["risk"] == pytest.approx(EXPECTED.empirical_risk)
+    assert "calibrated by sample" in command("evaluate cal.json long.csv --sample=", fails=True)
