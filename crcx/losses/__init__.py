@@ -25,6 +25,7 @@ from crcx.losses._regions import MissedRegions as MissedRegions
 
 for _kind in _BY_NAME.values():
     _kind.__module__ = __name__  # the name that pickles keep, wherever its file moves
+del _kind
 
 if not _typing.TYPE_CHECKING:
     __all__ = sorted(["Loss", *(kind.__name__ for kind in _BY_NAME.values())])

@@ -8,6 +8,8 @@ from cases import CASES, COSTS
 
 import crcx
 from crcx import losses
+from crcx._cli.problem import LOSSES
+from crcx._core.scorer import BY_NAME
 
 pd = pytest.importorskip("pandas")
 SCENES = scenes.scenes(np.random.default_rng(0), 300)
@@ -96,3 +98,7 @@ def test_coco_errors(command):
     Path("bad.json").write_text('[{"image_id": 4, "bbox": [0, 0, -1, 1], "score": 1}]')
     assert "entry 0, image 4" in command("predict cal.json bad.json", fails=True)
     assert "list of detections" in command("predict cal.json annotations.json", fails=True)
+
+
+def test_each_loss_has_one_name_on_the_command_line():
+    assert set(LOSSES) == set(BY_NAME) - {"exceeds", "hierarchical_distance"}
