@@ -38,7 +38,8 @@ def read_scores(scores: Any) -> Array:
 def find_labels(labels: Any, rows: int, positive: Any) -> tuple[Array, Labels]:
     """Whether each case is positive, and the labels that say so."""
     marks, _ = find_marks(as_column(labels, "labels", rows), positive)
-    return marks.truth(), Labels(marks.coding.positive, marks.coding.negative)
+    coding = marks.coding._replace(advice="There must be two labels. Name the one that counts as 1 with positive=.")
+    return Marks(marks.labels, coding).truth(), Labels(coding.positive, coding.negative)
 
 
 def read_labels(labels: Any, rows: int, known: Labels) -> Array:

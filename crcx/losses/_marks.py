@@ -47,6 +47,8 @@ class Marks:
         others = _other_than(values, negative, ignore)
         if np.count_nonzero(others) != np.count_nonzero(truth):
             problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {advice}"
+            if negative is NO_LABEL:  # every label that is not missing was the positive one
+                problem = "{} stands for no label. Give the row one, or remove it."
             refuse_first(others & ~truth, values, offsets_of(self.labels), "labels", problem)
         return truth
 

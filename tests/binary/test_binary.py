@@ -167,3 +167,10 @@ def test_a_damaged_file(tmp_path, changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(ValueError, match="cannot load"):
         crcx.load(path)
+
+
+def test_errors_in_labels_give_advice_that_applies():
+    with pytest.raises(ValueError, match="row 0: None stands for no label"):
+        calibrate_binary([1, 2, 3], [None, "a", "a"], recall=0.5, positive="a")
+    with pytest.raises(ValueError, match=r"row 1: .* with positive=\.$"):
+        calibrate_binary([1, 2, 3, 4], [1, 2, 1, 2], recall=0.5)
