@@ -1,6 +1,7 @@
 """What two thresholds promise, in plain words."""
 
 import math
+import sys
 
 from crcx._binary.cuts import Cuts, Side
 from crcx._binary.evaluation import RATES
@@ -26,13 +27,18 @@ def _promise(side: Side, cuts: Cuts) -> str:
     return f"With probability at least {1 - side.delta:.15g} over calibration sets, {claim}: that is {meaning}."
 
 
-def _comparison(sign: str, cut: float) -> str:
-    return unbroken(f"score {sign} {cut!r}")
+def _comparisons(cut: float) -> tuple[str, str]:
+    """When a score is below the cut, and when it is not. Infinite scores count as the nearest finite ones."""
+    if cut <= -sys.float_info.max:
+        return "Never.", "Always."
+    if cut == math.inf:
+        return "Always.", "Never."
+    return unbroken(f"score < {cut!r}"), unbroken(f"score >= {cut!r}")
 
 
 def _decisions(cuts: Cuts) -> Entries:
-    positive = "Never." if cuts.upper == math.inf else _comparison(">=", cuts.upper)
-    negative = "Never." if cuts.lower == -math.inf else _comparison("<", cuts.lower)
+    negative, _ = _comparisons(cuts.lower)
+    _, positive = _comparisons(cuts.upper)
     share = cuts.seen.rates[RATES.index("reviewed")]
     review = f"All others: {share:.1%} of the calibration cases." if cuts.lower < cuts.upper else "None: 0% of cases."
     return [("Positive", positive), ("Negative", negative), ("Review", review)]

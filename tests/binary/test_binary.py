@@ -174,3 +174,9 @@ def test_errors_in_labels_give_advice_that_applies():
         calibrate_binary([1, 2, 3], [None, "a", "a"], recall=0.5, positive="a")
     with pytest.raises(ValueError, match=r"row 1: .* with positive=\.$"):
         calibrate_binary([1, 2, 3, 4], [1, 2, 1, 2], recall=0.5)
+
+
+def test_the_printed_rule_holds_for_infinite_scores():
+    cal = calibrate_binary([-np.inf] * 30 + [0, 1] * 35, [1] * 30 + [0, 1] * 35, recall=0.9)
+    assert cal.predict([-np.inf, 0]).tolist() == [1, 1]
+    assert "Positive Always. Negative Never." in " ".join(str(cal).split())
