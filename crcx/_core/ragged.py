@@ -72,3 +72,12 @@ class Runs(Ragged):
     def holding(self, values: NDArray[Any]) -> "Runs":
         """The same runs of other values."""
         return Runs(values, self.offsets)
+
+
+def refuse_long_table(scores: Any) -> None:
+    """For where an entry's place in its sample says which class it is. A long table's rows come in any order."""
+    if isinstance(scores, Runs):
+        raise ValueError(
+            "here each class or model needs a column of its own, and the rows of a long table do not say which is "
+            "theirs. Pivot the table, so that it has a row for each sample."
+        )

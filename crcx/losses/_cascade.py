@@ -9,6 +9,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, as_numbers, floats, offsets_of, refuse_first
 from crcx._core.frame import Frame
+from crcx._core.ragged import refuse_long_table
 from crcx._core.rows import Counter, Counts, Origin, Rows, Trait
 from crcx._core.scorer import Measured, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
@@ -35,6 +36,7 @@ class Cascade(BuiltinLoss, name="cascade"):
 
 
 def _confidences(scores: Any) -> Array:
+    refuse_long_table(scores)
     scores = as_numbers(scores, "scores")
     if scores.ndim not in (1, 2) or scores.shape[1:] == (0,):
         raise ValueError(f"scores must have shape (n, k - 1) for k models, or (n,) for two, not {scores.shape}")

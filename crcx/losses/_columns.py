@@ -8,6 +8,7 @@ import numpy as np
 from crcx._core.arrays import Array, as_table, contiguous, floats, refuse_first
 from crcx._core.errors import listing
 from crcx._core.keys import Key
+from crcx._core.ragged import refuse_long_table
 from crcx_ext.kernels import Tiles
 
 
@@ -67,6 +68,7 @@ class Columns:
         return classes
 
     def read(self, scores: Any) -> tuple[Array, Layout]:
+        refuse_long_table(scores)
         scores = as_table(scores, "scores")
         if scores.ndim != 2:
             raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")

@@ -21,7 +21,7 @@ from crcx._core.arrays import (
     row_count,
 )
 from crcx._core.device import DeviceRows
-from crcx._core.ragged import Ragged
+from crcx._core.ragged import Ragged, refuse_long_table
 from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._columns import Layout
@@ -203,6 +203,7 @@ class ByChannel(PerClassPredictor):
 
 
 def class_count(scores: Items, expected: int | None) -> int:
+    refuse_long_table(scores)
     counts = {scores.shape[1:2]} if hasattr(scores, "shape") else {row.shape[:1] for row in scores}
     if len(counts) != 1 or (shape := counts.pop()) in ((), (0,)) or expected not in (None, shape[0]):
         classes = "the same classes" if expected is None else f"the {expected} calibrated classes"

@@ -137,3 +137,18 @@ def test_columns_of_lists_are_samples_as_they_stand(form, ragged):
     assert crcx.calibrate_per_group(*given, by, **FNR).evaluate(*given, by).risk < 0.2
     with pytest.raises(ValueError, match="scores, row 0"):
         crcx.calibrate(LISTS[form]([None, *lists[0][1:]]), given[1], **FNR)
+
+
+def test_a_rows_place_in_its_sample_is_never_taken_as_its_class():
+    rng, samples = np.random.default_rng(0), Samples(np.arange(600) // 3)
+    p, truth = rng.dirichlet(np.ones(3), 200), rng.random((200, 3)) < 0.5
+    scores, labels = samples.split(p.ravel()), samples.split(truth.ravel())
+    for call in (
+        lambda: crcx.calibrate_per_class(scores, labels, **FNR),
+        lambda: crcx.calibrate_per_class(p, truth, **FNR).predict(scores),
+        lambda: crcx.calibrate_per_class(scores, scores, loss="interval_miss", alpha=0.2),
+        lambda: crcx.calibrate(scores, p.argmax(1), loss="miscoverage", alpha=0.2),
+        lambda: crcx.calibrate(scores, np.ones((200, 4)), loss="cascade", alpha=0.2),
+    ):
+        with pytest.raises(ValueError, match="Pivot the table"):
+            call()
