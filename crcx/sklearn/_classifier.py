@@ -28,6 +28,15 @@ def _with_missing(classes: list[Any], order: Any) -> list[Any]:
     return sorted(classes + missing) if missing else classes
 
 
+def _require_cost_classes(loss: Any, classes: list[Any], order: Any) -> None:
+    """A table that was written from low to high would be read in the sorted order of `classes_`."""
+    is_plain = not isinstance(classes[0], str) and list(order or classes) == classes
+    if getattr(loss, "costs", None) and not loss.classes and not is_plain:
+        raise ValueError(
+            f"say which class each row and column of costs is for, as in OrdinalCost(costs, classes={list(order)})"
+        )
+
+
 def _following(loss: Any, classes: list[Any]) -> dict[str, Any]:
     """A loss's weights or costs, which follow their classes into our columns."""
     name = next((name for name in ("class_weights", "costs") if getattr(loss, name, None)), None)
@@ -173,6 +182,7 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
             # A grade that y lacks still counts towards distances.
             changes["order"] = order
             classes = _with_missing(classes, order or ())
+            _require_cost_classes(known, classes, order)
         return dataclasses.replace(known, classes=classes, **changes, **_following(known, classes))
 
     def _probabilities(self, X: Any) -> Any:

@@ -167,3 +167,14 @@ def test_a_label_that_training_lacks_and_what_multilabel_refuses():
         wrapper.set_params(loss="ordinal_divergence").fit(X, y)
     with pytest.raises(ValueError, match="0 and 1 alone"):
         wrapper.fit(X, 2 * y - 1)
+
+
+def test_a_table_of_costs_is_never_read_in_the_order_of_the_alphabet():
+    def fitted(loss):
+        return RiskControlClassifier(LogisticRegression(), loss=loss, order=ORDER, alpha=0.3, random_state=0).fit(X, Y)
+
+    costs = [[0, 1, 2], [10, 0, 1], [20, 10, 0]]
+    with pytest.raises(ValueError, match=r"classes=\['low', 'medium', 'high'\]"):
+        fitted(crcx.losses.OrdinalCost(pd.DataFrame(costs, ORDER, ORDER)))
+    found, expected = fitted(crcx.losses.OrdinalCost(costs, classes=ORDER)), fitted(crcx.losses.OrdinalCost(under=10))
+    assert np.array_equal(found.predict_interval(X), expected.predict_interval(X))
