@@ -43,6 +43,10 @@ class Scope(NamedTuple):
     name: str
     widened: bool  # the sets of the whole result hold more than this threshold alone would put in
 
+    @property
+    def is_class(self) -> bool:
+        return self.name.startswith("class ")
+
 
 class Facts(NamedTuple):
     lambda_hat: np.float64

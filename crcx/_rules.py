@@ -14,6 +14,8 @@ from crcx._core.scorer import PerClassPredictor, Predictor, Scorer
 from crcx._facts import Facts, Scope
 from crcx._guarantees.shift import RatioTable
 
+APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
+
 
 class Rule(ABC):
     kind: ClassVar[str]  # its name in a saved file
@@ -104,4 +106,5 @@ class ByClass(ByKey):
         return scorer.per_class(self.one_label_a_row).among(list(self.members))
 
     def note(self, scorer: Scorer) -> str:
-        return f"Each class joins at its own lambda_hat. {scorer.per_class(self.one_label_a_row).widening}".strip()
+        predictor = scorer.per_class(self.one_label_a_row)
+        return f"Each class joins at its own lambda_hat. {APART if predictor.apart else predictor.widening}".strip()

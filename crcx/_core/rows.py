@@ -68,6 +68,7 @@ class Origin(NamedTuple):
     positive: float | None = None  # the label that counted as yes, unless labels were booleans
     names: Names = Names()
     by_sample: bool = False  # the samples were gathered from a long table
+    mixes_classes: bool = False  # the items of its samples have several classes, as boxes may
 
     def with_positive(self, label: Any) -> "Origin":
         return self if label is None or isinstance(label, bool) else self._replace(positive=float(label))

@@ -70,6 +70,7 @@ class PerClassPredictor(Predictor):
     """Its `lam` is a list, with a threshold for each class, in their order."""
 
     widening = ""  # how a set grows beyond the classes that join it, if it does
+    apart = False  # a sample counts for several classes, each by its own part of the sample
 
     def among(self, classes: Sequence[Any]) -> "PerClassPredictor":
         """Told the classes, if they are known. It needs that only where axis 1 does not show them."""

@@ -46,6 +46,10 @@ def _require_leading_axis(facts: Facts, new: tuple[int, ...] | None, remedy: str
         )
 
 
+def _has_more_axes(facts: Facts, new: Origin) -> bool:
+    return new.rank is not None and facts.inputs.rank is not None and new.rank > facts.inputs.rank
+
+
 def check_measured(facts: Facts, new: Origin) -> None:
     """What matters only where rows are samples and have labels, as in `evaluate`."""
     if facts.inputs.by_sample and not new.by_sample and new.shape is not None and math.prod(new.shape) == 1:
@@ -54,6 +58,11 @@ def check_measured(facts: Facts, new: Origin) -> None:
             "Gather them with crcx.Samples, or with --sample on the command line."
         )
     _require_leading_axis(facts, new.shape, "scores[None] and labels[None]")
+    if facts.scope and facts.scope.is_class and (new.mixes_classes or _has_more_axes(facts, new)):
+        warn(
+            f"This threshold is for {facts.scope.name} alone, but is measured here on every class of the input. Give "
+            "it that class's part, or use the result that holds all the classes."
+        )
     if new.positive and facts.inputs.positive and new.positive != facts.inputs.positive:
         warn(
             f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "

@@ -15,6 +15,7 @@ from crcx.losses._boxes import DETECTIONS, Boxes, read_boxes, read_scene, shaped
 
 @dataclass
 class ByBoxClass(PerClassPredictor):
+    apart = True
     scorer: Scorer
     largest: float  # the threshold of the largest sets, for a class that was not calibrated
     classes: Sequence[Any] = ()  # unless they are given, those that the true boxes have

@@ -16,7 +16,7 @@ from crcx._core.ragged import Runs
 from crcx._core.rows import Counter, Origin, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx.losses._box_classes import ByBoxClass
-from crcx.losses._boxes import DETECTIONS, EXTRA, read_boxes, read_scene, shaped_like
+from crcx.losses._boxes import CLASS, DETECTIONS, EXTRA, read_boxes, read_scene, shaped_like
 from crcx.losses._builtin import BuiltinLoss, measure_rows, row_limits
 from crcx.losses._shares import MissedShare, check_pooled
 from crcx_ext import kernels
@@ -151,12 +151,14 @@ class DetectionScorer(Scorer):
 
     def read(self, scores: Any, labels: Any) -> Rows:
         detections, objects = read_scene(scores, labels)
+        classes = objects.values[:, CLASS]
+        mixed = bool((classes != classes[:1]).any())
         return Rows(
             self.frame,
             (detections, objects),
             lambda *parts: self.steps(*self._matched(*parts)),
             census=self.census,
-            origin=Origin(self.loss, hints=self.hints, by_sample=detections.by_sample),
+            origin=Origin(self.loss, hints=self.hints, by_sample=detections.by_sample, mixes_classes=mixed),
         )
 
     def sets(self, scores: Any, lam: Any) -> Any:

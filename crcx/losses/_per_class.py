@@ -120,6 +120,7 @@ class ByMembership(ByTrueClass):
 class ByChannel(PerClassPredictor):
     """Each class is a problem of its own. Labels have the scores' shape, or are a map of classes without axis 1."""
 
+    apart = True
     scorer: Scorer
     positive: Any = None
     ignore: Any = None

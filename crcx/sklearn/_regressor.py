@@ -82,6 +82,11 @@ class RiskControlRegressor(RegressorMixin, Wrapper):
         built_in = isinstance(self.loss, str) or type(self.loss) in vars(crcx.losses).values()
         if built_in and self.loss != "interval_miss" and not hasattr(self.loss, "side"):
             raise ValueError(f'loss must be "interval_miss", an IntervalMiss or your own, not {self.loss!r}')
+        if self.per_output and isinstance(self.loss, crcx.losses.Exceeds):
+            raise ValueError(
+                "per_output takes each output alone, so Exceeds would not cover them together. For that, use "
+                "per_output with the default loss, and divide alpha by the number of outputs."
+            )
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)

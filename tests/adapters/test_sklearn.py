@@ -178,3 +178,11 @@ def test_a_table_of_costs_is_never_read_in_the_order_of_the_alphabet():
         fitted(crcx.losses.OrdinalCost(pd.DataFrame(costs, ORDER, ORDER)))
     found, expected = fitted(crcx.losses.OrdinalCost(costs, classes=ORDER)), fitted(crcx.losses.OrdinalCost(under=10))
     assert np.array_equal(found.predict_interval(X), expected.predict_interval(X))
+
+
+def test_margins_for_each_output_do_not_claim_to_cover_them_together():
+    model = RiskControlRegressor(LinearRegression(), per_output=True, random_state=0)
+    report = " ".join(str(model.fit(X[["a"]], X[["b", "b"]]).calibration_).split())
+    assert "nothing is promised for all of a sample's classes together" in report
+    with pytest.raises(ValueError, match="divide alpha"):
+        model.set_params(loss=crcx.losses.Exceeds("interval_miss")).fit(X[["a"]], X[["b", "b"]])

@@ -225,3 +225,17 @@ def test_per_class_errors():
         crcx.calibrate_batches([only(0), (SCORES, LABELS)], per_class=True, **MISSED)
     with pytest.raises(ValueError, match="subclass of a detection loss"):
         crcx.calibrate_per_class(SCORES, LABELS, loss=Measured(), alpha=0.6)
+
+
+def test_one_classs_threshold_warns_when_it_is_measured_on_all():
+    boxes = crcx.calibrate_per_class(SCORES, LABELS, **MISSED)
+    forecasts, outcomes = np.random.default_rng(0).normal(size=(2, 100, 3))
+    margins = crcx.calibrate_per_class(forecasts, outcomes, loss="interval_miss", alpha=0.1)
+    for member, whole, own in (
+        (boxes[1], (SCORES, LABELS), only(1)),
+        (margins[1], (forecasts, outcomes), (forecasts[:, 1], outcomes[:, 1])),
+    ):
+        assert member.evaluate(*own).risk == pytest.approx(member.empirical_risk)
+        for measure in (member.evaluate, member.monitor().update):
+            with pytest.warns(crcx.CalibrationWarning, match="for class 1 alone"):
+                measure(*whole)
