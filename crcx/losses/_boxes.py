@@ -137,10 +137,11 @@ def shaped_like(scores: Any, sets: Runs) -> Any:
 
 def _check(table: Array, offsets: Array, form: Form) -> None:
     corners = table[:, :EXTRA]
+    as_given = table if form is DETECTIONS else np.delete(table, EXTRA, 1)
     broken = np.isnan(table).any(1) | np.isinf(corners).any(1) | np.isinf(table[:, CLASS:]).any(1)
-    refuse_first(broken, table, offsets, form.name, "the box {} has a NaN, or an infinite corner or class.")
+    refuse_first(broken, as_given, offsets, form.name, "the box {} has a NaN, or an infinite corner or class.")
     problem = f"the class of the box {{}} is not a whole number. Rows are {form.layout}."
-    refuse_first((table[:, CLASS:] % 1 != 0).any(1), table, offsets, form.name, problem)
+    refuse_first((table[:, CLASS:] % 1 != 0).any(1), as_given, offsets, form.name, problem)
     problem = "the box {} has x2 < x1 or y2 < y1. If boxes are (x, y, width, height), add x and y to the last two."
     refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
 

@@ -115,6 +115,7 @@ def test_a_box_without_width_does_not_grow_sideways():
         ([[0, 0, 1, 1, np.nan, 0]], None, "scores, row 7: .*NaN"),
         (None, {"boxes": [[0, 0, np.inf, 1]], "labels": [0]}, "labels, row 7: .*infinite"),
         ([[0, 0, 1, 1, 2, 0.5]], None, "scores, row 7: .*class.*not a whole number"),
+        (None, [[0, 0, 1, 1, 0.5]], r"labels, row 7: the class of the box \[0.0, 0.0, 1.0, 1.0, 0.5\] is not"),
         ([[0, 0, 1, 1, 0.5]], None, "scores, row 7: some images give"),
         ([0, 0, 1, 1, 0.5, 0], None, r"scores, row 7: its shape is \(6,\)"),
         ({"boxes": [[0, 0, 1, 1]]}, None, "scores, row 7: the mapping has no 'scores'"),
