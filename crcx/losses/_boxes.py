@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, as_array, as_numbers, check_lengths, offsets_of, refuse_first
+from crcx._core.errors import warn
 from crcx._core.keys import encode
 from crcx._core.ragged import Runs
 from crcx_ext.kernels import RowError
@@ -123,6 +124,8 @@ def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Boxes:
     else:
         table, offsets = _each_image(given, form, names)
     _check(table, offsets, form)
+    if form is OBJECTS:
+        _doubt_padding(table[:, :EXTRA])
     whole = np.full((len(table), COLUMNS), NO_CLASS)
     whole[:, : table.shape[1]] = table
     return Boxes(whole, offsets, names, by_sample=isinstance(given, Runs))
@@ -144,6 +147,14 @@ def _check(table: Array, offsets: Array, form: Form) -> None:
     refuse_first((table[:, CLASS:] % 1 != 0).any(1), as_given, offsets, form.name, problem)
     problem = "the box {} has x2 < x1 or y2 < y1. If boxes are (x, y, width, height), add x and y to the last two."
     refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
+
+
+def _doubt_padding(corners: Array) -> None:
+    if points := np.count_nonzero((corners[:, :2] == corners[:, 2:]).all(1)):
+        warn(
+            f"{points:,} true boxes have neither width nor height, and count as objects that nothing can match. If "
+            "they pad an array, the promise is not about your objects: give a list with each image's own boxes."
+        )
 
 
 def read_scene(scores: Any, labels: Any) -> tuple[Boxes, Boxes]:

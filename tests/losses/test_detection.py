@@ -240,3 +240,9 @@ def test_one_classs_threshold_warns_when_it_is_measured_on_all():
         for measure in (member.evaluate, member.monitor().update):
             with pytest.warns(crcx.CalibrationWarning, match="for class 1 alone"):
                 measure(*whole)
+
+
+def test_padding_among_the_true_boxes_is_warned_of():
+    padded = np.array([[[0, 0, 9, 9], [0, 0, 0, 0]]] * 20)
+    with pytest.warns(crcx.CalibrationWarning, match="20 true boxes have neither width nor height"):
+        crcx.calibrate([[[1, 1, 9, 9, 0.5]]] * 20, padded, loss="box_miss", alpha=0.1)
