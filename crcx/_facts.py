@@ -122,7 +122,7 @@ class Facts(NamedTuple):
 
     def concern(self, hints: Hints) -> Concern | None:
         concern = self.guarantee.concern(self.frame, self.summary, self.feasible, hints)
-        return concern or hints.at(self.frame, self.lambda_hat)
+        return concern or hints.at(self.frame, self.lambda_hat) or hints.on(self.counts)
 
 
 def facts_of(problem: Problem, finding: Finding) -> Facts:

@@ -11,6 +11,7 @@ from crcx._core.frame import Frame
 # Users mean 0.3, not the double nearest to it. This is the solver's only tolerance: midway, with
 # room for rounding on either side, between 1e-15, always accepted, and 1e-14, never accepted.
 TOLERANCE = 4e-15
+FEW = 0.1  # of a census
 MOST_SAMPLES = 2**38  # what the kernels can tell apart and add up
 
 
@@ -37,6 +38,7 @@ class Hints(NamedTuple):
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
     one_item: str = ""  # a warning for when each sample is a single item
+    seldom: str = ""  # a warning for when the census finds few of the things that it looks at
     shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
 
     @property
@@ -50,6 +52,10 @@ class Hints(NamedTuple):
 
     def at(self, frame: Frame, lam: float) -> Concern | None:
         return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None
+
+    def on(self, counts: tuple[int, ...]) -> Concern | None:
+        """`counts` are how many things were found, and how many were looked at."""
+        return Concern(self.seldom) if self.seldom and counts and counts[0] < FEW * counts[1] else None
 
 
 def tolerant_level(frame: Frame, alpha: Any) -> Any:

@@ -207,7 +207,7 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
         entries.append(("Tightness", tightness))
     seen = _census(scorer, members)
     if seen and isinstance(rule, ByClass):
-        seen = f"With each row counted once for each class, {seen}"
+        seen = f"Added up over the classes, {seen}"
     entries.append(("Seen", seen))
     columns["state"] = [_state(scorer, facts) for facts in members]
     return Report(title, entries, columns, member_concerns(scorer, rule))

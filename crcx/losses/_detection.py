@@ -13,7 +13,7 @@ from crcx._core.errors import real
 from crcx._core.frame import Frame
 from crcx._core.parameters import set_parameters
 from crcx._core.ragged import Runs
-from crcx._core.rows import Counter, Origin, Rows
+from crcx._core.rows import Counter, Counts, Origin, Rows
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx.losses._box_classes import ByBoxClass
 from crcx.losses._boxes import CLASS, DETECTIONS, EXTRA, read_boxes, read_scene, shaped_like
@@ -230,6 +230,10 @@ class FalseScorer(DetectionScorer):
 class GrowthScorer(DetectionScorer):
     frame = Frame(domain=(0.0, math.inf), vanishes=True)
     share = MissedShare("objects", cap=None)
+    hints = Hints(
+        seldom="Few objects match a detection, and the others are no miss here, so this promise says little. Check "
+        "that scores and labels number the classes alike, and give corners in the same units."
+    )
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
@@ -265,10 +269,22 @@ class GrowthScorer(DetectionScorer):
         sizes = totals / np.where(boxes, boxes, np.nan)
         return self.share.cost(_per_image(outside, detections), _per_image(_single(objects), objects), sizes)
 
+    def census(self, lam: float | None) -> Counter:
+        def count(detections: Runs, objects: Runs) -> Counts:
+            _, _, matches = self._matched(detections, objects)
+            return int(np.count_nonzero(matches >= 0)), int(np.count_nonzero(_single(objects)))
+
+        return count
+
     def words(self) -> Words:
         loss = (
             f"The share of an image's objects that are matched at an IoU of {self.loss.iou:g}, at any confidence, but "
             "not inside their grown box. Objects that are not matched are no miss here. Images with no object are "
             "skipped."
         )
-        return Words(loss, "Each box, with every side moved out by lambda_hat times its width or height, in float64.")
+        sets = "Each box, with every side moved out by lambda_hat times its width or height, in float64."
+        return Words(loss, sets, census=_matched_objects)
+
+
+def _matched_objects(counts: Counts) -> str:
+    return f"{counts[0]:,} of the {counts[1]:,} objects were matched." if counts else ""

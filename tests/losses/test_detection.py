@@ -246,3 +246,12 @@ def test_padding_among_the_true_boxes_is_warned_of():
     padded = np.array([[[0, 0, 9, 9], [0, 0, 0, 0]]] * 20)
     with pytest.warns(crcx.CalibrationWarning, match="20 true boxes have neither width nor height"):
         crcx.calibrate([[[1, 1, 9, 9, 0.5]]] * 20, padded, loss="box_miss", alpha=0.1)
+
+
+def test_box_miss_says_how_many_objects_match_and_warns_if_few_do():
+    lost = MissedObjects().measure(SCORES, LABELS, 0)[0]
+    counts = np.array([np.sum(~own["iscrowd"]) for own in LABELS])
+    seen = f"{round(np.nansum((1 - lost) * counts))} of the {counts.sum()} objects were matched"
+    assert seen in " ".join(str(crcx.calibrate(SCORES, LABELS, loss="box_miss", alpha=0.1)).split())
+    with pytest.warns(crcx.CalibrationWarning, match="Few objects match"):
+        crcx.calibrate(SCORES, [own | {"boxes": own["boxes"] / 640} for own in LABELS], loss="box_miss", alpha=0.1)

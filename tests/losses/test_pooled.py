@@ -165,4 +165,6 @@ def test_per_class_the_report_says_that_rows_count_again():
     rng = np.random.default_rng(0)
     scores, truth = rng.random((200, 3, 8)), rng.random((200, 3, 8)) < 0.5
     cal = crcx.calibrate_per_class(scores, truth, loss=FalseNegativeRate(pooled=5), alpha=0.1)
-    assert f"once for each class, {np.sum(truth.sum(2) > 5)} of the 600 rows exceeded" in " ".join(str(cal).split())
+    assert f"Added up over the classes, {np.sum(truth.sum(2) > 5)} of the 600 rows exceeded" in " ".join(
+        str(cal).split()
+    )
