@@ -110,7 +110,8 @@ class ExceedsScorer(Scorer):
 
     def words(self) -> Words:
         inner = self.inner.words()
+        above = repr(self.above).removesuffix(".0")  # every digit: 1 - 0.8 is below 0.2, so a loss of 0.2 is above it
         return inner._replace(
-            loss=f"1 if the following is above {self.above:g}, else 0. {inner.loss}",
-            in_units=lambda risk: f"a chance of {1 - risk:.6g} that the inner loss is at most {self.above:g}",
+            loss=f"1 if the following is above {above}, else 0. {inner.loss}",
+            in_units=lambda risk: f"a chance of {1 - risk:.6g} that the inner loss is at most {above}",
         )

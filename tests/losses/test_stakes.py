@@ -167,3 +167,9 @@ def test_empty_intervals_are_counted(small_chunks):
     batches = zip(np.split(scores, 3), np.split(targets, 3), strict=True)
     assert str(crcx.calibrate_batches(batches, loss=loss, alpha=0.2, curve=True)) == str(cal)
     assert "empty" not in words(crcx.calibrate(scores, targets, loss=loss, alpha=0.01))
+
+
+def test_exceeds_prints_the_level_that_it_compares_with():
+    scores = np.random.default_rng(0).random((100, 10))
+    cal = crcx.calibrate(scores, scores >= 0, loss=Exceeds("false_negative_rate", 1 - 0.8), alpha=0.1)
+    assert "inner loss is at most 0.19999999999999996" in words(cal)
