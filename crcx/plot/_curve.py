@@ -1,10 +1,11 @@
 """Pictures that are drawn from the curve of one calibration."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from crcx import Calibration, RiskCurve
+from crcx import Calibration, CalibrationWarning, RiskCurve
 from crcx.plot._style import DATA, MARK, TARGET, inches, legend, new_axes
 
 COLUMNS = 2000  # more than a picture has pixels across
@@ -59,6 +60,8 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
             view.tick_params(labelsize="x-small")
             view.locator_params(nbins=3 if inches(ax)[0] > 4 else 2)
             view.ticklabel_format(useOffset=False)
+            if inches(ax)[0] <= 4:  # two long numbers would run into each other
+                view.set_xticks([lam], [f"{lam:.4g}"])
     legend(ax)
     return ax
 
@@ -75,20 +78,27 @@ def _inset(ax: Any, curve: RiskCurve) -> Any:
     return inset
 
 
+def _mean_size(sizes: Any) -> float:
+    """Of the rows that have one: an image without a box has no mean area."""
+    known = np.asarray(sizes, float)[~np.isnan(sizes)]
+    return float(known.mean()) if len(known) else np.nan
+
+
 def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:
     """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
     _require_one(cal, Calibration)
     if cal.loss is None or cal.delta is not None:
         raise ValueError("set_size needs a calibration of the expected loss, made from scores: one without delta")
     lower, upper = cal.bounds
-    if alphas is None:
-        alphas = lower + (cal.alpha - lower) * np.linspace(0.2, 3, 29)
-        least = (min(cal.curve.risk[[0, -1]]) * cal.n + upper) / (cal.n + 1)
-        alphas = alphas[(alphas < upper) & (alphas >= least)]
-    alphas = np.sort(np.asarray(alphas, float))
-    sizes = [
-        np.mean(cal.loss.measure(scores, labels, lam)[1]) for lam in (*cal.curve.lambda_hat(alphas), cal.lambda_hat)
-    ]
+    with warnings.catch_warnings():
+        if alphas is None:
+            warnings.simplefilter("ignore", CalibrationWarning)  # of levels that nobody asked for
+            alphas = lower + (cal.alpha - lower) * np.linspace(0.2, 3, 29)
+            least = (min(cal.curve.risk[[0, -1]]) * cal.n + upper) / (cal.n + 1)
+            alphas = alphas[(alphas < upper) & (alphas >= least)]
+        alphas = np.sort(np.asarray(alphas, float))
+        lams = cal.curve.lambda_hat(alphas)
+    sizes = [_mean_size(cal.loss.measure(scores, labels, lam)[1]) for lam in (*lams, cal.lambda_hat)]
     ax = new_axes(ax, "level α", "mean set size")
     ax.plot(alphas, sizes[:-1], ".-", color=DATA)
     ax.plot(cal.alpha, sizes[-1], "o", color=TARGET, label=f"α = {cal.alpha:g}: size {sizes[-1]:.3g}")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scenes
 from cases import CASES
 
 import crcx
@@ -112,3 +113,17 @@ def test_in_one_column_of_a_journal(name):
     assert drawn.x0 >= 0
     assert drawn.x1 <= 3.5
     assert drawn.y1 <= 2.6
+
+
+def test_set_sizes_pass_over_images_without_a_box(ax):
+    data = scenes.scenes(np.random.default_rng(0), 200)
+    cal = crcx.calibrate(*data, loss="box_miss", alpha=0.1)
+    assert plot.set_size(cal, *data, ax=ax).lines[-1].get_ydata() == pytest.approx([cal.evaluate(*data).mean_size])
+
+
+def test_set_sizes_warn_only_of_levels_that_were_asked_for(ax):
+    scores = np.append(np.full(20, -np.inf), np.arange(380.0))
+    cal = crcx.calibrate(scores, np.ones(400), loss="false_negative_rate", alpha=0.2)
+    assert len(plot.set_size(cal, scores, np.ones(400), ax=ax).lines[0].get_xdata()) > 20
+    with pytest.warns(crcx.CalibrationWarning, match="alpha = 0.06"):
+        plot.set_size(cal, scores, np.ones(400), alphas=[0.06], ax=ax)
