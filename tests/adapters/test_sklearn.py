@@ -182,7 +182,7 @@ def test_a_table_of_costs_is_never_read_in_the_order_of_the_alphabet():
 
 def test_margins_for_each_output_do_not_claim_to_cover_them_together():
     model = RiskControlRegressor(LinearRegression(), per_output=True, random_state=0)
-    report = " ".join(str(model.fit(X[["a"]], X[["b", "b"]]).calibration_).split())
+    report = " ".join(str(model.fit(X[["a"]], X).calibration_).split())
     assert "nothing is promised for all of a sample's classes together" in report
     with pytest.raises(ValueError, match="divide alpha"):
-        model.set_params(loss=crcx.losses.Exceeds("interval_miss")).fit(X[["a"]], X[["b", "b"]])
+        model.set_params(loss=crcx.losses.Exceeds("interval_miss")).fit(X[["a"]], X)
