@@ -47,6 +47,8 @@ def _require_leading_axis(facts: Facts, new: tuple[int, ...] | None, remedy: str
 
 
 def _has_more_axes(facts: Facts, new: Origin) -> bool:
+    if new.shape and new.shape[0] == 1:  # one class, on an axis of its own
+        return False
     return new.rank is not None and facts.inputs.rank is not None and new.rank > facts.inputs.rank
 
 

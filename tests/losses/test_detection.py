@@ -235,6 +235,7 @@ def test_one_classs_threshold_warns_when_it_is_measured_on_all():
     for member, whole, own in (
         (boxes[1], (SCORES, LABELS), only(1)),
         (margins[1], (forecasts, outcomes), (forecasts[:, 1], outcomes[:, 1])),
+        (margins[1], (forecasts, outcomes), (forecasts[:, 1:2], outcomes[:, 1:2])),
     ):
         assert member.evaluate(*own).risk == pytest.approx(member.empirical_risk)
         for measure in (member.evaluate, member.monitor().update):
