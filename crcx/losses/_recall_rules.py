@@ -25,16 +25,15 @@ LONG_ROW = 256  # items: in shorter rows, it is faster to divide every positive 
 Rescoring = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
-def _of_positives(positives: Rescoring, scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
-    values, starts = positives(scores, marks.truth(), offsets)
-    return values, all_true(values), starts
-
-
 def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets: str) -> ItemScorer:
+    def arguments(scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
+        values, starts = positives(scores, marks.truth(), offsets)
+        return values, all_true(values), starts
+
     return replace(
         scorer,
-        steps=lambda *chunk: share.steps(*_of_positives(positives, *chunk)),
-        scan=lambda scores, marks, offsets, tally: share.scan(*_of_positives(positives, scores, marks, offsets), tally),
+        steps=lambda *chunk: share.steps(*arguments(*chunk)),
+        scan=lambda scores, marks, offsets, tally: share.scan(*arguments(scores, marks, offsets), tally),
         description=scorer.description._replace(sets=sets),
     )
 
@@ -52,7 +51,8 @@ def _adaptive(scorer: ItemScorer, share: MissedShare) -> Scorer:
         if len(scores) >= LONG_ROW * (len(offsets) - 1):
             kernels.scan_adaptive(scores, marks.truth(), offsets, share.skips, tally, share.cap or 0)
         else:
-            share.scan(*_of_positives(kernels.adaptive_scores, scores, marks, offsets), tally)
+            assert gathering.scan is not None
+            gathering.scan(scores, marks, offsets, tally)
 
     return replace(gathering, scan=scan, keep=_keep_adaptive)
 
