@@ -140,8 +140,9 @@ class DetectionScorer(Scorer):
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         """With an entry for each detection."""
-        confidences = _confidences(detections)
-        return (confidences >= limits[:, 0]) & (confidences > -np.inf)
+        kept = np.empty(len(detections.values), bool)
+        kernels.keep(_confidences(detections), np.arange(len(kept) + 1), limits, kept)
+        return kept
 
     def _matched(self, detections: Runs, objects: Runs) -> tuple[Runs, Runs, Array]:
         matches = kernels.match_boxes(
