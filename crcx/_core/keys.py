@@ -32,6 +32,11 @@ def distinct_keys(values: Any, name: str) -> tuple[Key, ...]:
     return keys
 
 
+def ascending(keys: Iterable[Any]) -> list[Any]:
+    """Numbers before text."""
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+
 def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     """The distinct entries of a column in ascending order, and each row's place among them."""
     column = as_column(value, name, rows)
@@ -51,7 +56,7 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     for key, code in first_seen.items():
         if key is None or str(key == key) != "True":  # pandas' NA has no truth value
             raise RowError(name, int((codes == code).argmax()), missing.format(key))
-    ordered = sorted(first_seen, key=lambda key: (isinstance(key, str), key))
+    ordered = ascending(first_seen)
     return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from crcx._core.errors import listing, warn
-from crcx._core.keys import distinct_keys
+from crcx._core.keys import ascending, distinct_keys
 from crcx._core.ragged import Runs
 from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx.losses._boxes import DETECTIONS, Boxes, read_boxes, read_scene, shaped_like
@@ -26,7 +26,7 @@ class ByBoxClass(PerClassPredictor):
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         detections, objects = read_scene(scores, labels)
         present = objects.classes()[0]
-        classes = sorted(self.classes or present, key=lambda key: (isinstance(key, str), key))
+        classes = ascending(self.classes or present)
         if len(objects) and not classes:
             raise ValueError("labels have no box to learn the classes from. Give alpha as a mapping from each class.")
         if further := [key for key in present if key not in classes]:
