@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.arrays import Array, as_column, as_numbers, floats, refuse_first
-from crcx._core.threads import over_chunks
+from crcx._core.threads import chunks, over_chunks, row_costs
 from crcx.losses._marks import Coding, Marks, find_marks
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
@@ -50,7 +50,7 @@ def read_labels(labels: Any, rows: int, known: Labels) -> Array:
 def decide(scores: Array, lower: float, upper: float) -> Array:
     """`lower` is at most `upper`. As float64, they round nothing when they are compared with float32 scores."""
     if len(scores) > CASES_A_CHUNK:
-        parts = [slice(start, start + CASES_A_CHUNK) for start in range(0, len(scores), CASES_A_CHUNK)]
+        parts = chunks(scores, CASES_A_CHUNK * row_costs(scores))
         return np.concatenate(over_chunks(lambda part: decide(scores[part], lower, upper), parts))
     not_negative = scores >= np.float64(lower)
     positive = scores >= np.float64(upper)
