@@ -78,7 +78,7 @@ class Batched:
 
     def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
         rows = part.rows
-        agreement = Agreement(part.rows.origin)
+        agreement = Agreement(rows.origin)
         if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
             warn(doubt)
             self.doubt = doubt

@@ -84,8 +84,9 @@ def calibrate_per_class(
 
     The classes are on axis 1 of the scores, or for detection those of the true boxes. With `FalseNegativeRate`, labels
     may also be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for
-    each class, or a mapping. The other options are those of `calibrate`. A class with too few samples is always in the
-    set, with a warning. Returns a mapping from class to `Calibration`, with `predict`, `evaluate` and `save`.
+    each class, or a mapping. The other options are those of `calibrate`. A class with too few samples gets the sets
+    of least loss, with a warning. Returns a mapping from class to `Calibration`, with `predict`, `evaluate` and
+    `save`.
 
     >>> import crcx
     >>> scores = [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.6, 0.4]]

@@ -132,7 +132,7 @@ def _widened(window: Window, widths: float, least: float, most: float) -> Window
 
 
 def guess(tally: Tally, share: float) -> Guess:
-    """Where the mean loss of a sample, tallied through the widest window, comes down to `share`."""
+    """Where the mean loss of a sample comes down to `share`, or on which side of the tally's window."""
     summary = Summary(*tally.summary())
     budget = share * summary.mass
     if not summary.mass:

@@ -62,8 +62,7 @@ class Bets:
 
     def place(self, observed: Observed) -> None:
         losses = contiguous(observed.losses, np.float64)
-        weights = observed.weights
-        weights = None if weights is None else contiguous(weights, np.float64)
+        weights = None if observed.weights is None else contiguous(observed.weights, np.float64)
         firsts = contiguous([0] if observed.first_promises is None else observed.first_promises, np.int64)
         kernels.watch(
             losses, weights, firsts, self.limits, self.goal, self.standings, self.counts, self.marks, self.counted

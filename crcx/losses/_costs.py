@@ -97,8 +97,8 @@ def _by_position(loss: OrdinalCost, layout: Layout) -> Array:
         return table
     if len(loss.costs) != count:
         raise ValueError(f"costs has {len(loss.costs)} rows, but the columns of scores give {count} classes")
-    table = np.array(loss.costs)[np.ix_(layout.columns, layout.columns)]
     columns = layout.columns
+    table = np.array(loss.costs)[np.ix_(columns, columns)]
     nearer = np.take_along_axis(table, np.arange(count) - np.sign(too_high), 1)
     if (table < nearer).any():
         true, said = np.argwhere(table < nearer)[0]

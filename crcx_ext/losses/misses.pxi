@@ -94,7 +94,7 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
         bits = bits_between(words + 2, word, first, stop)
         while bits:
             key = to_key(-score_at(scores, 64 * word + lowest_bit(bits)) / divisor)
-            if tally.holds(key):
+            if tally.holds(key):  # also since another thread may have changed the score, and keys index the bins
                 tally.push(event(key, share, tally.first_row + row))
             elif key > tally.keys.most:
                 sums.above = plus(sums.above, share)
