@@ -21,12 +21,12 @@ class ByBoxClass(PerClassPredictor):
     classes: Sequence[Any] = ()  # unless they are given, those that the true boxes have
 
     def among(self, classes: Sequence[Any]) -> PerClassPredictor:
-        return replace(self, classes=distinct_keys(classes, "alpha"))
+        return replace(self, classes=classes)
 
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         detections, objects = read_scene(scores, labels)
         present = objects.classes()[0]
-        classes = ascending(self.classes or present)
+        classes = ascending(distinct_keys(self.classes, "alpha") or present)
         if len(objects) and not classes:
             raise ValueError("labels have no box to learn the classes from. Give alpha as a mapping from each class.")
         if further := [key for key in present if key not in classes]:
