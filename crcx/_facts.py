@@ -9,6 +9,7 @@ from crcx._core.budget import Hints, Summary
 from crcx._core.curve import RiskCurve
 from crcx._core.errors import Concern
 from crcx._core.frame import Frame
+from crcx._core.keys import Key
 from crcx._core.names import Names
 from crcx._core.rows import Counts
 from crcx._guarantees.base import Finding, Guarantee
@@ -30,6 +31,7 @@ class Inputs(NamedTuple):
     rank: int | None = None
     positive: float | None = None
     by_sample: bool = False
+    negatives: tuple[Key, ...] = ()
 
 
 class Jumps(NamedTuple):
@@ -143,7 +145,7 @@ def facts_of(problem: Problem, finding: Finding) -> Facts:
         summary=found.summary,
         data=Data(rows, origin.shape, problem.clustered),
         counts=problem.counts(frame.mirror(found.t)),
-        inputs=Inputs(origin.names, origin.rank, origin.positive, origin.by_sample),
+        inputs=Inputs(origin.names, origin.rank, origin.positive, origin.by_sample, origin.negatives),
         jumps=jumps,
         curve=curve,
     )

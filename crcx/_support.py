@@ -2,8 +2,10 @@
 
 import importlib
 import os
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,12 @@ def optional_module(name: str, extra: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         raise ImportError(f'This needs {name.partition(".")[0]}: pip install "crcx-conformal[{extra}]"') from error
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
+def folded(name: object) -> str:
+    """One spelling for those that differ only in case, spaces or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def ordered_categories(column: Any) -> list[Any] | None:

@@ -2,23 +2,19 @@
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from crcx._support import folded
+
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
 HEAD = 200  # rows in which the header must lie
 WILDCARD = re.compile(r"[*?\[]")
 # A fraction has one decimal mark, and no letter before it: 1.2.10 is three whole numbers, and p.10 is one.
 NUMBER = re.compile(r"((?:(?<![\d.,])\d+|(?<![^_ ]))[.,]\d+(?![.,]?\d)|\d+)")
-
-
-@lru_cache(maxsize=1 << 14, typed=True)
-def folded(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def _natural(name: str) -> list[str | Decimal]:

@@ -12,10 +12,9 @@ import numpy as np
 import crcx
 from crcx._cli.binary import is_binary, reading_loss
 from crcx._cli.coco import Scenes, reads_boxes
-from crcx._cli.columns import folded
 from crcx._cli.problem import FLAGS, Inputs, extra_flags
 from crcx._cli.table import as_text
-from crcx._support import replacing
+from crcx._support import folded, replacing
 
 
 def save(result: Any, path: str, **fields: Any) -> None:

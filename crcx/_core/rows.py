@@ -1,6 +1,6 @@
 """Checked input, bound to its loss, that can be cut by rows and scanned."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,7 @@ class Trait(NamedTuple):
 
 
 POSITIVE = "the positive label"
+NEGATIVE = "the label that is not the positive one"
 
 
 class Origin(NamedTuple):
@@ -69,8 +70,12 @@ class Origin(NamedTuple):
     names: Names = Names()
     by_sample: bool = False  # the samples were gathered from a long table
     mixes_classes: bool = False  # the items of its samples have several classes, as boxes may
+    negatives: tuple[Any, ...] = ()  # the labels that counted as no, where the positive one was named
 
-    def with_positive(self, label: Any) -> "Origin":
+    def with_labels(self, traits: Mapping[str, Any]) -> "Origin":
+        if NEGATIVE in traits:
+            return self._replace(negatives=(traits[NEGATIVE],))
+        label = traits.get(POSITIVE)
         return self if label is None or isinstance(label, bool) else self._replace(positive=float(label))
 
 
@@ -155,4 +160,4 @@ def check_traits(seen: dict[tuple[str, Any], int], origin: Origin) -> Origin:
     for (name, value), row in sorted(seen.items(), key=lambda item: item[1]):
         if first.setdefault(name, value) != value:
             raise RowError("input", row, f"{name} must not change, but {value!r} follows {first[name]!r}.")
-    return origin.with_positive(first.get(POSITIVE))
+    return origin.with_labels(first)

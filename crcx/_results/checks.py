@@ -5,7 +5,8 @@ from typing import Any
 
 from crcx._core.advice import outputs_advice
 from crcx._core.arrays import as_items, as_numbers, sample_shape
-from crcx._core.errors import warn
+from crcx._core.errors import listing, warn
+from crcx._core.keys import Key
 from crcx._core.names import names_of
 from crcx._core.rows import Origin
 from crcx._core.scorer import Scorer
@@ -70,3 +71,13 @@ def check_measured(facts: Facts, new: Origin) -> None:
             f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "
             f"If it marks items to leave out, calibrate with FalseNegativeRate(ignore={new.positive:g})."
         )
+    _check_negatives(facts.inputs.negatives, new.negatives)
+
+
+def _check_negatives(known: tuple[Key, ...], new: tuple[Key, ...]) -> None:
+    if not known or not (unseen := [label for label in new if label not in known]):
+        return
+    text = f"label {listing(unseen)} counts as negative here, where calibration had {listing(known)}"
+    if {isinstance(label, str) for label in unseen}.isdisjoint(isinstance(label, str) for label in known):
+        raise ValueError(f"the {text}: one is text and the other a number. Give the labels as when calibrating.")
+    warn(f"The {text}. If it means something else, the risk is wrong: give the labels as when calibrating.")

@@ -164,7 +164,7 @@ def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels
         raise ValueError("scores have no rows to evaluate")
     of_blocks, origins = zip(*blocks, strict=True)
     *sums, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
-    origin = next((origin for origin in origins if origin.positive), origins[0])
+    origin = next((origin for origin in origins if origin.positive or origin.negatives), origins[0])
     return _conclude(sums, of_sizes, measured.losses, measured.sizes), origin
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from crcx._core.budget import MOST_SAMPLES, Summary
 from crcx._core.errors import between, one_of
 from crcx._core.frame import Frame, checked_frame
+from crcx._core.keys import Key
 from crcx._core.names import Names
 from crcx._facts import Data, Facts, Inputs, Jumps, Scope
 from crcx._guarantees.base import GUARANTEES
@@ -44,7 +45,14 @@ SUMMARY = Form(
     unreachable=Added(int),
 )
 NAMES = Form(Names, columns=Added(Texts), label_columns=Added(Texts), axes=Added(Texts))
-INPUTS = Form(Inputs, names=Added(NAMES, Names()), rank=Added(int), positive=Added(float), by_sample=Added(bool, False))
+INPUTS = Form(
+    Inputs,
+    names=Added(NAMES, Names()),
+    rank=Added(int),
+    positive=Added(float),
+    by_sample=Added(bool, False),
+    negatives=Added(tuple[Key, ...], ()),
+)
 FACTS = Form(
     dict,
     lambda_hat=float,

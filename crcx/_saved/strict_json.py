@@ -76,6 +76,8 @@ def typed(kind: Any, value: Any, name: str) -> Any:
     arguments = typing.get_args(kind)
     if origin is types.UnionType and type(None) in arguments:
         return None if value is None else typed(arguments[0], value, name)
+    if origin is types.UnionType and type(value) in arguments:
+        return value
     if origin is tuple and isinstance(value, list) and (arguments[-1] is ... or len(arguments) == len(value)):
         return tuple(typed(arguments[0], item, name) for item in value)
     if kind is float and (type(value) in (int, float) or (isinstance(value, str) and value in NOT_FINITE)):

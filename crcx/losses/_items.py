@@ -13,7 +13,7 @@ from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, 
 from crcx._core.budget import Hints
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
-from crcx._core.rows import POSITIVE, Counter, Counts, Rows, Trait, origin_of
+from crcx._core.rows import Counter, Counts, Rows, Trait, origin_of
 from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
 from crcx._core.threads import chunks, over_chunks
 from crcx.losses._builtin import measure_rows, row_limits
@@ -96,7 +96,7 @@ class ItemScorer(Scorer):
             fused=self._fused if self.scan else None,
             count_kept=self._count_kept,
             census=self.census,
-            origin=origin.with_positive(next((trait.value for trait in traits if trait.name == POSITIVE), None)),
+            origin=origin.with_labels({trait.name: trait.value for trait in traits}),
             traits=traits,
         )
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from crcx._core.arrays import Array, Items, as_array, as_items, contiguous, flat, offsets_of, refuse_first
 from crcx._core.errors import real
-from crcx._core.keys import as_key
+from crcx._core.keys import Key, as_key
 from crcx._core.parameters import set_parameters
-from crcx._core.rows import POSITIVE, Trait
+from crcx._core.rows import NEGATIVE, POSITIVE, Trait
 from crcx._core.threads import chunks
+from crcx._support import folded
+from crcx_ext.kernels import RowError
 
 SCALARS = (str, int, float, np.generic)  # not None, nor pandas' NA, which has no truth value
 NO_LABEL = math.nan  # equals none
@@ -104,11 +106,24 @@ def numbers_or_advice(labels: Any) -> Items:
         raise
 
 
+def _unlike_a_negative(label: Any, positive: Key) -> str:
+    """Why a label is more likely the positive one in another spelling, if it is. Nobody means that by 0."""
+    if isinstance(label, str) and isinstance(positive, str):
+        if folded(label).replace(" ", "") != folded(positive).replace(" ", ""):
+            return ""
+        return f"differs from the positive label, {positive!r}, only in case, spaces or Unicode form. Spell them alike."
+    if isinstance(label, (int, float)) and (label == 0 or not isinstance(positive, str)):
+        return ""
+    return f"is not of the type of the positive label, {positive!r}. Give both as text, or both as numbers."
+
+
 def find_marks(labels: Any, positive: Any = None, ignore: Any = None) -> tuple[Marks, tuple[Trait, ...]]:
     """With `positive`, the first other label is the negative. Without, that is 0, and the first other is positive."""
     if positive is not None:
         labels = as_items(labels, "labels", as_array)
-        traits = _first_other(labels, positive, ignore, "the label that is not the positive one")
+        traits = _first_other(labels, positive, ignore, NEGATIVE)
+        if traits and (problem := _unlike_a_negative(traits[0].value, positive)):
+            raise RowError("labels", traits[0].row, f"{traits[0].value!r} {problem}")
         return Marks(labels, Coding(positive, traits[0].value if traits else NO_LABEL, ignore)), traits
     labels = numbers_or_advice(labels)
     is_boolean = isinstance(labels, np.ndarray) and labels.dtype == bool and ignore != 1

@@ -65,9 +65,11 @@ class OwnScorer(Scorer):
         else:
             losses, sizes = self.loss.measure(scores, labels, lam)
             measured = Measured(losses, sizes)
-        if (parent := self._inherited("steps")) and parent.frame and parent.frame.pooled:
+        if not (parent := self._inherited("steps")):
+            return measured._replace(origin=_origin(self.loss, scores))
+        if parent.frame and parent.frame.pooled:
             measured = measured._replace(weights=parent.measure(scores, labels, lam).weights)
-        return measured._replace(origin=_origin(self.loss, scores))
+        return measured._replace(origin=parent.read(scores, labels).origin)
 
     def words(self) -> Words:
         if parent := self._inherited("steps", "predict"):

@@ -198,7 +198,7 @@ class ByChannel(PerClassPredictor):
         counts = ~np.isnan(weights).all(0)
         totals = np.nansum(weights, 0)
         means = np.where(counts, np.nansum(losses * weights, 0) / np.where(totals, totals, 1), np.nan)
-        origin = next((part.origin for part in parts if part.origin.positive), parts[0].origin)
+        origin = next((part.origin for part in parts if part.origin.positive or part.origin.negatives), parts[0].origin)
         whole = Measured(means, sizes.sum(0), channels=dict(enumerate(parts)), origin=origin)
         return whole._replace(weights=np.where(counts, totals / len(parts), np.nan)) if pooled else whole
 

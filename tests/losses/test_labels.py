@@ -67,3 +67,51 @@ def test_per_class_in_batches_and_misspelt():
         fit(FalseNegativeRate(positive="Spam"), SCORES, labels)
     with pytest.raises(ValueError, match="marks the positives"):
         FalseNegativeRate(positive=1, ignore=1)
+
+
+SPAM = {"loss": FalseNegativeRate(positive="späm"), "alpha": 0.1}
+NAMED = np.where(TRUTH, "späm", "ham")
+
+
+def later_uses(tmp_path):
+    cal = crcx.calibrate(SCORES, NAMED, **SPAM)
+    cal.save(tmp_path / "cal.json")
+    crcx.calibrate_online(SCORES, NAMED, **SPAM).save(tmp_path / "online.json")
+    return [
+        cal.evaluate,
+        cal.monitor().update,
+        crcx.load(tmp_path / "cal.json").monitor().update,
+        crcx.load(tmp_path / "online.json").update,
+        crcx.calibrate_per_class(SCORES, NAMED, **SPAM).evaluate,
+        crcx.calibrate_batches([(SCORES[:1], np.full((1, 7), "späm")), (SCORES, NAMED)], **SPAM).evaluate,
+        lambda *data: cal.evaluate_batches([data]),
+    ]
+
+
+@pytest.mark.parametrize("label", ["Späm", "späm ", "sp äm", "spa\u0308m", "späm".encode(), 1, True, 1.0, 0])
+def test_the_positive_label_in_another_spelling_is_refused(tmp_path, label):
+    for use in later_uses(tmp_path):
+        with pytest.raises(ValueError, match="only in case, spaces or Unicode form|text.* number"):
+            use(SCORES, np.full(TRUTH.shape, label))
+
+
+@pytest.mark.parametrize(("positive", "other"), [("spam", "Spam"), ("spam", 1), (1, "1"), (True, "yes")])
+def test_and_so_it_is_when_calibrating(positive, other):
+    labels = [positive] * 3 + [other] * 47
+    with pytest.raises(ValueError, match="labels, row 3"):
+        fit(FalseNegativeRate(positive=positive), np.arange(50), labels)
+    with pytest.raises(ValueError, match="labels, row 3"):
+        crcx.calibrate_binary(np.arange(50), labels, positive=positive, recall=0.5)
+
+
+def test_a_new_negative_label_is_warned_of(tmp_path):
+    for use in later_uses(tmp_path):
+        use(SCORES, NAMED)
+        with pytest.warns(crcx.CalibrationWarning, match="'junk' counts as negative here, where calibration had 'ham'"):
+            use(SCORES, np.full(TRUTH.shape, "junk"))
+
+
+def test_0_may_be_the_negative_of_a_named_label():
+    labels = np.where(TRUTH, NAMED.astype(object), 0)
+    cal = crcx.calibrate(SCORES, labels, **SPAM)
+    assert cal.evaluate(SCORES, labels).risk == pytest.approx(fit(FalseNegativeRate(), SCORES, TRUTH).empirical_risk)
