@@ -20,6 +20,7 @@ from crcx._road import find_facts, walk_facts, warn_of_single_items
 from crcx._sources.choice import source_for
 from crcx._sources.memory import MemorySource
 from crcx._step_losses import as_step_losses
+from crcx._support import unwrapped
 from crcx_ext.kernels import RowError, Subsets, permutation, refuse_rises
 
 AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
@@ -106,7 +107,7 @@ class Resplits:
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()
         self.scorer = scorer_of(given.origin.loss)
-        self.scores, self.labels = scores, labels
+        self.scores, self.labels = unwrapped(scores, "scores"), unwrapped(labels, "labels")
         self.alpha = given.frame.check_alpha(alpha)
         self.options = replace(options, clusters=None)
 

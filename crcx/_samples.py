@@ -33,7 +33,7 @@ class Samples:
         numbers = column if column.dtype.kind in "iub" else encode(column, "ids", len(column))[1]
         self._order, self._offsets = order_by_code(*number_by_appearance(contiguous(numbers, np.int64)))
         self._ids = column[self._order[self._offsets[:-1]]]
-        self._given = ids if hasattr(ids, "iloc") else None
+        self._given = ids if hasattr(ids, "iloc") else None  # for its index
         self._ids.flags.writeable = False
 
     @property

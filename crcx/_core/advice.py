@@ -13,7 +13,8 @@ Shape = tuple[int, ...]
 
 def _shape(value: Any) -> Shape:
     with suppress(TypeError, ValueError, RuntimeError):
-        return tuple(value.shape) if hasattr(value, "shape") else np.shape(value)
+        shape = tuple(value.shape) if hasattr(value, "shape") else np.shape(value)
+        return shape if all(isinstance(size, int) for size in shape) else ()  # lazy and jagged sizes are not
     return ()
 
 
@@ -30,6 +31,11 @@ def _for_classes(scores: Shape, labels: Shape) -> str:
         return "For one probability of class 1 a row, pass np.column_stack([1 - scores, scores])."
     if len(scores) == 2 and labels == scores:
         return 'For one-hot labels, pass labels.argmax(1); for several labels a row, use loss="false_negative_rate".'
+    if len(scores) > 2 and labels == (scores[0], *scores[2:]):
+        return (
+            "For maps of classes, make each pixel a row and each image a cluster: pass np.moveaxis(scores, 1, -1)"
+            ".reshape(-1, scores.shape[1]), labels.ravel() and clusters=np.arange(len(labels)).repeat(labels[0].size)."
+        )
     return ""
 
 
@@ -56,7 +62,7 @@ def _for_items(scores: Shape, labels: Shape) -> str:
 
 
 def advice(loss: Any, scores: Any, labels: Any) -> str:
-    if isinstance(scores, Mapping):
+    if isinstance(scores, Mapping) and not hasattr(scores, "data_vars"):
         return f"For a model's whole output, pass one of its entries, such as scores[{next(iter(scores), 'logits')!r}]."
     ours, theirs = _shape(scores), _shape(labels)
     if not ours or not theirs:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from crcx._core.device import DeviceRows, is_on_device
 from crcx._core.ragged import Ragged, Runs
 from crcx._core.threads import chunks
+from crcx._support import unwrapped
 from crcx_ext.kernels import RowError, widen
 
 Array: TypeAlias = NDArray[Any]
@@ -25,7 +26,8 @@ Items: TypeAlias = Array | Ragged
 def as_array(value: Any, name: str) -> Array:
     """Any array-like, in its own type and layout."""
     if type(value) is np.ndarray:
-        return value
+        return value.astype(object) if hasattr(value.dtype, "na_object") else value  # whose gaps compare as text
+    value = unwrapped(value, name)
     if isinstance(value, (list, tuple)):
         return _stack(value, name)
     if hasattr(type(value), "nnz") or (hasattr(type(value), "is_sparse") and "sparse" in str(value.layout)):
@@ -110,6 +112,8 @@ def as_table(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
 
 def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Items:
     """Values by sample, where samples may differ in shape. A list of arrays is not stacked."""
+    if type(value) is not np.ndarray:
+        value = unwrapped(value, name)
     if isinstance(value, DeviceRows) or (is_on_device(value) and len(value.shape)):
         return as_table(value, name, read)
     if isinstance(value, Runs):
@@ -150,12 +154,13 @@ def _read_runs(runs: Runs, name: str, read: Callable[[Any, str], Array]) -> Runs
 
 
 def row_count(value: Any) -> int:
-    return value.shape[0] if hasattr(value, "shape") else len(value)
+    rows = value.shape[0] if hasattr(value, "shape") else None
+    return rows if isinstance(rows, int) else len(value)  # a Dask frame's shape is lazy
 
 
 def has_no_rows(scores: Any, labels: Any) -> bool:
     """Then there is no shape to check."""
-    is_empty = not scores if isinstance(scores, (list, tuple)) else tuple(getattr(scores, "shape", ()))[:1] == (0,)
+    is_empty = (isinstance(scores, (list, tuple)) or bool(getattr(scores, "shape", ()))) and not row_count(scores)
     if is_empty:
         check_lengths(0, labels, "labels")
     return is_empty
@@ -251,6 +256,7 @@ def refuse_first(bad: Any, values: Array, offsets: Array | None, name: str, prob
 
 def take_rows(value: Any, rows: Array) -> Any:
     """Some rows of a user's container, in a form that the user's own loss can read."""
+    value = unwrapped(value, "the input")
     if hasattr(value, "iloc"):
         return value.iloc[rows]
     if type(value).__module__.startswith("pyarrow"):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._core.errors import listing, warn
+from crcx._support import column_names
 
 Labels = tuple[str, ...] | None
 
@@ -28,20 +29,20 @@ NAMELESS = frozenset({np.ndarray, list, type(None)})  # the usual types, for whi
 
 
 def _axes(value: Any) -> Labels:
-    return tuple(map(str, value.dims)) if hasattr(type(value), "dims") else None
+    dims = value.dims if hasattr(type(value), "dims") else None
+    return tuple(map(str, dims)) if isinstance(dims, tuple) else None
 
 
 def _index(value: Any, axis: int) -> Any:
-    """The pandas index along an axis of a series, a frame or an xarray; or None."""
-    if hasattr(type(value), "dims"):
+    """The pandas index along an axis of a series, a frame or an xarray, if it is at hand; or None."""
+    if _axes(value) and hasattr(type(value), "indexes"):
         return value.indexes.get(value.dims[axis]) if axis < len(value.dims) else None
-    return value.axes[axis] if hasattr(type(value), "iloc") and axis < value.ndim else None
+    is_pandas = hasattr(type(value), "iloc") and not hasattr(type(value), "__dask_graph__")
+    return value.axes[axis] if is_pandas and axis < value.ndim else None
 
 
 def _columns(value: Any) -> Labels:
-    if hasattr(type(value), "column_names"):  # Arrow's `columns` are its data
-        return tuple(value.column_names)
-    names = value.columns if hasattr(type(value), "columns") else _index(value, 1)
+    names = column_names(value) if hasattr(type(value), "columns") else _index(value, 1)
     return None if names is None else tuple(map(str, names))
 
 
@@ -78,12 +79,20 @@ def names_of(loss: Any, scores: Any, labels: Any = None) -> Names:
     return names
 
 
+def _is_permuted(index: Any, other: Any) -> bool:
+    try:
+        alike = len(index) == len(other) and index.nlevels == other.nlevels
+        return alike and not index.equals(other) and index.isin(other).all() and other.isin(index).all()
+    except Exception:  # pandas raises several kinds for labels that it cannot compare, and this only warns
+        return False
+
+
 def check_indexes(**given: Any) -> None:
     if NAMELESS.issuperset(map(type, given.values())):
         return
     indexes = {name: index for name, value in given.items() if (index := _index(value, 0)) is not None}
     for (name, index), (other, its) in combinations(indexes.items(), 2):
-        if len(index) == len(its) and not index.equals(its) and index.isin(its).all() and its.isin(index).all():
+        if _is_permuted(index, its):
             warn(
                 f"The indexes of {name} and {other} hold the same labels in different orders, but crcx pairs rows by "
                 f"position. To pair them by label, pass {other}.loc[{name}.index]."

@@ -13,6 +13,7 @@ from crcx._core.device import is_on_device
 from crcx._core.frame import Frame
 from crcx._core.ragged import Runs
 from crcx._core.rows import Counter, Counts, Origin, Rows
+from crcx._support import unwrapped
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -128,11 +129,14 @@ class Scorer(Predictor):
 
 def has_one_label_a_row(scores: Any, labels: Any) -> bool:
     """As a classifier's labels are, beside scores of shape (n, K)."""
+    labels = unwrapped(labels, "labels")
     is_list = isinstance(labels, (list, tuple))
     if is_list and labels and isinstance(labels[0], Mapping):  # an image's boxes
         return False
     first = labels[:1] if is_list or is_on_device(labels) else labels
-    return as_array(first, "labels").shape[1:] in ((), (1,)) and np.ndim(scores[:1]) == 2
+    if as_array(first, "labels").shape[1:] not in ((), (1,)):
+        return False
+    return (len(scores.shape) if hasattr(scores, "shape") else np.ndim(scores[:1])) == 2
 
 
 def doubt_direction(scorer: Scorer, rows: Rows) -> str:
@@ -140,7 +144,7 @@ def doubt_direction(scorer: Scorer, rows: Rows) -> str:
     try:
         if not rows.size or scorer.ranking(rows) > -CLEARLY:
             return ""
-    except ValueError:  # the full pass will name the first bad row
+    except (TypeError, ValueError):  # the full pass will name the first bad row
         return ""
     if getattr(scorer.loss, "lower_is_better", False):
         return "Positives score clearly higher than negatives. If higher is better, leave out lower_is_better=True."

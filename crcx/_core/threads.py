@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from crcx._core.budget import MOST_SAMPLES
 from crcx._core.cpus import available_cpus
 from crcx._core.errors import whole_number
 from crcx_ext.kernels import RowError
@@ -88,6 +89,8 @@ def row_costs(rows: Any) -> Any:
 def chunks(rows: Any, size: int | None = None, picked: Any = None) -> list[slice]:
     """At least one run of whole rows, or of the indices `picked` from them."""
     count = len(rows if picked is None else picked)
+    if count > MOST_SAMPLES:
+        raise ValueError(f"{count:,} rows are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
     size = size or CHUNK
     costs = row_costs(rows)
     if isinstance(costs, int):

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from crcx._core.advice import outputs_advice
 from crcx._core.arrays import as_items, as_numbers, sample_shape
 from crcx._core.errors import listing, warn
@@ -11,11 +13,15 @@ from crcx._core.names import names_of
 from crcx._core.rows import Origin
 from crcx._core.scorer import Scorer
 from crcx._facts import Facts
+from crcx._sources.dask import dask_array_in
+from crcx._support import unwrapped
 
 
 def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) -> None:
     """Refuse new scores that cannot come from the model that was calibrated."""
     facts.inputs.names.check(names_of(scorer.loss, scores, labels))
+    if type(scores) is not np.ndarray and dask_array_in(scores) is None:
+        scores = unwrapped(scores, "scores")
     calibrated = facts.data.shape
     if calibrated and len(calibrated) == 1 and (advice := outputs_advice(scores, calibrated[0])):
         raise ValueError(f"scores must have shape (m, {calibrated[0]}), as when calibrating. {advice}")

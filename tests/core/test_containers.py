@@ -1,0 +1,186 @@
+"""Other libraries' containers: nothing is lost or added on the way to NumPy."""
+
+import numpy as np
+import pytest
+from cases import CASES, facts
+
+import crcx
+from crcx.losses import FalseNegativeRate, Miscoverage
+
+pa, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
+P, Y = CASES["quantile"].make(60)
+FNR = {"loss": "false_negative_rate", "alpha": 0.2}
+SCORES, ONES = P[:, 0], np.ones(60)
+
+
+def chunked(values):
+    return pa.chunked_array([pa.array(values).dictionary_encode()])
+
+
+def masked_dask(values):
+    filled = np.ma.masked_array([value or values[0] for value in values], [value is None for value in values])
+    return pytest.importorskip("dask.array").from_array(filled, 20, asarray=False)
+
+
+def strings(missing):
+    kind = np.dtypes.StringDType(na_object=missing)
+    return lambda values: np.array([missing if value is None else str(value) for value in values], kind)
+
+
+WITH_GAPS = {
+    "arrow dictionary": chunked,
+    "arrow table": lambda values: pa.table({"column": chunked(values)}),
+    "arrow in pandas": lambda values: pd.Series(pd.arrays.ArrowExtensionArray(chunked(values))),
+    "categorical": lambda values: pd.Series(values, dtype="category"),
+    "masked dask": masked_dask,
+    "strings with nan": strings(np.nan),
+    "strings with none": strings(None),
+}
+NAMES = {
+    "by": lambda column: crcx.calibrate_per_group(SCORES, ONES, column, **FNR),
+    "clusters": lambda column: crcx.calibrate(SCORES, ONES, clusters=column, **FNR),
+    "breakdown": lambda column: crcx.calibrate(SCORES, ONES, **FNR).evaluate(SCORES, ONES, by=column),
+    "ids": crcx.Samples,
+    "labels": lambda column: crcx.calibrate_binary(SCORES, column, positive="a", recall=0.5),
+    "classes": lambda column: crcx.calibrate(P[:, :2], column, loss=Miscoverage(classes=["a", "b"]), alpha=0.5),
+}
+NUMBERS = {
+    "scores": lambda column: crcx.calibrate_binary(column, Y == 0, recall=0.5),
+    "labels": lambda column: crcx.calibrate_binary(SCORES, column, recall=0.5),
+    "weights": lambda column: crcx.calibrate(SCORES, ONES, weights=column, **FNR),
+    "ratios": lambda column: crcx.calibrate_shifted(SCORES, ONES, column, **FNR),
+}
+
+
+@pytest.mark.parametrize("form", WITH_GAPS)
+@pytest.mark.parametrize("argument", NAMES)
+def test_a_missing_name_is_refused(form, argument):
+    with pytest.raises((TypeError, ValueError), match="row 1: |masked entries"):
+        NAMES[argument](WITH_GAPS[form](["a", None, "b"] * 20))
+
+
+@pytest.mark.parametrize("form", [form for form in WITH_GAPS if not form.startswith("strings")])
+@pytest.mark.parametrize("argument", NUMBERS)
+def test_a_missing_number_is_refused(form, argument):
+    with pytest.raises((TypeError, ValueError), match="row 1: |masked entries"):
+        NUMBERS[argument](WITH_GAPS[form]([1.0, None, 0.0] * 20))
+
+
+@pytest.mark.parametrize("form", WITH_GAPS)
+def test_the_estimators_refuse_a_missing_cluster(form):
+    pytest.importorskip("sklearn")
+    from estimators import NearestMean
+
+    from crcx.sklearn import RiskControlClassifier
+
+    with pytest.raises(ValueError, match="clusters(, row 1: | .*masked entries)"):
+        RiskControlClassifier(NearestMean()).fit(P, Y, clusters=WITH_GAPS[form](["a", None, "b"] * 20))
+
+
+def filtered(array, name=None):
+    frame = pd.DataFrame(array, index=pd.Index(np.arange(len(array)) ** 2, name=name))
+    return pa.Table.from_pandas(frame.add_prefix("c"))
+
+
+def dask_frame(array):
+    whole = pd.DataFrame(array) if array.ndim > 1 else pd.Series(array)
+    return pytest.importorskip("dask.dataframe").from_pandas(whole, npartitions=2)
+
+
+def two_levels(array):
+    index = pd.MultiIndex.from_product([range(len(array) // 2), ["a", "b"]])
+    return pd.DataFrame(array, index) if array.ndim > 1 else pd.Series(array)
+
+
+TABLES = {
+    "stored index": filtered,
+    "stored index with a name": lambda array: filtered(array, "id"),
+    "stored index in polars": lambda array: pytest.importorskip("polars").from_arrow(filtered(array)),
+    "dask frame": dask_frame,
+    "two levels beside one": two_levels,
+    "xarray variable": lambda array: pytest.importorskip("xarray").Variable(["row", "class"][: array.ndim], array),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+@pytest.mark.parametrize("name", ["quantile", "misses"])
+def test_every_call_reads_the_values_alone(form, name):
+    plain, options = CASES[name].make(200), {"loss": CASES[name].loss, "alpha": 0.2}
+    given, by = [TABLES[form](part) for part in plain], np.arange(200) % 2
+
+    def outcomes(scores, labels):
+        cal, grouped = (
+            crcx.calibrate(scores, labels, **options),
+            crcx.calibrate_per_group(scores, labels, by, **options),
+        )
+        return [
+            facts(cal),
+            cal.predict(scores),
+            cal.evaluate(scores, labels).losses,
+            cal.monitor().update(scores, labels).evidence,
+            grouped.predict(scores, by),
+            crcx.calibrate_per_class(scores, labels, **options).predict(scores),
+            crcx.calibrate_online(scores, labels, **options).update(scores, labels).lambda_hat,
+            crcx.calibrate_batches([(scores, labels)], **options).lambda_hat,
+            crcx.validate(scores, labels, splits=8, seed=0, **options).sizes,
+        ]
+
+    np.testing.assert_equal(outcomes(*given), outcomes(*plain))
+
+
+def test_a_dask_frame_beside_another_frame():
+    found = crcx.calibrate(dask_frame(P), pd.Series(Y), loss="miscoverage", alpha=0.2)
+    assert facts(found) == facts(crcx.calibrate(P, Y, loss="miscoverage", alpha=0.2))
+
+
+def test_an_xarray_dataset_is_refused_by_name():
+    dataset = pytest.importorskip("xarray").Dataset({"p": ("row", SCORES)})
+    cal = crcx.calibrate(SCORES, ONES, **FNR)
+    for call in (lambda: crcx.calibrate(dataset, ONES, **FNR), lambda: cal.predict(dataset)):
+        with pytest.raises(TypeError, match=r"xarray Dataset.*scores\['p'\]\.$"):
+            call()
+
+
+@pytest.mark.parametrize("library", ["torch", "stand-in"])
+@pytest.mark.parametrize("rule", ["cutoff", "top_k"])
+def test_a_jagged_nested_tensor(library, rule):
+    class Nested:
+        is_nested = True
+
+        def __init__(self, rows):
+            self.rows = rows
+
+        def unbind(self):
+            return tuple(self.rows)
+
+    def nested(rows):
+        if library == "stand-in":
+            return Nested(rows)
+        torch = pytest.importorskip("torch")
+        return torch.nested.nested_tensor(list(map(torch.tensor, rows)), layout=torch.jagged)
+
+    scores = [row[: 2 + index % 3] for index, row in enumerate(P)]
+    labels, options = [row > 0.1 for row in scores], {"loss": FalseNegativeRate(rule=rule), "alpha": 0.2}
+    cal = crcx.calibrate(nested(scores), nested(labels), **options)
+    assert cal == crcx.calibrate(scores, labels, **options)
+    np.testing.assert_equal(cal.predict(nested(scores)), cal.predict(scores))
+    assert cal.monitor().update(nested(scores), nested(labels)).risk == pytest.approx(cal.empirical_risk)
+    sizes = crcx.validate(nested(scores), nested(labels), splits=8, seed=0, **options).sizes
+    np.testing.assert_equal(sizes, crcx.validate(scores, labels, splits=8, seed=0, **options).sizes)
+
+
+@pytest.mark.parametrize("loss", ["false_negative_rate", "miscoverage", "interval_miss"])
+def test_too_many_rows_are_refused_before_any_is_read(loss):
+    scores = np.broadcast_to(0.5, (2**38 + 1, 2))
+    labels = np.broadcast_to(1, scores.shape[: 1 if loss == "miscoverage" else 2])
+    with pytest.raises(ValueError, match="274,877,906,945 rows are past"):
+        crcx.calibrate(scores, labels, loss=loss, alpha=0.1)
+
+
+def test_the_advice_for_maps_of_classes_works():
+    scores, labels = np.moveaxis(P.reshape(15, 2, 2, 5), -1, 1), Y.reshape(15, 2, 2)
+    with pytest.raises(ValueError, match="each pixel a row") as caught:
+        crcx.calibrate(scores, labels, loss="miscoverage", alpha=0.2)
+    line = str(caught.value).partition(": pass ")[2].replace(" and ", ", ").rstrip(".")
+    cal = eval(f"crcx.calibrate({line}, loss='miscoverage', alpha=0.2)")
+    assert cal == crcx.calibrate(P, Y, loss="miscoverage", alpha=0.2, clusters=np.arange(60) // 4)
