@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 import crcx
 from crcx import losses
-from crcx._support import ordered_categories
 from crcx.sklearn._wrapper import Wrapper
 
 _LOSSES = {
@@ -70,7 +69,7 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
         True uses a fitted estimator as it is, as a `FrozenEstimator` always is: all rows passed to `fit`
         calibrate, so none may have trained it. False trains a clone. A fitted estimator needs one or the other.
     calibration_size
-        The share, or number, of rows that calibrate when a clone is trained.
+        The share, or number, of rows that calibrate when a clone is trained. With `clusters`, it counts clusters.
     random_state
         For that split.
 
@@ -126,11 +125,11 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
             tags.classifier_tags.multi_label = inner.classifier_tags.multi_label
         return tags
 
-    def _fit(self, X: Any, y: Any, clusters: Any) -> None:
+    def _fit(self, X: Any, y: Any, clusters: Any, categories: list[Any] | None) -> None:
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"{type(self.estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV.")
         self._multilabel = bool(is_multilabel(y))
-        y, loss = self._for_labels(y) if self._multilabel else self._for_classes(y)
+        y, loss = self._for_labels(y) if self._multilabel else self._for_classes(y, categories)
         X, y, clusters = self._train(X, y, clusters)
         call = crcx.calibrate_per_class if self.per_class else crcx.calibrate
         self.calibration_ = call(
@@ -149,8 +148,7 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
         self.classes_ = np.arange(y.shape[1])
         return y, loss
 
-    def _for_classes(self, y: Any) -> tuple[Any, Any]:
-        categories = ordered_categories(y)
+    def _for_classes(self, y: Any, categories: list[Any] | None) -> tuple[Any, Any]:
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
@@ -179,6 +177,11 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
             order = known.order or categories if self.order is None else list(self.order)
             if order is None and isinstance(classes[0], str):
                 raise ValueError(f"an ordinal loss needs the labels {classes} from low to high: pass order=")
+            if unlisted := [label for label in classes if label not in (order or classes)]:
+                raise ValueError(
+                    f"y has the labels {unlisted}, which order does not list. If this is cross_val_predict, it has "
+                    "renumbered y from 0: number the grades from 0 yourself, from low to high, and leave out order."
+                )
             # A grade that y lacks still counts towards distances.
             changes["order"] = order
             classes = _with_missing(classes, order or ())
@@ -187,7 +190,7 @@ class RiskControlClassifier(ClassifierMixin, Wrapper):
 
     def _probabilities(self, X: Any) -> Any:
         """A class that the training rows lacked has probability 0."""
-        found = self.estimator_.predict_proba(X)
+        found = self.estimator_.predict_proba(self._columns(X))
         if self._multilabel and isinstance(found, list):  # an array for each label
             outputs = zip(found, self.estimator_.classes_, strict=True)
             return np.column_stack([own[:, np.asarray(classes) == 1].sum(1) for own, classes in outputs])

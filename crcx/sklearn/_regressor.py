@@ -78,7 +78,7 @@ class RiskControlRegressor(RegressorMixin, Wrapper):
         tags.target_tags.multi_output = get_tags(self.estimator).target_tags.multi_output
         return tags
 
-    def _fit(self, X: Any, y: Any, clusters: Any) -> None:
+    def _fit(self, X: Any, y: Any, clusters: Any, categories: list[Any] | None) -> None:
         built_in = isinstance(self.loss, str) or type(self.loss) in vars(crcx.losses).values()
         if built_in and self.loss != "interval_miss" and not hasattr(self.loss, "side"):
             raise ValueError(f'loss must be "interval_miss", an IntervalMiss or your own, not {self.loss!r}')
@@ -91,7 +91,7 @@ class RiskControlRegressor(RegressorMixin, Wrapper):
         if y.shape[1:] == (1,) and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
         X, y, clusters = self._train(X, y, clusters)
-        scores = _without_single_output(self.estimator_.predict(X))
+        scores = _without_single_output(self.estimator_.predict(self._columns(X)))
         y = _without_single_output(y)
         call = crcx.calibrate_per_class if self.per_output and y.ndim > 1 else crcx.calibrate
         self.calibration_ = call(scores, y, loss=self.loss, alpha=self.alpha, delta=self.delta, clusters=clusters)

@@ -186,3 +186,34 @@ def test_margins_for_each_output_do_not_claim_to_cover_them_together():
     assert "nothing is promised for all of a sample's classes together" in report
     with pytest.raises(ValueError, match="divide alpha"):
         model.set_params(loss=crcx.losses.Exceeds("interval_miss")).fit(X[["a"]], X)
+
+
+def test_cross_val_predict_works_on_numbered_grades_and_says_why_not_on_named_ones():
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.naive_bayes import GaussianNB
+
+    rng = np.random.default_rng(0)
+    grades, names = rng.integers(3, size=400), ["low", "medium", "high"]
+    X = rng.normal(grades[:, None], 0.3, (400, 2))
+    model = RiskControlClassifier(GaussianNB(), loss="ordinal_divergence", random_state=0)
+    assert (cross_val_predict(model, X, grades, method="predict_proba").argmax(1) == grades).mean() > 0.9
+    for order in (names, [1, 2, 3]):
+        with pytest.raises(ValueError, match="cross_val_predict.*number the grades from 0"):
+            cross_val_predict(model.set_params(order=order), X, np.array(order)[grades], method="predict_proba")
+
+
+def test_a_precomputed_kernel():
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.model_selection import cross_val_predict
+
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(120, 3)), rng.normal(size=(7, 3))
+    y = X.sum(1) + rng.normal(size=120)
+    linear, kernel = (
+        RiskControlRegressor(KernelRidge(kernel=name), random_state=0) for name in ("linear", "precomputed")
+    )
+    expected = linear.fit(X, y).predict_interval(new)
+    np.testing.assert_allclose(kernel.fit(X @ X.T, y).predict_interval(new @ X.T), expected)
+    np.testing.assert_allclose(cross_val_predict(kernel, X @ X.T, y), cross_val_predict(linear, X, y))
+    with pytest.raises(ValueError, match="a column for each of the 120 rows"):
+        kernel.predict(new)
