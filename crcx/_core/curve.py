@@ -1,6 +1,5 @@
 """The whole empirical risk, as a step function."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from crcx._core.budget import Hints, Summary, mean_budget, mean_concern
 from crcx._core.errors import Frozen, announce
 from crcx._core.frame import NOT_MONOTONE, Frame
 from crcx._core.pieces import Pieces, Points, first_within
+from crcx._support import cached
 
 
 def _numbers(value: Any, name: str) -> Array:
@@ -64,19 +64,19 @@ class RiskCurve(Frozen):
         view.flags.writeable = False
         return view
 
-    @cached_property
+    @cached
     def breakpoints(self) -> Array:
         """The distinct lambda at which some sample's loss jumps, ascending."""
         return self._mirrored(self._pieces.frame.mirror(self._pieces.whole.points))
 
-    @cached_property
+    @cached
     def risk(self) -> Array:
         """The risk below the first breakpoint, between each two, and above the last."""
         pieces = self._pieces
         counts = np.maximum(pieces.counts(), 1) if pieces.frame.selective else pieces.summary.mass or np.nan
         return self._mirrored(pieces.frame.unscale(pieces.whole.sums / counts))
 
-    @cached_property
+    @cached
     def jumps(self) -> Array:
         """How far the risk falls at each breakpoint as the sets grow."""
         pieces = self._pieces
@@ -84,7 +84,7 @@ class RiskCurve(Frozen):
             return self._mirrored(-np.diff(self._mirrored(self.risk)))
         return self._mirrored(pieces.whole.drops / pieces.summary.mass * pieces.frame.span)
 
-    @cached_property
+    @cached
     def ties(self) -> Array:
         """How many samples' losses jump at each breakpoint."""
         return self._mirrored(self._pieces.whole.ties.astype(np.int64))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from crcx._guarantees.sequence import Walk, fewest_passing
 from crcx._guarantees.walk import Walked, curve_of
 from crcx._guarantees.why_not import Failure
 from crcx._problem import Problem, require_samples
+from crcx._support import cached
 from crcx_ext.kernels import Parts, permutation
 
 # Under so many times the fewest answers that could pass: where the ranks lie from those to all, on a log scale.
@@ -39,7 +39,7 @@ class Answers:
         self.size = int(self.counts[-1])
         self._errors_in_ties: dict[int, np.ndarray] = {}
 
-    @cached_property
+    @cached
     def _steps(self) -> Parts:
         return self.rows.steps().parts()
 

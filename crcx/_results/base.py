@@ -1,7 +1,7 @@
 """What every result does: one predict, one evaluate, one report and one saved form."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, NoReturn
 
 from crcx._core.arrays import has_no_rows
@@ -22,6 +22,7 @@ from crcx._saved.pickles import read_state, write_state
 from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
 from crcx._sources.dask import map_blocks
+from crcx._support import cached
 from crcx._text import Report, Reporting
 
 
@@ -113,7 +114,7 @@ class Result(Frozen, Reporting):
         check_measured(self._rule.facts, measured.origin)
         return measured._replace(by=given) if self._rule.argument == "by" else measured
 
-    @cached_property
+    @cached
     def _scorer(self) -> Scorer:
         return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
 

@@ -1,7 +1,6 @@
 """One calibrated threshold."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from crcx._facts import Jumps as Jumps
 from crcx._results.base import Result
 from crcx._results.evaluation import Evaluation
 from crcx._rules import Fixed
+from crcx._support import cached
 from crcx._text import Columns, attributes
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
@@ -138,7 +138,7 @@ class Calibration(Result):
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
         return Calibration(self.loss, Fixed(facts._replace(declared_M=M)))
 
-    @cached_property
+    @cached
     def _shortcut(self) -> Callable[[Any], Any]:
         return self._scorer.shortcut(self.lambda_hat)
 

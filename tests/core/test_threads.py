@@ -2,6 +2,8 @@ import functools
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -132,3 +134,27 @@ def test_decisions_take_workers(monkeypatch):
     assert not started
     assert np.array_equal(cal.predict(scores, workers=2), expected)
     assert started
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_a_curve_is_first_read_can_read_it():
+    script = """
+import os, signal, sys, threading, crcx
+curve = crcx.StepLosses.from_scores([1, 2, 3]).risk_curve()
+inside, forked = threading.Event(), threading.Event()
+
+def pause(frame, event, argument):
+    if frame.f_code.co_name == "breakpoints":
+        inside.set()
+        forked.wait()
+
+threading.settrace(pause)
+threading.Thread(target=lambda: curve.breakpoints).start()
+inside.wait()
+if not (child := os.fork()):
+    signal.alarm(5)
+    os._exit(int(curve.breakpoints.sum()))
+forked.set()
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 6
