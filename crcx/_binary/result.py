@@ -1,6 +1,8 @@
 """The result of `calibrate_binary`."""
 
+import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,16 @@ from crcx._binary.cuts import BINARY, Cuts, read_cuts, write_cuts
 from crcx._binary.evaluation import BinaryEvaluation, evaluate_decisions
 from crcx._binary.report import report
 from crcx._binary.watched import doubt_limits, subject_of
-from crcx._core.arrays import Array
+from crcx._core.arrays import Array, as_numbers
 from crcx._core.errors import Frozen
 from crcx._core.keys import copied_keys, encode
 from crcx._core.names import check_indexes
+from crcx._core.rounding import RoundedTies
 from crcx._core.threads import using
 from crcx._monitor.monitor import Monitor
 from crcx._saved.file import write_file
 from crcx._sources.batches import for_each_batch
+from crcx._support import cached
 from crcx._text import Columns, Report, Reporting, attributes
 
 
@@ -53,7 +57,18 @@ class Binary(Frozen, Reporting):
     def predict(self, scores: Any, *, workers: int | None = None) -> Array:
         """For each case, as int8: 1 for positive, 0 for negative, and -1 for review."""
         with using(workers):
-            return decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
+            decisions = decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
+            self._ties.doubt(scores)
+        return decisions
+
+    @cached
+    def _ties(self) -> RoundedTies:
+        thresholds, cutoffs = [], []
+        for side in (side for side in self._cuts.sides if not side.idle):
+            cut = getattr(self._cuts, side.target.side)
+            cutoffs.append(side.name in ("recall", "precision"))  # the others cut just above a score
+            thresholds.append(cut if cutoffs[-1] else math.nextafter(cut, -math.inf))
+        return RoundedTies(thresholds, cutoffs, partial(as_numbers, name="scores"))
 
     def _outcomes(self, scores: Any, labels: Any) -> tuple[Array, Array]:
         decisions = self.predict(scores)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_array
+from crcx._core.arrays import Array, Items, as_array
 from crcx._core.budget import Hints
 from crcx._core.device import is_on_device
 from crcx._core.frame import Frame
@@ -95,6 +95,7 @@ class Scorer(Predictor):
     fixed_shape = False  # new rows must have the calibrated shape
     whole_samples = False  # an item's place in the set depends on the other items of its sample
     has_sizes = True
+    cut_scores: Callable[[Any], Items] | None = None  # reads the scores that are compared with lambda as they are
     sizes_grow = True  # a set's size is known to be monotone in lambda
 
     @abstractmethod

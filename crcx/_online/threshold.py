@@ -11,6 +11,7 @@ from crcx._core.course import Course
 from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
 from crcx._core.names import check_indexes
+from crcx._core.rounding import RoundedTies
 from crcx._core.scorer import Scorer, scorer_of
 from crcx._facts import Facts
 from crcx._guarantees.base import Expected
@@ -73,6 +74,7 @@ class Online(Frozen, Reporting):
         refuse_rises(steps)
         steps, counted = counting(steps)
         ts = state.t if used is None else _used(used, frame, rows.size)[counted]
+        RoundedTies(frame.mirror(ts), frame.cutoff, self._scorer.cut_scores).doubt(scores)
         if len(steps):
             vars(self)["_state"] = self._advanced(steps, ts)
         return self

@@ -8,6 +8,7 @@ from crcx._core.arrays import has_no_rows
 from crcx._core.errors import Frozen
 from crcx._core.frame import Frame
 from crcx._core.names import check_indexes
+from crcx._core.rounding import RoundedTies
 from crcx._core.scorer import Measured, Scorer, Words, scorer_of
 from crcx._core.threads import using
 from crcx._monitor.monitor import Monitor
@@ -15,9 +16,9 @@ from crcx._results.checks import check_measured, check_scores
 from crcx._results.evaluation import Evaluation, Gathered, evaluate, evaluate_blocks
 from crcx._results.report import report
 from crcx._results.watched import subject_of
-from crcx._rules import Rule
+from crcx._rules import ByRatio, Rule
 from crcx._saved.file import result_record, write_file
-from crcx._saved.forms import read_rule, write_rule
+from crcx._saved.forms import all_facts, read_rule, write_rule
 from crcx._saved.pickles import read_state, write_state
 from crcx._sources.batches import for_each_batch
 from crcx._sources.choice import lazy_form
@@ -45,6 +46,12 @@ class WithoutLoss(Scorer):
         )
 
     read = sets = measure = _refuse
+
+
+def _doubting(ties: RoundedTies, call: Callable[..., Any], scores: Any, *labels: Any) -> Any:
+    found = call(scores, *labels)
+    ties.doubt(scores)
+    return found
 
 
 class Result(Frozen, Reporting):
@@ -112,11 +119,19 @@ class Result(Frozen, Reporting):
         lam = self._rule.thresholds(scores, given)
         measured = self._rule.predictor(self._scorer).measure(scores, labels, lam)
         check_measured(self._rule.facts, measured.origin)
+        self._ties.doubt(scores)
         return measured._replace(by=given) if self._rule.argument == "by" else measured
 
     @cached
     def _scorer(self) -> Scorer:
         return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
+
+    @cached
+    def _ties(self) -> RoundedTies:
+        thresholds = [facts.lambda_hat for facts in all_facts(self._rule)]
+        if isinstance(self._rule, ByRatio):
+            thresholds += self._rule.facts.frame.mirror(self._rule.table.points).tolist()
+        return RoundedTies(thresholds, self._rule.facts.frame.cutoff, self._scorer.cut_scores)
 
     def _predict(self, scores: Any, given: Any, workers: int | None, as_mask: bool = False) -> Any:
         lazy = lazy_form(scores, self._rule.argument)
@@ -126,8 +141,9 @@ class Result(Frozen, Reporting):
             check_indexes(scores=scores, **{self._rule.argument: given})
         form: Callable[..., Any] = predictor.mask if as_mask else predictor.sets
         lam = self._rule.thresholds(scores, given)
+        predict = partial(_doubting, self._ties, partial(form, lam=lam))
         with using(workers):
-            return form(scores, lam) if lazy is None else map_blocks(partial(form, lam=lam), lazy)
+            return predict(scores) if lazy is None else map_blocks(predict, lazy)
 
     def _evaluate(
         self, scores: Any, labels: Any, given: Any, by: Any, clusters: Any, workers: int | None, whole: str = ""
@@ -141,6 +157,7 @@ class Result(Frozen, Reporting):
         check_scores(self._scorer, facts, scores, labels)
         check_indexes(scores=scores, labels=labels, **per_row)
         measure = partial(self._rule.predictor(self._scorer).measure, lam=self._rule.thresholds(scores, given))
+        measure = partial(_doubting, self._ties, measure)
         if lazy is not None:
             found, origin = evaluate_blocks(measure, lazy, labels)
         else:

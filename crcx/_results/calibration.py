@@ -145,7 +145,11 @@ class Calibration(Result):
     def predict(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets for new scores, as the loss forms them. Lazy for a Dask array."""
         sets = self._shortcut(scores) if workers is None else None
-        return self._predict(scores, None, workers) if sets is None else sets
+        if sets is None:
+            return self._predict(scores, None, workers)
+        if scores.dtype in self._ties.crossing:
+            self._ties.doubt(scores)
+        return sets
 
     def predict_mask(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets as booleans in the scores' shape, for any sets of classes or items."""

@@ -90,7 +90,7 @@ class CascadeScorer(Scorer):
     fixed_shape = True
 
     def __init__(self, loss: Cascade) -> None:
-        self.loss = loss
+        self.loss, self.cut_scores = loss, _confidences
 
     def read(self, scores: Any, labels: Any) -> Rows:
         scores = _confidences(scores)

@@ -108,6 +108,14 @@ def _confidences(detections: Runs) -> Array:
     return contiguous(detections.values[:, EXTRA], np.float64)
 
 
+def _narrowest_confidences(scores: Any) -> Array:
+    """As float32 if they came from that, which the table of boxes does not remember."""
+    confidences = _confidences(read_boxes(scores, DETECTIONS, {}))
+    with np.errstate(over="ignore"):
+        single = confidences.astype(np.float32)
+    return single if len(single) and np.array_equal(single, confidences) else confidences
+
+
 def _single(objects: Runs) -> Array:
     """Which true boxes are objects, not crowds."""
     return objects.values[:, EXTRA] == 0
@@ -131,6 +139,7 @@ class DetectionScorer(Scorer):
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss
+        self.cut_scores = None if isinstance(loss, BoxMiss) else _narrowest_confidences
 
     @abstractmethod
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps: ...

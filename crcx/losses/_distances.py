@@ -33,6 +33,7 @@ class Distances(Scorer):
         assert inner.frame is not None
         self.inner, self.description = inner, sets
         self.loss, self.hints, self.fixed_shape = inner.loss, inner.hints, inner.fixed_shape
+        self.cut_scores = inner.cut_scores
         self.frame = inner.frame._replace(cutoff=not inner.frame.cutoff)
 
     def read(self, scores: Any, labels: Any) -> Rows:

@@ -62,6 +62,7 @@ class ExceedsScorer(Scorer):
         self.frame = None if inner.frame is None else _frame(inner.frame, self.above)
         self.hints = inner.hints._replace(out_of_reach="")
         self.fixed_shape, self.whole_samples = inner.fixed_shape, inner.whole_samples
+        self.cut_scores = inner.cut_scores
         self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
 
     def _round(self, inner_loss: Any) -> Exceeds:

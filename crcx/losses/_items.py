@@ -73,6 +73,7 @@ class ItemScorer(Scorer):
 
     def __post_init__(self) -> None:
         self.whole_samples = self.keep is not None
+        self.cut_scores = None if self.whole_samples else self._items
 
     def _items(self, scores: Any) -> Items:
         scores = as_items(scores, "scores")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.arrays import Array, floats
+from crcx._core.arrays import Array, as_table, floats
 from crcx._core.budget import Hints
 from crcx._core.errors import listing, one_of
 from crcx._core.frame import Frame
@@ -73,6 +73,7 @@ class MiscoverageScorer(ClassScorer):
         if loss.rule != "aps":
             self.frame = Frame(cutoff=True, vanishes=True)
             self.hints = Hints()
+            self.cut_scores = None if loss.logits else partial(as_table, name="scores")
 
     def kernel(self, layout: Layout) -> OneDrop:
         return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.frame)

@@ -27,7 +27,7 @@ class OwnScorer(Scorer):
         self.fixed_shape = parent is not None and parent.fixed_shape
         self.whole_samples = parent is not None and parent.whole_samples
         if same := self._inherited("steps", "predict"):
-            self.hints = same.hints
+            self.hints, self.cut_scores = same.hints, same.cut_scores
 
     def _inherited(self, *methods: str) -> Scorer | None:
         return self.parent if self.own.isdisjoint(methods) else None
