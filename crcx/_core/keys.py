@@ -76,11 +76,12 @@ def named_keys(value: Any) -> list[Any]:
     return [key for key, _ in value.items()] if hasattr(value, "items") else []
 
 
-def one_for_each(value: Any, name: str, keys: Sequence[Any]) -> dict[Any, Any]:
+def one_for_each(value: Any, name: str, keys: Sequence[Any], noun: str = "class") -> dict[Any, Any]:
     """From one level for all, a mapping, or a sequence in the keys' order."""
     if not hasattr(value, "items"):
         if np.ndim(value) and len(value) != len(keys):
-            raise ValueError(f"{name} must be one level or one for each of the {len(keys)} classes, not {len(value)}")
+            nouns = "classes" if noun == "class" else f"{noun or 'promise'}s"
+            raise ValueError(f"{name} must be one level or one for each of the {len(keys)} {nouns}, not {len(value)}")
         return dict(zip(keys, value, strict=True)) if np.ndim(value) else dict.fromkeys(keys, value)
     levels = dict(value.items())
     if odd := set(levels) ^ set(keys):

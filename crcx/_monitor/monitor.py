@@ -1,6 +1,8 @@
 """The monitor, and its saved form."""
 
 import math
+import re
+from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +33,7 @@ class Monitor(Reporting):
     def __init__(self, subject: Subject, limit: Any, delta: Any) -> None:
         if not subject.noun and hasattr(limit, "items"):
             raise TypeError("limit must be one number, since this calibration makes one promise")
-        given = one_for_each(limit, "limit", [promise.key for promise in subject.promises])
+        given = one_for_each(limit, "limit", [promise.key for promise in subject.promises], subject.noun)
         self._subject = subject
         self._delta = between(delta, "delta")
         self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]
@@ -55,7 +57,7 @@ class Monitor(Reporting):
         remembered = self._clusters
         if clusters is not None:
             observed, names = by_cluster(observed, clusters)
-            remembered = _with_new(remembered, list(map(str, names)))
+            remembered = _with_new(remembered, list(map(_cluster_name, names)))
         if len(observed.losses):
             self._bets.place(observed)
         self._clusters = remembered
@@ -162,8 +164,17 @@ def _check_arguments(subject: Subject, given: dict[str, Any], clusters: Any) -> 
         raise ValueError("this was calibrated on clusters, whose rows are not independent. Pass clusters= here too.")
 
 
+def _cluster_name(key: Any) -> str:
+    """One name in any type, since a column with a gap turns to floats, and a file to text."""
+    if isinstance(key, (bool, float)) and float(key).is_integer():
+        return str(int(key))
+    if isinstance(key, datetime) and key.tzinfo is None:
+        return str(np.datetime_as_string(np.datetime64(key), "auto"))
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(key))
+
+
 def _with_new(remembered: list[str], names: list[str]) -> list[str]:
-    if again := sorted(set(remembered).intersection(names)):
+    if again := sorted(set(map(_cluster_name, remembered)).intersection(names)):
         raise ValueError(
             f"the clusters {listing(again)} have entered already, and a cluster enters once. Give all its rows in one "
             "update, leave out those that come later, and never give a new cluster an old name."

@@ -1,4 +1,5 @@
 import copy
+import datetime
 import gc
 import json
 import pickle
@@ -258,3 +259,23 @@ def test_no_rows_change_nothing():
     result = crcx.calibrate_per_class(p, y, **MISSES)
     assert state(result.monitor().update(p[:0], y[:0])) == state(result.monitor())
     assert result.evaluate_batches([(p[:0], y[:0]), (p, y)]).n == 400
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ([1, 1, 2, 2], [1.0, 1.0, 2.0, 2.0]),
+        (["1.0", "1.0", "2.0", "2.0"], [1, 1, 2, 2]),
+        ([10**16] * 4, [1e16] * 4),
+        (np.array(["2020-01-02"] * 4, "M8[s]"), [datetime.datetime(2020, 1, 2)] * 4),
+    ],
+)
+def test_a_cluster_is_known_again_in_another_type(first, again):
+    monitor = crcx.calibrate(SCORES, TRUTH, **MISSES).monitor().update(SCORES[:4], TRUTH[:4], clusters=first)
+    with pytest.raises(ValueError, match="have entered already"):
+        monitor.update(SCORES[:4], TRUTH[:4], clusters=again)
+
+
+def test_limits_for_groups_are_not_called_classes():
+    with pytest.raises(ValueError, match="each of the 2 groups, not 3"):
+        crcx.calibrate_per_group(SCORES, TRUTH, np.arange(900) % 2, **MISSES).monitor(limit=[0.2] * 3)
