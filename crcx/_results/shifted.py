@@ -14,6 +14,7 @@ class Shifted(Result):
     """Thresholds for samples of any likelihood ratio."""
 
     _kind = ByRatio.kind
+    _rule: ByRatio
 
     @property
     def alpha(self) -> float:
@@ -51,6 +52,16 @@ class Shifted(Result):
 
     def _table(self) -> tuple[None, Columns]:
         return None, attributes([self], "alpha n")
+
+    def _identity(self) -> tuple[Any, ...]:
+        table = self._rule.table
+        return self.loss, self._rule.facts.essentials(), table.unit, table.points.tobytes(), table.sums.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Shifted) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __repr__(self) -> str:
         return f"<Calibration under covariate shift, alpha={self.alpha!r}, n={self.n}; print it for more>"
