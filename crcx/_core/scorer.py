@@ -77,6 +77,10 @@ class PerClassPredictor(Predictor):
         """Told the classes, if they are known. It needs that only where axis 1 does not show them."""
         return self
 
+    def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
+        return classes == list(range(len(classes)))
+
     def remeasure(self, scores: Any, labels: Any, lam: Any) -> Measured:
         """The losses that were calibrated, on the widened sets, whatever a user's own `measure` would say."""
         return self.measure(scores, labels, lam)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from crcx._core.keys import as_key
-from crcx._core.scorer import Scorer
-from crcx._rules import ByKey, Rule
+from crcx._core.scorer import Scorer, scorer_of
+from crcx._rules import ByClass, ByKey, Rule
 from crcx._saved.forms import VERSION, check_version, read_rule, write_rule
 from crcx._saved.losses import fits, loss_record, recorded_loss
 from crcx._saved.strict_json import member, parse, plain, require
@@ -60,4 +60,8 @@ def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
     if isinstance(rule, ByKey):
         for key in rule.members:
             as_key(key, "members")
+    if isinstance(rule, ByClass):
+        require(loss is not None, "loss")
+        predictor = scorer_of(loss).per_class(rule.one_label_a_row)
+        require(predictor.can_have(list(rule.members), rule.facts.data.shape), "members")
     return loss, rule

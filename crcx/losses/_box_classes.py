@@ -23,6 +23,9 @@ class ByBoxClass(PerClassPredictor):
     def among(self, classes: Sequence[Any]) -> PerClassPredictor:
         return replace(self, classes=classes)
 
+    def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        return True
+
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         detections, objects = read_scene(scores, labels)
         present = objects.classes()[0]

@@ -44,6 +44,11 @@ class ByTrueClass(PerClassPredictor):
     scorer: Scorer
     widening: str = ""
 
+    def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        loss = self.scorer.loss
+        count = len(getattr(loss, "order", None) or ()) or (shape or (len(classes),))[0]
+        return classes == list(getattr(loss, "classes", None) or range(count))
+
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
         count = self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1]
@@ -87,6 +92,9 @@ class ByOwnMeasure(ByTrueClass):
 
 class ByMembership(ByTrueClass):
     """For a user's loss that depends only on whether the true class is in the set. Sets are booleans."""
+
+    def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        return super().can_have(classes, None)  # its sets need not have the scores' columns
 
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)

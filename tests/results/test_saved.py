@@ -36,6 +36,7 @@ def test_every_kind_has_a_fixture_and_survives_saving_and_pickling(tmp_path):
         result.save(path)
         json.loads(path.read_text(), parse_constant=pytest.fail)
         for copy in (crcx.load(path, loss=getattr(result, "loss", None)), pickle.loads(pickle.dumps(result))):
+            assert copy == result
             assert str(copy) == str(result)
             assert repr(copy) == repr(result)
             assert not arguments or np.array_equal(copy.predict(*arguments), result.predict(*arguments))
@@ -162,3 +163,14 @@ def test_a_released_file_equals_the_same_calibration_today():
     scores, labels = CASES["misses"].make()
     today = crcx.calibrate(scores, labels, loss="false_negative_rate", alpha=0.05)
     assert len({today, crcx.load(FOLDER / "misses.json")}) == 1
+
+
+@pytest.mark.parametrize("loss", ["miscoverage", "ordinal_weighted", "false_negative_rate"])
+@pytest.mark.parametrize("kept", [[0, 1, 2, 3], [0, 1, 3, 4], [1, 0, 2, 3, 4]])
+def test_a_file_per_class_that_has_lost_a_member_or_their_order(tmp_path, loss, kept):
+    p, y = CASES["quantile"].make()
+    crcx.calibrate_per_class(p, y, loss=loss, alpha=0.3).save(path := tmp_path / "cal.json")
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"members": [record["members"][k] for k in kept]}))
+    with pytest.raises(ValueError, match="members is damaged|the 4 calibrated classes"):
+        crcx.load(path).predict(p)
