@@ -63,6 +63,7 @@ class Failure:
         telling = (walk.counts >= max(self.handful, 1)) | (evidence >= -math.log(self.delta))
         right = walk.counts - walk.sums
         telling |= 2 * right > max(right[-1], 1)
+        telling[0] &= math.isfinite(self.frame.ends[0])  # a threshold that keeps nothing is no advice
         good = np.flatnonzero(telling & (self.risks < walk.alpha))
         return int(good[evidence[good].argmax()]) if len(good) else None
 
@@ -70,6 +71,12 @@ class Failure:
         """`needed` is how many rows would do for the starts, if any number would."""
         walk = self.walk
         best = self.best
+        if best is None and not self.frame.selective and walk.p(0.0, walk.counts[-1], walk.alpha) > self.delta:
+            fewest = fewest_passing(walk.p, walk.alpha, self.delta)
+            needed_here = f"it takes n = {fewest}" if fewest else "no number would do"
+            return (
+                f"The samples are too few: even with no loss {needed_here}, where {int(walk.counts[-1]):,} are tested."
+            )
         if best is None:
             return self._too_weak(least_alpha())
         lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])
@@ -88,5 +95,6 @@ class Failure:
 
     def _too_weak(self, level: str | None) -> str:
         judged = f" that keeps {self.handful:,} or more" if self.frame.selective and self.handful else ""
+        judged = judged or ("" if math.isfinite(self.frame.ends[0]) else " that keeps anything")
         support = f"The least alpha that these rows support is {level}." if level else "These rows support no alpha."
         return f"The model is too weak: on these samples, it is not good enough at any threshold{judged}. {support}"
