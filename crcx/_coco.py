@@ -3,13 +3,18 @@
 import json
 import math
 import os
+import warnings
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from crcx._core.arrays import Array
-from crcx._core.errors import listing
+from crcx._core.errors import listing, warn
+from crcx._core.keys import as_key
+
+CATEGORY = 5  # its column in an image's table
 
 
 def _parsed(path: Any) -> Any:
@@ -52,12 +57,46 @@ def _by_image(path: Any, entries: list[Any], images: list[Any], extra: str) -> l
     return [np.array(own, float).reshape(-1, 6) for own in rows.values()]
 
 
+def _chosen(images: Any, annotated: list[Any]) -> list[int]:
+    """The places of some ids among those of the annotations."""
+    if isinstance(images, (str, bytes)) or not isinstance(images, Iterable):
+        raise TypeError(f"images must be a list of the ids of images, not {type(images).__name__}")
+    places = {str(image): place for place, image in enumerate(annotated)}  # ids from a text file are text
+    places |= {image: place for place, image in enumerate(annotated)}
+    ids = [as_key(image, "images") for image in images]
+    if unknown := [image for image in ids if image not in places]:
+        raise ValueError(
+            f"the images {listing(unknown, most=3)} are not among those of the annotations, which are "
+            f"{listing(annotated, most=3)}"
+        )
+    chosen = list(dict.fromkeys(places[image] for image in ids))
+    return sorted(chosen) if isinstance(images, Set) else chosen
+
+
+def _unlisted_categories(truth: dict[str, Any], objects: list[Array]) -> list[int]:
+    """Those that annotations have, but a file that lists its categories does not."""
+    try:
+        listed = [float(category["id"]) for category in truth.get("categories") or ()]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise ValueError("each of the annotations' categories must have a number as its id") from None
+    used = np.concatenate([np.empty(0), *(table[:, CATEGORY] for table in objects)])
+    unlisted = used[~np.isin(used, listed)] if listed else used[:0]
+    categories = np.unique(unlisted).astype(np.int64).tolist()
+    if categories:
+        warn(
+            f"{len(unlisted):,} annotations have the categories {listing(categories)}, which the file does not list. "
+            "They are left out with the detections of those categories, as in COCO's evaluation."
+        )
+    return categories
+
+
 def read_coco(
-    results: "str | os.PathLike[str]", annotations: "str | os.PathLike[str]"
+    results: "str | os.PathLike[str]", annotations: "str | os.PathLike[str]", *, images: Iterable[Any] | None = None
 ) -> tuple[list[Array], list[dict[str, Array]]]:
     """Scores and labels for the detection losses, from COCO's JSON files of results and of annotations.
 
-    Both have an entry for every image that the annotations list, in their order. An image's scores are rows
+    `images` are the ids of the images that the detector was run on. The default is all that the annotations list.
+    Scores and labels have an entry for each, in that order. An image's scores are rows
     (x1, y1, x2, y2, confidence, category), and its labels a mapping with `boxes`, `labels` and `iscrowd`.
     """
     found, truth = _parsed(results), _parsed(annotations)
@@ -67,11 +106,23 @@ def read_coco(
         raise ValueError(
             f"{os.fspath(results)} must be a list of detections, with image_id, category_id, bbox and score"
         )
-    images = [image.get("id") if isinstance(image, dict) else None for image in truth["images"]]
-    if not all(isinstance(image, (int, float, str)) for image in images) or len(set(images)) < len(images):
+    ids = [image.get("id") if isinstance(image, dict) else None for image in truth["images"]]
+    if not all(isinstance(image, (int, float, str)) for image in ids) or len(set(ids)) < len(ids):
         raise ValueError(f"each image of {os.fspath(annotations)} must have an id of its own")
+    objects = _by_image(annotations, truth["annotations"], ids, "iscrowd")
+    detections = _by_image(results, found, ids, "score")
+    if images is not None:
+        chosen = _chosen(images, ids)
+        objects, detections = ([tables[place] for place in chosen] for tables in (objects, detections))
+        if others := len(found) - sum(map(len, detections)):
+            warnings.warn(
+                f"{others:,} detections are on other images than those named, and are left out.", stacklevel=2
+            )
+    if unlisted := _unlisted_categories(truth, objects):
+        objects = [table[~np.isin(table[:, CATEGORY], unlisted)] for table in objects]
+        detections = [table[~np.isin(table[:, CATEGORY], unlisted)] for table in detections]
     labels = [
-        {"boxes": table[:, :4], "labels": table[:, 5].astype(np.int64), "iscrowd": table[:, 4] != 0}
-        for table in _by_image(annotations, truth["annotations"], images, "iscrowd")
+        {"boxes": table[:, :4], "labels": table[:, CATEGORY].astype(np.int64), "iscrowd": table[:, 4] != 0}
+        for table in objects
     ]
-    return _by_image(results, found, images, "score"), labels
+    return detections, labels

@@ -124,7 +124,9 @@ class Facts(NamedTuple):
 
     def concern(self, hints: Hints) -> Concern | None:
         concern = self.guarantee.concern(self.frame, self.summary, self.feasible, hints)
-        return concern or hints.at(self.frame, self.lambda_hat) or hints.on(self.counts)
+        concern = concern or hints.at(self.frame, self.lambda_hat)
+        doubt = hints.on(self.counts)
+        return concern._replace(text=f"{concern.text} {doubt.text}") if concern and doubt else concern or doubt
 
 
 def facts_of(problem: Problem, finding: Finding) -> Facts:

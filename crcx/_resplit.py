@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._core.arrays import Array, take_rows
 from crcx._core.budget import Summary
-from crcx._core.errors import Concern, InfeasibleError, warn
+from crcx._core.errors import Concern, InfeasibleError, announce, warn
 from crcx._core.rows import Rows, counted_rows, rows_of
 from crcx._core.scorer import Scorer, scorer_of
 from crcx._core.solver import Window
@@ -102,7 +102,9 @@ def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any]
 
 class Resplits:
     def __init__(self, scorer: Scorer, scores: Any, labels: Any, alpha: Any, options: Options) -> None:
-        given = _as_steps(source_for(scorer, scores, labels, "validate").rows(), options.delta)
+        rows = source_for(scorer, scores, labels, "validate").rows()
+        given = _as_steps(rows, options.delta)
+        announce(scorer.hints.on(rows.counts(None)))
         warn_of_single_items(given.origin)
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()

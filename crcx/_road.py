@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._core.arrays import as_numbers
 from crcx._core.budget import Hints
-from crcx._core.errors import announce, between, flag, seed_or_fresh, warn
+from crcx._core.errors import InfeasibleError, announce, between, flag, seed_or_fresh, warn
 from crcx._core.frame import Frame
 from crcx._core.rows import Origin, Rows
 from crcx._core.solver import Source
@@ -80,7 +80,11 @@ def walk_facts(rows: Rows, alpha: Any, starts: Any, options: Options) -> Facts:
         guarantee = Ranked(alpha, delta, inequality, starts=(), seed=None)
     else:
         guarantee = Walked(alpha, delta, inequality, starts=(), seed=seed_or_fresh(options.seed))
-    return solve(problem, guarantee, curve=True)
+    try:
+        return solve(problem, guarantee, curve=True)
+    except InfeasibleError as error:
+        doubt = rows.origin.hints.on(rows.counts(None))
+        raise InfeasibleError(f"{error} {doubt.text}" if doubt else str(error)) from None
 
 
 def _checked_starts(starts: Any, frame: Frame) -> tuple[float, ...]:

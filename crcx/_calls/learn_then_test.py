@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from crcx._core.errors import warn
+from crcx._core.errors import announce, warn
 from crcx._core.names import check_indexes
 from crcx._core.scorer import scorer_of
 from crcx._guarantees.options import Options
@@ -72,4 +72,6 @@ def learn_then_test(
         )
     warn_of_single_items(rows.origin)
     options = Options(delta=delta, inequality=inequality, seed=seed, clusters=clusters)
-    return Calibration(rows.origin.loss, Fixed(walk_facts(rows, alpha, starts, options)))
+    facts = walk_facts(rows, alpha, starts, options)
+    announce(scorer.hints.on(facts.counts))
+    return Calibration(rows.origin.loss, Fixed(facts))

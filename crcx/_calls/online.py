@@ -60,4 +60,5 @@ def calibrate_online(
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
     if (concern := start.concern(rows.origin.hints)) and concern.fatal:
         announce(concern)
+    announce(rows.origin.hints.on(rows.counts(None)))
     return started(rows.origin.loss, start, recent, window, horizon)

@@ -45,6 +45,7 @@ def _data(command: Any, saved: bool, labels: bool = True) -> Any:
             "--predicted", nargs="+", metavar="COLUMN", help="makes the label whether this equals --label"
         )
         group.add_argument("--clusters", metavar="COLUMN", help="each row's patient or document")
+        command.add_argument("--images", metavar="FILE", help="detection: the ids of the images run on, one a line")
     reading = command.add_argument_group("where the file is ambiguous")
     reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")

@@ -11,6 +11,7 @@ import numpy as np
 
 import crcx
 from crcx import losses
+from crcx._cli.delimited import as_utf8, text_bytes
 from crcx._cli.problem import FLAGS, extra_flags, innermost
 from crcx._support import replacing
 
@@ -27,6 +28,13 @@ def _refuse_columns(arguments: Namespace) -> None:
             raise ValueError(f"--{flag} names a column, and COCO's files have none. Use crcx.read_coco in Python.")
 
 
+def _image_ids(arguments: Namespace) -> list[str] | None:
+    if arguments.images is None:
+        return None
+    text = as_utf8(text_bytes(arguments.images), arguments.encoding)[0].decode()
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
 class Scenes:
     """Stands in for `Inputs`."""
 
@@ -37,7 +45,8 @@ class Scenes:
                 f"--annotations must name the one COCO file that goes with the results in {arguments.file}"
             )
         self.columns: dict[str, list[str]] = {}
-        self.arrays = dict(zip(("scores", "label"), crcx.read_coco(arguments.file, arguments.label[0]), strict=True))
+        scores, labels = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
+        self.arrays = {"scores": scores, "label": labels}
 
     def __getitem__(self, flag: str) -> Any:
         return self.arrays.get(flag)
@@ -59,7 +68,7 @@ def predict(arguments: Namespace, result: Any) -> None:
         entries = json.loads(Path(arguments.file).read_bytes())
         rows = [[*entry["bbox"], *(entry[field] for field in fields)] for entry in entries]
         boxes = np.array(rows, float).reshape(len(entries), 1, 4 + len(fields))
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         problem = f"one has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(
             f"{arguments.file} must be a list of detections, each with bbox and {' and '.join(fields)}: {problem}"

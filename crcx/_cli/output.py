@@ -18,7 +18,7 @@ from crcx._support import optional_module, replacing
 
 def check_outputs(arguments: Namespace) -> None:
     """Before any work, so that nothing is lost and no work is wasted."""
-    given = [getattr(arguments, name, None) for name in ("file", "calibration", *FLAGS)]
+    given = [getattr(arguments, name, None) for name in ("file", "calibration", "images", *FLAGS)]
     paths = [
         os.path.realpath(one) for names in given if names for one in ([names] if isinstance(names, str) else names)
     ]

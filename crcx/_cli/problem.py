@@ -102,6 +102,8 @@ class Inputs:
         self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
         self.band += 1 if getattr(loss, "scaled", False) else 0
         _check_fit(specs, loss)
+        if getattr(arguments, "images", None):
+            raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
         self.arrays: dict[str, Any] = {}

@@ -11,7 +11,6 @@ from crcx._core.frame import Frame
 # Users mean 0.3, not the double nearest to it. This is the solver's only tolerance: midway, with
 # room for rounding on either side, between 1e-15, always accepted, and 1e-14, never accepted.
 TOLERANCE = 4e-15
-FEW = 0.1  # of a census
 MOST_SAMPLES = 2**38  # what the kernels can tell apart and add up
 
 
@@ -38,7 +37,7 @@ class Hints(NamedTuple):
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
     one_item: str = ""  # a warning for when each sample is a single item
-    seldom: str = ""  # a warning for when the census finds few of the things that it looks at
+    doubt: Callable[[tuple[int, ...]], str] | None = None  # a warning from the counts of the census, if there is one
     shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
 
     @property
@@ -54,8 +53,8 @@ class Hints(NamedTuple):
         return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None
 
     def on(self, counts: tuple[int, ...]) -> Concern | None:
-        """`counts` are how many things were found, and how many were looked at."""
-        return Concern(self.seldom) if self.seldom and counts and counts[0] < FEW * counts[1] else None
+        text = self.doubt(counts) if self.doubt and counts else ""
+        return Concern(text) if text else None
 
 
 def tolerant_level(frame: Frame, alpha: Any) -> Any:

@@ -46,14 +46,14 @@ class RiskCurve(Frozen):
         pieces = self._pieces
         state = {"frame": tuple(pieces.frame), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
         return {f"_{name}": value for name, value in state.items()} | {
-            "_hints": tuple(self._hints),
+            "_hints": tuple(self._hints._replace(doubt=None)),
             "_rises": self._refusal,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         points = Points(*(state[f"_{name}"] for name in Points._fields))
         pieces = Pieces(Frame(*state["_frame"]), Summary(*state["_summary"]), points)
-        RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ())), state["_rises"] or "")
+        RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ()))._replace(doubt=None), state["_rises"] or "")
 
     def __repr__(self) -> str:
         return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {self._pieces.size:,} breakpoints>"

@@ -71,6 +71,7 @@ class Origin(NamedTuple):
     by_sample: bool = False  # the samples were gathered from a long table
     mixes_classes: bool = False  # the items of its samples have several classes, as boxes may
     negatives: tuple[Any, ...] = ()  # the labels that counted as no, where the positive one was named
+    doubt: str = ""  # a warning about these rows, for calls that take no census
 
     def with_labels(self, traits: Mapping[str, Any]) -> "Origin":
         if NEGATIVE in traits:

@@ -77,6 +77,8 @@ def check_measured(facts: Facts, new: Origin) -> None:
             f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "
             f"If it marks items to leave out, calibrate with FalseNegativeRate(ignore={new.positive:g})."
         )
+    if new.doubt:
+        warn(new.doubt)
     _check_negatives(facts.inputs.negatives, new.negatives)
 
 

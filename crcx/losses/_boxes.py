@@ -33,6 +33,7 @@ class Boxes(Runs):
     def __init__(self, values: Array, offsets: Array, names: dict[Any, float], by_sample: bool) -> None:
         super().__init__(values, offsets)
         self.names, self.by_sample = names, by_sample
+        self.blank = np.diff(offsets) == 0  # the images that have no box of any class
 
     def classes(self) -> tuple[list[Any], Array]:
         """The distinct ones as the user gave them, and each box's place among those."""
@@ -45,7 +46,9 @@ class Boxes(Runs):
     def of_class(self, key: Any) -> "Boxes":
         number = self.names.get(key, np.nan) if isinstance(key, str) else key
         rows = np.flatnonzero(self.values[:, CLASS] == number)
-        return Boxes(self.values[rows], np.searchsorted(rows, self.offsets), self.names, self.by_sample)
+        own = Boxes(self.values[rows], np.searchsorted(rows, self.offsets), self.names, self.by_sample)
+        own.blank = self.blank
+        return own
 
 
 def _table(value: Any, widths: tuple[int, ...], form: Form) -> Array:

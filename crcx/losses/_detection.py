@@ -22,6 +22,8 @@ from crcx.losses._shares import MissedShare, check_pooled
 from crcx_ext import kernels
 
 UNMATCHED, IGNORED = -1, -2
+FEW = 0.1  # of the objects, or of the images
+TELLING_IMAGES = 10  # fewer without a detection say little, as in a small update of a monitor
 KEPT_DETECTIONS = "The detections with confidence >= lambda_hat, compared without rounding lambda_hat."
 
 
@@ -129,10 +131,44 @@ def _limits(lam: Any, chunk: slice, detections: Runs) -> Array:
     return limits if len(limits) == 1 else limits.repeat(np.diff(detections.offsets), 0)
 
 
+def _count_blank(objects: Runs, blank: Array) -> Counts:
+    """The images that have objects and no detection, and all that have objects."""
+    has_objects = _per_image(_single(objects), objects) > 0
+    return int(np.count_nonzero(has_objects & blank)), int(np.count_nonzero(has_objects))
+
+
+def _blank_images(counts: Counts) -> str:
+    return f"{counts[0]:,} of the {counts[1]:,} images that have objects have no detection at all." if counts else ""
+
+
+def _doubt_blank(counts: Counts) -> str:
+    if not counts or counts[0] <= FEW * counts[1]:
+        return ""
+    return (
+        f"{_blank_images(counts)} If the detector was not run on them, the risk is wrong: name the images that it saw "
+        "with images= in read_coco, or with --images on the command line."
+    )
+
+
+def _doubt_matches(counts: Counts, text: str) -> str:
+    advice = "Check that scores and labels use the same class numbers, and give corners in the same units."
+    return " ".join(filter(None, [text and f"{text} {advice}", _doubt_blank(counts[2:])]))
+
+
+def _doubt_false(counts: Counts) -> str:
+    return _doubt_matches(counts, "" if counts[0] else "No detection matches any object.")
+
+
+def _doubt_growth(counts: Counts) -> str:
+    few = "Few objects match a detection, and the others are no miss here, so this promise says little."
+    return _doubt_matches(counts, few if counts[0] < FEW * counts[1] else "")
+
+
 class DetectionScorer(Scorer):
     """Its methods take a chunk's detections and objects, and each detection's match.
 
-    Its `lam` may also be `Runs`, with a threshold for each detection.
+    Its `lam` may also be `Runs`, with a threshold for each detection. Its census is a pair of counts of its own, and
+    then those of `_count_blank`, which files of 0.2.0 lack.
     """
 
     frame: Frame
@@ -163,13 +199,25 @@ class DetectionScorer(Scorer):
         detections, objects = read_scene(scores, labels)
         classes = objects.values[:, CLASS]
         mixed = bool((classes != classes[:1]).any())
+        counts = _count_blank(objects, detections.blank)
+        doubt = _doubt_blank(counts) if counts[0] >= TELLING_IMAGES else ""
         return Rows(
             self.frame,
-            (detections, objects),
-            lambda *parts: self.steps(*self._matched(*parts)),
+            (detections, objects, detections.blank),
+            lambda detections, objects, _: self.steps(*self._matched(detections, objects)),
             census=self.census,
-            origin=Origin(self.loss, hints=self.hints, by_sample=detections.by_sample, mixes_classes=mixed),
+            origin=Origin(
+                self.loss, hints=self.hints, by_sample=detections.by_sample, mixes_classes=mixed, doubt=doubt
+            ),
         )
+
+    def count(self, detections: Runs, objects: Runs) -> Counts:
+        """The objects that are matched, and all."""
+        _, _, matches = self._matched(detections, objects)
+        return int(np.count_nonzero(matches >= 0)), int(np.count_nonzero(_single(objects)))
+
+    def census(self, lam: float | None) -> Counter:
+        return lambda detections, objects, blank: (*self.count(detections, objects), *_count_blank(objects, blank))
 
     def sets(self, scores: Any, lam: Any) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
@@ -177,7 +225,7 @@ class DetectionScorer(Scorer):
         return shaped_like(scores, detections.holding(chosen))
 
     def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        def measure_chunk(chunk: slice, detections: Runs, objects: Runs) -> tuple[Array, ...]:
+        def measure_chunk(chunk: slice, detections: Runs, objects: Runs, _: Array) -> tuple[Array, ...]:
             chosen = self.choose(detections, _limits(lam, chunk, detections))
             return self.cost(chosen, *self._matched(detections, objects))
 
@@ -190,7 +238,8 @@ class DetectionScorer(Scorer):
 class MissedScorer(DetectionScorer):
     hints = Hints(
         ". Objects that match no detection are never found, so no recall above {:.6g} is within reach. Lower the "
-        "detector's own cut-off, and check that scores and labels number the classes alike"
+        "detector's own cut-off, and check that scores and labels number the classes alike",
+        doubt=lambda counts: _doubt_blank(counts[2:]),
     )
 
     def __init__(self, loss: MissedObjects) -> None:
@@ -208,18 +257,19 @@ class MissedScorer(DetectionScorer):
         counts = _per_image(_single(objects), objects)
         return self.share.cost(counts - found, counts, sizes)
 
-    def census(self, lam: float | None) -> Counter | None:
-        if self.loss.pooled is None:
-            return None
-        return lambda detections, objects: self.share.count(_single(objects), objects.offsets)
+    def count(self, detections: Runs, objects: Runs) -> Counts:
+        return self.share.count(_single(objects), objects.offsets) if self.loss.pooled else (0, 0)
 
     def words(self) -> Words:
         share = f"the share of an image's objects without a kept match at an IoU of {self.loss.iou:g}"
-        return self.share.words(share, KEPT_DETECTIONS)
+        words = self.share.words(share, KEPT_DETECTIONS)
+        over_cap = words.census or (lambda counts: "")
+        return words._replace(census=lambda counts: f"{over_cap(counts)} {_blank_images(counts[2:])}".strip())
 
 
 class FalseScorer(DetectionScorer):
     frame = Frame(cutoff=True, monotone=False)
+    hints = Hints(doubt=_doubt_false)
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
         confidences = np.where(matches == IGNORED, -np.inf, _confidences(detections))
@@ -234,16 +284,13 @@ class FalseScorer(DetectionScorer):
             f"The share of an image's kept detections that match no object at an IoU of {self.loss.iou:g}, or 0 if "
             "none is kept. Those on a crowd do not count."
         )
-        return Words(loss, KEPT_DETECTIONS)
+        return Words(loss, KEPT_DETECTIONS, census=_matched_objects)
 
 
 class GrowthScorer(DetectionScorer):
     frame = Frame(domain=(0.0, math.inf), vanishes=True)
     share = MissedShare("objects", cap=None)
-    hints = Hints(
-        seldom="Few objects match a detection, and the others are no miss here, so this promise says little. Check "
-        "that scores and labels number the classes alike, and give corners in the same units."
-    )
+    hints = Hints(doubt=_doubt_growth)
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
@@ -279,13 +326,6 @@ class GrowthScorer(DetectionScorer):
         sizes = totals / np.where(boxes, boxes, np.nan)
         return self.share.cost(_per_image(outside, detections), _per_image(_single(objects), objects), sizes)
 
-    def census(self, lam: float | None) -> Counter:
-        def count(detections: Runs, objects: Runs) -> Counts:
-            _, _, matches = self._matched(detections, objects)
-            return int(np.count_nonzero(matches >= 0)), int(np.count_nonzero(_single(objects)))
-
-        return count
-
     def words(self) -> Words:
         loss = (
             f"The share of an image's objects that are matched at an IoU of {self.loss.iou:g}, at any confidence, but "
@@ -297,4 +337,8 @@ class GrowthScorer(DetectionScorer):
 
 
 def _matched_objects(counts: Counts) -> str:
-    return f"{counts[0]:,} of the {counts[1]:,} objects were matched." if counts else ""
+    return (
+        f"{counts[0]:,} of the {counts[1]:,} objects were matched. {_blank_images(counts[2:])}".strip()
+        if counts
+        else ""
+    )

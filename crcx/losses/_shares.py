@@ -95,4 +95,4 @@ class MissedShare:
     def _seen(self, counts: Counts) -> str:
         if not counts:
             return ""
-        return f"{counts[0]:,} of the {counts[-1]:,} rows exceeded the cap of {self.cap:,} {self.things}."
+        return f"{counts[0]:,} of the {counts[1]:,} rows exceeded the cap of {self.cap:,} {self.things}."

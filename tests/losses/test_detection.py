@@ -13,6 +13,7 @@ from crcx.losses import BoxMiss, Exceeds, FalseDetections, MissedObjects
 SCORES, LABELS = scenes.scenes(np.random.default_rng(0), 300)
 MISSED = {"loss": "missed_objects", "alpha": 0.6}
 CAL = crcx.calibrate(SCORES, LABELS, **MISSED)
+ONE_CLASS_IS_OFTEN_BLANK = pytest.mark.filterwarnings("ignore:.* images that have objects have no detection")
 
 
 def listed(sets):
@@ -172,6 +173,7 @@ def only(kind, scores=SCORES, labels=LABELS):
 
 
 @pytest.mark.parametrize("loss", [MissedObjects(), MissedObjects(pooled=2), BoxMiss(), Exceeds(BoxMiss())], ids=repr)
+@ONE_CLASS_IS_OFTEN_BLANK
 def test_each_class_is_calibrated_as_if_it_were_alone(small_chunks, tmp_path, loss):
     levels = {0: 0.5, 1: 0.55, 2: 0.6} if isinstance(loss, MissedObjects) else {0: 0.05, 1: 0.1, 2: 0.3}
     cal = crcx.calibrate_per_class(SCORES, LABELS, loss=loss, alpha=levels)
@@ -228,6 +230,7 @@ def test_per_class_errors():
         crcx.calibrate_per_class(SCORES, LABELS, loss=Measured(), alpha=0.6)
 
 
+@ONE_CLASS_IS_OFTEN_BLANK
 def test_one_classs_threshold_warns_when_it_is_measured_on_all():
     boxes = crcx.calibrate_per_class(SCORES, LABELS, **MISSED)
     forecasts, outcomes = np.random.default_rng(0).normal(size=(2, 100, 3))
@@ -256,3 +259,66 @@ def test_box_miss_says_how_many_objects_match_and_warns_if_few_do():
     assert seen in " ".join(str(crcx.calibrate(SCORES, LABELS, loss="box_miss", alpha=0.1)).split())
     with pytest.warns(crcx.CalibrationWarning, match="Few objects match"):
         crcx.calibrate(SCORES, [own | {"boxes": own["boxes"] / 640} for own in LABELS], loss="box_miss", alpha=0.1)
+
+
+def half_seen(folder):
+    """The detector was run on the first 50 of 100 images."""
+    truth = [{"image_id": i, "category_id": 1, "bbox": [0, 0, 100 + i % 50 / 2, 100]} for i in range(100)]
+    found = [{"image_id": i, "category_id": 1, "bbox": [0, 0, 100, 100], "score": 0.9} for i in range(50)]
+    (folder / "found.json").write_text(json.dumps(found))
+    (folder / "truth.json").write_text(json.dumps({"images": [{"id": i} for i in range(100)], "annotations": truth}))
+    return folder / "found.json", folder / "truth.json"
+
+
+def test_images_that_the_detector_never_saw(tmp_path):
+    pytest.importorskip("scipy")
+    files, options = half_seen(tmp_path), {"loss": "box_miss", "alpha": 0.2}
+    everything, seen = crcx.read_coco(*files), crcx.read_coco(*files, images=np.arange(50))
+    cal = crcx.calibrate(*seen, **options)
+    assert cal.lambda_hat == pytest.approx(0.2)
+    assert "0 of the 50 images that have objects have no detection" in " ".join(str(cal).split())
+    for call in (
+        lambda: crcx.calibrate(*everything, **options),
+        lambda: crcx.calibrate(*everything, loss="missed_objects", alpha=0.9),
+        lambda: crcx.calibrate_per_class(*everything, **options),
+        lambda: crcx.learn_then_test(*everything, loss="false_detections", alpha=0.2, delta=0.1, seed=0),
+        lambda: crcx.validate(*everything, splits=2, **options),
+        lambda: crcx.calibrate_online(*everything, **options),
+        lambda: cal.evaluate(*everything),
+        lambda: cal.monitor().update(*everything),
+    ):
+        with pytest.warns(crcx.CalibrationWarning, match="50 of the 100 images that have objects.*images="):
+            call()
+    with pytest.raises(crcx.InfeasibleError, match="images="):
+        crcx.calibrate(*everything, loss="missed_objects", alpha=0.2)
+
+
+def test_the_images_that_are_named(tmp_path):
+    files = half_seen(tmp_path)
+    with pytest.warns(UserWarning, match="48 detections are on other images"):
+        scores, labels = crcx.read_coco(*files, images=["4", 70, 2.0])
+    assert list(map(len, scores)) == [1, 0, 1]
+    assert [own["boxes"][0, 2] for own in labels] == [102, 110, 101]
+    with pytest.raises(ValueError, match="images 100 are not among"):
+        crcx.read_coco(*files, images=range(101))
+
+
+def test_a_category_that_is_not_listed_is_left_out(tmp_path):
+    results, annotations = half_seen(tmp_path)
+    truth = json.loads(annotations.read_text()) | {"categories": [{"id": 1}]}
+    truth["annotations"] += [entry | {"category_id": 7} for entry in truth["annotations"]]
+    annotations.write_text(json.dumps(truth))
+    with pytest.warns(crcx.CalibrationWarning, match="50 annotations have the categories 7"):
+        data = crcx.read_coco(results, annotations, images=range(50))
+    assert crcx.calibrate(*data, loss="missed_objects", alpha=0.1).empirical_risk == 0
+
+
+def test_no_match_is_said_and_keeping_nothing_is_no_advice():
+    pytest.importorskip("scipy")
+    scores, labels = [[[0, 0, 8, 8, 0.9, 0]]] * 200, [[[0, 0, 8, 8, 1]]] * 200
+    walk = {"alpha": 0.1, "delta": 0.1, "seed": 0}
+    with pytest.raises(crcx.InfeasibleError, match="too weak.*No detection matches.*class numbers"):
+        crcx.learn_then_test(scores, labels, loss="false_detections", **walk)
+    for n, reason in ((200, "too weak.*any threshold that keeps anything"), (12, "too few: even with no loss")):
+        with pytest.raises(crcx.InfeasibleError, match=reason):
+            crcx.learn_then_test(np.ones((n, 2)), np.zeros((n, 2)), loss="false_discovery_rate", **walk)
