@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+MISSING_AT_RANDOM = "That is valid only if labels are missing whatever the outcome."
 
 
 class cached(Generic[T]):
@@ -90,20 +91,40 @@ def ordered_categories(column: Any) -> list[Any] | None:
 
 @contextmanager
 def replacing(path: "str | os.PathLike[str]") -> Iterator[Path]:
-    """Gives a path beside `path` to write to, which takes its place if the block succeeds."""
-    target = Path(path).resolve()
+    """Gives a path to write to. If the block succeeds, that takes the place of `path`, or is sent down it."""
+    is_stream = os.path.exists(path) and not os.path.isfile(path)
+    try:
+        with _sent(Path(path)) if is_stream else _swapped(Path(path).resolve()) as draft:
+            yield draft
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+@contextmanager
+def _swapped(target: Path) -> Iterator[Path]:
     draft = target.with_name(f".crcx-{os.urandom(6).hex()}{target.suffix}")
     try:
-        draft.touch(exist_ok=False)
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)  # a killed process leaves it behind
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         os.replace(draft, target)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _sent(stream: Path) -> Iterator[Path]:
+    """To a pipe or a device, which writers cannot seek in, and which must stay what it is."""
+    import shutil  # these two are slow to import, and seldom needed
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="crcx-") as folder:
+        draft = Path(folder, f"draft{stream.suffix}")
+        yield draft
+        with draft.open("rb") as written, stream.open("wb") as target:
+            shutil.copyfileobj(written, target)

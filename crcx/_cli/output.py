@@ -16,16 +16,20 @@ from crcx._cli.problem import FLAGS, Inputs
 from crcx._support import optional_module, replacing
 
 
+def _is_same_file(path: str, other: str) -> bool:
+    if os.path.exists(path) and os.path.exists(other):
+        return os.path.samefile(path, other)
+    return os.path.realpath(path) == os.path.realpath(other)
+
+
 def check_outputs(arguments: Namespace) -> None:
     """Before any work, so that nothing is lost and no work is wasted."""
     given = [getattr(arguments, name, None) for name in ("file", "calibration", "images", *FLAGS)]
-    paths = [
-        os.path.realpath(one) for names in given if names for one in ([names] if isinstance(names, str) else names)
-    ]
+    paths = [one for names in given if names for one in ([names] if isinstance(names, str) else names)]
     for target in filter(None, (getattr(arguments, name, None) for name in ("output", "state", "plot"))):
-        if os.path.realpath(target) in paths:
+        if any(_is_same_file(target, path) for path in paths):
             raise ValueError(f"{target} is named twice, and would be overwritten. Choose another name.")
-        paths.append(os.path.realpath(target))
+        paths.append(target)
     if getattr(arguments, "plot", None):
         optional_module("matplotlib", "plot")
         if Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):

@@ -1,13 +1,18 @@
 """Writing a table, atomically. Users' text stays text."""
 
+import codecs
 import io
 import json
 import re
 import sys
 import warnings
+from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
+
+import numpy as np
 
 from crcx._cli import numerals
 from crcx._cli.table import Table
@@ -91,9 +96,16 @@ def _excel(header: list[str], cells: list[list[Any]], target: Path) -> None:
             made.data_type = "n" if abs(value) < float("inf") else "s"
         return made
 
-    for row in rows:
-        sheet.append([cell(value) for value in row])
-    book.save(target)
+    # After a failed write, openpyxl's open files would fail again as they are collected, each with a traceback.
+    try:
+        for row in rows:
+            sheet.append([cell(value) for value in row])
+    except OSError:
+        with suppress(OSError, StopIteration):
+            sheet.close()
+        raise
+    book.save(packed := io.BytesIO())
+    target.write_bytes(packed.getbuffer())
 
 
 def _json_lines(header: list[str], cells: list[list[Any]], target: Path) -> None:
@@ -128,6 +140,13 @@ def _rows(table: Table, added: Any) -> list[list[Any]]:
     return cells.astype(object).where(cells.notna(), None).to_numpy().tolist()
 
 
+def _standard_output(encoding: str) -> Any:
+    """A pipe or a file gets the bytes that --output would write. A terminal keeps its own encoding."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        return sys.stdout
+    return codecs.getwriter(encoding)(sys.stdout.buffer)
+
+
 def write(table: Table, columns: dict[str, Any], path: str | None) -> None:
     """The table's own columns and then the added ones. Text keeps the delimiter, mark and encoding that it came in."""
     if clashes := set(columns) & set(table.header):
@@ -139,9 +158,7 @@ def write(table: Table, columns: dict[str, Any], path: str | None) -> None:
             f"{table.path} was read as {table.encoding}. If its text comes out wrong, pass --encoding.", stacklevel=1
         )
     if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(newline="")  # or Windows would put a second carriage return before each line feed
-        return _delimited(table, added, sys.stdout, table.delimiter)
+        return _delimited(table, added, _standard_output(table.encoding or "utf-8"), table.delimiter)
     with replacing(path) as draft:
         if suffix == ".xlsx":
             _excel([*table.header, *added], _rows(table, added), draft)
@@ -153,3 +170,9 @@ def write(table: Table, columns: dict[str, Any], path: str | None) -> None:
             delimiter = "\t" if suffix == ".tsv" else table.delimiter
             with draft.open("w", encoding=table.encoding or "utf-8", newline="") as file:
                 _delimited(table, added, file, "," if (suffix, delimiter) == (".csv", "\t") else delimiter)
+
+
+def write_array(array: Any, path: str) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        # Given the file itself, NumPy writes through C's buffer, and misses an error in flushing that.
+        np.lib.format.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
