@@ -14,6 +14,12 @@ cdef object UINT64 = np.dtype(np.uint64)
 cdef object BOOL = np.dtype(np.bool_)
 
 
+UNLABELLED = (
+    "To leave out the rows that have no label, pass scores[known] and labels[known], where known = ~pd.isna(labels). "
+    "That is valid only if labels are missing whatever the outcome."
+)
+
+
 class RowError(ValueError):
     """Bad input in one row. Whoever cut the input into parts moves `row` and sets `batch`."""
 
@@ -32,7 +38,8 @@ class RowError(ValueError):
 
 
 cdef int refuse(const char* argument, int64_t row, const char* problem, double value) except -1 with gil:
-    raise RowError(argument.decode(), row, problem.decode().format(value))
+    advice = f" {UNLABELLED}" if argument.decode() == "labels" and value != value else ""
+    raise RowError(argument.decode(), row, problem.decode().format(value) + advice)
 
 
 cdef int refuse_nan(int64_t row) except -1 nogil:

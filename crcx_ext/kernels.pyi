@@ -15,6 +15,8 @@ SCORE_KINDS: dict[str, int]
 SET_RULES: dict[str, int]
 WATCH_SHAPES: tuple[tuple[int, ...], ...]
 
+UNLABELLED: str
+
 class RowError(ValueError):
     argument: str
     row: int

@@ -13,7 +13,7 @@ from crcx._core.device import DeviceRows, is_on_device
 from crcx._core.ragged import Ragged, Runs
 from crcx._core.threads import chunks
 from crcx._support import unwrapped
-from crcx_ext.kernels import RowError, widen
+from crcx_ext.kernels import UNLABELLED, RowError, widen
 
 Array: TypeAlias = NDArray[Any]
 MOST_AXES = 64  # NumPy's own limit
@@ -98,7 +98,8 @@ def as_numbers(value: Any, name: str) -> Array:
             try:
                 float(item)
             except (TypeError, ValueError):
-                raise RowError(name, place[0], f"{item!r} is missing (NaN) or not a number.") from None
+                advice = f" {UNLABELLED}" if name == "labels" and is_missing(item) else ""
+                raise RowError(name, place[0], f"{item!r} is missing (NaN) or not a number.{advice}") from None
         raise
 
 
@@ -246,12 +247,18 @@ def floats(array: Array) -> Array:
     return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
 
 
+def is_missing(value: Any) -> bool:
+    return value is None or str(value == value) != "True"  # pandas' NA has no truth value
+
+
 def refuse_first(bad: Any, values: Array, offsets: Array | None, name: str, problem: str) -> None:
     """Raise for the first flat item marked `bad`, if any. `problem` is formatted with its value."""
     if bad.any():
         item = int(bad.argmax())
         row = item if offsets is None else int(np.searchsorted(offsets, item, "right")) - 1
-        raise RowError(name, row, problem.replace("{}", repr(values[item : item + 1].tolist()[0]), 1))
+        [value] = values[item : item + 1].tolist()
+        advice = f" {UNLABELLED}" if name == "labels" and is_missing(value) else ""
+        raise RowError(name, row, problem.replace("{}", repr(value), 1) + advice)
 
 
 def take_rows(value: Any, rows: Array) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crcx._core.arrays import Array, as_column, contiguous, refuse_first
+from crcx._core.arrays import Array, as_column, contiguous, is_missing, refuse_first
 from crcx._core.errors import listing
 from crcx_ext.kernels import RowError, order_by_code
 
@@ -54,7 +54,7 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     first_seen: dict[Any, int] = {}
     codes = np.array([first_seen.setdefault(key, len(first_seen)) for key in column.tolist()], np.int64)
     for key, code in first_seen.items():
-        if key is None or str(key == key) != "True":  # pandas' NA has no truth value
+        if is_missing(key):
             raise RowError(name, int((codes == code).argmax()), missing.format(key))
     ordered = ascending(first_seen)
     return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]

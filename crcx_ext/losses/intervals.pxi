@@ -81,7 +81,7 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
                 y = score_at(targets, shape.offsets[row] + i)
                 check_band(band, row)
                 if not fabs(y) <= DBL_MAX:
-                    refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", 0)
+                    refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", y)
                 sorter.events[i] = event(least_covering_key(opened(band, side), y), whole(0), 0)
             sorter.sort(count)
             begin_row(&out, 1)

@@ -115,3 +115,15 @@ def test_0_may_be_the_negative_of_a_named_label():
     labels = np.where(TRUTH, NAMED.astype(object), 0)
     cal = crcx.calibrate(SCORES, labels, **SPAM)
     assert cal.evaluate(SCORES, labels).risk == pytest.approx(fit(FalseNegativeRate(), SCORES, TRUTH).empirical_risk)
+
+
+@pytest.mark.parametrize(
+    "loss", ["false_negative_rate", "interval_miss", "best_candidate", "miscoverage", FalseNegativeRate(positive=1)]
+)
+@pytest.mark.parametrize("gap", [np.nan, None])
+def test_a_missing_label_says_how_and_when_to_leave_it_out(loss, gap):
+    scores = np.full((30, 2), 0.5) if loss == "miscoverage" else np.arange(30)
+    cal = crcx.calibrate(scores, [1] * 30, loss=loss, alpha=0.5)
+    for call in (cal.evaluate, lambda *data: crcx.calibrate(*data, loss=loss, alpha=0.5)):
+        with pytest.raises(ValueError, match=r"row 29: .*labels\[known\].*only if labels are missing whatever"):
+            call(scores, [1] * 29 + [gap])
