@@ -61,7 +61,9 @@ def _chosen(images: Any, annotated: list[Any]) -> list[int]:
     """The places of some ids among those of the annotations."""
     if isinstance(images, (str, bytes)) or not isinstance(images, Iterable):
         raise TypeError(f"images must be a list of the ids of images, not {type(images).__name__}")
-    places = {str(image): place for place, image in enumerate(annotated)}  # ids from a text file are text
+    places: dict[Any, int] = {
+        str(image): place for place, image in enumerate(annotated)
+    }  # ids from a text file are text
     places |= {image: place for place, image in enumerate(annotated)}
     ids = [as_key(image, "images") for image in images]
     if unknown := [image for image in ids if image not in places]:

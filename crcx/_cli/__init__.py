@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from crcx._cli.arguments import parser
+from crcx._cli.table import Notice
 
 # The library names its arguments; here they are flags.
 AS_FLAGS = re.compile(
@@ -45,5 +46,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
     for warning in caught:
         if issubclass(warning.category, UserWarning):
-            print(f"crcx: warning: {_line(warning.message)}", file=sys.stderr)
+            kind = "note" if issubclass(warning.category, Notice) else "warning"
+            print(f"crcx: {kind}: {_line(warning.message)}", file=sys.stderr)
     return arguments.status

@@ -32,6 +32,9 @@ def _data(command: Any, saved: bool, labels: bool = True) -> Any:
     group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
     group.add_argument("--scores", nargs="+", metavar="COLUMN", help=f"patterns match in natural order{default}")
     group.add_argument("--sample", metavar="COLUMN", help=f"in a long table, each row's query or answer{default}")
+    group.add_argument(
+        "--item", metavar="COLUMN", help=f"with --sample: each row's document, to count it once{default}"
+    )
     if labels:
         group.add_argument(
             "--label",

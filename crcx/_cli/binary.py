@@ -8,7 +8,19 @@ from crcx._cli.problem import LOSS_FLAGS, Inputs
 from crcx.losses import SelectiveRisk
 
 TARGETS = ("recall", "specificity", "precision", "npv")
-OTHER_PROMISES = ("loss", "alpha", "inequality", "seed", "by", "weights", "per_class", "starts", "sample", "exceeds")
+OTHER_PROMISES = (
+    "loss",
+    "alpha",
+    "inequality",
+    "seed",
+    "by",
+    "weights",
+    "per_class",
+    "starts",
+    "sample",
+    "item",
+    "exceeds",
+)
 
 
 def targets(arguments: Namespace) -> dict[str, float]:

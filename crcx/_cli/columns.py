@@ -84,8 +84,8 @@ def header_row(rows: list[list[str]], wanted: Wanted) -> Header:
     return best
 
 
-def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
-    """The places of each flag's columns."""
+def resolve(header: Sequence[str], wanted: Wanted, repeats: bool = False) -> dict[str, list[int]]:
+    """The places of each flag's columns. With `repeats`, scores may name a column again, but not by a pattern."""
     chosen: dict[str, list[int]] = {}
     for flag in sorted(wanted, key=lambda flag: flag == "scores"):
         taken = {place for places in chosen.values() for place in places}
@@ -99,7 +99,8 @@ def resolve(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
                     raise ValueError(
                         f"--{flag} {spec!r} is ambiguous: {len(places)} columns are named {header[places[0]]!r}"
                     )
-                if places[0] in chosen[flag] or (flag == "scores" and places[0] in taken):
+                may_repeat = repeats and flag == "scores" and not WILDCARD.search(spec)
+                if (places[0] in chosen[flag] and not may_repeat) or (flag == "scores" and places[0] in taken):
                     raise ValueError(f"--{flag} names the column {header[places[0]]!r}, which is in use already")
                 chosen[flag] += places
     return chosen

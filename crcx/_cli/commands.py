@@ -14,7 +14,6 @@ from crcx._cli import binary, coco, watching, writing
 from crcx._cli.output import check_outputs, draw, print_facts, set_columns, strict
 from crcx._cli.problem import Inputs, extra_flags, innermost, make_loss
 from crcx._cli.saved import extras, inputs_for, load_calibration, save, saved_columns
-from crcx._support import replacing
 
 CALIBRATION = (
     "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk M max_jump jump_bound risk_lower_bound"
@@ -77,14 +76,11 @@ def predict(arguments: Namespace) -> None:
         raise ValueError(f"--output must end in one of {', '.join(writing.SUFFIXES)}")
     inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
-        sets = result.predict(inputs["scores"], *extras(result, inputs))
-    if inputs.samples is not None:
-        sets = inputs.samples.join(sets)
+        sets = inputs.join(result.predict(inputs["scores"], *extras(result, inputs)))
     if suffix == ".npy":
         if not isinstance(sets, np.ndarray):
             raise ValueError("the sets differ in length, which npy cannot hold. Write jsonl or parquet.")
-        with replacing(arguments.output) as draft, draft.open("wb") as file:
-            np.save(file, sets, allow_pickle=False)
+        writing.write_array(sets, arguments.output)
     elif inputs.table is None and not (arguments.json and not arguments.output):
         raise ValueError(
             "the sets of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."

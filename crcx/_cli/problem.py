@@ -3,17 +3,20 @@
 import dataclasses
 import inspect
 import re
+import warnings
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from crcx import Loss, Samples, losses
+from crcx import CalibrationWarning, Loss, Samples, losses
+from crcx._cli import numerals
 from crcx._cli.columns import check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, load_array, read
-from crcx._cli.table import Request, Table, as_label, as_text
+from crcx._cli.table import Request, Table, as_code, as_label, as_text
 
 LOSSES: dict[str, Any] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): kind
@@ -22,7 +25,7 @@ LOSSES: dict[str, Any] = {
     if dataclasses.is_dataclass(kind) and kind not in (losses.HierarchicalDistance, losses.Exceeds)
 }
 LOSS_FLAGS = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
-FLAGS = ("scores", "label", "predicted", "sample", "by", "clusters", "weights", "ratios")
+FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios")
 
 
 def make_loss(arguments: Namespace) -> Loss:
@@ -56,7 +59,7 @@ def _listed(name: str, words: list[str]) -> list[Any]:
 def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
     """What each flag names: as given, or else as it was when calibrating."""
     specs = {"scores": [arguments.file]} if arguments.file.lower().endswith(".npy") else {}
-    remembered = [*needed, "sample", "predicted"] if "label" in needed else [*needed, "sample"]
+    remembered = [*needed, "sample", "item", *(["predicted"] if "label" in needed else [])]
     for flag in FLAGS:
         spec = getattr(arguments, flag, None)
         if spec is None and flag in remembered:
@@ -73,6 +76,8 @@ def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
+    if "item" in specs and ("sample" not in specs or isinstance(loss, (losses.IntervalMiss, losses.SelectiveRisk))):
+        raise ValueError("--item needs --sample, and a loss that keeps the best of a sample's scored items")
     takes_right = isinstance(loss, losses.Cascade) or getattr(loss, "positive", "") is None
     if "predicted" in specs and not takes_right:
         raise ValueError(
@@ -80,13 +85,37 @@ def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
         )
 
 
-def _is_right(true: Any, predicted: Any) -> Any:
+def _are_one_number(text: str, other: str, mark: str) -> bool:
+    number = numerals.parse(text, mark)
+    return number is not None and number == numerals.parse(other, mark)
+
+
+def _is_right(true: Any, predicted: Any, mark: str) -> Any:
     if true.shape not in (predicted.shape, (len(predicted), 1)):
         raise ValueError("--label must name one column, or as many as --predicted")
+    true, predicted = np.broadcast_arrays(_as_codes(true), _as_codes(predicted))
     right = true == predicted
+    wrong = Counter(zip(true[~right].tolist(), predicted[~right].tolist(), strict=True))
+    if alike := [pair for pair in wrong if _are_one_number(*pair, mark)]:
+        warnings.warn(
+            f"{sum(wrong[pair] for pair in alike):,} pairs of --label and --predicted are equal only as numbers, such "
+            f"as {alike[0][0]!r} and {alike[0][1]!r}. They count as wrong. If they are right, spell them alike.",
+            CalibrationWarning,
+            stacklevel=1,
+        )
     if not right.any() and set(true.ravel().tolist()).isdisjoint(predicted.ravel().tolist()):
-        raise ValueError("--predicted and --label share no class. They must name the classes in the same way.")
+        raise ValueError("--predicted and --label share no class. They must be spelled in the same way.")
     return right
+
+
+def _as_codes(labels: Any) -> Any:
+    """A table's are codes already."""
+    if labels.dtype == object:
+        return labels
+    values, places = np.unique(labels, return_inverse=True)
+    if (values != values).any():
+        raise ValueError("--label or --predicted has a NaN. Give the row a class, or remove it.")
+    return np.array([as_code(value) for value in values.tolist()], object)[places]
 
 
 class Inputs:
@@ -98,6 +127,7 @@ class Inputs:
         specs = _specs(arguments, needed, saved)
         loss = innermost(loss)
         self.loss = loss
+        self.compares = "predicted" in specs
         self.on_classes = hasattr(loss, "classes")
         self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
         self.band += 1 if getattr(loss, "scaled", False) else 0
@@ -106,24 +136,60 @@ class Inputs:
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
+        repeats = getattr(loss, "scaled", False)
         self.arrays: dict[str, Any] = {}
         self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
         if arguments.file.lower().endswith(".npz"):
-            archive = Archive(arguments.file, wanted)
+            archive = Archive(arguments.file, wanted, repeats)
             self.arrays, self.columns = archive.arrays, archive.names
         elif wanted:
             if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]
             named = self.on_classes or "predicted" in specs or getattr(loss, "positive", None) is not None
             numeric = {"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"}
-            request = Request(wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed)
+            request = Request(
+                wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed, repeats
+            )
             self.table = read(arguments.file, request)
             self.columns = {flag: self.table.column_names(flag) for flag in wanted}
             self._check_order(self.table.places["scores"], wanted)
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
+        self.item_rows: Any = None
+        self.item_of: Any = None
+        if "item" in specs and not self.has_lists:
+            self.item_rows, self.item_of = self._number_items()
         self.samples = self._gathered(specs, saved, named=bool(arguments.sample))
+
+    def _number_items(self) -> tuple[Any, Any]:
+        """The first row of each item of each sample, in the file's order; and each row's item."""
+        sample, item = (np.unique(self._column(flag), return_inverse=True)[1].ravel() for flag in ("sample", "item"))
+        _, firsts, places = np.unique(sample * len(item) + item, return_index=True, return_inverse=True)
+        return np.unique(firsts[places], return_inverse=True)
+
+    def _of_each_item(self, flag: str, column: Any) -> Any:
+        """An item's best score, or the value that its rows share."""
+        if self.item_of is None:
+            return column
+        if len(column) != len(self.item_of):
+            raise ValueError(f"--{flag} has {len(column):,} rows, but --item has {len(self.item_of):,}")
+        values = column[self.item_rows]
+        if flag == "scores":
+            best = np.minimum if getattr(self.loss, "lower_is_better", False) else np.maximum
+            best.at(values, self.item_of, column)
+            return values
+        shared = values[self.item_of]
+        if (differs := (column != shared) & ((column == column) | (shared == shared))).any():
+            row = int(np.argwhere(differs)[0, 0])
+            where = self.table.where(row) if self.table else f"row {row}"
+            raise ValueError(f"{where}: --{flag} is not the same as in an earlier row of this item")
+        return values
+
+    def join(self, sets: Any) -> Any:
+        """What `predict` gave, with an entry for each row of the file."""
+        sets = sets if self.samples is None else self.samples.join(sets)
+        return sets if self.item_of is None else sets[self.item_of]
 
     def _gathered(self, specs: dict[str, list[str]], saved: dict[str, list[str]], named: bool) -> Samples | None:
         """`named` says that --sample was given, and not only remembered."""
@@ -134,7 +200,7 @@ class Inputs:
                 self.columns["sample"] = []  # so that a long table is not later taken row by row
             return None
         if "sample" in specs:
-            return Samples(self._column("sample"))
+            return Samples(self._of_each_item("sample", self._column("sample")))
         if "sample" in saved and self.table is not None:
             raise ValueError("this was calibrated by sample: name the column of each row's sample with --sample")
         return None
@@ -154,9 +220,10 @@ class Inputs:
         """With one entry for each sample, or None if the flag is not given."""
         column = self._column(flag)
         if flag == "label" and (predicted := self._column("predicted")) is not None:
-            column = _is_right(column, predicted)
+            column = _is_right(column, predicted, (self.table and self.table.mark) or ".")
         if column is None or self.samples is None:
             return column
+        column = self._of_each_item(flag, column)
         if flag in ("scores", "label"):
             return self.samples.split(column)
         try:
@@ -169,7 +236,7 @@ class Inputs:
         table = self.table
         if flag in self.arrays or table is None or flag not in table.places:
             return self.arrays.get(flag)
-        if flag in ("by", "clusters", "sample"):
+        if flag in ("by", "clusters", "sample", "item"):
             return table.names(flag)
         if table.holds_lists(flag):
             return table.lists(flag)
@@ -177,10 +244,13 @@ class Inputs:
             return self._class_labels(table)
         ignore = getattr(self.loss, "ignore", None)
         is_label = flag in ("label", "predicted")
-        if is_label and ("predicted" in table.places or getattr(self.loss, "positive", None) is not None):
+        if is_label and self.compares:
+            values = table.codes(flag)
+        elif is_label and getattr(self.loss, "positive", None) is not None:
             values = table.keys(flag, gaps=ignore != ignore)
         else:
-            values = table.numbers(flag, truth=is_label, gaps=is_label and ignore != ignore)
+            truth = is_label and not isinstance(self.loss, losses.IntervalMiss)
+            values = table.numbers(flag, truth=truth, gaps=is_label and ignore != ignore)
         if flag == "scores" and self.band > 1:
             if values.shape[1] % self.band:
                 raise ValueError(f"--scores must name {self.band} columns for each output, not {values.shape[1]}")
@@ -189,6 +259,9 @@ class Inputs:
         return values[:, 0] if single else values
 
     def _class_labels(self, table: Table) -> Any:
+        count = len(self.columns["scores"]) + (1 if getattr(self.loss, "cumulative", False) else 0)
+        if len(table.places["label"]) == count > 1:
+            return np.array(self.loss.classes or range(count), object)[table.one_hot("label")]
         labels = table.labels("label", self.loss.classes)
         stated = any(getattr(self.loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
@@ -206,10 +279,12 @@ class Inputs:
     def _placed(self, error: Any, argument: str, by_sample: bool) -> ValueError:
         if self.table is None or not hasattr(error, "row"):
             return error
-        where = self.table.where(error.row)
+        rows = np.arange(len(self.table.cells)) if self.item_rows is None else self.item_rows
         if by_sample and self.samples is not None:
-            first = self.samples.split(np.arange(len(self.table.cells)))[error.row][0]
+            first = self.samples.split(rows)[error.row][0]
             where = f"{self.table.where(first)} or another of the sample {self.samples.ids[error.row]!r}"
+        else:
+            where = self.table.where(rows[error.row])
         names = self.columns.get({"labels": "label"}.get(argument, argument), [])
         if names:
             where += f", columns {names[0]!r} to {names[-1]!r}" if len(names) > 1 else f", column {names[0]!r}"

@@ -11,19 +11,22 @@ import numpy as np
 
 from crcx._cli.columns import HEAD, Wanted, header_row, resolve
 from crcx._cli.delimited import as_utf8, read_delimited, text_bytes
-from crcx._cli.table import Request, Table, as_text
+from crcx._cli.table import Notice, Request, Table, as_text
 from crcx._support import optional_module
+
+RECORDS = 'A JSON file must be a list of records, as pandas writes with to_json(orient="records"), or have one a line.'
 
 
 def read(path: str, request: Request) -> Table:
     optional_module("pandas", "files")
     suffix = Path(path.lower().removesuffix(".gz")).suffix
-    readers = dict.fromkeys((".jsonl", ".ndjson"), _json_lines)
+    readers = dict.fromkeys((".json", ".jsonl", ".ndjson"), _json)
     binary = {".xlsx": _excel, ".xlsm": _excel, ".parquet": _parquet, ".pq": _parquet, ".npy": _npy}
     if suffix in (".xls", ".ods", ".zip", ".tar", ".npz") or (suffix in binary and path.lower().endswith(".gz")):
         raise ValueError(f"{path} cannot be read. Unpack it, or save it as CSV, JSONL, xlsx, Parquet, npy or npz.")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):  # those of the formats' libraries
+            warnings.simplefilter("always", Notice)
             table = (readers | binary).get(suffix, read_delimited)(path, request)
     except (ImportError, MemoryError, FileNotFoundError, IsADirectoryError, PermissionError):
         raise
@@ -73,13 +76,13 @@ def _excel(path: str, request: Request) -> Table:
     name = max(found, key=lambda name: found[name].fit)
     header = (heads[name] or [[]])[found[name].row]
     cells = sheets[name].iloc[found[name].row + 1 :]
-    return Table(path, header, cells.set_axis(cells.index + 1), resolve(header, request.wanted), request.decimal)
+    return Table(path, header, cells.set_axis(cells.index + 1), request.resolve(header), request.decimal)
 
 
 def _from_frame(path: str, frame: Any, request: Request) -> Table:
     header = list(map(str, frame.columns))
     cells = frame.set_axis(range(len(header)), axis=1).set_axis(range(1, len(frame) + 1))
-    return Table(path, header, cells, resolve(header, request.wanted), request.decimal)
+    return Table(path, header, cells, request.resolve(header), request.decimal)
 
 
 def _parquet(path: str, request: Request) -> Table:
@@ -91,16 +94,27 @@ def _parquet(path: str, request: Request) -> Table:
     return table
 
 
-def _json_lines(path: str, request: Request) -> Table:
+def _json_records(text: bytes) -> dict[int, Any]:
+    """By their numbers: a list of records, or one on each line."""
+    if text.lstrip().startswith(b"["):
+        return dict(enumerate(json.loads(text), 1))
     records = {}
-    for number, line in enumerate(as_utf8(text_bytes(path), request.encoding)[0].splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         try:
             if line.strip():
                 records[number] = json.loads(line)
         except json.JSONDecodeError as error:
-            raise ValueError(f"row {number} is not JSON: {error.msg}, at character {error.colno}") from None
-        if not isinstance(records.get(number, {}), dict):
+            raise ValueError(f"row {number} is not JSON: {error.msg}, at character {error.colno}. {RECORDS}") from None
+    return records
+
+
+def _json(path: str, request: Request) -> Table:
+    records = _json_records(as_utf8(text_bytes(path), request.encoding)[0])
+    for number, record in records.items():
+        if not isinstance(record, dict):
             raise ValueError(f"row {number} must be one JSON object, whose keys name the columns")
+        if record and all(isinstance(value, dict) for value in record.values()):
+            raise ValueError(f"row {number} holds only objects. {RECORDS}")
     frame = optional_module("pandas", "files").DataFrame(list(records.values()), dtype=object)
     table = _from_frame(path, frame, request)
     table.cells.index = list(records)
@@ -112,11 +126,11 @@ def _json_lines(path: str, request: Request) -> Table:
 class Archive:
     """The arrays of an npz file, found by name as columns are."""
 
-    def __init__(self, path: str, wanted: Wanted) -> None:
+    def __init__(self, path: str, wanted: Wanted, repeats: bool) -> None:
         data = Path(path).read_bytes()
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as file:
-                places = resolve(file.files, wanted)
+                places = resolve(file.files, wanted, repeats)
                 self.names = {flag: [file.files[place] for place in places[flag]] for flag in wanted}
                 parts = {flag: [file[name] for name in names] for flag, names in self.names.items()}
             self.arrays = {flag: np.stack(own, -1) if len(own) > 1 else own[0] for flag, own in parts.items()}

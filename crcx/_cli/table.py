@@ -1,7 +1,9 @@
 """A file's columns as numbers, labels or names. Every error names the file, the row and the column."""
 
 import math
-from collections.abc import Collection
+import re
+import warnings
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -9,11 +11,18 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from crcx import CalibrationWarning
 from crcx._cli import numerals
-from crcx._cli.columns import Wanted
-from crcx._support import optional_module
+from crcx._cli.columns import Wanted, resolve
+from crcx._support import MISSING_AT_RANDOM, optional_module
 
 TERMS_IN_A_TOTAL = 10
+FOOTER_ROWS = 8  # such as a total, an average, a count, and the least and the greatest
+CURRENCY = "[$\u00a3\u00a5\u20ac\u20b9]"
+
+
+class Notice(UserWarning):
+    """Of something in a file that is ordinary, but worth a look."""
 
 
 @dataclass
@@ -24,6 +33,10 @@ class Request:
     decimal: str | None = None
     sheet: str | None = None
     as_typed: bool = False  # keep what a sheet shows, since the cells will be written again
+    repeats: bool = False  # a score column may be named twice, as a point and as its scale
+
+    def resolve(self, header: Sequence[str]) -> dict[str, list[int]]:
+        return resolve(header, self.wanted, self.repeats)
 
     def numeric_places(self, places: dict[str, list[int]]) -> list[int]:
         return [place for flag in places if flag in self.numeric for place in places[flag]]
@@ -78,6 +91,29 @@ class Table:
                 return None if np.isnan(found).any() else found
         return None
 
+    def _empty(self, place: int) -> str:
+        if place not in self.places.get("label", ()):
+            return "the cell is empty or NaN. Fill it, or remove the row."
+        return (
+            "the cell is empty or NaN. To leave out the rows that have no label, delete them from the file, in pandas "
+            f"with table.dropna(subset={self.header[place]!r}). {MISSING_AT_RANDOM}"
+        )
+
+    def _no_number(self, value: Any, place: int, truth: bool) -> str:
+        text = str(value)
+        if text.lower() in ("", "na", "nan"):
+            return self._empty(place)
+        if self._number(re.sub(CURRENCY, "", text)) is not None:
+            return (
+                f"{text[:40]!r} has a currency sign. Format the column as plain numbers, or in pandas use "
+                f"table[{self.header[place]!r}].str.replace({re.findall(CURRENCY, text)[0]!r}, '')."
+            )
+        hint = (
+            f" with the decimal mark {self.mark or '.'!r} of the other cells" if numerals.evident_mark([text]) else ""
+        )
+        advice = "Name the label that counts as 1 with --positive" if truth else "Mend it"
+        return f"{text[:40]!r} is not a number{hint}. {advice}, or remove the row."
+
     def _numbers(self, place: int, truth: bool, gaps: bool) -> NDArray[Any]:
         column = self.cells[place]
         if column.dtype.kind in "fiub":
@@ -85,7 +121,7 @@ class Table:
                 np.float32 if column.dtype.kind == "f" and column.dtype.itemsize < 8 else float, na_value=np.nan
             )
             if not gaps and np.isnan(found).any():
-                self._refuse(np.isnan(found).argmax(), place, "the cell is empty or NaN. Fill it, or remove the row.")
+                self._refuse(np.isnan(found).argmax(), place, self._empty(place))
             return found
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
@@ -94,11 +130,7 @@ class Table:
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
             value = values[codes[bad.argmax()]]
-            other = self._number(value) is None and numerals.evident_mark([value])
-            hint = f" with the decimal mark {self.mark or '.'!r} of the other cells" if other else ""
-            problem = "the cell is empty" if value == "" else f"{str(value)[:40]!r} is not a number{hint}"
-            advice = "Name the label that counts as 1 with --positive" if truth and value else "Mend it"
-            self._refuse(bad.argmax(), place, f"{problem}. {advice}, or remove the row.")
+            self._refuse(bad.argmax(), place, self._no_number(value, place, truth))
         return np.array(numbers, float)[codes]
 
     def settle_mark(self, places: list[int]) -> None:
@@ -124,22 +156,35 @@ class Table:
     def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> NDArray[Any]:
         """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
         found = np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
-        if flag == "scores" and self._ends_in_totals(found):
-            self._refuse(len(found) - 1, self.places[flag][0], "this row is the sum of the others. Remove it.")
+        if flag == "scores":
+            self._refuse_footer(found)
         return found
 
-    def _ends_in_totals(self, scores: NDArray[Any]) -> bool:
+    def _refuse_footer(self, scores: NDArray[Any]) -> None:
         """A few round numbers add up by chance, so there must be many terms, and numeric labels must add up too."""
+        first = max(len(scores) - FOOTER_ROWS, TERMS_IN_A_TOTAL)
         with np.errstate(all="ignore"):
-            if not np.allclose(scores[-1], scores[:-1].sum(0), rtol=1e-5, atol=0):
-                return False
-        if not 0 < np.abs(scores[:-1]).max(initial=0) < np.abs(scores[-1]).max() < math.inf:
+            sums = scores[:first].sum(0, float) + np.cumsum(scores[first:], 0, float) - scores[first:]
+        for end, total in enumerate(sums, first):  # the rows above `end` would be the data
+            for row in range(end, len(scores)):
+                for name, terms in (("sum", 1), ("mean", end)):
+                    if np.allclose(scores[row], total / terms, 1e-5, 0) and self._sums_up(scores, end, row, terms):
+                        problem = f"this row is the {name} of the others. Remove it, and any other such rows."
+                        self._refuse(row, self.places["scores"][0], problem)
+
+    def _sums_up(self, scores: NDArray[Any], end: int, row: int, terms: int) -> bool:
+        """Whether more than chance makes a row the sum of those above `end`, over so many terms."""
+        greatest = np.abs(scores[row]).max()
+        if np.count_nonzero(scores[:end], 0).max() < TERMS_IN_A_TOTAL or not 0 < greatest < math.inf:
             return False
+        has_new_label = False  # a mean lies among the data, so it must show in a label that no row has
         for place in self.places.get("label", []):
-            *labels, last = (self._number(cell) for cell in self.cells[place].tolist())
-            if last is not None and not math.isclose(sum(filter(None, labels)), last):
+            cells = self.cells[place].tolist()
+            labels, last = [self._number(cell) or 0 for cell in cells[:end]], self._number(cells[row])
+            if last is not None and not math.isclose(sum(labels) / terms, last, rel_tol=1e-5):
                 return False
-        return np.count_nonzero(scores[:-1], 0).max() >= TERMS_IN_A_TOTAL
+            has_new_label |= last is not None and last not in labels
+        return bool(np.abs(scores[:end]).max() < greatest) if terms == 1 else has_new_label
 
     def holds_lists(self, flag: str) -> bool:
         first = self.cells[self.places[flag][0]].dropna()[:1].tolist()
@@ -155,13 +200,31 @@ class Table:
         for place in self.places[flag]:
             codes, values = self._distinct(place) if gaps else self._complete(place)
             keys = [None if value == "" else as_label(value, self.mark or ".") for value in values]
+            self._doubt_spellings(place, values, keys)
             columns.append(np.array(keys, object)[codes])
         return np.column_stack(columns)
+
+    def codes(self, flag: str) -> NDArray[Any]:
+        """(rows, columns) of labels as they are spelled."""
+        columns = map(self._complete, self.places[flag])
+        return np.column_stack(
+            [np.array([as_code(value) for value in values], object)[codes] for codes, values in columns]
+        )
+
+    def _doubt_spellings(self, place: int, values: list[Any], labels: list[Any]) -> None:
+        """250.1 and 250.10 are one number, but two diagnoses."""
+        spellings: dict[Any, str] = {}
+        for code, label in zip(map(as_code, values), labels, strict=True):
+            if label is not None and spellings.setdefault(label, code) != code:
+                both = f"{spellings[label]!r} and {code!r}"
+                text = f"In the column {self.header[place].strip()!r}, {both} are one number, and count as one label."
+                warnings.warn(text, CalibrationWarning, stacklevel=1)
+                return
 
     def _complete(self, place: int) -> tuple[NDArray[Any], list[Any]]:
         codes, values = self._distinct(place)
         if (empty := np.array([value == "" or value != value for value in values])[codes]).any():
-            self._refuse(empty.argmax(), place, "the cell is empty. Fill it, or remove the row.")
+            self._refuse(empty.argmax(), place, self._empty(place))
         return codes, values[:-1]
 
     def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
@@ -174,10 +237,19 @@ class Table:
         codes, values = self._filled(flag)
         return np.array([as_text(value) for value in values], object)[codes]
 
+    def one_hot(self, flag: str) -> NDArray[Any]:
+        """The place of each row's 1."""
+        marks = self.numbers(flag, truth=True)
+        if (bad := ((marks == 1).sum(1) != 1) | ((marks != 0).sum(1) != 1)).any():
+            problem = "one-hot labels need one 1 a row, and else 0. For several labels a row, use false_negative_rate."
+            self._refuse(bad.argmax(), self.places[flag][0], problem)
+        return marks.argmax(1)
+
     def labels(self, flag: str, classes: Any) -> NDArray[Any]:
         codes, values = self._filled(flag)
         by_text = {as_text(label): label for label in classes or ()}
         labels = [by_text.get(as_text(value), as_label(value, self.mark or ".")) for value in values]
+        self._doubt_spellings(self.places[flag][0], values, labels)
         return np.array(labels, object if len(set(map(type, labels))) > 1 else None)[codes]
 
 
@@ -185,8 +257,16 @@ def as_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def as_code(value: Any) -> str:
+    """Text that is the same only for the same class. A whole number loses its .0, which a gap in its column adds."""
+    text = as_text(value).strip()
+    return {"true": "1", "false": "0"}.get(text.lower()) or re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+
+
 def as_label(value: Any, mark: str = ".") -> Any:
     """2, "2" and "2.0" are one class."""
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,100}", value):
+        return int(value)  # a float would round a long id
     number = numerals.parse(value, mark) if isinstance(value, str) else value
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"

@@ -67,7 +67,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         """Sets `estimator_`, and gives the rows that are left to calibrate on."""
         X, y, clusters = indexable(X, y, clusters)
         for name in ("n_features_in_", "feature_names_in_", "_trained_on"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self._frozen():
             self.estimator_ = copy.deepcopy(self.estimator)  # refitting the original must not move the sets
         else:

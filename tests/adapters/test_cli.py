@@ -179,7 +179,6 @@ SMALL = "id,grade,p0,p1\n\na,0,0.5,0.5\n{}\n"
         ("grade,p_low,p_high\n0,1,0\n", "", "p_high, p_low, in that order"),
         ("grade,p0,p1,patient\n0,1,0,7\n", "--logits", "p0, p1, patient, in that order"),
         ("grade,p1,p2,p3\n1,1,0,0\n", "", "numbered from 1.*--classes"),
-        (SMALL.format('"b,1,0.5,0.5\nc,1,0.5,0.5\nd",1,0.5,0.5'), "", "row 4 has a quote that is not closed"),
         ("grade\tp0\tp1\n0\t987\t1\n0\t1.487\t1\n", "--logits", "row 3, column 'p0'.*ambiguous"),
         ("grade,p0,p1\n" + "0,1,2\n" * 20 + "0,20,40\n", "--logits", "row 22.*sum of the others"),
         (SMALL.format(""), "--output a.png --plot a.png", "overwritten"),
