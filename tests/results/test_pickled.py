@@ -10,7 +10,7 @@ PINNED = json.loads(INDEX.read_text())
 
 @pytest.mark.parametrize("name", PINNED)
 def test_pickles_of_released_versions_open_whole(name):
-    if name.startswith(("classifier", "regressor")):
+    if name.rpartition("/")[2].startswith(("classifier", "regressor")):
         pytest.importorskip("sklearn")
     released, pinned = pickle.loads((FOLDER / f"{name}.pickle").read_bytes()), PINNED[name]
     for subject in (released, pickle.loads(pickle.dumps(released))):
@@ -21,4 +21,10 @@ def test_pickles_of_released_versions_open_whole(name):
 
 def test_everything_has_a_pinned_pickle():
     pytest.importorskip("sklearn")
-    assert sorted(name for name, _, _ in subjects()) == sorted(PINNED)
+    assert sorted(name for name, _, _ in subjects()) == sorted({name.rpartition("/")[2] for name in PINNED})
+
+
+def test_the_samples_of_a_long_table():
+    samples, scores = pickle.loads((FOLDER / "0.2.0" / "samples.pickle").read_bytes())
+    assert samples.ids.tolist() == ["b", "a"]
+    assert samples.join(scores).tolist() == [1, 2, 3]
