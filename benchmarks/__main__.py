@@ -9,7 +9,7 @@ import numpy as np
 
 import crcx
 from benchmarks import measure
-from crcx._core.threads import thread_count
+from crcx._input.threads import thread_count
 from crcx_ext import kernels
 
 SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "stakes"]

@@ -20,7 +20,7 @@ from benchmarks import workloads
 from benchmarks.core import misses_call
 from benchmarks.measure import ms, same, seconds, show
 from benchmarks.workloads import Pair
-from crcx._sources.dask import DaskSource
+from crcx._solver.dask import DaskSource
 from crcx_ext.kernels import EVENT_BYTES
 
 IMAGES, BATCHES = 32, 303  # 6 GB

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crcx._core.arrays import Array
+from crcx._input.arrays import Array
 
 Pair = tuple[Array, Array]
 

@@ -3,6 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
+from crcx import _old_pickles as _old_pickles
+
 try:
     import crcx_ext.kernels as _kernels  # noqa: F401
 except ModuleNotFoundError as _error:
@@ -12,49 +14,49 @@ except ModuleNotFoundError as _error:
 
 if _typing.TYPE_CHECKING:
     from crcx import losses as losses
-    from crcx._calls.batches import calibrate_batches as calibrate_batches
-    from crcx._calls.binary import calibrate_binary as calibrate_binary
-    from crcx._calls.calibrate import calibrate as calibrate
-    from crcx._calls.keyed import calibrate_per_class as calibrate_per_class
-    from crcx._calls.keyed import calibrate_per_group as calibrate_per_group
-    from crcx._calls.learn_then_test import learn_then_test as learn_then_test
-    from crcx._calls.load import load as load
-    from crcx._calls.online import calibrate_online as calibrate_online
-    from crcx._calls.shifted import calibrate_shifted as calibrate_shifted
-    from crcx._calls.validate import validate as validate
-    from crcx._coco import read_coco as read_coco
-    from crcx._core.budget import required_n as required_n
-    from crcx._core.curve import RiskCurve as RiskCurve
-    from crcx._core.errors import CalibrationWarning as CalibrationWarning
-    from crcx._core.errors import InfeasibleError as InfeasibleError
-    from crcx._results.calibration import Calibration as Calibration
-    from crcx._samples import Samples as Samples
-    from crcx._step_losses import StepLosses as StepLosses
-    from crcx.losses._loss import Loss as Loss
+    from crcx._input.boxes import read_coco as read_coco
+    from crcx._input.checks import CalibrationWarning as CalibrationWarning
+    from crcx._input.checks import InfeasibleError as InfeasibleError
+    from crcx._input.samples import Samples as Samples
+    from crcx._methods.batches import calibrate_batches as calibrate_batches
+    from crcx._methods.binary import calibrate_binary as calibrate_binary
+    from crcx._methods.calibrate import calibrate as calibrate
+    from crcx._methods.calibrate import calibrate_per_class as calibrate_per_class
+    from crcx._methods.calibrate import calibrate_per_group as calibrate_per_group
+    from crcx._methods.calibrate import calibrate_shifted as calibrate_shifted
+    from crcx._methods.calibrate import learn_then_test as learn_then_test
+    from crcx._methods.load import load as load
+    from crcx._methods.online import calibrate_online as calibrate_online
+    from crcx._methods.validate import validate as validate
+    from crcx._results.results import Calibration as Calibration
+    from crcx._solver.budget import required_n as required_n
+    from crcx._solver.curve import RiskCurve as RiskCurve
+    from crcx.losses._own import Loss as Loss
+    from crcx.losses._own import StepLosses as StepLosses
 
 __version__ = "0.2.0"
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {
-    "Calibration": "_results.calibration",
-    "CalibrationWarning": "_core.errors",
-    "InfeasibleError": "_core.errors",
-    "Loss": "losses._loss",
-    "RiskCurve": "_core.curve",
-    "Samples": "_samples",
-    "StepLosses": "_step_losses",
-    "calibrate": "_calls.calibrate",
-    "calibrate_batches": "_calls.batches",
-    "calibrate_binary": "_calls.binary",
-    "calibrate_online": "_calls.online",
-    "calibrate_per_class": "_calls.keyed",
-    "calibrate_per_group": "_calls.keyed",
-    "calibrate_shifted": "_calls.shifted",
-    "learn_then_test": "_calls.learn_then_test",
-    "load": "_calls.load",
-    "read_coco": "_coco",
-    "required_n": "_core.budget",
-    "validate": "_calls.validate",
+    "Calibration": "_results.results",
+    "CalibrationWarning": "_input.checks",
+    "InfeasibleError": "_input.checks",
+    "Loss": "losses._own",
+    "RiskCurve": "_solver.curve",
+    "Samples": "_input.samples",
+    "StepLosses": "losses._own",
+    "calibrate": "_methods.calibrate",
+    "calibrate_batches": "_methods.batches",
+    "calibrate_binary": "_methods.binary",
+    "calibrate_online": "_methods.online",
+    "calibrate_per_class": "_methods.calibrate",
+    "calibrate_per_group": "_methods.calibrate",
+    "calibrate_shifted": "_methods.calibrate",
+    "learn_then_test": "_methods.calibrate",
+    "load": "_methods.load",
+    "read_coco": "_input.boxes",
+    "required_n": "_solver.budget",
+    "validate": "_methods.validate",
 }
 
 if not _typing.TYPE_CHECKING:

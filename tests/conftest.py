@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from crcx._core import threads
-from crcx._sources import memory as source
+from crcx._input import threads
+from crcx._solver import sources as source
 from crcx_ext import kernels
 
 os.environ["MPLBACKEND"] = "Agg"

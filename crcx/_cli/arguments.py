@@ -6,8 +6,8 @@ from typing import Any
 
 import crcx
 from crcx import _demo
-from crcx._cli import commands, watching
-from crcx._cli.problem import LOSSES
+from crcx._cli import commands
+from crcx._cli.inputs import LOSSES
 from crcx._cli.table import as_label
 
 EXAMPLES = {
@@ -158,7 +158,7 @@ def parser() -> argparse.ArgumentParser:
     _data(validate, saved=False)
     _problem(validate, required=True).add_argument("--splits", type=int, default=100, help="default: 100")
 
-    monitor = command(watching.monitor, saved=True, plot="the running risk and the evidence")
+    monitor = command(commands.monitor, saved=True, plot="the running risk and the evidence")
     _data(monitor, saved=True)
     monitor.add_argument("--state", required=True, metavar="FILE", help="made by the first run, and carried on from")
     monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")

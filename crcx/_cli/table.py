@@ -3,22 +3,54 @@
 import math
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crcx import CalibrationWarning
-from crcx._cli import numerals
 from crcx._cli.columns import Wanted, resolve
 from crcx._support import MISSING_AT_RANDOM, optional_module
 
+TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to some readers
 TERMS_IN_A_TOTAL = 10
 FOOTER_ROWS = 8  # such as a total, an average, a count, and the least and the greatest
 CURRENCY = "[$\u00a3\u00a5\u20ac\u20b9]"
+
+
+@cache
+def _pattern(mark: str) -> re.Pattern[str]:
+    group = f"[{',' if mark == '.' else '.'} '\u2019\u00a0\u202f]"
+    mark = re.escape(mark)
+    digits = rf"(?:(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)(?:{mark}\d*)?|{mark}\d+)"
+    return re.compile(rf"([+\-\u2212]?)(?:({digits})(?:e([+\-\u2212]?\d{{1,4}}))?(\s?%)?|inf|infinity)", re.IGNORECASE)
+
+
+def parse(text: str, mark: str) -> float | None:
+    found = _pattern(mark).fullmatch(text.strip())
+    if not found:
+        return None
+    sign, digits, exponent, percent = found.groups()
+    size = math.inf
+    if digits:
+        power = int((exponent or "0").replace("\u2212", "-")) - (2 if percent else 0)
+        size = float(re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + f"e{power}")
+    return size if sign in ("", "+") else -size
+
+
+def evident_mark(cells: Iterable[object]) -> str | None:
+    """The mark of the first cell that is a number with one mark only."""
+    for cell in cells:
+        if isinstance(cell, str) and ("," in cell or "." in cell):
+            marks = [mark for mark in ".," if parse(cell, mark) is not None]
+            if len(marks) == 1:
+                return marks[0]
+    return None
 
 
 class Notice(UserWarning):
@@ -73,7 +105,7 @@ class Table:
 
     def _number(self, value: Any) -> float | None:
         if isinstance(value, str):
-            return numerals.parse(value, self.mark or ".")
+            return parse(value, self.mark or ".")
         return float(value) if hasattr(value, "__float__") else None
 
     def _bare_numbers(self, place: int) -> NDArray[Any] | None:
@@ -108,9 +140,7 @@ class Table:
                 f"{text[:40]!r} has a currency sign. Format the column as plain numbers, or in pandas use "
                 f"table[{self.header[place]!r}].str.replace({re.findall(CURRENCY, text)[0]!r}, '')."
             )
-        hint = (
-            f" with the decimal mark {self.mark or '.'!r} of the other cells" if numerals.evident_mark([text]) else ""
-        )
+        hint = f" with the decimal mark {self.mark or '.'!r} of the other cells" if evident_mark([text]) else ""
         advice = "Name the label that counts as 1 with --positive" if truth else "Mend it"
         return f"{text[:40]!r} is not a number{hint}. {advice}, or remove the row."
 
@@ -126,7 +156,7 @@ class Table:
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
         codes, values = self._distinct(place)
-        words = (numerals.TRUTH if truth else {}) | (dict.fromkeys(("", "nan", "na"), math.nan) if gaps else {})
+        words = (TRUTH if truth else {}) | (dict.fromkeys(("", "nan", "na"), math.nan) if gaps else {})
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
             value = values[codes[bad.argmax()]]
@@ -138,7 +168,7 @@ class Table:
         if self.mark or any(self.holds_lists(flag) for flag in self.places):
             return
         texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
-        self.mark = numerals.evident_mark(cell for place in texts for cell in self._distinct(place)[1])
+        self.mark = evident_mark(cell for place in texts for cell in self._distinct(place)[1])
         if self.mark is not None:
             return
         for place in texts:
@@ -148,7 +178,7 @@ class Table:
                 (self.delimiter != "," or not self.encoding) and any(map(str.isdigit, cells))
             )
             for row, text in enumerate(cells):
-                if numerals.EITHER_WAY.fullmatch(text) and ("," in text or grouped):
+                if EITHER_WAY.fullmatch(text) and ("," in text or grouped):
                     self._refuse(
                         row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal."
                     )
@@ -267,7 +297,7 @@ def as_label(value: Any, mark: str = ".") -> Any:
     """2, "2" and "2.0" are one class."""
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,100}", value):
         return int(value)  # a float would round a long id
-    number = numerals.parse(value, mark) if isinstance(value, str) else value
+    number = parse(value, mark) if isinstance(value, str) else value
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
     if not isinstance(number, (int, float)) or not math.isfinite(number):

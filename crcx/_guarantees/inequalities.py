@@ -1,16 +1,20 @@
-"""p-values for "the risk is above alpha", from n losses in [0, 1] that sum to `total`. They take arrays."""
+"""p-values for "the risk is above alpha", and how high the risk of one threshold can be."""
 
+import math
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from crcx._core.errors import one_of
-from crcx._core.frame import Frame
+from crcx._input.checks import one_of
+from crcx._solver.budget import Frame, Summary
 from crcx._support import optional_module
 
 PValue = Callable[[Any, Any, float], Any]
+USUAL_DELTA = 0.05
+ROUNDING = 1e-13  # a budget holds the solver's tolerance, which must not count as one more loss
+HALVINGS = 50
 
 
 def _special() -> Any:
@@ -55,3 +59,48 @@ def choose_inequality(inequality: Any, frame: Frame, choices: Collection[str]) -
     if inequality in ("binomial", "hoeffding_bentkus"):
         _special()  # a missing SciPy is reported before the data is read
     return inequality
+
+
+def _binomial_tail(count: int, n: int) -> Callable[[float], float]:
+    """P(Bin(n, u) <= count) as a function of u. Terms far below the count are left out, which is right
+    until the tail is all but 1.
+    """
+    reach = 80 + 20 * math.isqrt(count)  # twenty deviations
+    counts = np.arange(count, max(count - reach, -1), -1, dtype=float)
+    first = math.lgamma(n + 1) - math.lgamma(count + 1) - math.lgamma(n - count + 1)
+    log_ways = first + np.append(0, np.cumsum(np.log(counts[:-1] / (n - counts[:-1] + 1))))
+
+    def tail(u: float) -> float:
+        if u * n < count - reach / 2:
+            return 1.0
+        return float(np.exp(log_ways + counts * math.log(u / (1 - u)) + n * math.log1p(-u)).sum())
+
+    return tail
+
+
+@lru_cache(maxsize=4096)
+def highest_mean(total: float, n: int, delta: float, binary: bool) -> float:
+    """The least u for which n losses in [0, 1] with this sum have p <= delta, by the default inequality."""
+    slack = ROUNDING * (n + 1)
+    count = min(max(math.floor(total + slack) if binary else math.ceil(total - slack), 0), n)
+    tail = _binomial_tail(count, n)
+    failing = 0.0
+    passing = 1.0
+    for _ in range(HALVINGS):
+        u = (failing + passing) / 2
+        p = tail(u) if binary else min(math.exp(-n * divergence(max(total, 0) / n, u)), math.e * tail(u))
+        failing, passing = (failing, u) if p <= delta else (u, passing)
+    return passing
+
+
+def ceiling(frame: Frame, summary: Summary, alpha: float, allowance: float, delta: float) -> float:
+    """From the greatest sum that a test accepts. The sum that was seen would not do: it chose the threshold."""
+    if not frame.pooled:
+        return frame.unscale(highest_mean(allowance, summary.n, delta, frame.binary))
+    # That bounds the mean of alpha + w (L - alpha). The other half of delta bounds the mean of w from below.
+    unweighted = summary.n - summary.mass
+    excess = highest_mean(allowance + alpha * unweighted, summary.n, delta / 2, False) - alpha
+    least_weight = 1 - highest_mean(unweighted, summary.n, delta / 2, False)
+    if excess >= (1 - alpha) * least_weight:
+        return 1.0
+    return alpha + (excess / least_weight if excess > 0 else excess)

@@ -1,1 +1,1 @@
-"""What the calls return: public views of a loss and a rule, with their report and their evaluation."""
+"""What results do: predict, evaluate, report, save and monitor."""

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._core.arrays import Array, contiguous
-from crcx._core.keys import copied_keys, encode, members
-from crcx._core.rows import Origin
-from crcx._core.scorer import Measured
-from crcx._sources.dask import measure_blocks
-from crcx._text import Columns, Report, Reporting, attributes, cell
+from crcx._input.arrays import Array, contiguous
+from crcx._input.keys import copied_keys, encode, members
+from crcx._results.report import Columns, Report, Reporting, attributes, cell
+from crcx._solver.dask import measure_blocks
+from crcx._solver.rows import Measured, Origin
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
 ATTRIBUTES = "n risk standard_error mean_size"

@@ -1,23 +1,93 @@
-"""What the losses on one true class among K columns share."""
+"""One true class among K columns: what such losses share, miscoverage, and subtrees of a tree of classes."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from crcx._core.advice import Advising
-from crcx._core.arrays import Array, as_column, as_numbers
-from crcx._core.budget import Hints
-from crcx._core.frame import Frame
-from crcx._core.keys import distinct_keys
-from crcx._core.parameters import set_parameters
-from crcx._core.rows import Origin, Rows, Trait
-from crcx._core.scorer import Measured, Scorer
-from crcx._core.threads import chunks, over_chunks
-from crcx.losses._builtin import check_flags, measure_rows, row_limits
-from crcx.losses._columns import Columns, Layout
+from crcx._input.arrays import Array, as_column, as_numbers, as_table, floats, refuse_long_table
+from crcx._input.checks import listing, one_of
+from crcx._input.keys import Key, as_key, distinct_keys
+from crcx._input.spec import Advising
+from crcx._input.threads import chunks, over_chunks
+from crcx._solver.budget import Frame, Hints
+from crcx._solver.rows import Measured, Origin, PerClassPredictor, Rows, Scorer, Trait, Words, set_parameters
+from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits, some_rows, standard_errors_above
+from crcx.losses._labels import Layout
+from crcx.losses._per_class import ByTrueClass
+from crcx.losses._wrappers import oriented
+from crcx_ext import kernels
 from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops
+
+SETS = {
+    "cutoff": "The classes with score >= lambda_hat",
+    "nonempty": "The first top-scored class and all with score >= lambda_hat",
+    "aps": "Rank the classes by falling p, ties by column. The set is those whose mass ranked before is <= lambda_hat",
+}
+NEAREST_SETS = {
+    "cutoff": "The classes with score <= lambda_hat, and never one scored +inf.",
+    "nonempty": "The first lowest-scored class and all with score <= lambda_hat, and never one scored +inf.",
+}
+
+
+@lru_cache(maxsize=64)
+def _layout(classes: Any, order: Any, weights: Any, _types: Any) -> Layout:
+    return Layout(classes, order, weights)
+
+
+class Columns:
+    """For a loss with `classes` and `logits`, and perhaps `class_weights`."""
+
+    def __init__(self, loss: Any, kind: str = "probabilities") -> None:
+        self.loss = loss
+        self.kind = "logits" if loss.logits else kind
+        self.weights = getattr(loss, "class_weights", None)
+        self.layouts: dict[int, Layout] = {}
+
+    def class_count(self, columns: int) -> int:
+        return columns
+
+    def loss_with(self, layout: Layout) -> Any:
+        """The loss, with what the layout settles filled in."""
+        return self.loss
+
+    def order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
+        return classes
+
+    def read(self, scores: Any) -> tuple[Array, Layout]:
+        refuse_long_table(scores)
+        scores = as_table(scores, "scores")
+        if scores.ndim != 2:
+            raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")
+        if scores.shape[1] not in self.layouts:
+            self.layouts[scores.shape[1]] = self._lay_out(scores.shape[1])
+        return scores, self.layouts[scores.shape[1]]
+
+    def _lay_out(self, columns: int) -> Layout:
+        count = self.class_count(columns)
+        if count < 2:
+            raise ValueError(f"scores must have a column for each class, and at least two, not {columns}")
+        for name, listed in (("classes", self.loss.classes), ("class_weights", self.weights)):
+            if listed is not None and len(listed) != count:
+                raise ValueError(f"{name} has {len(listed)} entries, but the columns of scores give {count} classes")
+        classes = self.loss.classes or tuple(range(count))
+        order = self.order(classes)
+        return _layout(classes, order, self.weights, tuple(map(type, order)))  # 1, 1.0 and True are equal keys
+
+    def tiles(self, layout: Layout, scores: Array) -> Tiles:
+        return Tiles(floats(scores), layout.columns, self.kind)
+
+    def probabilities(self) -> str:
+        return "p is the softmax of the row" if self.loss.logits else "p is the row of probabilities"
+
+    def weighting(self) -> str:
+        if not self.weights:
+            return "h is 1."
+        return f"h is the class's weight, {listing(self.weights)} by column, over the greatest."
+
 
 UNIT = Frame(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
 AT_ONE = Hints(
@@ -136,3 +206,209 @@ class ClassScorer(Scorer):
             return self.cost(layout, self._choose_chunk(layout, scores, lam, chunk), layout.positions(labels))
 
         return measure_rows(rows, measure_chunk)
+
+
+@dataclass(frozen=True, eq=False)
+class Miscoverage(BuiltinLoss, name="miscoverage"):
+    """1 if the true class is not in the set, times the class's weight if there are weights.
+
+    `rule` is "cutoff" for {score >= lambda}, on any real scores; "nonempty" for the same with the top
+    class always in; or "aps" for adaptive sets, on probabilities. `class_weights`, `classes` and
+    `logits` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape. With `lower_is_better`,
+    for distances, they are {score <= lambda}.
+
+    >>> from crcx.losses import Miscoverage
+    >>> Miscoverage(rule="aps").predict([[0.1, 0.6, 0.3]], 0.7)
+    array([[False,  True,  True]])
+    """
+
+    class_weights: Any = None
+    _: KW_ONLY
+    rule: str = "cutoff"
+    classes: Any = None
+    logits: bool = False
+    lower_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        check_class_parameters(self)
+        set_parameters(self, rule=one_of(self.rule, "rule", SETS))
+        check_flags(self, "lower_is_better")
+        if self.lower_is_better and (self.rule == "aps" or self.logits):
+            raise ValueError('lower_is_better is for a cut-off on distances, so not for rule="aps" or logits')
+
+    def _make_scorer(self) -> Scorer:
+        return oriented(MiscoverageScorer(self), NEAREST_SETS.get(self.rule, ""))
+
+
+class MiscoverageScorer(ClassScorer):
+    frame: Frame
+
+    def __init__(self, loss: Miscoverage) -> None:
+        super().__init__(Columns(loss, "probabilities" if loss.rule == "aps" else "any"))
+        self.rule = loss.rule
+        if loss.rule != "aps":
+            self.frame = Frame(cutoff=True, vanishes=True)
+            self.hints = Hints()
+            self.cut_scores = None if loss.logits else partial(as_table, name="scores")
+
+    def kernel(self, layout: Layout) -> OneDrop:
+        return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.frame)
+
+    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
+        sets = np.empty((tiles.rows, len(layout.order)), bool)
+        kernels.miscoverage_sets(tiles, self.rule, self.frame.mirror(limits), sets)
+        return sets
+
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        covered = chosen[np.arange(len(chosen)), positions]
+        return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1)
+
+    def sets(self, scores: Any, lam: Any) -> Array:
+        return self.chosen(scores, lam)[0]
+
+    def ranking(self, rows: Rows) -> float:
+        if self.columns.kind != "any":  # probabilities and logits have one direction
+            return 0.0
+        scores, labels = some_rows(rows, rows.parts[0].size).parts
+        _, layout = self.columns.read(scores)
+        return standard_errors_above(floats(scores), layout.positions(labels)[:, None] == layout.columns)
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        return ByTrueClass(self)
+
+    def words(self) -> Words:
+        scores = ", where scores are the row's softmax" if self.loss.logits else ", and never one scored -inf"
+        scores = f"; {self.columns.probabilities()}" if self.rule == "aps" else scores
+        return Words(
+            f"h if the true class is not in the set, else 0. {self.columns.weighting()}",
+            f"{SETS[self.rule]}{scores}.",
+            classes=f"By column: {listing(self.loss.classes)}" if self.loss.classes else "",
+            in_units=None if self.columns.weights else coverage,
+        )
+
+
+class Tree:
+    """Nodes by number: the leaves in column order, then the others, each after its children."""
+
+    def __init__(self, pairs: tuple[tuple[Key, Key], ...], classes: tuple[Key, ...] | None) -> None:
+        children: dict[Key, list[Key]] = {}
+        for node, parent in pairs:
+            children.setdefault(parent, []).append(node)
+        parent_of = dict(pairs)
+        roots = [node for node in children if node not in parent_of]
+        if len(roots) != 1:
+            raise ValueError(f"parents must be a tree, with one root and no cycle. Its roots are [{listing(roots)}].")
+        depth = {roots[0]: 0}
+        visited = []
+        stack = roots
+        while stack:
+            visited.append(node := stack.pop())
+            depth.update(dict.fromkeys(children.get(node, ()), depth[node] + 1))
+            stack.extend(children.get(node, ()))
+        if stranded := [node for node in parent_of if node not in depth]:
+            raise ValueError(f"parents must be a tree, but {listing(stranded)} lead into a cycle, not to the root")
+        leaves = [node for node in visited if node not in children]
+        self.leaves = classes or tuple(range(len(leaves)))
+        if set(self.leaves) != set(leaves):
+            raise ValueError(f"list the tree's leaves, {listing(leaves)}, in the order of the columns with classes=")
+        nodes = [*self.leaves, *(node for node in reversed(visited) if node in children)]
+        number = {node: index for index, node in enumerate(nodes)}
+        self.parents = np.array([number[parent_of[node]] for node in nodes[:-1]], np.int64)
+        self.height = max(depth.values())
+        # A subtree is a run of the depth-first visit.
+        self.first = np.argsort([number[node] for node in visited])
+        self.last = self.first.copy()
+        for index, above in enumerate(self.parents.tolist()):
+            self.last[above] = max(self.last[above], self.last[index])
+
+    def holds(self, nodes: Array, leaves: Array) -> Array:
+        return (self.first[nodes] <= self.first[leaves]) & (self.first[leaves] <= self.last[nodes])
+
+
+_tree = lru_cache(maxsize=16)(Tree)
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
+    """How far up the tree one must go from the predicted subtree to reach the true leaf, over the tree's height.
+
+    The set is the leaves under the deepest ancestor of the top leaf whose mass is above lambda.
+    `parents` maps each node but the root to its parent. The columns are the leaves, listed by
+    `classes` unless they are 0 to K - 1. After Angelopoulos et al. (2022), arXiv:2208.02814.
+
+    >>> from crcx.losses import HierarchicalDistance
+    >>> tree = {"cat": "pet", "dog": "pet", "pet": "all", "car": "all"}
+    >>> HierarchicalDistance(tree, classes=["cat", "dog", "car"]).predict([[0.5, 0.4, 0.1]], 0.8)
+    array([[ True,  True, False]])
+    """
+
+    parents: Any
+    _: KW_ONLY
+    classes: Any = None
+    logits: bool = False
+
+    def __post_init__(self) -> None:
+        check_class_parameters(self)
+        try:
+            pairs = self.parents.items() if hasattr(self.parents, "items") else self.parents
+            nodes, parents = zip(*pairs, strict=True)
+        except (TypeError, ValueError):
+            error = ValueError if isinstance(self.parents, Mapping) else TypeError
+            raise error("parents must be a tree: a mapping from each node but the root to its parent") from None
+        above = (as_key(parent, "parents (one for each node of a tree)") for parent in parents)
+        set_parameters(self, parents=tuple(sorted(zip(distinct_keys(nodes, "parents"), above, strict=True), key=repr)))
+        _tree(self.parents, self.classes)
+
+    def _make_scorer(self) -> Scorer:
+        return TreeScorer(LeafColumns(self))
+
+
+class LeafColumns(Columns):
+    def class_count(self, columns: int) -> int:
+        leaves = len(_tree(self.loss.parents, self.loss.classes).leaves)
+        if columns != leaves:
+            raise ValueError(f"scores must have a column for each of the tree's {leaves} leaves, not {columns}")
+        return columns
+
+
+class TreeScorer(ClassScorer):
+    """A set is chosen as its node."""
+
+    @property
+    def tree(self) -> Tree:
+        return _tree(self.loss.parents, self.loss.classes)
+
+    def is_binary(self, layout: Layout) -> bool:
+        return False
+
+    def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
+        return lambda tiles, positions: kernels.hierarchy_steps(tiles, positions, self.tree.parents)
+
+    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
+        nodes = np.empty(tiles.rows, np.int64)
+        kernels.hierarchy_nodes(tiles, self.tree.parents, limits, nodes)
+        return nodes
+
+    def sets(self, scores: Any, lam: Any) -> Array:
+        nodes, layout = self.chosen(scores, lam)
+        return self.tree.holds(nodes[:, None], layout.columns)
+
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        tree = self.tree
+        nodes = chosen.copy()
+        climbed = np.zeros(len(chosen))
+        while (outside := ~tree.holds(nodes, positions)).any():
+            nodes[outside] = tree.parents[nodes[outside]]
+            climbed += outside
+        visits = np.sort(tree.first[layout.columns])
+        sizes = np.searchsorted(visits, tree.last, "right") - np.searchsorted(visits, tree.first)
+        return climbed / tree.height, sizes[chosen]
+
+    def words(self) -> Words:
+        return Words(
+            "The levels from the predicted subtree up to one that holds the true leaf, over the tree's height.",
+            "The leaves under the deepest ancestor of the first top leaf whose subtree has mass > lambda_hat, or else "
+            f"all. A leaf is its own ancestor, and mass is the sum of p, at most 1; {self.columns.probabilities()}.",
+            classes=f"By column: {listing(self.loss.classes)}" if self.loss.classes else "",
+            in_units=lambda risk: f"{risk * self.tree.height:.6g} levels",
+        )

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.advice import Advising
-from crcx._core.arrays import (
+from crcx._input.arrays import (
     Array,
     Items,
+    Runs,
     as_items,
     flat,
     floats,
@@ -20,13 +20,21 @@ from crcx._core.arrays import (
     sample_rank,
     sample_shape,
 )
-from crcx._core.errors import one_of
-from crcx._core.frame import Frame
-from crcx._core.parameters import set_parameters
-from crcx._core.ragged import Runs
-from crcx._core.rows import Counter, Counts, Rows, origin_of
-from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
-from crcx.losses._builtin import BuiltinLoss, check_flags, measure_rows, row_limits
+from crcx._input.checks import one_of
+from crcx._input.spec import Advising
+from crcx._solver.budget import Frame
+from crcx._solver.rows import (
+    Counter,
+    Counts,
+    Measured,
+    PerClassPredictor,
+    Rows,
+    Scorer,
+    Words,
+    origin_of,
+    set_parameters,
+)
+from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits
 from crcx.losses._items import fill_rows, unflatten
 from crcx.losses._per_class import ByChannel, class_count
 from crcx_ext import kernels

@@ -8,17 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.advice import Advising
-from crcx._core.arrays import Array, Items, as_items, flat, floats, offsets_of, paired, sample_rank
-from crcx._core.budget import Hints
-from crcx._core.frame import Frame
-from crcx._core.ragged import Runs
-from crcx._core.rows import Counter, Counts, Rows, Trait, origin_of
-from crcx._core.scorer import Measured, PerClassPredictor, Scorer, Words
-from crcx._core.threads import chunks, over_chunks
-from crcx.losses._builtin import measure_rows, row_limits
-from crcx.losses._marks import Marks
-from crcx.losses._ranking import some_rows, standard_errors_above
+from crcx._input.arrays import Array, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
+from crcx._input.spec import Advising
+from crcx._input.threads import chunks, over_chunks
+from crcx._solver.budget import Frame, Hints
+from crcx._solver.rows import Counter, Counts, Measured, PerClassPredictor, Rows, Scorer, Trait, Words, origin_of
+from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
+from crcx.losses._labels import Marks
 from crcx_ext import kernels
 
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."

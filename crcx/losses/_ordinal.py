@@ -1,5 +1,6 @@
-"""Intervals of ordered classes."""
+"""The ordinal losses, whose sets are intervals of ordered classes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -7,17 +8,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from crcx._core.arrays import Array
-from crcx._core.errors import listing, one_of
-from crcx._core.keys import distinct_keys
-from crcx._core.parameters import set_parameters, with_order
-from crcx._core.scorer import PerClassPredictor, Scorer, Words
-from crcx.losses._builtin import BuiltinLoss, check_flags
-from crcx.losses._classes import UNIT, ClassScorer, OneDrop, check_class_parameters, coverage
-from crcx.losses._columns import Layout
-from crcx.losses._order import OrderedColumns, order_of_labels
+from crcx._input.arrays import Array, as_numbers, refuse_first
+from crcx._input.checks import between, listing, one_of, real
+from crcx._input.keys import Key, distinct_keys
+from crcx._solver.budget import Frame
+from crcx._solver.rows import PerClassPredictor, Scorer, Words, set_parameters, with_order
+from crcx._support import ordered_categories
+from crcx.losses._base import BuiltinLoss, check_flags
+from crcx.losses._classes import UNIT, ClassScorer, Columns, OneDrop, check_class_parameters, coverage
+from crcx.losses._labels import Layout
 from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
+from crcx_ext.kernels import Tiles
 
 ENTRY_POINTS = {
     ("weighted", "hull"): "With s = h * p, the start is the first argmax of s, and e_k = 1 - min(the greatest s at "
@@ -29,6 +31,71 @@ ENTRY_POINTS = {
     ("divergence", "greedy"): "The start is the first argmax of p. The side with more mass outside grows next, the "
     "lower on a tie, and e_k = 1 - the expected loss under p of the interval before k joined",
 }
+
+
+def order_of_labels(labels: Any, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
+    """What the labels' type says of the order, if anything."""
+    categories = None if type(labels) is np.ndarray else ordered_categories(labels)
+    if categories is None:
+        return None
+    order = distinct_keys(categories, "the labels' categories")
+    if classes:
+        return tuple(label for label in order if label in classes)
+    # Ascending categories say nothing new, and may lack a class that the columns have.
+    return None if all(isinstance(label, int) for label in order) and list(order) == sorted(order) else order
+
+
+class OrderedColumns(Columns):
+    """For a loss that also has `order` and `cumulative`."""
+
+    def class_count(self, columns: int) -> int:
+        return columns + 1 if self.loss.cumulative else columns
+
+    def order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
+        if self.loss.order is not None:
+            if set(self.loss.order) != set(classes):
+                raise ValueError(
+                    f"order lists {listing(self.loss.order)}, but the columns of scores are the classes "
+                    f"{listing(classes)}. Both classes= and order= must list every label once."
+                )
+            return self.loss.order
+        names = [label for label in classes if isinstance(label, str)]
+        if not names:
+            return tuple(sorted(classes))
+        if len(names) == len(classes) and names in (sorted(names), sorted(names, key=str.casefold)):
+            raise ValueError(
+                f"the classes {listing(classes)} are in alphabetical order, which may not be their order from low "
+                "to high. Pass order=, or labels that are an ordered categorical."
+            )
+        return classes
+
+    def loss_with(self, layout: Layout) -> Any:
+        return self.loss if self.loss.order else with_order(self.loss, layout.order)
+
+    def tiles(self, layout: Layout, scores: Array) -> Tiles:
+        if not self.loss.cumulative:
+            return super().tiles(layout, scores)
+        return Tiles(self._differences(scores), np.arange(len(layout.order)), "probabilities")
+
+    def probabilities(self) -> str:
+        if not self.loss.cumulative:
+            return super().probabilities()
+        return f"p comes from differences of P(y > k), {'the sigmoid of the row' if self.loss.logits else 'the row'}"
+
+    def _differences(self, scores: Array) -> Array:
+        """From P(y > k) to P(y = k)."""
+        beyond = np.empty((len(scores), scores.shape[1] + 2))
+        beyond[:, 0], beyond[:, -1] = (np.inf, -np.inf) if self.loss.logits else (1, 0)
+        beyond[:, 1:-1] = scores
+        problem = (
+            "cumulative scores must fall from left to right, lie in [0, 1] unless logits=True, and not be NaN: {}. "
+            "If the model's outputs cross, sort each row, both here and in predict."
+        )
+        refuse_first(~(beyond[:, :-1] >= beyond[:, 1:]).all(1), scores, None, "scores", problem)
+        if self.loss.logits:
+            with np.errstate(over="ignore"):
+                beyond = np.minimum.accumulate(1 / (1 + np.exp(-beyond)), 1)  # exp is monotone only to an ulp
+        return beyond[:, :-1] - beyond[:, 1:]
 
 
 def _check_parameters(loss: Any, family: str) -> None:
@@ -205,3 +272,132 @@ class DivergenceScorer(OrdinalScorer):
     def words(self) -> Words:
         loss, order = "How many grades the true one lies outside the interval, over the most possible.", self.loss.order
         return self._words(loss, (lambda risk: f"{risk * (len(order) - 1):.6g} grades") if order else None)
+
+
+@dataclass(frozen=True, eq=False)
+class OrdinalCost(BuiltinLoss, name="ordinal_cost"):
+    """The cost of saying the interval's nearest class, or 0 if it holds the true one. `alpha` is in the cost's units.
+
+    Parameters
+    ----------
+    costs
+        A table costs[true][said], in the order of `classes`. It is 0 on the diagonal, and never falls away from it.
+    under, over, power
+        Without a table, saying d grades too low costs under * d ** power, and too high over * d ** power.
+    classes, order, logits, cumulative
+        As in `OrdinalWeighted`.
+
+    Examples
+    --------
+    >>> from crcx.losses import OrdinalCost
+    >>> OrdinalCost(under=3).measure([[0.9, 0.1, 0], [0, 0.1, 0.9]], [2, 0], 0.5)
+    (array([6., 2.]), array([1., 1.]))
+    """
+
+    costs: Any = None
+    _: KW_ONLY
+    under: float = 1
+    over: float = 1
+    power: float = 1
+    classes: Any = None
+    order: Any = None
+    logits: bool = False
+    cumulative: bool = False
+
+    def __post_init__(self) -> None:
+        check_ordinal_parameters(self)
+        under, over = real(self.under, "under"), real(self.over, "over")
+        if not (min(under, over) >= 0 and 0 < under + over < math.inf):
+            raise ValueError(f"under and over must be finite, not negative and not both 0, not {under:g} and {over:g}")
+        set_parameters(self, under=under, over=over, power=between(self.power, "power", 0, math.inf))
+        if self.costs is None:
+            return
+        if not under == over == self.power == 1:
+            raise ValueError("give either costs, or under, over and power")
+        set_parameters(self, costs=_checked_table(self.costs, self.classes))
+        if self.order or not any(isinstance(label, str) for label in self.classes or ()):
+            classes = self.classes or tuple(range(len(self.costs)))
+            _by_position(self, Layout(classes, self.order or tuple(sorted(classes)), None))
+
+    def _make_scorer(self) -> Scorer:
+        return CostScorer(self)
+
+
+def _checked_table(costs: Any, classes: Any) -> tuple[tuple[float, ...], ...]:
+    table = as_numbers(costs, "costs").astype(float)
+    if table.ndim != 2 or not 1 < len(table) == table.shape[1] or len(classes or table) != len(table):
+        raise ValueError(f"costs must have a row and a column for each class, not the shape {table.shape}")
+    labels = list(classes or range(len(table)))
+    for names in map(list, getattr(costs, "axes", ())):
+        if names != labels and set(names) == set(labels):
+            raise ValueError(
+                f"costs lists the classes as {listing(names)}, but the columns of scores are {listing(labels)}"
+            )
+    for (true, said), cost in np.ndenumerate(table):
+        if not 0 <= cost < math.inf or (true == said and cost):
+            rule = "0, as the whole diagonal is" if true == said else "finite and not negative"
+            raise ValueError(f"costs[{true}][{said}] is {cost:g}, but must be {rule}")
+    if not table.any():
+        raise ValueError("costs are all 0, so there is no risk to control")
+    return tuple(map(tuple, table.tolist()))
+
+
+def _by_position(loss: OrdinalCost, layout: Layout) -> Array:
+    """The table, with its classes from low to high."""
+    count = len(layout.order)
+    too_high = np.arange(count) - np.arange(count)[:, None]
+    if loss.costs is None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            table = np.where(too_high > 0, loss.over, loss.under) * np.abs(too_high) ** loss.power
+        if not np.isfinite(table).all():
+            raise ValueError(f"with {count} classes and power={loss.power:g}, the greatest cost is not finite")
+        return table
+    if len(loss.costs) != count:
+        raise ValueError(f"costs has {len(loss.costs)} rows, but the columns of scores give {count} classes")
+    columns = layout.columns
+    table = np.array(loss.costs)[np.ix_(columns, columns)]
+    nearer = np.take_along_axis(table, np.arange(count) - np.sign(too_high), 1)
+    if (table < nearer).any():
+        true, said = np.argwhere(table < nearer)[0]
+        raise ValueError(
+            f"costs[{columns[true]}][{columns[said]}] is {table[true, said]:g}, which is less than the "
+            f"{nearer[true, said]:g} of a class nearer the truth. Costs must not fall away from the diagonal, with the "
+            f"classes in the order {listing(layout.order, ' < ')}."
+        )
+    return np.ascontiguousarray(table)
+
+
+class CostScorer(DivergenceScorer):
+    rule = ("cost", "gain")
+    entry_points = (
+        "The start is the first class of least expected cost under p. A class's gain is the expected cost that it "
+        "saves over its neighbour towards the start, and e_k = 1 - (the greatest gain at or beyond k) / (the largest "
+        "step between neighbours in a row of costs)"
+    )
+
+    def __init__(self, loss: OrdinalCost) -> None:
+        super().__init__(loss)
+        self.tables: dict[Layout, Array] = {}
+        self.frame = None  # the greatest cost depends on the number of classes, which calibration fills in
+        if loss.order:
+            self.frame = self.frame_for(Layout(loss.classes or tuple(sorted(loss.order)), loss.order, None))
+
+    def weights(self, layout: Layout) -> Array:
+        if layout not in self.tables:
+            self.tables[layout] = _by_position(self.loss, layout)
+        return self.tables[layout]
+
+    def frame_for(self, layout: Layout) -> Frame:
+        table = self.weights(layout)
+        return UNIT._replace(bounds=(0.0, float(table.max())), binary=len(np.unique(table)) == 2)
+
+    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+        low, high = chosen.T
+        return self.weights(layout)[positions, positions.clip(low, high)], high - low + 1
+
+    def words(self) -> Words:
+        loss = self.loss
+        power = "" if loss.power == 1 else f"^{loss.power:g}"
+        costs = f"{loss.under:g} d{power} for d grades too low, and {loss.over:g} d{power} for d too high"
+        table = f"that of your table, at most {np.max(loss.costs):g}" if loss.costs else costs
+        return self._words(f"The cost of the interval's class that is nearest the true one: {table}.", None)

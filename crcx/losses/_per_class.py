@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from crcx._core.advice import Advising
-from crcx._core.arrays import (
+from crcx._input.arrays import (
     Array,
+    DeviceRows,
     Items,
+    Ragged,
+    Runs,
     as_array,
     as_column,
     as_items,
@@ -18,18 +20,59 @@ from crcx._core.arrays import (
     offsets_of,
     paired,
     refuse_first,
+    refuse_long_table,
     row_count,
+    take_rows,
 )
-from crcx._core.device import DeviceRows
-from crcx._core.ragged import Ragged, refuse_long_table
-from crcx._core.scorer import ClassRows, Measured, PerClassPredictor, Scorer
-from crcx._core.threads import chunks, over_chunks
-from crcx.losses._columns import Layout
-from crcx.losses._marks import find_marks, is_ignored
-from crcx.losses._rowwise import measure_each
+from crcx._input.keys import members
+from crcx._input.spec import Advising
+from crcx._input.threads import chunks, over_chunks
+from crcx._solver.rows import ClassRows, Measured, PerClassPredictor, Scorer
+from crcx.losses._labels import Layout, find_marks, is_ignored
 from crcx_ext.kernels import RowError
 
 CHECKED_THRESHOLDS = 8
+
+
+def _each_threshold(method: Callable[..., Any], lams: Array, *inputs: Any) -> list[tuple[Array, Any]]:
+    distinct, codes = np.unique(lams, return_inverse=True)
+    done, errors = [], []
+    for lam, rows in zip(distinct, members(codes, len(distinct)), strict=True):
+        try:
+            done.append((rows, method(*(take_rows(part, rows) for part in inputs), lam)))
+        except RowError as error:
+            errors.append(RowError(error.argument, int(rows[error.row]), error.problem))
+    if errors:
+        raise min(errors, key=lambda error: error.row)
+    return done
+
+
+def _in_row_order(done: list[tuple[Array, Any]]) -> Any:
+    order = np.argsort(np.concatenate([rows for rows, _ in done]))
+    parts = [as_array(part, "sets") if hasattr(part, "shape") else part for _, part in done]
+    if any(
+        not isinstance(part, (list, np.ndarray, Runs)) or len(part) != len(rows)
+        for (rows, _), part in zip(done, parts, strict=True)
+    ):
+        raise TypeError("where rows have their own thresholds, predict must give an array or a list with one set a row")
+    if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
+        return np.concatenate(parts)[order]
+    together = [row for part in parts for row in part]
+    return [together[index] for index in order]
+
+
+def predict_each(predict: Callable[..., Any], lams: Array, scores: Any) -> Any:
+    return _in_row_order(_each_threshold(predict, lams, scores)) if len(lams) else predict(scores, 0.0)
+
+
+def measure_each(measure: Callable[..., Any], lams: Array, scores: Any, labels: Any) -> Measured:
+    if not len(lams) or row_count(labels) != len(lams):
+        raise ValueError(
+            f"there must be rows to evaluate, and labels for each: not {row_count(labels)} for {len(lams)}"
+        )
+    done = _each_threshold(measure, lams, scores, labels)
+    losses = _in_row_order([(rows, np.asarray(losses)) for rows, (losses, _) in done])
+    return Measured(losses, _in_row_order([(rows, np.asarray(sizes)) for rows, (_, sizes) in done]))
 
 
 def _true_columns(loss: Any, labels: Any, rows: int, count: int) -> tuple[Sequence[Any], Array]:

@@ -8,8 +8,8 @@ from cases import CASES, COSTS
 
 import crcx
 from crcx import losses
-from crcx._cli.problem import LOSSES
-from crcx._core.scorer import BY_NAME
+from crcx._cli.inputs import LOSSES
+from crcx._solver.rows import BY_NAME
 
 pd = pytest.importorskip("pandas")
 SCENES = scenes.scenes(np.random.default_rng(0), 300)

@@ -7,8 +7,7 @@ import slow_binary
 
 import crcx
 from crcx import CalibrationWarning, InfeasibleError, calibrate_binary
-from crcx._binary.cuts import Side
-from crcx._binary.sides import Certified, join
+from crcx._methods.binary import Certified, Side, join
 
 
 def cases(n, seed=0, gap=2.0, decimals=None):

@@ -8,7 +8,9 @@ import pytest
 from simulation import at_most, trials
 
 import crcx
-from crcx._guarantees import base, probable, ranks
+from crcx._guarantees import expected as base
+from crcx._guarantees import high_probability as probable
+from crcx._guarantees import learn_then_test as ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 FINE, COARSE = np.linspace(0, 1, 2001), np.linspace(0, 1, 8)

@@ -194,7 +194,7 @@ def test_the_limits_on_nesting_and_on_samples(monkeypatch):
     endless.append(endless)
     with pytest.raises(ValueError, match="nested more than 64"):
         crcx.calibrate(endless, endless, loss="false_negative_rate", alpha=0.5)
-    monkeypatch.setattr("crcx._problem.MOST_SAMPLES", 3)
+    monkeypatch.setattr("crcx._solver.sources.MOST_SAMPLES", 3)
     with pytest.raises(ValueError, match="4 samples are past"):
         crcx.calibrate(P, Y, loss="miscoverage", alpha=0.5)
 

@@ -7,7 +7,7 @@ import pytest
 from cases import CASES
 
 import crcx
-from crcx import _resplit
+from crcx._methods import validate as _resplit
 
 
 def by_hand(scores, labels, splits, clusters=None, **options):

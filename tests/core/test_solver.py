@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import StepLosses
-from crcx._core import solver
-from crcx._sources import memory as source
-from crcx._sources.memory import MemorySource
+from crcx._solver import solver
+from crcx._solver import sources as source
+from crcx._solver.sources import MemorySource
 
 DOMAINS = st.sampled_from([oracle.EVERYWHERE, (0.0, 1.0), (-2.0, math.inf), (0.3, 0.3)])
 BOUNDS = st.sampled_from([(0, 1), (-1, 2), (0, 7), (100, 101)])

@@ -13,7 +13,7 @@ import pytest
 from cases import curve_facts, facts
 
 import crcx
-from crcx._core import cpus, threads
+from crcx._input import threads
 
 SCORES = np.random.default_rng(0).random((3000, 800), np.float32)
 
@@ -76,7 +76,7 @@ def test_ctrl_c_stops_all_threads_before_the_work_is_done(request):
 
 
 def test_chunks_cover_ragged_rows_and_isolate_a_huge_one():
-    rows = crcx._core.ragged.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
+    rows = crcx._input.arrays.Ragged([np.empty(size) for size in (3, 0, 5, 5000, 2, 7)])
     assert threads.chunks(rows, 200) == [slice(0, 3), slice(3, 4), slice(4, 6)]
 
 
@@ -102,7 +102,7 @@ def test_the_default_number_of_threads_keeps_to_a_containers_quota(tmp_path, mon
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(cpus, "quota", functools.partial(cpus.quota, tmp_path))
+    monkeypatch.setattr(threads, "quota", functools.partial(threads.quota, tmp_path))
     assert threads.thread_count() == expected
 
 

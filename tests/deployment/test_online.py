@@ -10,7 +10,8 @@ import slow_streams
 from cases import CASES, Overrun, items
 
 import crcx
-from crcx._online import ledger, recent
+from crcx._methods import online as ledger
+from crcx._methods import online as recent
 from crcx.losses import FalseNegativeRate
 
 RNG = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from simulation import at_most, trials
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import ceiling, inequalities
+from crcx._guarantees import inequalities
 from crcx.losses import FalseNegativeRate
 
 pytest.importorskip("scipy")
@@ -28,7 +28,7 @@ def test_known_answers(n, expected):
 def test_it_is_the_least_level_that_scipy_passes(n, delta, share):
     for binary, p in ((True, inequalities.binomial), (False, inequalities.hoeffding_bentkus)):
         total = float(int(share * n)) if binary else share * n
-        u = ceiling.highest_mean(total, n, delta, binary)
+        u = inequalities.highest_mean(total, n, delta, binary)
         assert p(total, n, min(u + 1e-9, 1 - 1e-16)) <= delta or u > 1 - 1e-9
         assert p(total, n, u * (1 - 1e-6) - 1e-15) > delta
 

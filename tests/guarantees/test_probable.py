@@ -12,7 +12,8 @@ from p_values import P_VALUES
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import betting, inequalities
+from crcx._guarantees import high_probability as betting
+from crcx._guarantees import inequalities
 
 ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
 

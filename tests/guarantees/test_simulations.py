@@ -9,7 +9,9 @@ from simulation import at_most, trials
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import base, betting, sequence
+from crcx._guarantees import expected as base
+from crcx._guarantees import high_probability as betting
+from crcx._guarantees import learn_then_test as sequence
 from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")

@@ -10,7 +10,8 @@ from p_values import P_VALUES
 
 import crcx
 from crcx import InfeasibleError, StepLosses
-from crcx._guarantees import inequalities, sequence
+from crcx._guarantees import inequalities
+from crcx._guarantees import learn_then_test as sequence
 
 SCORES = np.arange(1, 41)
 RIGHT = ~np.isin(SCORES, [*range(1, 9), 20, 21, 22, 33])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import CalibrationWarning, StepLosses, losses
-from crcx._sources import groups
+from crcx._solver import sources as groups
 
 ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
 

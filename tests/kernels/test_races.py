@@ -9,7 +9,7 @@ SCRIPT = """
 import sys, threading, warnings
 import numpy as np
 import crcx
-from crcx._sources import memory as source
+from crcx._solver import sources as source
 
 warnings.simplefilter("ignore")
 source.LEAST_LIMIT, source.COST_AN_EVENT = 8, 10**9  # coarse tallies, whose bins are indexed by the scores

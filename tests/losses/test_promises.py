@@ -7,7 +7,7 @@ from cases import CASES
 from simulation import at_most, trials
 
 from crcx import losses
-from crcx._guarantees import base
+from crcx._guarantees import expected as base
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 

@@ -4,8 +4,8 @@ import twins
 from cases import CASES, curve_facts, facts
 
 import crcx
-from crcx._core.solver import FAR
-from crcx.losses import FalseNegativeRate, _recall_rules
+from crcx._solver.solver import FAR
+from crcx.losses import FalseNegativeRate, _recall
 from crcx_ext import kernels
 
 every_rule = pytest.mark.parametrize("name", ["adaptive", "top-k"])
@@ -70,7 +70,7 @@ def long_rows(dtype):
 def test_long_adaptive_rows_give_the_bits_of_short_ones(small_chunks, cpu_path, monkeypatch, dtype, options):
     data, loss = long_rows(dtype), FalseNegativeRate(rule="adaptive", **options)
     whole, selected = (crcx.calibrate(*data, loss=loss, alpha=0.3, curve=curve) for curve in (True, False))
-    monkeypatch.setattr(_recall_rules, "LONG_ROW", 10**9)
+    monkeypatch.setattr(_recall, "LONG_ROW", 10**9)
     expected = crcx.calibrate(*data, loss=loss, alpha=0.3)
     assert curve_facts(whole.curve) == curve_facts(expected.curve)
     assert facts(selected) == facts(expected)

@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 
 import crcx
-from crcx._binary.evaluation import BinaryEvaluation
-from crcx._binary.result import Binary
-from crcx._monitor.monitor import Monitor
-from crcx._online.threshold import Online
-from crcx._results import evaluation, keyed, shifted, validation
+from crcx._methods import validate as validation
+from crcx._methods.binary import Binary, BinaryEvaluation
+from crcx._methods.online import Online
+from crcx._results import evaluation
+from crcx._results import per_group as keyed
+from crcx._results import results as shifted
+from crcx._results.monitor import Monitor
 
 PINNED = Path(__file__).with_name("signatures.txt")
 PACKAGE = Path(crcx.__file__).parent
@@ -61,11 +63,7 @@ def test_a_breakdown_adds_only_what_a_mapping_has():
     assert {name for name in added if not name.startswith("_")} == {"get", "items", "keys", "values"}
 
 
-LAYERS = [
-    *("_support", "_text", "_core", "_samples", "_coco", "_sources", "_problem", "_streams", "_guarantees", "_facts"),
-    *("_rules", "_saved", "_monitor", "_results", "_road", "_step_losses", "_resplit", "_classwise", "_batched"),
-    *("losses", "_binary", "_online", "_calls"),
-]
+LAYERS = ["_support", "_old_pickles", "_input", "_solver", "_guarantees", "_results", "losses", "_methods"]
 ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
 TREES = {
     ".".join(("crcx", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): ast.parse(

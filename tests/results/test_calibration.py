@@ -10,8 +10,8 @@ from cases import CASES
 
 import crcx
 from crcx import CalibrationWarning, StepLosses
-from crcx._guarantees.base import Expected
-from crcx._guarantees.probable import Probable
+from crcx._guarantees.expected import Expected
+from crcx._guarantees.high_probability import Probable
 
 STEPS = StepLosses.from_scores(range(99))
 

@@ -11,8 +11,8 @@ from cases import CASES, Overrun
 from saved_kinds import FOLDER, answer, results
 
 import crcx
-from crcx._core.scorer import BY_NAME
-from crcx._saved import file as saved
+from crcx._results import saving as saved
+from crcx._solver.rows import BY_NAME
 
 PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
 

@@ -8,7 +8,7 @@ import pytest
 from cases import CASES, Overrun, curve_facts
 
 import crcx
-from crcx._sources import batches
+from crcx._solver import batches
 
 FNR = {"loss": "false_negative_rate", "alpha": 0.1}
 

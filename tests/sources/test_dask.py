@@ -6,7 +6,7 @@ import pytest
 from cases import CASES, Overrun, curve_facts
 
 import crcx
-from crcx._sources import dask as source
+from crcx._solver import dask as source
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from cases import CASES
 
-from crcx._core.budget import Summary
-from crcx._core.scorer import scorer_of
-from crcx._core.solver import Window
-from crcx._sources.groups import split
-from crcx._sources.memory import MemorySource
+from crcx._solver.budget import Summary
+from crcx._solver.rows import scorer_of
+from crcx._solver.solver import Window
+from crcx._solver.sources import MemorySource, split
 
 
 def rows_for(name, chosen=slice(None)):

@@ -1,1 +1,0 @@
-"""Yes-or-no decisions on one score a case: positive, negative, or sent to review."""

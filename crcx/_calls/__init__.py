@@ -1,1 +1,0 @@
-"""The entry points. Each checks its arguments and sets out on the road."""

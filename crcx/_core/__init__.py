@@ -1,1 +1,0 @@
-"""What every layer stands on: input checks, rows, the contract of a loss, the solver and the curve."""

@@ -1,0 +1,395 @@
+"""Risks that are not monotone: a walk of tests along the exact curve, after Learn then Test, arXiv:2110.01052."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from crcx._guarantees.expected import Finding, Terms
+from crcx._guarantees.high_probability import Probable, least_alpha
+from crcx._guarantees.inequalities import PValue, binomial, divergence
+from crcx._input.checks import InfeasibleError, listing
+from crcx._solver.budget import Frame, least_n
+from crcx._solver.curve import Pieces, merged
+from crcx._solver.rows import Rows
+from crcx._solver.solver import Solution, Window
+from crcx._solver.sources import MemorySource, Problem, require_samples
+from crcx._support import cached
+from crcx_ext.kernels import Parts, RowError, permutation
+
+AT_ONCE = 64  # pieces whose p-values are cheaper to compute than to bound
+PILOT_SHARE = 10  # one row in so many is set aside to choose starts
+TWO_STARTS_FROM = 20  # times the fewest answers that could pass: below it, rows are too few to afford two tests
+ONE_START_AT = 0.6  # of the way to the strongest evidence
+# Under so many times the fewest answers that could pass: where the ranks lie from those to all, on a log scale.
+EXPONENTS = {30: (0.6,), 200: (0.3, 0.75), math.inf: (0.3, 0.55, 0.8)}
+SCRAMBLE = 0  # the seed that orders tied answers. Results depend on it, so it never changes.
+Stretch = tuple[float, float]
+
+
+def fewest_passing(p: PValue, alpha: float, delta: float) -> int | None:
+    return least_n(lambda n: bool(p(0.0, n, alpha) <= delta))
+
+
+class Walk:
+    """The tests of one curve at one level. Piece i lies between breakpoints i - 1 and i, along t."""
+
+    def __init__(self, pieces: Pieces, p: PValue, alpha: float) -> None:
+        self.points = pieces.whole.points
+        self.sums = pieces.whole.sums
+        self.counts = pieces.counts()
+        self.p, self.alpha = p, alpha
+
+    def at_level(self, alpha: float) -> "Walk":
+        other = copy.copy(self)
+        other.alpha = alpha
+        return other
+
+    def piece(self, t: float) -> int:
+        return int(np.searchsorted(self.points, t, "right"))
+
+    def first_failure(self, piece: int, delta: float) -> int:
+        """The first piece from here on with p > delta, or one past the last."""
+        width = 1
+        while piece < len(self.sums):
+            stretch = slice(piece, piece + width)
+            if width <= AT_ONCE:
+                failed = ~(self.p(self.sums[stretch], self.counts[stretch], self.alpha) <= delta)
+                if failed.any():
+                    return piece + int(failed.argmax())
+            # p rises with the sum and falls with the count, so this one test bounds all in the stretch.
+            elif not self.p(self.sums[stretch].max(), self.counts[piece], self.alpha) <= delta:
+                width //= 2
+                continue
+            piece += width
+            width = 2 * width
+        return len(self.sums)
+
+    def reach(self, start: float, failure: int) -> float | None:
+        """The last breakpoint before the piece that failed, or the start if that is further; None if its own did."""
+        piece = self.piece(start)
+        if failure == piece:
+            return None
+        return float(self.points[failure - 2]) if failure > piece + 1 else start
+
+    def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
+        """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on."""
+        best, share, failure = None, 0.0, -1
+        for start in sorted(starts):
+            piece = self.piece(start)
+            share = delta / len(starts) + (share if hand_on and failure > piece else 0)
+            failure = self.first_failure(piece, share)
+            if (reached := self.reach(start, failure)) is not None:
+                best = reached if best is None else max(best, reached)
+        return best
+
+
+class Failure:
+    """`rows` includes those that were set aside."""
+
+    def __init__(self, walk: Walk, frame: Frame, delta: float, rows: int) -> None:
+        self.walk, self.frame, self.delta, self.rows = walk, frame, delta, rows
+        self.risks = walk.sums / np.maximum(walk.counts, 1)
+        # A handful of answers looks good by luck too often to say much of the model.
+        self.handful = math.isqrt(2 * int(walk.counts[-1]))
+        fewest = fewest_passing(walk.p, walk.alpha, delta) or self.handful
+        self.first_judged = int(np.searchsorted(walk.counts, min(fewest, self.handful)))
+        self.best = self._most_promising()
+        if self.best is not None:
+            self.first_judged = min(self.first_judged, self.best)
+
+    def _would_pass(self, pieces: Any, kept: Any) -> bool:
+        """Whether any start would, at its piece's risk on so many samples."""
+        risks = self.risks[np.maximum(pieces, self.first_judged)]
+        kept = np.floor(np.add(kept, 1e-9))
+        return bool(self.walk.p(risks * kept, kept, self.walk.alpha).min() <= self.delta / len(kept))
+
+    def rows_for(self, pieces: list[int]) -> int | None:
+        """How many rows like these would let one of the pieces pass."""
+
+        def enough(total: int) -> bool:
+            kept = np.maximum(self.walk.counts[pieces], 1) * total / self.rows
+            return total > self.rows and self._would_pass(pieces, kept)
+
+        return least_n(enough)
+
+    def rows_for_ranks(self, ranks: Callable[[int], list[int]]) -> int | None:
+        """The same for starts that keep so many of a total, and so move as it grows."""
+
+        def enough(total: int) -> bool:
+            counts = self.walk.counts
+            kept = ranks(total)
+            pieces = np.searchsorted(counts, np.multiply(kept, counts[-1] / total)).clip(max=len(counts) - 1)
+            return total > counts[-1] and self._would_pass(pieces, kept)
+
+        needed = least_n(enough) if self.walk.counts[-1] else None
+        return None if needed is None else int(np.ceil(needed * self.rows / self.walk.counts[-1]))
+
+    def _most_promising(self) -> int | None:
+        """The piece with the most evidence that its risk is below alpha.
+
+        A handful counts only if it could pass, or if it holds most of the right answers, as where positives are rare.
+        """
+        walk = self.walk
+        evidence = walk.counts * divergence(self.risks, walk.alpha)
+        telling = (walk.counts >= max(self.handful, 1)) | (evidence >= -math.log(self.delta))
+        right = walk.counts - walk.sums
+        telling |= 2 * right > max(right[-1], 1)
+        telling[0] &= math.isfinite(self.frame.ends[0])  # a threshold that keeps nothing is no advice
+        good = np.flatnonzero(telling & (self.risks < walk.alpha))
+        return int(good[evidence[good].argmax()]) if len(good) else None
+
+    def reason(self, needed: int | None, least_alpha: Callable[[], str | None]) -> str:
+        """`needed` is how many rows would do for the starts, if any number would."""
+        walk = self.walk
+        best = self.best
+        if best is None and not self.frame.selective and walk.p(0.0, walk.counts[-1], walk.alpha) > self.delta:
+            fewest = fewest_passing(walk.p, walk.alpha, self.delta)
+            needed_here = f"it takes n = {fewest}" if fewest else "no number would do"
+            return (
+                f"The samples are too few: even with no loss {needed_here}, where {int(walk.counts[-1]):,} are tested."
+            )
+        if best is None:
+            return self._too_weak(least_alpha())
+        lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])
+        risk = self.frame.unscale(self.risks[best])
+        seen = f"at {lam:.6g}, the risk seen is {risk:.3g} on {int(walk.counts[best]):,} samples"
+        more = f"about n = {needed} would do, where there are {self.rows:,}"
+        if walk.p(walk.sums[best], walk.counts[best], walk.alpha) > self.delta:
+            if not needed:
+                more = f"it takes at least n = {self.rows_for([best]) or self.rows + 1}, where there are {self.rows:,}"
+            return f"The samples are too few: {seen}, which may be luck. If it is not, {more}."
+        starts = f"For the starts, {more}." if needed else "Near the starts, the risk seen is not below alpha."
+        return (
+            f"Every start failed, although some threshold looks good: {seen}. That cannot be certified on the rows "
+            f"that were used to find it. {starts}"
+        )
+
+    def _too_weak(self, level: str | None) -> str:
+        judged = f" that keeps {self.handful:,} or more" if self.frame.selective and self.handful else ""
+        judged = judged or ("" if math.isfinite(self.frame.ends[0]) else " that keeps anything")
+        support = f"The least alpha that these rows support is {level}." if level else "These rows support no alpha."
+        return f"The model is too weak: on these samples, it is not good enough at any threshold{judged}. {support}"
+
+
+def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested: int) -> list[float]:
+    """Starts, along t, from rows that are set aside for the purpose."""
+    points = pilot.whole.points
+    sums = pilot.whole.sums[1:]
+    counts = pilot.counts()[1:]
+    if not len(points):
+        return [pilot.frame.ends[1 if pilot.frame.selective else 0]]
+    if not pilot.frame.selective:
+        best = int(sums.argmin())
+        return sorted({float(points[best // 2]), float(points[best])})
+
+    def keeping(rows: float) -> float:
+        return float(points[min(int(np.searchsorted(counts, rows, "right")), len(points) - 1)])
+
+    # In rows of the pilot: where the evidence is strongest, and the least that could pass with no error.
+    strongest = counts[np.argmax(counts * divergence(sums / counts, alpha))]
+    least = (fewest_passing(p, alpha, delta) or tested) * pilot.summary.n / tested
+    if strongest < TWO_STARTS_FROM * least:
+        return [keeping(max(ONE_START_AT * strongest, 2 * least))]
+    return sorted({keeping((strongest - 1) / 2), keeping(strongest - 1)})
+
+
+def curve_of(rows: Rows, window: Window) -> Pieces:
+    return merged(MemorySource(rows).fold(window), rows.frame)
+
+
+def _split_curves(rows: Rows, window: Window, seed: int | None) -> tuple[Pieces, Pieces]:
+    """The curve of a random share of the rows, and that of the rest."""
+    aside = np.zeros(rows.size, bool)
+    aside[np.random.default_rng(seed).choice(rows.size, rows.size // PILOT_SHARE, replace=False, shuffle=False)] = True
+    try:
+        return curve_of(rows.select(np.flatnonzero(aside)), window), curve_of(
+            rows.select(np.flatnonzero(~aside)), window
+        )
+    except RowError:
+        MemorySource(rows).fold(window._replace(low=0, high=0))  # names the first bad row of all
+        raise
+
+
+def _share_kept(rows: Rows, lam: float) -> float | None:
+    if rows.count_kept is None:
+        return None
+    kept, items = np.sum([rows.count_kept(rows.cut(chunk).parts[0], lam) for chunk in rows.chunks()], 0).tolist()
+    return kept / max(items, 1)
+
+
+@dataclass(frozen=True)
+class Walked(Probable):
+    """Without `starts`, it sets rows aside with its `seed` to choose them."""
+
+    name = "learn_then_test"
+    title = "Learn then test"
+    saved = Probable.saved | {
+        "starts": tuple[float, ...],
+        "seed": int | None,
+        "set_aside": int,
+        "share_kept": float | None,
+    }
+    needs_rows = True
+    starts: tuple[float, ...]
+    seed: int | None
+    set_aside: int = 0
+    share_kept: float | None = None
+
+    def solve(self, problem: Problem, curve: bool) -> Finding:
+        rows = problem.source.rows()
+        frame = problem.source.frame
+        window = self.window(frame)._replace(monotone=False)
+        pilot, pieces = (None, curve_of(rows, window)) if self.starts else _split_curves(rows, window, self.seed)
+        require_samples(pieces.summary.n, problem.rows)
+
+        def attempt(alpha: float) -> tuple[Walk, list[float], float | None]:
+            walk = Walk(pieces, self.p, frame.scale(alpha))
+            starts = list(map(frame.mirror, self.starts))
+            if pilot is not None:
+                starts = default_starts(pilot, self.p, walk.alpha, self.delta, pieces.summary.n)
+            return walk, starts, walk.furthest(starts, self.delta, hand_on=pilot is not None)
+
+        def least() -> str | None:
+            return least_alpha(frame, lambda alpha: attempt(alpha)[-1] is not None)
+
+        walk, starts, t = attempt(self.alpha)
+        if t is None:
+            failure = Failure(walk, frame, self.delta, rows.size)
+            raise self._refusal(failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
+        total = float(walk.sums[walk.piece(t)])
+        count = float(walk.counts[walk.piece(t)])
+        kept = count / pieces.summary.n if frame.selective else _share_kept(problem.given or rows, frame.mirror(t))
+        set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
+        walked = replace(self, starts=tuple(map(frame.mirror, starts)), set_aside=set_aside, share_kept=kept)
+        return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count, untested=set_aside)
+
+    def _refusal(self, reason: str) -> InfeasibleError:
+        seed = "" if self.seed is None else f" (seed={self.seed})"
+        return InfeasibleError(
+            f"Nothing is certified at alpha = {self.alpha:g} and delta = {self.delta:g}{seed}. {reason}"
+        )
+
+    @property
+    def measured_on(self) -> str:
+        return "the calibration data that was tested" if self.set_aside else "the calibration data"
+
+    def promise(self, terms: Terms) -> str:
+        return (
+            f"With probability at least {1 - self.delta:.15g} (delta = {self.delta:g}) over calibration sets, either "
+            f"nothing is certified or the risk on new {terms.unit}s is at most {terms.level}. There is no bound on "
+            f"the expected risk, and nothing is promised for one {terms.unit} or {terms.subgroup}."
+        )
+
+    def assumption(self, terms: Terms) -> str:
+        return (
+            f"The {terms.unit}s are independent and drawn alike (i.i.d.), none was used to fit the model, and the "
+            f"starts were chosen without looking at the {terms.unit}s tested, not even at their scores."
+        )
+
+    def method(self, terms: Terms) -> str:
+        text = f"The {self.inequality} inequality on every piece of the curve, up to the first that fails, from the "
+        text += f"{'starts' if len(self.starts) > 1 else 'start'} {listing(self.starts)}"
+        if self.seed is not None:
+            text += f", chosen on {self.set_aside:,} {terms.unit}s set aside with seed={self.seed}"
+        if self.share_kept is not None:
+            tested = " tested" if self.set_aside and terms.frame.selective else ""
+            text += f". Of the answers{tested}, the share kept is {self.share_kept:.4g}"
+        return f"{text}."
+
+
+def start_ranks(n: int, alpha: float, delta: float) -> list[int]:
+    fewest = fewest_passing(binomial, alpha, delta) or n + 1
+    exponents = next(found for times, found in EXPONENTS.items() if n < times * fewest)
+    return [min(math.ceil(fewest ** (1 - x) * n**x), n) for x in exponents]
+
+
+class Answers:
+    """In order of falling score. Those that can never be given are left out."""
+
+    def __init__(self, rows: Rows, walk: Walk) -> None:
+        self.rows, self.tests, self.counts = rows, walk, walk.counts
+        self.size = int(self.counts[-1])
+        self._errors_in_ties: dict[int, np.ndarray] = {}
+
+    @cached
+    def _steps(self) -> Parts:
+        return self.rows.steps().parts()
+
+    def top(self, k: int) -> tuple[float, float]:
+        """The errors among the first k, and the t at which the next one is kept."""
+        piece = int(np.searchsorted(self.counts, k, "right")) - 1
+        if k == self.size:
+            return float(self.tests.sums[-1]), self.rows.frame.ends[1]
+        t = float(self.tests.points[piece])
+        from_the_tie = k - int(self.counts[piece])
+        if not from_the_tie:
+            return float(self.tests.sums[piece]), t
+        if piece not in self._errors_in_ties:
+            wrong = self._steps.values[self._steps.points == t] != 0
+            self._errors_in_ties[piece] = wrong[permutation(np.random.default_rng(SCRAMBLE), len(wrong))]
+        return float(self.tests.sums[piece]) + np.count_nonzero(self._errors_in_ties[piece][:from_the_tie]), t
+
+    def walk(self, alpha: float, delta: float) -> tuple[list[int], list[float], list[Stretch]]:
+        """The ranks, their starts, and the stretch of t that each walk passed, if it passed any."""
+        ranks = start_ranks(self.size, alpha, delta)
+        walk = self.tests.at_level(alpha)
+        share = delta / len(ranks)
+        starts = []
+        passed = []
+        for k in ranks:
+            errors, start = self.top(k)
+            starts.append(start)
+            if k and binomial(errors, k, alpha) <= share:
+                reached = walk.reach(start, walk.first_failure(walk.piece(start), share))
+                if reached is not None:
+                    passed.append((start, reached))
+        return ranks, starts, passed
+
+
+@dataclass(frozen=True)
+class Ranked(Walked):
+    name = "learn_then_test_from_ranks"
+    saved = Walked.saved | {"ranks": tuple[int, ...], "passed": tuple[Stretch, ...]}
+
+    ranks: tuple[int, ...] = ()
+    passed: tuple[Stretch, ...] = ()  # every lambda from a start to where its walk ended is certified
+
+    def solve(self, problem: Problem, curve: bool) -> Finding:
+        rows = problem.source.rows()
+        frame = problem.source.frame
+        pieces = curve_of(rows, self.window(frame)._replace(monotone=False))
+        require_samples(pieces.summary.n, problem.rows)
+        walk = Walk(pieces, binomial, self.alpha)
+        answers = Answers(rows, walk)
+        ranks, starts, passed = answers.walk(self.alpha, self.delta)
+        if not passed:
+            failure = Failure(walk, frame, self.delta, rows.size)
+            needed = failure.rows_for_ranks(lambda total: start_ranks(total, self.alpha, self.delta))
+            raise self._refusal(
+                failure.reason(needed, lambda: least_alpha(frame, lambda at: bool(answers.walk(at, self.delta)[-1])))
+            )
+        t = max(reached for _, reached in passed)
+        total = float(walk.sums[walk.piece(t)])
+        count = float(walk.counts[walk.piece(t)])
+        walked = replace(
+            self,
+            starts=tuple(map(frame.mirror, starts)),
+            share_kept=count / pieces.summary.n,
+            ranks=tuple(ranks),
+            passed=tuple((frame.mirror(start), frame.mirror(reached)) for start, reached in passed),
+        )
+        return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count)
+
+    def assumption(self, terms: Terms) -> str:
+        return "The samples are independent and drawn alike (i.i.d.), and none was used to fit the model."
+
+    def method(self, terms: Terms) -> str:
+        kept = "" if self.share_kept is None else f" Of the answers, the share kept is {self.share_kept:.4g}."
+        return (
+            "The binomial inequality on every piece of the curve, up to the first that fails, from the "
+            f"{'ranks' if len(self.ranks) > 1 else 'rank'} {listing(self.ranks)}. No sample was set aside.{kept}"
+        )

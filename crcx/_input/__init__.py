@@ -1,0 +1,1 @@
+"""From users' objects to checked arrays. It knows nothing of any loss."""

@@ -1,0 +1,421 @@
+"""From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crcx._input.threads import chunks
+from crcx._support import unwrapped
+from crcx_ext.kernels import UNLABELLED, RowError, widen
+
+SIZE, SHAPE = attrgetter("size"), attrgetter("shape")  # mapped over a million rows, these stay in C
+Array: TypeAlias = NDArray[Any]
+MOST_AXES = 64  # NumPy's own limit
+DTYPE = attrgetter("dtype")
+
+
+class Ragged(Sequence[Any]):
+    """A list of arrays. `row_shape` is theirs, if they are known to share one."""
+
+    def __init__(self, rows: list[NDArray[Any]], sizes: Any = None, shape: tuple[int, ...] | None = None) -> None:
+        if sizes is None:
+            shapes = set(map(SHAPE, rows))
+            shape = shapes.pop() if len(shapes) == 1 else None
+            sizes = np.fromiter(map(SIZE, rows), np.int64) if shape is None else np.full(len(rows), math.prod(shape))
+        self.rows, self.sizes, self.row_shape = rows, sizes, shape
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, (int, np.integer)):
+            return self.rows[index]
+        rows = self.rows[index] if isinstance(index, slice) else [self.rows[i] for i in index.tolist()]
+        return Ragged(rows, self.sizes[index], self.row_shape)
+
+    def flat(self) -> NDArray[Any]:
+        if len(self) <= 1:
+            return self.rows[0].reshape(-1) if self.rows else np.empty(0)
+        return np.concatenate(self.rows, axis=0 if self.row_shape else None).reshape(-1)
+
+
+class Runs(Ragged):
+    """Runs of one array's rows, which need no Python object each. Run i is values[offsets[i]:offsets[i + 1]]."""
+
+    def __init__(self, values: NDArray[Any], offsets: NDArray[Any]) -> None:
+        lengths = np.diff(offsets)
+        self.values = values
+        self.offsets = offsets
+        self.sizes = lengths * math.prod(values.shape[1:])
+        alike = len(lengths) and lengths.min() == lengths.max()
+        self.row_shape = (int(lengths[0]), *values.shape[1:]) if alike else None
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, (int, np.integer)):
+            return self.values[self.offsets[:-1][index] : self.offsets[1:][index]]
+        starts, stops = self.offsets[:-1][index], self.offsets[1:][index]
+        if isinstance(index, slice) and index.step in (None, 1) and len(starts):
+            return Runs(self.values[starts[0] : stops[-1]], np.append(starts, stops[-1]) - starts[0])
+        offsets = np.append(0, np.cumsum(stops - starts))
+        return Runs(self.values[np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])], offsets)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} arrays, with {len(self.values):,} rows in all>"
+
+    def flat(self) -> NDArray[Any]:
+        return self.values.reshape(-1)
+
+    def holding(self, values: NDArray[Any]) -> "Runs":
+        """The same runs of other values."""
+        return Runs(values, self.offsets)
+
+
+def refuse_long_table(scores: Any) -> None:
+    """For where an entry's place in its sample says which class it is. A long table's rows come in any order."""
+    if isinstance(scores, Runs):
+        raise ValueError(
+            "here each class or model needs a column of its own, and the rows of a long table do not say which is "
+            "theirs. Pivot the table, so that it has a row for each sample."
+        )
+
+
+def is_on_device(value: Any) -> bool:
+    device = getattr(value, "device", "cpu") if hasattr(type(value), "cpu") else "cpu"
+    return str(getattr(device, "type", device)) != "cpu"
+
+
+class DeviceRows(Ragged):
+    """The rows that a slice or an array of indices cuts from it are an array,
+    which `convert` makes from a tensor in memory."""
+
+    def __init__(self, tensor: Any, convert: Callable[[Any], NDArray[Any]]) -> None:
+        self.tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
+        self.convert = convert
+        self.row_shape = self[:0].shape[1:]
+        self.shape = tensor.shape[0], *self.row_shape
+        self.ndim = len(self.row_shape) + 1
+        self.sizes = np.full(self.shape[0], math.prod(self.row_shape))
+        self.size = math.prod(self.shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.convert(self.tensor[index].cpu())
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return (row for chunk in chunks(self) for row in self[chunk])
+
+    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "DeviceRows":
+        """`change` takes and gives some rows."""
+        return DeviceRows(self.tensor, lambda rows: change(self.convert(rows)))
+
+    def whole(self) -> NDArray[Any]:
+        """For what needs one array."""
+        out = np.empty(self.shape, self[:0].dtype)
+        for chunk in chunks(self):
+            out[chunk] = self[chunk]
+        return out
+
+    def flat(self) -> NDArray[Any]:
+        return self.whole().reshape(-1)
+
+
+Items: TypeAlias = Array | Ragged
+
+
+def as_array(value: Any, name: str) -> Array:
+    """Any array-like, in its own type and layout."""
+    if type(value) is np.ndarray:
+        return value.astype(object) if hasattr(value.dtype, "na_object") else value  # whose gaps compare as text
+    value = unwrapped(value, name)
+    if isinstance(value, (list, tuple)):
+        return _stack(value, name)
+    if hasattr(type(value), "nnz") or (hasattr(type(value), "is_sparse") and "sparse" in str(value.layout)):
+        raise TypeError(f"{name} is a sparse matrix, whose gaps crcx will not read as zeros. Pass a dense array.")
+    if is_on_device(value):
+        return (
+            DeviceRows(value, partial(as_array, name=name)).whole() if len(value.shape) else as_array(value.cpu(), name)
+        )
+    if hasattr(type(value), "detach"):  # a PyTorch tensor
+        value = value.detach()
+        value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise TypeError(f"{name} is a masked array with masked entries. Fill them with .filled(), or drop their rows.")
+    if isinstance(value, Ragged):
+        return _stack(list(value), name)
+    array = np.asarray(value)
+    if array.ndim == 0 and array.dtype.kind in "OUS":
+        raise TypeError(f"{name} must be an array or a list, not {type(value).__name__}")
+    return array
+
+
+def _stack(rows: Any, name: str) -> Array:
+    """Rows of differing shapes come back as a 1-D array of objects."""
+    items = rows
+    kinds = set(map(type, rows))
+    for _ in range(MOST_AXES):
+        if not kinds or kinds - {list, tuple}:
+            break
+        items = list(chain.from_iterable(items))
+        kinds = set(map(type, items))
+    else:
+        raise ValueError(f"{name} is nested more than {MOST_AXES} lists deep")
+    foreign = kinds - {list, tuple, np.ndarray}
+    if any(hasattr(kind, "__len__") and not issubclass(kind, (str, bytes)) for kind in foreign):
+        rows = [as_array(row, name) for row in rows]  # NumPy would drop a mask and refuse a gradient
+    mixed = len({issubclass(kind, str) for kind in kinds}) > 1  # NumPy would turn 1 and NaN into strings
+    try:
+        return np.asarray(rows, object if mixed else None)
+    except ValueError:
+        return np.fromiter(rows, object, len(rows))
+
+
+def _nested(array: Array) -> bool:
+    if array.dtype != object or array.ndim != 1:
+        return False
+    return np.ndim(next((item for item in array if item is not None), 0)) > 0
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """A rectangular array of real numbers."""
+    array = as_array(value, name)
+    if array.dtype.kind in "fbiu":
+        return array
+    if array.dtype.name.startswith(("bfloat", "float8")):
+        return array.astype(np.float32)
+    if array.dtype != object:
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype.name}")
+    if _nested(array):
+        rows = [as_numbers(row, name) for row in array]
+        for index, row in enumerate(rows):
+            if row.shape != rows[0].shape:
+                raise RowError(name, index, f"its shape is {row.shape}, but the first row's is {rows[0].shape}.")
+        return np.stack(rows)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError):
+        for place, item in np.ndenumerate(array):
+            try:
+                float(item)
+            except (TypeError, ValueError):
+                advice = f" {UNLABELLED}" if name == "labels" and is_missing(item) else ""
+                raise RowError(name, place[0], f"{item!r} is missing (NaN) or not a number.{advice}") from None
+        raise
+
+
+def as_table(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Any:
+    """A rectangular array, unless it is on a device and more than a chunk: then it stays there."""
+    if not is_on_device(value) or not len(value.shape):
+        return value if isinstance(value, DeviceRows) else read(value, name)
+    rows = DeviceRows(value, lambda tensor: read(tensor, name))
+    return rows if len(chunks(rows)) > 1 else rows[:]
+
+
+def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Items:
+    """Values by sample, where samples may differ in shape. A list of arrays is not stacked."""
+    if type(value) is not np.ndarray:
+        value = unwrapped(value, name)
+    if isinstance(value, DeviceRows) or (is_on_device(value) and len(value.shape)):
+        return as_table(value, name, read)
+    if isinstance(value, Runs):
+        return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
+    if isinstance(value, Ragged):
+        is_numeric = all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value)))
+        return value if is_numeric else as_items(value.rows, name, read)
+    if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
+        value = as_array(value, name)
+        if value.ndim == 0:
+            raise ValueError(
+                f"{name} must have one row for each sample, not be a single number. For one, pass [{name}]."
+            )
+        if value.shape[1:] == (1,) and _nested(value[:, 0]):  # a table whose one column holds lists
+            value = value[:, 0]
+        if not _nested(value):
+            return read(value, name)
+    if set(map(type, value)) == {np.ndarray} and all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value))):
+        return Ragged(list(value))
+    rows: list[Array] = []
+    for row in value:
+        try:
+            if row is None:
+                raise RowError(name, 0, "the list is missing. Give the sample an empty one, or remove the row.")
+            rows.append(read(row, name))
+        except RowError as error:
+            error.row = len(rows)
+            raise
+    return Ragged(rows)
+
+
+def _read_runs(runs: Runs, name: str, read: Callable[[Any, str], Array]) -> Runs:
+    try:
+        return runs.holding(read(runs.values, name))
+    except RowError as error:
+        error.row = int(np.searchsorted(runs.offsets, error.row, "right")) - 1
+        raise
+
+
+def row_count(value: Any) -> int:
+    rows = value.shape[0] if hasattr(value, "shape") else None
+    return rows if isinstance(rows, int) else len(value)  # a Dask frame's shape is lazy
+
+
+def has_no_rows(scores: Any, labels: Any) -> bool:
+    """Then there is no shape to check."""
+    is_empty = (isinstance(scores, (list, tuple)) or bool(getattr(scores, "shape", ()))) and not row_count(scores)
+    if is_empty:
+        check_lengths(0, labels, "labels")
+    return is_empty
+
+
+def check_lengths(rows: int, other: Any, name: str) -> None:
+    if len(other) != rows:
+        raise ValueError(f"{name} must have one entry for each of the {rows:,} rows, not {len(other):,}")
+
+
+def as_column(value: Any, name: str, rows: int) -> Array:
+    """One entry a row, of any type."""
+    array = as_array(value, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one entry for each row, of shape ({rows},), not {array.shape}")
+    check_lengths(rows, array, name)
+    return array
+
+
+def as_weights(values: Any, name: str, rows: int) -> Array:
+    weights = contiguous(as_column(as_numbers(values, name), name, rows), np.float64)
+    refuse_first(~((weights >= 0) & (weights < np.inf)), weights, None, name, "{} is negative, NaN or infinite.")
+    return weights
+
+
+def sample_shape(items: Items) -> tuple[int, ...] | None:
+    return items.shape[1:] if isinstance(items, np.ndarray) else items.row_shape
+
+
+def sample_rank(items: Items) -> int | None:
+    if isinstance(items, DeviceRows):
+        return items.ndim - 1
+    return next((row.ndim for row in items if row.size), None) if isinstance(items, Ragged) else items.ndim - 1
+
+
+def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tuple[Items, Items]:
+    """Check that each row of scores has the shape of its labels, then `extra_axis`."""
+    check_lengths(len(scores), labels, "labels")
+    if isinstance(scores, np.ndarray) and isinstance(labels, np.ndarray):
+        if scores.shape != labels.shape + extra_axis:
+            raise ValueError(
+                f"scores have shape {scores.shape}, but labels of shape {labels.shape} need scores of shape "
+                f"{labels.shape + extra_axis}: one label for each item"
+            )
+        return scores, labels
+    if (shape := sample_shape(labels)) is not None and sample_shape(scores) == shape + extra_axis:
+        return scores, labels
+    if isinstance(scores, Runs) and isinstance(labels, Runs) and np.array_equal(scores.offsets, labels.offsets):
+        paired(scores.values, labels.values, extra_axis)
+        return scores, labels
+    for row, (mine, theirs) in enumerate(zip(scores, labels, strict=True)):
+        if mine.shape != theirs.shape + extra_axis and (mine.size or theirs.size):
+            raise RowError(
+                "scores", row, f"its shape is {mine.shape}, but its labels need {theirs.shape + extra_axis}."
+            )
+    return scores, labels
+
+
+def flat(items: Items) -> Array:
+    return items.reshape(-1) if isinstance(items, np.ndarray) else items.flat()
+
+
+def offsets_of(items: Items) -> Array:
+    """Where each row starts in `flat(items)`, and where the last one ends."""
+    if isinstance(items, Ragged):
+        return np.concatenate([[0], items.sizes.cumsum()])
+    width = items.size // max(len(items), 1)
+    return np.arange(0, items.size + 1, width, dtype=np.int64) if width else np.zeros(len(items) + 1, np.int64)
+
+
+def contiguous(array: Any, dtype: Any) -> Array:
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def floats(array: Array) -> Array:
+    """What kernels read: contiguous float32 where that holds the values exactly, else float64."""
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind == "f" and size == 2:
+        return widen(contiguous(array, np.float16))
+    return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or str(value == value) != "True"  # pandas' NA has no truth value
+
+
+def refuse_first(bad: Any, values: Array, offsets: Array | None, name: str, problem: str) -> None:
+    """Raise for the first flat item marked `bad`, if any. `problem` is formatted with its value."""
+    if bad.any():
+        item = int(bad.argmax())
+        row = item if offsets is None else int(np.searchsorted(offsets, item, "right")) - 1
+        [value] = values[item : item + 1].tolist()
+        advice = f" {UNLABELLED}" if name == "labels" and is_missing(value) else ""
+        raise RowError(name, row, problem.replace("{}", repr(value), 1) + advice)
+
+
+def take_rows(value: Any, rows: Array) -> Any:
+    """Some rows of a user's container, in a form that the user's own loss can read."""
+    value = unwrapped(value, "the input")
+    if hasattr(value, "iloc"):
+        return value.iloc[rows]
+    if type(value).__module__.startswith("pyarrow"):
+        return value.take(rows)
+    return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple)) else value[rows]
+
+
+def lazy_form(scores: Any, needs_memory: str = "") -> Any:
+    """The Dask array to work on, or None to work in memory. `needs_memory` names what must have all rows at once."""
+    lazy = dask_array_in(scores)
+    if needs_memory and lazy is not None and lazy is scores:
+        raise ValueError(
+            f"{needs_memory} cannot be used with Dask arrays: it needs all the rows in memory. Call .compute() on them."
+        )
+    return None if needs_memory else lazy  # an xarray loads itself when it is read
+
+
+def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[..., None]) -> None:
+    """`use` takes a batch's entries, which are the `names` and perhaps clusters. Errors name their batch."""
+    number, width = 0, 0
+    for batch in batches:  # enumerate would hold each batch until the next has been made
+        if not isinstance(batch, (tuple, list)) or len(batch) not in (len(names), len(names) + 1):
+            form = f"a {'pair' if len(names) == 2 else 'tuple'} ({', '.join(names)})"
+            given = f"{len(batch)} entries" if isinstance(batch, (tuple, list)) else type(batch).__name__
+            raise TypeError(f"batch {number} must be {form}, or have clusters as one more entry, not {given}")
+        if not all(isinstance(part, list) and not part for part in batch):  # else there is no shape to check
+            if (width := width or len(batch)) != len(batch):
+                raise ValueError(f"batch {number} has {len(batch)} entries, but earlier ones had {width}")
+            try:
+                use(*batch)
+            except RowError as error:
+                error.batch = number
+                raise
+            except (TypeError, ValueError) as error:
+                raise (TypeError if isinstance(error, TypeError) else ValueError)(f"batch {number}: {error}") from error
+        del batch
+        number += 1  # noqa: SIM113
+
+
+def dask_array_in(value: Any) -> Any:
+    """The Dask array that a value is, or that an xarray holds; or None."""
+    if type(value) is np.ndarray:
+        return None
+    inner = value.variable.data if hasattr(type(value), "variable") and value.chunks else value
+    return inner if hasattr(type(inner), "__dask_graph__") and hasattr(inner, "numblocks") else None

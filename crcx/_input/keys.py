@@ -1,0 +1,89 @@
+"""Names of classes, groups and clusters."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crcx._input.arrays import Array, as_column, contiguous, is_missing, refuse_first
+from crcx._input.checks import listing
+from crcx_ext.kernels import RowError, order_by_code
+
+Key: TypeAlias = str | int | float | bool
+
+
+def as_key(value: Any, name: str) -> Key:
+    """A plain Python value, which prints and saves as itself."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(value, (str, int, float)):
+        raise TypeError(f"{name} must hold strings or numbers, not {value!r}. Convert them with str.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{name} must not hold {value!r}")
+    return value
+
+
+def distinct_keys(values: Any, name: str) -> tuple[Key, ...]:
+    if isinstance(values, (str, set, frozenset)) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list of labels in order, not {type(values).__name__}")
+    keys = tuple(as_key(value, name) for value in values)
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{name} lists {next(key for key in keys if keys.count(key) > 1)!r} twice")
+    return keys
+
+
+def ascending(keys: Iterable[Any]) -> list[Any]:
+    """Numbers before text."""
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+
+
+def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
+    """The distinct entries of a column in ascending order, and each row's place among them."""
+    column = as_column(value, name, rows)
+    missing = "{} stands for no value. Give the row one, or remove it."
+    if column.dtype.kind in "iu" and rows:
+        codes = column.astype(np.int64)  # a copy: codes index memory, and another thread may write to the column
+        if codes.view(np.uint64).max() < 4 * rows:
+            present = np.bincount(codes) > 0
+            return np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
+    if column.dtype.kind != "O":
+        refuse_first(column != column, column, None, name, missing)
+        keys, codes = np.unique(column, return_inverse=True)
+        keys = np.datetime_as_string(keys, "auto") if keys.dtype.kind == "M" else keys  # one name in any unit
+        return keys.tolist(), contiguous(codes, np.int64)
+    first_seen: dict[Any, int] = {}
+    codes = np.array([first_seen.setdefault(key, len(first_seen)) for key in column.tolist()], np.int64)
+    for key, code in first_seen.items():
+        if is_missing(key):
+            raise RowError(name, int((codes == code).argmax()), missing.format(key))
+    ordered = ascending(first_seen)
+    return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
+
+
+def copied_keys(value: Any, name: str, rows: int) -> Array:
+    """A batch's column as objects, so that it outlives the batch's buffer and joins columns of any other type."""
+    keys, codes = encode(value, name, rows)
+    return np.fromiter(keys, object, len(keys))[codes]
+
+
+def members(codes: Array, count: int) -> list[Array]:
+    order, offsets = order_by_code(codes, count)
+    return np.split(order, offsets[1:-1])[:count]
+
+
+def named_keys(value: Any) -> list[Any]:
+    """Those of a mapping. One level for all, or a sequence of levels, names none."""
+    return [key for key, _ in value.items()] if hasattr(value, "items") else []
+
+
+def one_for_each(value: Any, name: str, keys: Sequence[Any], noun: str = "class") -> dict[Any, Any]:
+    """From one level for all, a mapping, or a sequence in the keys' order."""
+    if not hasattr(value, "items"):
+        if np.ndim(value) and len(value) != len(keys):
+            nouns = "classes" if noun == "class" else f"{noun or 'promise'}s"
+            raise ValueError(f"{name} must be one level or one for each of the {len(keys)} {nouns}, not {len(value)}")
+        return dict(zip(keys, value, strict=True)) if np.ndim(value) else dict.fromkeys(keys, value)
+    levels = dict(value.items())
+    if odd := set(levels) ^ set(keys):
+        raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
+    return {key: levels[key] for key in keys}

@@ -1,0 +1,1 @@
+"""The public calls, each with any result that is its own."""

@@ -1,0 +1,200 @@
+"""Calibration sets larger than memory, which are read once."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from crcx._guarantees.expected import Guarantee
+from crcx._guarantees.fit import Facts, Options, check, named_options, solve_problem
+from crcx._input.arrays import Array, as_array, for_each_batch
+from crcx._input.checks import flag, warn, whole_number
+from crcx._input.keys import members, named_keys, one_for_each
+from crcx._input.spec import check_indexes, names_of
+from crcx._input.threads import using
+from crcx._results.per_group import PerClass, remeasured, warn_of_members
+from crcx._results.results import Calibration
+from crcx._results.rules import ByClass, Fixed
+from crcx._solver.batches import Agreement, BatchSource, Clusters, Spill, Stream
+from crcx._solver.rows import (
+    ClassRows,
+    Measured,
+    PerClassPredictor,
+    Scorer,
+    doubt_direction,
+    has_one_label_a_row,
+    rows_of,
+    scorer_of,
+)
+from crcx.losses._base import as_scorer
+from crcx.losses._own import Loss
+from crcx_ext.kernels import RowError
+
+
+class Batched:
+    """Gathers a problem for all rows, under the key None, or one for each class."""
+
+    def __init__(self, scorer: Scorer, alpha: Any, options: Options, spill: Spill, per_class: bool) -> None:
+        self.scorer, self.alpha, self.options, self.spill, self.per_class = scorer, alpha, options, spill, per_class
+        self.clusters = Clusters()
+        self.one_label_a_row = False
+        self.doubt = ""
+        self.streams: dict[Any, Stream] = {}
+        self.guarantees: dict[Any, Guarantee] = {}
+        self.agreements: dict[Any, Agreement] = {}
+        self.kept: list[bytes | int] = []  # the batches themselves, if widened sets must be measured afterwards
+
+    def add(self, scores: Any, labels: Any, clusters: Any = None) -> None:
+        check_indexes(scores=scores, labels=labels, clusters=clusters)
+        names = names_of(self.scorer.loss, scores, labels)
+        is_first = not self.streams
+        numbers = None
+        if self.per_class and is_first:
+            self.one_label_a_row = has_one_label_a_row(scores, labels)
+        predictor = self._predictor() if self.per_class else None
+        if predictor:
+            keys, parts = predictor.split(scores, labels)
+        else:
+            keys = [None]
+            parts = iter([ClassRows(keys, self.scorer.read(scores, labels))])
+        if not is_first and list(keys) != list(self.streams):
+            raise ValueError(f"the number of columns must not change, but {len(keys)} follows {len(self.streams)}")
+        for part in parts:
+            rows = part.rows.named(names)
+            if not rows.size:
+                return
+            if clusters is not None and numbers is None:
+                numbers = self.clusters.number(clusters, rows.size)
+            if is_first:
+                levels = one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha}
+                self._open(part._replace(rows=rows), levels, clustered=numbers is not None)
+            self.agreements[part.classes[0]].add(rows)
+            self._deal(part, numbers)
+        if predictor and predictor.widening:
+            batch = as_array(scores, "scores"), as_array(labels, "labels"), part.codes, numbers
+            self.kept.append(self.spill.add(batch, batch[0].nbytes))
+
+    def _predictor(self) -> PerClassPredictor:
+        return self.scorer.per_class(self.one_label_a_row).among(list(self.streams) or named_keys(self.alpha))
+
+    def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
+        rows = part.rows
+        agreement = Agreement(rows.origin)
+        if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
+            warn(doubt)
+            self.doubt = doubt
+        self.scorer = scorer_of(rows.origin.loss)
+        frame = rows.frame._replace(binary=False) if clustered else rows.frame
+        for key in part.classes:
+            self.guarantees[key] = self.options.guarantee(frame, levels[key])
+            self.agreements[key] = agreement
+            self.streams[key] = Stream(BatchSource(frame, self.guarantees[key].window(frame), self.spill))
+
+    def _deal(self, part: ClassRows, clusters: Array | None) -> None:
+        if part.codes is None:
+            self.streams[part.classes[0]].add(part.rows, clusters)
+            return
+        steps = rows_of(part.rows.steps(), part.rows.frame)  # of all at once, so that an error names the first bad row
+        for key, own in zip(part.classes, members(part.codes, len(part.classes)), strict=True):
+            try:
+                self.streams[key].add(steps.cut(own), None if clusters is None else clusters[own])
+            except RowError as error:
+                error.row = int(own[error.row])
+                raise
+
+    def solve(self, curve: bool) -> dict[Any, Facts]:
+        if not self.streams:
+            raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
+        found = {
+            key: solve_problem(stream.finish(self.agreements[key].origin), self.guarantees[key], curve)
+            for key, stream in self.streams.items()
+        }
+        return self._remeasured(found) if self.kept else found
+
+    def _remeasured(self, found: dict[Any, Facts]) -> dict[Any, Facts]:
+        predictor = self._predictor()
+        lams = [facts.lambda_hat for facts in found.values()]
+        losses, codes, clusters = zip(
+            *(
+                (predictor.remeasure(scores, labels, lams).losses, *rest)
+                for scores, labels, *rest in map(self.spill.read, self.kept)
+            ),
+            strict=True,
+        )
+        joined = np.concatenate(losses)
+        options = replace(self.options, clusters=None if clusters[0] is None else np.concatenate(clusters))
+        return remeasured(found, Measured(joined, joined), np.concatenate(codes), options)
+
+
+def calibrate_batches(
+    batches: Iterable[Any],
+    *,
+    loss: Loss | str,
+    alpha: float,
+    curve: bool = False,
+    workers: int | None = None,
+    memory_limit: int = 128 * 2**20,
+    spill_dir: "str | os.PathLike[str] | None" = None,
+    progress: bool = False,
+    per_class: bool = False,
+    **options: Any,
+) -> Any:
+    """`calibrate` on (scores, labels) pairs that are read once, with the same result bit for bit.
+
+    Batches may differ in size and image shape, and their buffers may be reused. `delta` and `inequality`
+    are those of `calibrate`; `weights` and "betting" need all rows at once and are refused. A batch may have a
+    third entry, its rows' clusters. The rows of a cluster must be consecutive, and may span batches.
+
+    Parameters
+    ----------
+    memory_limit
+        The bytes of breakpoints, at 24 each, to keep in memory. The rest go to a temporary folder,
+        which is always removed. With `curve=True`, all must fit in memory at the end.
+    spill_dir
+        Where to make that folder. Default: the system's temporary directory.
+    progress
+        Show a bar, where tqdm is installed.
+    per_class
+        Give the result of `calibrate_per_class`.
+
+    Examples
+    --------
+    >>> import crcx
+    >>> batches = (([[score, 0.5]], [[1, 0]]) for score in (0.9, 0.7, 0.8, 0.6))
+    >>> float(crcx.calibrate_batches(batches, loss="false_negative_rate", alpha=0.4).lambda_hat)
+    0.7
+    """
+    scorer = as_scorer(loss)
+    curve = flag(curve, "curve")
+    chosen = named_options(options)
+    if chosen.clusters is not None:
+        raise ValueError("clusters cannot be an option of batches: give each batch its rows' as a third entry")
+    if chosen.needs_memory:
+        raise ValueError(f"{chosen.needs_memory} cannot be used with batches: it needs all the rows in memory")
+    if spill_dir is not None and not os.path.isdir(spill_dir):
+        raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
+    with using(workers), ExitStack() as cleanup:
+        spill = Spill(whole_number(memory_limit, "memory_limit", 0), spill_dir, cleanup)
+        batched = Batched(scorer, alpha, chosen, spill, flag(per_class, "per_class"))
+        batches = _with_bar(batches, cleanup) if flag(progress, "progress") else batches
+        for_each_batch(batches, ["scores", "labels"], batched.add)
+        found = batched.solve(curve)
+    if not per_class:
+        check(found[None], scorer.hints)
+        return Calibration(batched.scorer.loss, Fixed(found[None]))
+    rule = ByClass(found, batched.one_label_a_row)
+    warn_of_members(scorer, rule)
+    return PerClass(batched.scorer.loss, rule)
+
+
+def _with_bar(batches: Iterable[Any], cleanup: ExitStack) -> Iterable[Any]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError:
+        warnings.warn("progress=True shows no bar without tqdm: pip install tqdm", stacklevel=3)
+        return batches
+    return cleanup.enter_context(tqdm(batches, desc="crcx", unit="batch"))

@@ -1,0 +1,439 @@
+"""A threshold that follows the data, after Gibbs and Candes (2021), arXiv:2106.00170."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from crcx._guarantees.expected import Expected
+from crcx._guarantees.fit import Facts, Options, solve_problem
+from crcx._input.arrays import Array, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
+from crcx._input.checks import Frozen, announce, whole_number
+from crcx._input.spec import RoundedTies, check_indexes
+from crcx._methods.calibrate import source_for
+from crcx._results.monitor import Course
+from crcx._results.report import Columns, Report, Reporting, attributes, unbroken
+from crcx._results.results import Calibration, check_measured, check_scores
+from crcx._results.rules import Fixed, Rule
+from crcx._results.saving import (
+    VERSION,
+    Form,
+    check_version,
+    member,
+    read_rule,
+    require,
+    result_record,
+    write_file,
+    write_rule,
+)
+from crcx._solver.budget import Frame, Hints, mean_budget, rounded_up, tolerant_level
+from crcx._solver.rows import Origin, Scorer, counted_rows, rows_of, scorer_of
+from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
+from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
+from crcx.losses._base import as_scorer
+from crcx.losses._own import Loss
+from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
+
+MOST_MARKS = 256
+Mark = tuple[float, float, float, float]  # the fields of a `Course`
+BLOCK_POINTS = 1 << 14  # a block that has so many takes no more rows, so that an update copies little
+ONLINE = "online"  # the kind in a saved file
+BEYOND_A_MOVE, NARROWING = 4, 0.95  # how far from the last threshold the next is sought first
+
+
+class Outcome(NamedTuple):
+    """Of the samples of one update that count."""
+
+    n: int
+    total: float  # of their losses at the thresholds that were used
+    mass: float
+    unreachable: int
+    all_largest: bool  # every one was predicted with the largest set
+
+
+class Ledger(NamedTuple):
+    horizon: int
+    credit: float = 0.0
+    n: int = 0
+    total: float = 0.0
+    mass: float = 0.0
+    unreachable: int = 0
+    lateness: int = 0  # the m of the bound
+    last_choice: int = 0  # n when sets other than the largest were last in force
+
+    def after(self, outcome: Outcome, alpha: float, most: float, largest_in_force: bool) -> "Ledger":
+        """The credit is above -alpha H while the sets are not the largest. It falls further only by the losses of
+        samples that were predicted then, so those are all the lateness that the bound must allow for.
+        """
+        horizon = max(self.horizon, 2 * outcome.n)
+        n = self.n + outcome.n
+        last_choice = self.last_choice if largest_in_force else self.n
+        return Ledger(
+            horizon=horizon,
+            credit=min(self.credit + (alpha * outcome.mass - outcome.total), (most - alpha) * horizon),
+            n=n,
+            total=self.total + outcome.total,
+            mass=self.mass + outcome.mass,
+            unreachable=self.unreachable + outcome.unreachable,
+            lateness=max(self.lateness, outcome.n if outcome.all_largest else n - last_choice),
+            last_choice=last_choice,
+        )
+
+    def level(self, alpha: float) -> float:
+        return alpha + self.credit / self.horizon
+
+    def bound(self, alpha: float, bounds: tuple[float, float]) -> float | None:
+        if self.unreachable:
+            return None
+        slack = (alpha - bounds[0]) * self.horizon + (bounds[1] - alpha) * self.lateness
+        return alpha + slack / self.mass if self.mass else math.inf
+
+    def mark(self, lam: float) -> Mark:
+        return float(self.n), self.total, self.mass, lam
+
+
+LEDGER = Form(
+    Ledger, horizon=int, credit=float, n=int, total=float, mass=float, unreachable=int, lateness=int, last_choice=int
+)
+
+
+def with_mark(marks: tuple[Mark, ...], mark: Mark) -> tuple[Mark, ...]:
+    """They stay about evenly spread, and never more than `MOST_MARKS`."""
+    gap = 2 * mark[0] / MOST_MARKS
+    if mark[0] - marks[-1][0] < gap:
+        return marks
+    if len(marks) == MOST_MARKS:
+        marks = tuple({own[0] // gap: own for own in reversed(marks)}.values())[::-1]
+    return (*marks, mark)
+
+
+def course_of(marks: tuple[Mark, ...], now: Mark) -> Course:
+    counts, *others = np.array(marks if marks[-1][0] == now[0] else (*marks, now)).T
+    return Course(counts.astype(np.int64), *others)
+
+
+class Recent(Source):
+    """It never changes, so a refused update leaves it whole."""
+
+    limit = LEAST_LIMIT
+    origin = Origin()
+
+    def __init__(self, frame: Frame, blocks: list[Steps], size: int) -> None:
+        self.frame, self.blocks, self.size = frame, blocks, size
+
+    def with_rows(self, steps: Steps, most: int) -> "Recent":
+        """The rows must all count."""
+        if len(steps) >= most:  # a copy, which lets go of the others
+            return Recent(self.frame, [concatenate_steps([steps.between(len(steps) - most, len(steps))])], most)
+        blocks = list(self.blocks)
+        size = self.size + len(steps)
+        while size > most:
+            oldest = blocks.pop(0)
+            if size - len(oldest) < most:
+                blocks.insert(0, oldest.between(size - most, len(oldest)))
+            size = max(size - len(oldest), most)
+        joined = [blocks.pop()] if blocks and blocks[-1].points_held < BLOCK_POINTS else []
+        return Recent(self.frame, [*blocks, concatenate_steps([*joined, steps])], size)
+
+    def fold(self, window: Window) -> Tally:
+        tally = Tally(*window)
+        for block in self.blocks:
+            scan_steps(block, self.frame.bounds, None, False, tally, self.frame.pooled)
+        return tally
+
+    def guesses(self, share: float, window: Window) -> list[Guess]:
+        return []
+
+    def least_t(self, budget_for: Budget, near: float, reach: float) -> float:
+        """Where it looks first affects only the time."""
+        low, high = (max(near - reach, -FAR), min(near + reach, FAR)) if abs(near) + reach < FAR else (-FAR, FAR)
+        found = settle(self.frame, self.fold(Window(low, high, self.limit)), budget_for)
+        return (found or solve(self, budget_for, False, Window())).t
+
+    def write(self) -> dict[str, Any]:
+        """As `StepLosses.from_flat` takes them, but along t."""
+        firsts, points, values, offsets = concatenate_steps(self.blocks).parts()
+        return {"points": points, "values": np.insert(values, offsets[:-1], firsts), "offsets": offsets}
+
+
+def counting(steps: Steps) -> tuple[Steps, Any]:
+    """The rows that count, and the index that picks them."""
+    counted = counted_rows(steps)
+    if counted.all():
+        return steps, slice(None)
+    rows = np.flatnonzero(counted)
+    return steps.take(rows), rows
+
+
+def read_recent(record: dict[str, Any], frame: Frame) -> Recent:
+    def column(name: str, kind: Any) -> Any:
+        given = record.get(name)  # a pickle holds arrays
+        return np.array(given if isinstance(given, np.ndarray) else member(tuple[kind, ...], record, name), kind)
+
+    points = column("points", float)
+    values = column("values", float)
+    offsets = column("offsets", int)
+    require(len(offsets) > 1 and len(values) == len(points) + len(offsets) - 1, "recent")
+    steps = build_steps(points, values, offsets, None, frame.bounds, frame.ends, False)
+    refuse_rises(steps)
+    return Recent(frame, [steps], len(steps))
+
+
+def _bound(facts: Facts, ledger: Ledger, hints: Hints) -> str:
+    alpha, (least, most) = facts.guarantee.alpha, facts.frame.bounds
+    bound = ledger.bound(alpha, (least, most))
+    if bound is None:
+        return (
+            f"None: the promise is void. {ledger.unreachable:,} of the {ledger.n:,} samples cannot reach alpha even "
+            f"with the {hints.safest} set, and such losses have voided it. The threshold still follows the data."
+        )
+    if bound >= most:
+        return "None yet that says anything: it takes more labelled samples."
+    own = "(alpha - A)" if least else "alpha"
+    formula = unbroken(f"alpha + ({own} H + m (B - alpha)) / T")
+    return (
+        f"So far the mean loss is at most {rounded_up(bound)}. That is {formula}, with the horizon "
+        f"{unbroken(f'H = {ledger.horizon:,}')}, {unbroken(f'T = {ledger.mass:,.10g}')}, and "
+        f"{unbroken(f'm = {ledger.lateness:,}')} to allow for samples that were predicted before their labels came."
+    )
+
+
+def _threshold(facts: Facts, ledger: Ledger, samples: int, hints: Hints) -> str:
+    boldest, safest = map(facts.frame.mirror, facts.frame.ends)
+    sets = {boldest: f" (the {hints.boldest} sets)", safest: f" (the {hints.safest} sets)"}.get(facts.lambda_hat, "")
+    level = ledger.level(facts.guarantee.alpha)
+    return f"lambda_hat = {float(facts.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
+
+
+def _report_of(scorer: Scorer, facts: Facts, ledger: Ledger, course: Course, samples: int) -> Report:
+    words = scorer.words()
+    promise = (
+        f"The long-run mean loss over the samples given to update is at most alpha = {facts.guarantee.alpha:g}, plus a "
+        "term that shrinks as they add up, however the data drift. Nothing is promised for the next sample, nor for "
+        "any short stretch."
+    )
+    assumed = (
+        f"No sample's loss is above alpha with the {scorer.hints.safest} set. Each is given with the threshold that it "
+        "was predicted with: pass used= if labels come late. Samples whose labels never come are not covered."
+    )
+    entries = [
+        ("Promise", promise),
+        ("Bound", _bound(facts, ledger, scorer.hints)),
+        ("Seen", course.seen("sample")),
+        ("Threshold", _threshold(facts, ledger, samples, scorer.hints)),
+        ("Assumes", assumed),
+        ("Loss", words.loss),
+        ("Sets", words.sets),
+        ("Classes", words.classes),
+    ]
+    return Report(f"Online risk control: {type(scorer.loss).__name__}", entries)
+
+
+class State(NamedTuple):
+    """Replaced whole, so that an update happens entirely or not at all."""
+
+    t: float
+    recent: Recent
+    ledger: Ledger
+    marks: tuple[Mark, ...]
+    reach: float = math.inf
+
+
+class Online(Frozen, Reporting):
+    """A threshold that follows the labelled samples given to `update`. Print it to read what is promised."""
+
+    _loss: Any
+    _scorer: Scorer
+    _start: Facts  # of the first window, which later input is held against
+    _window: int
+    _state: State
+
+    def __init__(self, loss: Any, start: Facts, window: int, state: State) -> None:
+        vars(self).update(_loss=loss, _scorer=scorer_of(loss), _start=start, _window=window, _state=state)
+
+    def update(self, scores: Any, labels: Any, *, used: Any = None) -> Self:
+        """Take labelled rows, and move the threshold. An update that is refused changes nothing.
+
+        `used` is the threshold that the rows were predicted with, or one for each. The default is the present
+        `lambda_hat`, which is right only if no update has come between their prediction and their labels.
+        """
+        start, state, frame = self._start, self._state, self._start.frame
+        lazy_form(scores, "an online threshold")
+        if has_no_rows(scores, labels):
+            return self
+        check_scores(self._scorer, start, scores, labels)
+        check_indexes(scores=scores, labels=labels, used=used)
+        rows = self._scorer.read(scores, labels)
+        if rows.frame.geometry != frame.geometry:
+            frame.joined(rows.frame)
+        check_measured(start, rows.origin)
+        steps = rows.steps()
+        refuse_rises(steps)
+        steps, counted = counting(steps)
+        ts = state.t if used is None else _used(used, frame, rows.size)[counted]
+        RoundedTies(frame.mirror(ts), frame.cutoff, self._scorer.cut_scores).doubt(scores)
+        if len(steps):
+            vars(self)["_state"] = self._advanced(steps, ts)
+        return self
+
+    def _advanced(self, steps: Steps, ts: Any) -> State:
+        state, frame, alpha = self._state, self._start.frame, self._start.guarantee.alpha
+        outcome = _outcome(steps, ts, frame, alpha)
+        ledger = state.ledger.after(outcome, alpha, frame.bounds[1], largest_in_force=state.t == frame.ends[1])
+        recent = state.recent.with_rows(steps, self._window)
+        level = ledger.level(alpha)
+        t = recent.least_t(lambda n, mass: mean_budget(frame, level, mass), state.t, state.reach)
+        reach = max(BEYOND_A_MOVE * abs(t - state.t), NARROWING * state.reach if state.reach < math.inf else 0.0)
+        return State(t, recent, ledger, with_mark(state.marks, ledger.mark(frame.mirror(t))), reach)
+
+    @property
+    def lambda_hat(self) -> np.float64:
+        """The threshold now. Keep it with each prediction, if labels come late."""
+        return np.float64(self._start.frame.mirror(self._state.t))
+
+    @property
+    def n(self) -> int:
+        """How many samples have counted in updates."""
+        return self._state.ledger.n
+
+    @property
+    def risk(self) -> float:
+        """Their mean loss at the thresholds that were used, or NaN."""
+        ledger = self._state.ledger
+        return ledger.total / ledger.mass if ledger.mass else math.nan
+
+    @property
+    def risk_bound(self) -> float | None:
+        """What `risk` is at most, whatever the data. None once a loss has been above alpha with the largest set."""
+        return self._state.ledger.bound(self._start.guarantee.alpha, self._start.frame.bounds)
+
+    def _now(self) -> Facts:
+        return self._start._replace(lambda_hat=self.lambda_hat)
+
+    def predict(self, scores: Any, *, workers: int | None = None) -> Any:
+        """The sets for new scores at the present threshold."""
+        return Calibration(self._loss, Fixed(self._now())).predict(scores, workers=workers)
+
+    def _course(self) -> tuple[Course, float]:
+        """With alpha, for a plot."""
+        state = self._state
+        return course_of(state.marks, state.ledger.mark(self.lambda_hat)), self._start.guarantee.alpha
+
+    def _record(self) -> dict[str, Any]:
+        state = self._state
+        settings = {"version": VERSION, "lambda_hat": float(self.lambda_hat), "window": self._window}
+        marks = list(map(list, state.marks))
+        return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
+
+    def save(self, path: Any) -> None:
+        """Write it to a JSON file, atomically, with its window's breakpoints. `crcx.load` carries on from there."""
+        write_file(path, ONLINE, {"start": result_record(self._scorer, Fixed(self._start)), **self._record()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"loss": self._loss, "start": write_rule(Fixed(self._start)), **self._record()}
+
+    def __setstate__(self, record: dict[str, Any]) -> None:
+        vars(self).update(vars(read_online(record["loss"], read_rule(record["start"]), record)))
+
+    def _table(self) -> tuple[None, Columns]:
+        return None, attributes([self], "lambda_hat n risk risk_bound")
+
+    def _report(self) -> Report:
+        return _report_of(self._scorer, self._now(), self._state.ledger, self._course()[0], self._state.recent.size)
+
+    def __repr__(self) -> str:
+        return f"<Online lambda_hat={float(self.lambda_hat)!r}, n={self.n}, risk={self.risk:.6g}; print it for more>"
+
+
+def _used(used: Any, frame: Frame, rows: int) -> Array:
+    lams = as_numbers(used, "used").astype(np.float64)
+    lams = as_column(lams, "used", rows) if lams.ndim else np.full(rows, lams)
+    outside = ~((frame.domain[0] <= lams) & (lams <= frame.domain[1]))
+    refuse_first(outside, lams, None, "used", f"{{}} is not a threshold of this loss, which lie in {frame.domain}.")
+    return frame.mirror(lams)
+
+
+def _outcome(steps: Steps, ts: Any, frame: Frame, alpha: float) -> Outcome:
+    ends = steps.at(frame.ends[1]).tolist()
+    level = frame.unscale(tolerant_level(frame, alpha))
+    weights = steps.parts().firsts.tolist() if frame.pooled else [1.0] * len(ends)
+    return Outcome(
+        n=len(ends),
+        total=math.fsum(steps.at(ts).tolist()),
+        mass=math.fsum(weights),
+        unreachable=sum(end > level * weight for end, weight in zip(ends, weights, strict=True)),
+        all_largest=bool(np.min(ts) == frame.ends[1]) if isinstance(ts, np.ndarray) else ts == frame.ends[1],
+    )
+
+
+def started(loss: Any, start: Facts, recent: Recent, window: int, horizon: int) -> Online:
+    ledger = Ledger(horizon)
+    lam = float(start.lambda_hat)
+    return Online(loss, start, window, State(start.frame.mirror(lam), recent, ledger, (ledger.mark(lam),)))
+
+
+def read_online(loss: Any, rule: Rule, record: dict[str, Any]) -> Online:
+    check_version(record)
+    start, frame = rule.facts, rule.facts.frame
+    require(loss is not None and isinstance(rule, Fixed) and type(start.guarantee) is Expected, "start")
+    lam = member(float, record, "lambda_hat")
+    window = member(int, record, "window")
+    ledger = member(LEDGER, record, "ledger")
+    marks = member(tuple[Mark, ...], record, "marks")
+    recent = read_recent(member(dict, record, "recent"), frame)
+    require(frame.domain[0] <= lam <= frame.domain[1], "lambda_hat")
+    require(recent.size <= window, "window")
+    require(all(map(math.isfinite, ledger)) and 0 < ledger.horizon < 2**62 and 0 <= ledger.mass <= ledger.n, "ledger")
+    require(max(ledger.lateness, ledger.last_choice, ledger.unreachable) <= ledger.n < 2**62, "ledger")
+    require(0 < len(marks) <= MOST_MARKS and all(0 <= mark[0] <= ledger.n for mark in marks), "marks")
+    require(np.isfinite(np.array(marks)[:, :3]).all(), "marks")
+    return Online(loss, start, window, State(frame.mirror(lam), recent, ledger, marks))
+
+
+def calibrate_online(
+    scores: Any, labels: Any, *, loss: Loss | str, alpha: float, window: int = 1000, horizon: int = 200
+) -> Online:
+    """Start a threshold that keeps the long-run mean loss at `alpha`, however the data drift.
+
+    Give it each labelled sample with `update`. Its threshold is always the exact one for the last samples, at a
+    level that falls after losses above alpha and rises after those below. Nothing is promised for the next sample.
+
+    Parameters
+    ----------
+    scores, labels
+        The rows to start from, oldest first, as in `calibrate`.
+    loss
+        A monotone `Loss`, or the snake_case name of a built-in one.
+    alpha
+        The long-run mean loss to allow.
+    window
+        How many of the latest samples the threshold is calibrated on. Their breakpoints are kept.
+    horizon
+        Over about how many samples an excess of loss is paid back. A short one reacts sooner, and makes the
+        threshold jump more. It is raised to twice the largest update.
+
+    Examples
+    --------
+    >>> import crcx
+    >>> online = crcx.calibrate_online(range(100), [1] * 100, loss="false_negative_rate", alpha=0.1)
+    >>> float(online.lambda_hat), float(online.update([-1, -2, -3], [1, 1, 1]).lambda_hat)
+    (9.0, 4.0)
+    """
+    window = whole_number(window, "window", 1)
+    horizon = whole_number(horizon, "horizon", 1)
+    check_indexes(scores=scores, labels=labels)
+    rows = prepare(source_for(as_scorer(loss), scores, labels, "calibrate_online")).source.rows()
+    guarantee = Options().guarantee(rows.frame, alpha)
+    steps = rows.steps()
+    refuse_rises(steps)
+    steps, _ = counting(steps)
+    require_samples(len(steps), rows.size)
+    recent = Recent(rows.frame, [], 0).with_rows(steps, window)
+    start = solve_problem(
+        prepare(MemorySource(rows_of(recent.blocks[0], rows.frame, rows.origin))), guarantee, curve=False
+    )
+    # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
+    if (concern := start.concern(rows.origin.hints)) and concern.fatal:
+        announce(concern)
+    announce(rows.origin.hints.on(rows.counts(None)))
+    return started(rows.origin.loss, start, recent, window, horizon)

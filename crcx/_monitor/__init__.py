@@ -1,1 +1,0 @@
-"""Watching labelled samples after deployment, for evidence that a promise has broken."""

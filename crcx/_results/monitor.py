@@ -1,0 +1,483 @@
+"""Watching labelled samples after deployment, for evidence that a promise has broken."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from crcx._input.arrays import Array, contiguous, has_no_rows, lazy_form, refuse_first
+from crcx._input.checks import between, listing
+from crcx._input.keys import encode, one_for_each
+from crcx._input.spec import check_indexes
+from crcx._results.report import Columns, Report, Reporting, attributes
+from crcx._results.rules import ByKey, Rule
+from crcx._results.saving import VERSION, Form, check_version, member, require, result_record, typed, write_file
+from crcx._solver.rows import Measured, Scorer
+from crcx_ext import kernels
+from crcx_ext.kernels import number_by_appearance
+
+RECENT_SHARE = 1 / 10  # of the samples so far
+FEWEST_RECENT = 50
+STANDING_SHAPE, COUNTS_SHAPE, MARKS_SHAPE = kernels.WATCH_SHAPES
+Floats = tuple[float, ...]
+AFTER_AN_ALARM = (
+    "Check the labels and the model's input. If they are right, calibrate again on recent samples and start a new "
+    "monitor. If the drift goes on, see calibrate_online."
+)
+NO_ALARM = (
+    "None so far. That does not show that the promise holds: a small or a recent rise takes many samples to show."
+)
+MONITOR = "monitor"  # the kind in a saved file
+REMEMBERED_CLUSTERS = 1000  # all of them would make the memory grow
+
+
+def _ratio(totals: Array, masses: Array) -> Array:
+    return np.divide(totals, masses, out=np.full(len(totals), np.nan), where=masses > 0)
+
+
+class Course(NamedTuple):
+    """The first mark is at the start, and the last is now."""
+
+    counts: Array
+    totals: Array  # of the losses so far
+    masses: Array  # the counts, unless the risk is pooled
+    values: Array  # the evidence, or the threshold
+
+    @property
+    def risks(self) -> Array:
+        return _ratio(self.totals, self.masses)
+
+    def recent(self) -> tuple[Array, Array]:
+        """For each mark, how many samples are recent, and their risk. That of all hardly moves late in a run."""
+        reach = max(RECENT_SHARE * self.counts[-1], FEWEST_RECENT)
+        starts = (np.searchsorted(self.counts, self.counts - reach, "right") - 1).clip(0)
+        risks = _ratio(self.totals - self.totals[starts], self.masses - self.masses[starts])
+        return self.counts - self.counts[starts], risks
+
+    def seen(self, unit: str) -> str:
+        if not self.masses[-1]:
+            return f"No {unit} has counted yet."
+        counts, risks = self.recent()
+        text = f"The risk is {self.risks[-1]:.4g} on the {self.counts[-1]:,} {unit}s that have counted"
+        if counts[-1] == self.counts[-1]:
+            return f"{text}."
+        return f"{text}, and {risks[-1]:.4g} on the last {counts[-1]:,}."
+
+
+class Promise(NamedTuple):
+    key: Any  # its group, class or target
+    alpha: float
+    limit: float | None  # the default, if there is one
+
+
+class Observed(NamedTuple):
+    """A row for each sample, in order of arrival. Its columns are for consecutive promises."""
+
+    losses: Array  # NaN where the sample does not count for the promise
+    weights: Array | None = None  # if the risk is pooled
+    first_promises: Array | None = None  # for each row, if they are not all the first
+
+
+class Subject(NamedTuple):
+    result: Any
+    name: str
+    noun: str  # what a promise's key is, or nothing if there is one promise, which has no key
+    promises: list[Promise]
+    observe: Callable[[Any, Any, Any], Observed]  # takes scores, labels, and the `argument`
+    record: Callable[[], dict[str, Any]]  # the result's saved form
+    bounds: tuple[float, float] = (0.0, 1.0)
+    argument: str = ""  # what its predict takes beside the scores
+    clustered: bool = False
+    selective: bool = False  # some risk is a mean over the answers given
+    note: str = ""  # for the report
+
+
+def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
+    """With losses in [0, 1] that hold their weights."""
+    losses, (least, most) = observed.losses, bounds
+    if (outside := (losses < least) | (losses > most)).any():
+        problem = f"the loss {{}} lies outside its bounds, {bounds}. Mend the loss's measure."
+        refuse_first(outside.any(1), losses, None, "losses", problem)
+    if bounds != (0, 1):
+        losses = (losses - least) / (most - least)
+    return observed._replace(losses=losses if observed.weights is None else losses * observed.weights)
+
+
+def _of_each(values: Array, places: Array, count: int) -> Array:
+    """From rows to their places, where the rows of a place all have one value."""
+    found = np.empty(count, values.dtype)
+    found[places] = values
+    return found
+
+
+def _means(table: Array, places: Array, count: int) -> Array:
+    means = np.full((count, table.shape[1]), np.nan)
+    for column, values in enumerate(table.T):
+        known = ~np.isnan(values)
+        sizes = np.bincount(places[known], minlength=count)
+        np.divide(np.bincount(places[known], values[known], count), sizes, out=means[:, column], where=sizes > 0)
+    return means
+
+
+def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any]]:
+    """The clusters' mean losses, and their names, in order of arrival. One that spans groups is a sample of each."""
+    names, codes = encode(clusters, "clusters", len(observed.losses))
+    places, count = number_by_appearance(codes)
+    arrived = [names[code] for code in _of_each(codes, places, count).tolist()]
+    routes = observed.first_promises
+    if routes is not None:
+        places, count = number_by_appearance(routes * len(names) + codes)
+    means = Observed(
+        losses=_means(observed.losses, places, count),
+        weights=None if observed.weights is None else _means(observed.weights, places, count),
+        first_promises=None if routes is None else _of_each(routes, places, count),
+    )
+    return means, arrived
+
+
+class Standing(NamedTuple):
+    """Of one promise, with losses scaled to [0, 1]. The order is that of the kernel's columns."""
+
+    total: float
+    mass: float
+    evidence: float
+    wealth: Floats
+    n: int
+    alarm_at: int  # 0 for no alarm
+    alarm_at_of_all: int  # the same, in samples that counted for any promise
+    marks: tuple[Floats, ...]  # the first three fields, at even distances from 0
+
+
+STANDING = Form(
+    Standing,
+    total=float,
+    mass=float,
+    evidence=float,
+    wealth=Floats,
+    n=int,
+    alarm_at=int,
+    alarm_at_of_all=int,
+    marks=tuple[tuple[float, float, float], ...],
+)
+
+
+def _marked(n: int) -> range:
+    return range(0, n + 1, 1 << (n // MARKS_SHAPE[0]).bit_length())
+
+
+class Bets:
+    """`limits` are scaled, one for each promise."""
+
+    def __init__(self, limits: Array, delta: float) -> None:
+        count = len(limits)
+        self.limits = limits
+        self.goal = count / delta
+        self.standings = np.zeros((count, *STANDING_SHAPE))
+        self.marks = np.zeros((count, *MARKS_SHAPE))
+        self.counts = np.zeros((count, *COUNTS_SHAPE), np.uint64)
+        self.counted = np.zeros(1, np.uint64)
+        self.totals, self.masses, self.evidences = self.standings.T[:3]
+        self.alarms = self.counts[:, -1]
+        self.evidences[:] = self.marks[:, 0, -1] = 1
+
+    def place(self, observed: Observed) -> None:
+        losses = contiguous(observed.losses, np.float64)
+        weights = None if observed.weights is None else contiguous(observed.weights, np.float64)
+        firsts = contiguous([0] if observed.first_promises is None else observed.first_promises, np.int64)
+        kernels.watch(
+            losses, weights, firsts, self.limits, self.goal, self.standings, self.counts, self.marks, self.counted
+        )
+
+    def standing(self, promise: int) -> Standing:
+        total, mass, evidence, *wealth = self.standings[promise].tolist()
+        n, alarm_at, of_all = self.counts[promise].tolist()
+        marks = tuple(map(tuple, self.marks[promise, : len(_marked(n))].tolist()))
+        return Standing(total, mass, evidence, tuple(wealth), n, alarm_at, of_all, marks)
+
+    def course(self, promise: int, bounds: tuple[float, float]) -> Course:
+        own = self.standing(promise)
+        marks = dict(zip(_marked(own.n), own.marks, strict=True)) | {own.n: (own.total, own.mass, own.evidence)}
+        totals, masses, evidences = np.array(list(marks.values())).T
+        return Course(np.array(list(marks)), bounds[0] * masses + (bounds[1] - bounds[0]) * totals, masses, evidences)
+
+    def write(self) -> dict[str, Any]:
+        standings = [STANDING.write(self.standing(promise)) for promise in range(len(self.limits))]
+        return {"n": self.counted.item(), "promises": standings}
+
+    def read(self, record: dict[str, Any]) -> None:
+        standings = [typed(STANDING, entry, "promises") for entry in member(list, record, "promises")]
+        self.counted[0] = counted = member(int, record, "n")
+        require(len(standings) == len(self.limits) and counted < 2**62, "promises")
+        for promise, own in enumerate(standings):
+            numbers = [own.total, own.mass, own.evidence, *own.wealth]
+            require(len(numbers) == STANDING_SHAPE[0] and all(0 <= number < math.inf for number in numbers), "promises")
+            require(own.alarm_at <= min(own.n, own.alarm_at_of_all), "alarm_at")
+            require(bool(own.alarm_at) == bool(own.alarm_at_of_all), "alarm_at")
+            require(max(own.n, own.alarm_at_of_all) <= counted, "n")
+            require(len(own.marks) == len(_marked(own.n)) and np.isfinite(own.marks).all(), "marks")
+            self.standings[promise] = numbers
+            self.counts[promise] = own.n, own.alarm_at, own.alarm_at_of_all
+            self.marks[promise, : len(own.marks)] = own.marks
+
+
+def _alarm(subject: Subject, bets: Bets, unit: str) -> str:
+    if not bets.alarms.any():
+        return NO_ALARM
+    keys = [promise.key for promise, at in zip(subject.promises, bets.alarms, strict=True) if at]
+    which = f" for {subject.noun} {listing(keys)}" if subject.noun else ""
+    since = f"{unit} {bets.alarms[bets.alarms > 0].min():,} of the {bets.counted.item():,} that have counted"
+    return f"RAISED{which}, since {since}. The losses have been too high for a risk within the limit."
+
+
+def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
+    courses = [bets.course(promise, subject.bounds) for promise in range(len(limits))]
+    return {
+        subject.noun: [promise.key for promise in subject.promises],
+        "n": [course.counts.item(-1) for course in courses],
+        "risk": [course.risks[-1] for course in courses],
+        "recent_risk": [course.recent()[1][-1] for course in courses],
+        "limit": limits,
+        "evidence": bets.evidences.tolist(),
+        "alarm": (bets.alarms > 0).tolist(),
+        "alarm_at": [at or math.nan for at in bets.alarms.tolist()],
+    }
+
+
+def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: float) -> Report:
+    unit = "cluster" if subject.clustered else "sample"
+    alone = len(limits) == 1
+    entries = [("Alarm", _alarm(subject, bets, unit))]
+    if alone:
+        entries += [
+            ("Seen", bets.course(0, subject.bounds).seen(unit)),
+            ("Limit", f"A risk of {limits[0]:.6g}. The calibration was for alpha = {subject.promises[0].alpha:g}."),
+            ("Evidence", f"{bets.evidences[0]:.4g} now. The alarm is raised when it first reaches {bets.goal:.6g}."),
+        ]
+    else:
+        share = f"Each {subject.noun} is watched at 1/{len(limits):,} of delta"
+        entries.append(("Evidence", f"{share}: its alarm is raised when its evidence first reaches {bets.goal:.6g}."))
+    promise = (
+        f"While {'the risk stays within the' if alone else 'each risk stays within its'} limit, the chance that an "
+        f"alarm is ever raised is at most delta = {delta:g}, however often you look."
+    )
+    assumed = (
+        f"Each {unit} is given once, in order of arrival, and is independent of the others. None was calibrated on, "
+        "and none was picked or sorted by its outcome."
+    )
+    entries += [
+        ("Note", subject.note),
+        ("Next", AFTER_AN_ALARM if bets.alarms.any() else f"Go on giving it labelled {unit}s as they arrive."),
+        ("Promise", promise),
+        ("Assumes", assumed),
+    ]
+    return Report(f"Monitor: {subject.name}", entries, None if alone else by_promise(subject, bets, limits))
+
+
+class Monitor(Reporting):
+    """An alarm for when a risk has risen above its limit. It may be looked at after every sample. Print it for more.
+
+    A result with several promises has each watched at an equal share of delta. `limit` and `risk` are then mappings
+    from each group, class or target.
+    """
+
+    def __init__(self, subject: Subject, limit: Any, delta: Any) -> None:
+        if not subject.noun and hasattr(limit, "items"):
+            raise TypeError("limit must be one number, since this calibration makes one promise")
+        given = one_for_each(limit, "limit", [promise.key for promise in subject.promises], subject.noun)
+        self._subject = subject
+        self._delta = between(delta, "delta")
+        self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]
+        least, most = subject.bounds
+        self._bets = Bets((np.array(self._limits) - least) / (most - least), self._delta)
+        self._clusters: list[str] = []
+
+    def update(self, scores: Any, labels: Any, by: Any = None, *, ratios: Any = None, clusters: Any = None) -> Self:
+        """Take new labelled rows, in their order of arrival. An update that is refused changes nothing.
+
+        `by` or `ratios` are needed where `predict` takes them. Each of `clusters` enters once, with its mean loss, so
+        all its rows must come in one update. Skipped and unanswered samples are passed over.
+        """
+        subject = self._subject
+        given = {"by": by, "ratios": ratios}
+        if subject.argument == "ratios" and ratios is None:  # third, as in `evaluate`
+            given = {"ratios": by}
+        _check_arguments(subject, given, clusters)
+        check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
+        observed = scaled(subject.observe(scores, labels, given.get(subject.argument)), subject.bounds)
+        remembered = self._clusters
+        if clusters is not None:
+            observed, names = by_cluster(observed, clusters)
+            remembered = _with_new(remembered, list(map(_cluster_name, names)))
+        if len(observed.losses):
+            self._bets.place(observed)
+        self._clusters = remembered
+        return self
+
+    def _by_key(self, values: list[Any]) -> Any:
+        if len(values) == 1:
+            return values[0]
+        return {promise.key: value for promise, value in zip(self._subject.promises, values, strict=True)}
+
+    @property
+    def alarm(self) -> bool:
+        """Whether the alarm has been raised. It stays so."""
+        return bool(self._bets.alarms.any())
+
+    @property
+    def alarm_at(self) -> int | None:
+        """How many samples had counted when it was raised, or None."""
+        return min(filter(None, self._bets.alarms.tolist()), default=None)
+
+    @property
+    def evidence(self) -> float:
+        """It raises the alarm on reaching 1 / delta. Of several promises, the greatest over their number."""
+        return float(self._bets.evidences.max()) / len(self._limits)
+
+    @property
+    def limit(self) -> Any:
+        """The risk that is watched for, in the loss's units."""
+        return self._by_key(self._limits)
+
+    @property
+    def n(self) -> int:
+        """How many samples or clusters have counted."""
+        return int(self._bets.counted.item())
+
+    @property
+    def risk(self) -> Any:
+        """Their mean loss, or NaN."""
+        least, most = self._subject.bounds
+        sums = zip(self._bets.totals, self._bets.masses, strict=True)
+        return self._by_key(
+            [float(least + (most - least) * total / mass) if mass else math.nan for total, mass in sums]
+        )
+
+    def _most_suspect(self) -> tuple[str, Course, float, float, int]:
+        """For a plot: the promise that broke first or has most evidence, its course, limit, goal and alarm."""
+        bets, subject = self._bets, self._subject
+        own = bets.alarms.tolist().index(self.alarm_at) if self.alarm else int(bets.evidences.argmax())
+        name = str(subject.promises[own].key) if subject.noun else ""
+        return name, bets.course(own, subject.bounds), self._limits[own], bets.goal, bets.standing(own).alarm_at
+
+    def _record(self) -> dict[str, Any]:
+        settings = {"delta": self._delta, "limits": list(self._limits), "clusters": list(self._clusters)}
+        return {"version": VERSION, **settings, **self._bets.write()}
+
+    def save(self, path: Any) -> None:
+        """Write it with its calibration to a JSON file, atomically. `crcx.load` carries on from there."""
+        write_file(path, MONITOR, {"calibration": self._subject.record(), **self._record()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restored, (self._subject.result, self._record())
+
+    def _table(self) -> tuple[str | None, Columns]:
+        if len(self._limits) == 1:
+            return None, attributes([self], "n risk limit evidence alarm alarm_at")
+        return self._subject.noun, by_promise(self._subject, self._bets, self._limits)
+
+    def _report(self) -> Report:
+        return _monitor_report(self._subject, self._bets, self._limits, self._delta)
+
+    def __repr__(self) -> str:
+        return f"<Monitor alarm={self.alarm}, n={self.n}, evidence={self.evidence:.4g}; print it for more>"
+
+
+def restored(result: Any, record: dict[str, Any]) -> Monitor:
+    """Pickles name this function."""
+    check_version(record)
+    monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
+    monitor._bets.read(record)
+    monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
+    return monitor
+
+
+def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:
+    if given is not None:
+        return between(given, "limit", *bounds)
+    if promise.limit is None or promise.limit >= bounds[1]:
+        raise ValueError(
+            "no theorem says how high this calibration's risk can be without drift, so there is no default limit. "
+            f"Pass limit=, the risk that you want to hear of, which should be above alpha = {promise.alpha:g}."
+        )
+    return promise.limit
+
+
+def _check_arguments(subject: Subject, given: dict[str, Any], clusters: Any) -> None:
+    for name, value in given.items():
+        if value is not None and name != subject.argument:
+            raise TypeError(f"this calibration's predict takes no {name}, so its monitor takes none")
+    if subject.argument and given[subject.argument] is None:
+        raise TypeError(f"this calibration's predict takes {subject.argument}, so its monitor needs that too")
+    if subject.selective and clusters is not None:
+        raise ValueError("clusters cannot be used with a risk among the answers given: keep one row of each cluster")
+    if subject.clustered and clusters is None:
+        raise ValueError("this was calibrated on clusters, whose rows are not independent. Pass clusters= here too.")
+
+
+def _cluster_name(key: Any) -> str:
+    """One name in any type, since a column with a gap turns to floats, and a file to text."""
+    if isinstance(key, (bool, float)) and float(key).is_integer():
+        return str(int(key))
+    if isinstance(key, datetime) and key.tzinfo is None:
+        return str(np.datetime_as_string(np.datetime64(key), "auto"))
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(key))
+
+
+def _with_new(remembered: list[str], names: list[str]) -> list[str]:
+    if again := sorted(set(map(_cluster_name, remembered)).intersection(names)):
+        raise ValueError(
+            f"the clusters {listing(again)} have entered already, and a cluster enters once. Give all its rows in one "
+            "update, leave out those that come later, and never give a new cluster an old name."
+        )
+    return [*remembered, *names[-REMEMBERED_CLUSTERS:]][-REMEMBERED_CLUSTERS:]
+
+
+Measure = Callable[[Any, Any, Any], Measured]
+
+
+def subject_of(result: Any, scorer: Scorer, rule: Rule, measure: Measure) -> Subject:
+    if scorer.loss is None:
+        raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
+    members = rule.members if isinstance(rule, ByKey) else {None: rule.facts}
+    facts = rule.facts
+    return Subject(
+        result,
+        name=type(scorer.loss).__name__,
+        noun=rule.noun if isinstance(rule, ByKey) else "",
+        promises=[Promise(key, own.guarantee.alpha, own.limit) for key, own in members.items()],
+        observe=partial(_observe, measure, {key: place for place, key in enumerate(members)}),
+        record=partial(result_record, scorer, rule),
+        bounds=facts.frame.bounds,
+        argument=rule.argument,
+        clustered=facts.data.clustered,
+        selective=facts.frame.selective,
+        note=f"The promise is for {facts.scope.name} alone, so give it no other rows." if facts.scope else "",
+    )
+
+
+def _by_column(columns: list[Any], rows: int) -> Array:
+    table = np.asarray(columns[0], float)[:, None] if len(columns) == 1 else np.stack(columns, 1, dtype=float)
+    if table.shape != (rows, len(columns)):
+        raise ValueError(f"measure must give one loss for each of the {rows:,} rows, not shape {np.shape(columns[0])}")
+    return table
+
+
+def _observe(measure: Measure, places: dict[Any, int], scores: Any, labels: Any, given: Any) -> Observed:
+    lazy_form(scores, "a monitor")
+    if has_no_rows(scores, labels):
+        return Observed(np.empty((0, 1)))
+    measured = measure(scores, labels, given)
+    parts = list(measured.channels.values()) or [measured]
+    rows = len(measured.sizes)
+    losses = _by_column([part.losses for part in parts], rows)
+    weights = None if measured.weights is None else _by_column([part.weights for part in parts], rows)
+    if measured.by is None or None in places:
+        return Observed(losses, weights)
+    keys, codes = encode(measured.by, "by", rows)
+    firsts = np.array([places.get(key, -1) for key in keys], np.int64)[codes]
+    # Nothing was promised for a group that was never seen.
+    return Observed(np.where(firsts[:, None] < 0, np.nan, losses), weights, firsts.clip(0))

@@ -1,0 +1,418 @@
+"""The saved form, which files and pickles share: small, versioned, strict JSON.
+
+Loading imports and runs nothing that a file names. A field never goes or changes; a new one is `Added`.
+"""
+
+import dataclasses
+import json
+import math
+import os
+import re
+import reprlib
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from crcx._guarantees.expected import GUARANTEES, RatioTable, Shift
+from crcx._guarantees.fit import Data, Facts, Inputs, Jumps, Scope
+from crcx._input.checks import between, one_of
+from crcx._input.keys import Key, as_key, distinct_keys
+from crcx._input.spec import Names
+from crcx._input.threads import MOST_SAMPLES
+from crcx._results.rules import ByClass, ByGroup, ByKey, ByRatio, Fixed, Rule
+from crcx._solver.budget import Frame, Summary, checked_frame
+from crcx._solver.rows import BY_NAME, Scorer, parameters_of, scorer_of, with_order
+from crcx._support import replacing
+
+NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+VERSION = 1
+Pair = tuple[float, float]
+Texts = tuple[str, ...]
+# Files always hold these. Any other parameter of a built-in loss is left out where it has its default.
+FIRST_PARAMETERS = {
+    "false_negative_rate": "empty ignore",
+    "hierarchical_distance": "parents classes logits",
+    "interval_miss": "quantiles scaled",
+    "miscoverage": "class_weights rule classes logits",
+    "ordinal_divergence": "rule classes order logits cumulative",
+    "ordinal_weighted": "class_weights rule classes order logits cumulative",
+}
+T = TypeVar("T")
+MOST_BYTES = 1 << 28
+
+
+def plain(value: Any) -> Any:
+    """Numbers, strings, lists and objects. What has no such form raises TypeError."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    raise TypeError(f"{value!r} has no JSON form")
+
+
+class Nullable(NamedTuple):
+    kind: Any
+
+
+class Added(NamedTuple):
+    """A field that came after the first release. Files lack it where it has its default."""
+
+    kind: Any
+    default: Any = None
+
+
+class Form:
+    """The saved fields of a record, each with an annotation, a `Form`, or a wrapper of either."""
+
+    def __init__(self, make: Callable[..., Any], /, **fields: Any) -> None:
+        self.make, self.fields = make, fields
+
+    def write(self, record: Any) -> dict[str, Any]:
+        written = {}
+        for name, kind in self.fields.items():
+            value = getattr(record, name)
+            if isinstance(kind, Added) and value == kind.default:
+                continue
+            form = kind.kind if isinstance(kind, (Added, Nullable)) else kind
+            written[name] = form.write(value) if isinstance(form, Form) and value is not None else plain(value)
+        return written
+
+    def read(self, record: Any) -> Any:
+        return self.make(**{name: member(kind, record, name) for name, kind in self.fields.items()})
+
+
+def typed(kind: Any, value: Any, name: str) -> Any:
+    """`value` as the annotation `kind` describes it, or a ValueError that names the field."""
+    if isinstance(kind, Form) and isinstance(value, dict):
+        if unknown := set(value) - set(kind.fields):
+            raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
+        return kind.read(value)
+    if isinstance(kind, Nullable):
+        return None if value is None else typed(kind.kind, value, name)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
+    if origin is types.UnionType and type(None) in arguments:
+        return None if value is None else typed(arguments[0], value, name)
+    if origin is types.UnionType and type(value) in arguments:
+        return value
+    if origin is tuple and isinstance(value, list) and (arguments[-1] is ... or len(arguments) == len(value)):
+        return tuple(typed(arguments[0], item, name) for item in value)
+    if kind is float and (type(value) in (int, float) or (isinstance(value, str) and value in NOT_FINITE)):
+        return float(value)
+    if type(value) is kind and (kind is not int or value >= 0):
+        return value
+    raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
+
+
+def member(kind: Any, record: Any, name: str) -> Any:
+    if isinstance(kind, Added):
+        return member(kind.kind, record, name) if name in record else kind.default
+    if not isinstance(record, dict) or name not in record:
+        raise ValueError(f"{name} is missing")
+    return typed(kind, record[name], name)
+
+
+def require(condition: Any, name: str) -> None:
+    if not condition:
+        raise ValueError(f"the field {name} is damaged")
+
+
+def parse(data: bytes | bytearray) -> Any:
+    def refuse_constant(word: str) -> None:
+        raise ValueError(f"{word} is not strict JSON")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(record := dict(pairs)) < len(pairs):
+            raise ValueError("an object has one field twice")
+        return record
+
+    try:
+        return json.loads(data, parse_constant=refuse_constant, object_pairs_hook=without_repeats)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+KINDS = [rule.kind for rule in (Fixed, ByGroup, ByClass, ByRatio)]
+
+FRAME = Form(
+    Frame,
+    bounds=Pair,
+    domain=Pair,
+    cutoff=bool,
+    binary=bool,
+    vanishes=bool,
+    monotone=bool,
+    selective=bool,
+    pooled=Added(bool, False),
+)
+SUMMARY = Form(
+    Summary,
+    n=int,
+    mass=float,
+    start=float,
+    squares=float,
+    end=float,
+    worst_end=float,
+    lossless=Added(int),
+    unreachable=Added(int),
+)
+NAMES = Form(Names, columns=Added(Texts), label_columns=Added(Texts), axes=Added(Texts))
+INPUTS = Form(
+    Inputs,
+    names=Added(NAMES, Names()),
+    rank=Added(int),
+    positive=Added(float),
+    by_sample=Added(bool, False),
+    negatives=Added(tuple[Key, ...], ()),
+)
+FACTS = Form(
+    dict,
+    lambda_hat=float,
+    empirical_risk=float,
+    feasible=bool,
+    frame=FRAME,
+    summary=SUMMARY,
+    data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
+    jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
+    declared_M=int | None,
+    inputs=Added(INPUTS, Inputs()),
+    remeasured=Added(bool, False),
+    counts=Added(tuple[int, ...], ()),
+    scope=Added(Form(Scope, name=str, widened=bool)),
+)
+
+
+def _write_facts(facts: Facts) -> dict[str, Any]:
+    guarantee = facts.guarantee
+    fields = Form(type(guarantee), **guarantee.saved).write(guarantee)
+    return {"guarantee": {"name": guarantee.name, **fields}, **FACTS.write(facts)}
+
+
+def _read_facts(record: Any) -> Facts:
+    fields = dict(member(dict, record, "guarantee"))
+    kind = GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)]
+    values = FACTS.read(record)
+    values["lambda_hat"] = np.float64(values["lambda_hat"])
+    facts = Facts(guarantee=typed(Form(kind, **kind.saved), fields, "guarantee"), **values)
+    frame, summary = facts.frame, facts.summary
+    checked_frame(*frame.geometry).check_alpha(facts.guarantee.alpha)
+    require(frame.domain[0] <= facts.lambda_hat <= frame.domain[1], "lambda_hat")
+    require(
+        summary.n <= MOST_SAMPLES and all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary), "summary"
+    )
+    require(summary.mass > 0 or not facts.feasible, "feasible")
+    require(max(facts.declared_M or 0, facts.jumps.most_ties if facts.jumps else 0) < 2**63, "jumps")
+    return facts
+
+
+def all_facts(rule: Rule) -> list[Facts]:
+    return list(rule.members.values()) if isinstance(rule, ByKey) else [rule.facts]
+
+
+def write_rule(rule: Rule) -> dict[str, Any]:
+    """Keys and arrays are left as they are."""
+    if not isinstance(rule, ByKey):
+        record = _write_facts(rule.facts)
+    else:
+        record = {"members": [{"key": key, **_write_facts(facts)} for key, facts in rule.members.items()]}
+    if isinstance(rule, ByClass) and rule.one_label_a_row:
+        record["one_label_a_row"] = True
+    if isinstance(rule, ByRatio):
+        record |= {"unit": rule.table.unit, "points": rule.table.points, "sums": rule.table.sums}
+    return {"version": VERSION, "kind": rule.kind, **record}
+
+
+def check_version(record: dict[str, Any]) -> None:
+    if (version := member(int, record, "version")) != VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release reads {VERSION}. A newer one needs an upgrade."
+        )
+
+
+def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
+    check_version(record)
+    kind = one_of(record.get("kind"), "kind", KINDS)
+    entries = member(list, record, "members") if kind in (ByGroup.kind, ByClass.kind) else [record]
+    found = [_read_facts(entry) for entry in entries]
+    require(len({(facts.frame, facts.guarantee.name, not facts.jumps) for facts in found}) == 1, "members")
+    require((kind == ByRatio.kind) == isinstance(found[0].guarantee, Shift), "kind")
+    if curves:
+        found = [facts._replace(curve=curve) for facts, curve in zip(found, curves, strict=True)]
+    if kind == Fixed.kind:
+        return Fixed(found[0])
+    if kind == ByRatio.kind:
+        return by_ratio(found[0], record)
+    members = {entry.get("key"): facts for entry, facts in zip(entries, found, strict=True)}
+    require(len(members) == len(entries), "members")
+    if kind == ByGroup.kind:
+        return ByGroup(members)
+    return ByClass(members, member(Added(bool, False), record, "one_label_a_row"))
+
+
+def by_ratio(facts: Facts, record: dict[str, Any]) -> ByRatio:
+    points, sums = (
+        record[name] if isinstance(record.get(name), np.ndarray) else np.array(member(tuple[float, ...], record, name))
+        for name in ("points", "sums")
+    )
+    finite = np.isfinite(points).all() and np.isfinite(sums).all() and len(sums) == len(points) + 1
+    require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
+    require(facts.summary.mass > 0, "summary")
+    unit = between(member(float, record, "unit"), "unit", 0, math.inf)
+    start = facts.frame.mirror(facts.lambda_hat)
+    return ByRatio(facts, RatioTable(facts.frame, facts.summary, facts.guarantee.alpha, start, unit, points, sums))
+
+
+def loss_record(loss: Any) -> dict[str, Any] | None:
+    if loss is None:
+        return None
+    parameters = {key: _parameter(value) for key, value in parameters_of(loss).items()}
+    ancestors = {kind: name for name, kind in BY_NAME.items() if isinstance(loss, kind)}
+    for kind, name in ancestors.items():
+        if kind.__module__ != "crcx.losses":
+            continue
+        for field in dataclasses.fields(kind):
+            always = field.name in FIRST_PARAMETERS.get(name, "").split() or field.default is dataclasses.MISSING
+            if not always and parameters[field.name] == _parameter(field.default):
+                del parameters[field.name]
+    name = ancestors.get(type(loss), type(loss).__name__)
+    if (inner := _wrapped(loss)) is not None:
+        parameters["loss"] = loss_record(inner)
+    return {"name": name, "builtin": type(loss) in ancestors, "parameters": parameters}
+
+
+def _wrapped(loss: Any) -> Any:
+    """A built-in loss that is made round another holds it as the parameter `loss`."""
+    kinds = [kind for kind in BY_NAME.values() if isinstance(loss, kind) and kind.__module__ == "crcx.losses"]
+    return loss.loss if any("loss" in kind.__dataclass_fields__ for kind in kinds) else None
+
+
+def _parameter(value: Any) -> Any:
+    try:
+        return plain(sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value)
+    except TypeError:
+        pass
+    if hasattr(value, "__array__") and np.asarray(value).dtype != object:
+        return plain(np.asarray(value))
+    if isinstance(value, (Mapping, list, tuple)):
+        return [_parameter(item) for item in (value.items() if isinstance(value, Mapping) else value)]
+    # Of another object, only its printed form can be checked, less its address.
+    return {"object": re.sub(r" at 0x\w+", "", repr(value))}
+
+
+def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
+    if record is None:
+        if given is not None:
+            raise ValueError("it came from StepLosses, so there is no loss to check yours against")
+        return None
+    name = member(str, record, "name")
+    parameters = member(dict, record, "parameters")
+    if not member(bool, record, "builtin"):
+        if given is None:
+            raise ValueError(f"it was calibrated with your own loss, {name}. Pass that as loss=.")
+        if loss_record(given) != record and loss_record(_like(given, parameters)) != record:
+            raise ValueError(f"it was calibrated with the loss {name} and the parameters {parameters}, not {given!r}")
+        return _like(given, parameters)
+    nan = {"ignore": float(parameters["ignore"])} if parameters.get("ignore") in list(NOT_FINITE) else {}
+    inner = {"loss": recorded_loss(member(dict, parameters, "loss"), _wrapped(given))} if "loss" in parameters else {}
+    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan | inner)
+    require(loss_record(loss) == record, "loss")
+    if given is not None and _like(given, parameters) != loss:
+        raise ValueError(f"it was calibrated with the loss {loss!r}, not {given!r}")
+    return loss
+
+
+def _like(given: Any, parameters: dict[str, Any]) -> Any:
+    """Calibration fills in an ordinal loss's order, which the user's copy may lack."""
+    if (inner := _wrapped(given)) is not None and isinstance(record := parameters.get("loss"), dict):
+        return dataclasses.replace(given, loss=_like(inner, member(dict, record, "parameters")))
+    lacks_order = isinstance(given, tuple(BY_NAME.values())) and getattr(given, "order", ()) is None
+    if lacks_order and parameters.get("order"):
+        return with_order(given, distinct_keys(parameters["order"], "order"))
+    return given
+
+
+def fits(loss: Any, frame: Frame) -> bool:
+    """Whether the bounds, domain and direction are the loss's own, where those are known without data."""
+    own = None if loss is None else scorer_of(loss).frame
+    return own is None or own.geometry == frame.geometry
+
+
+def write_file(path: Any, kind: str, record: dict[str, Any]) -> None:
+    text = json.dumps(plain({"format": "crcx", "version": VERSION, "kind": kind, **record}), indent=1, allow_nan=False)
+    if len(text) >= MOST_BYTES:
+        raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", "ascii")
+
+
+def read_file(path: Any, read: Callable[[dict[str, Any]], T]) -> T:
+    data = bytearray()
+    with open(os.fspath(path), "rb") as file:
+        too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
+        while not too_large and (block := file.read(1 << 20)):
+            data += block
+            too_large = len(data) > MOST_BYTES
+    try:
+        if too_large:
+            raise ValueError(f"it is larger than {MOST_BYTES:,} bytes")
+        record = parse(data)
+        if not isinstance(record, dict) or record.get("format") != "crcx":
+            raise ValueError("its format is not 'crcx'")
+        check_version(record)
+        return read(record)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)} as a crcx calibration: {error}") from None
+
+
+def result_record(scorer: Scorer, rule: Rule) -> dict[str, Any]:
+    record = write_rule(rule)
+    for entry in record.get("members", ()):
+        entry["key"] = as_key(entry["key"], "groups")
+    sets = f"{scorer.words().sets} {rule.note(scorer)}".strip()
+    return {"loss": loss_record(scorer.loss), "sets": sets, **record}
+
+
+def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
+    rule = read_rule(record)
+    loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
+    require(fits(loss, rule.facts.frame), "frame")
+    if isinstance(rule, ByKey):
+        for key in rule.members:
+            as_key(key, "members")
+    if isinstance(rule, ByClass):
+        require(loss is not None, "loss")
+        predictor = scorer_of(loss).per_class(rule.one_label_a_row)
+        require(predictor.can_have(list(rule.members), rule.facts.data.shape), "members")
+    return loss, rule
+
+
+def write_state(loss: Any, rule: Rule) -> dict[str, Any]:
+    return {"loss": loss, "rule": write_rule(rule), "curves": [facts.curve for facts in all_facts(rule)]}
+
+
+def read_state(state: dict[str, Any], kind: str) -> tuple[Any, Rule]:
+    if "rule" in state:
+        return state["loss"], read_rule(state["rule"], state["curves"])
+    # 0.1.0 pickled its private fields. A result inside another has been migrated by now.
+    if kind == Fixed.kind:
+        public = {name: state[name] for name in ("lambda_hat", "empirical_risk", "feasible")}
+        private = {name: state[f"_{name}"] for name in ("guarantee", "frame", "summary", "data", "jumps", "curve")}
+        return state["loss"], Fixed(Facts(declared_M=state["_declared"], **public, **private))
+    if kind == ByRatio.kind:
+        table = {name: state[f"_{name}"] for name in ("unit", "points", "sums")}
+        return state["_base"].loss, by_ratio(state["_base"]._rule.facts, table)
+    members = {key: member._rule.facts for key, member in state["_members"].items()}
+    return next(iter(state["_members"].values())).loss, ByGroup(members) if kind == ByGroup.kind else ByClass(members)

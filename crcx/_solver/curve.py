@@ -1,0 +1,190 @@
+"""The whole empirical risk, as a step function."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._input.arrays import Array, as_numbers
+from crcx._input.checks import Frozen, announce
+from crcx._input.threads import run, thread_count, using
+from crcx._solver.budget import NOT_MONOTONE, Frame, Hints, Summary, mean_budget, mean_concern
+from crcx._support import cached
+from crcx_ext.kernels import Merger, Tally
+
+HEAVY_TIES = 16  # breakpoints for each distinct one
+
+
+class Points(NamedTuple):
+    """Piece i lies between points i - 1 and i."""
+
+    points: Array
+    sums: Array  # on each piece
+    drops: Array  # at each point
+    ties: Array
+    most_ties: int
+    largest_drop: float
+
+
+class Pieces:
+    """A large curve is only surveyed at first, which finds its ties and jumps. It is written out when asked for."""
+
+    def __init__(self, frame: Frame, summary: Summary, state: Points | Merger) -> None:
+        self.frame, self.summary, self._state = frame, summary, state
+        if isinstance(state, Points):
+            self.size = len(state.points)
+            self.most_ties = state.most_ties
+            self.largest_drop = state.largest_drop
+        else:
+            self.size, self.most_ties, self.largest_drop, self._task_sums = state.survey(run)
+            self._workers = thread_count()
+            self._looks_left = max(2, state.task_count // 4)
+            if self.size * HEAVY_TIES < state.items:  # a result should not keep much to stand for little
+                self._state = Points(*state.whole(run))
+
+    @property
+    def whole(self) -> Points:
+        state = self._state
+        if isinstance(state, Merger):
+            with using(self._workers):
+                self._state = state = Points(*state.whole(run))
+        return state
+
+    def counts(self) -> Array:
+        """How many samples each piece's risk is a mean of."""
+        if not self.frame.selective:
+            return np.broadcast_to(self.summary.mass, self.size + 1)
+        counts = np.zeros(self.size + 1, np.int64)
+        counts[1:] = self.whole.ties
+        return np.cumsum(counts, out=counts)
+
+    def first_within(self, budget: float) -> tuple[float, float]:
+        """The least t whose sum is within the budget, or else the last end; and that sum. Sums must never rise."""
+        if budget < self.summary.end:
+            return self.frame.ends[1], self.summary.end
+        if budget >= self.summary.start:
+            return self.frame.ends[0], self.summary.start
+        state = self._state
+        if isinstance(state, Merger) and self._looks_left > 0:  # many looks would cost more than the whole
+            self._looks_left -= 1
+            part = Points(*state.part(int(np.count_nonzero(self._task_sums > budget))))
+        else:
+            part = self.whole
+        piece = len(part.sums) - int(part.sums[::-1].searchsorted(budget, "right"))
+        return part.points.item(piece - 1), part.sums.item(piece)
+
+
+def merged(tally: Tally, frame: Frame, lazily: bool = False) -> Pieces:
+    """Uses up a tally of the widest window."""
+    summary = Summary(*tally.summary())
+    merger = Merger(tally, run)
+    return Pieces(frame, summary, merger if lazily and merger.task_count > 1 else Points(*merger.whole(run)))
+
+
+def first_within(ends: tuple[float, float], points: Array, sums: Array, budgets: Any) -> Array:
+    """The t of `Pieces.first_within`, for many budgets."""
+    piece = len(sums) - sums[::-1].searchsorted(budgets, "right")
+    inner = points.take(piece - 1, mode="clip") if len(points) else 0.0
+    return np.where(piece == 0, ends[0], np.where(piece > len(points), ends[1], inner))
+
+
+def _numbers(value: Any, name: str) -> Array:
+    array = as_numbers(value, name).astype(np.float64)
+    if np.isnan(array).any():
+        raise ValueError(f"{name} must not be NaN")
+    return array
+
+
+class RiskCurve(Frozen):
+    """The mean loss of the calibration samples at every lambda, exactly.
+
+    It comes from `Calibration.curve` or `StepLosses.risk_curve`, and its arrays are read-only.
+
+    >>> import crcx
+    >>> curve = crcx.StepLosses.from_scores([1, 2, 2, 4]).risk_curve()
+    >>> curve.breakpoints, curve.ties, curve.risk
+    (array([1., 2., 4.]), array([1, 2, 1]), array([1.  , 0.75, 0.25, 0.  ]))
+    >>> float(curve(2.5)), float(curve.lambda_hat(0.4))
+    (0.25, 2.0)
+    """
+
+    __module__ = "crcx"
+
+    _pieces: Pieces
+    _hints: Hints
+    _refusal: str  # why lambda_hat cannot be given, if it cannot
+
+    def __init__(self, pieces: Pieces, hints: Hints, refusal: str = "") -> None:
+        vars(self).update(_pieces=pieces, _hints=hints, _refusal=refusal if pieces.frame.monotone else NOT_MONOTONE)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The public arrays are made again on demand, since unpickled arrays are writeable.
+        pieces = self._pieces
+        state = {"frame": tuple(pieces.frame), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
+        return {f"_{name}": value for name, value in state.items()} | {
+            "_hints": tuple(self._hints._replace(doubt=None)),
+            "_rises": self._refusal,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        points = Points(*(state[f"_{name}"] for name in Points._fields))
+        pieces = Pieces(Frame(*state["_frame"]), Summary(*state["_summary"]), points)
+        RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ()))._replace(doubt=None), state["_rises"] or "")
+
+    def __repr__(self) -> str:
+        return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {self._pieces.size:,} breakpoints>"
+
+    def _mirrored(self, array: Array) -> Array:
+        """From along t to along lambda, or back, and read-only."""
+        view = array[::-1] if self._pieces.frame.cutoff else array[:]
+        view.flags.writeable = False
+        return view
+
+    @cached
+    def breakpoints(self) -> Array:
+        """The distinct lambda at which some sample's loss jumps, ascending."""
+        return self._mirrored(self._pieces.frame.mirror(self._pieces.whole.points))
+
+    @cached
+    def risk(self) -> Array:
+        """The risk below the first breakpoint, between each two, and above the last."""
+        pieces = self._pieces
+        counts = np.maximum(pieces.counts(), 1) if pieces.frame.selective else pieces.summary.mass or np.nan
+        return self._mirrored(pieces.frame.unscale(pieces.whole.sums / counts))
+
+    @cached
+    def jumps(self) -> Array:
+        """How far the risk falls at each breakpoint as the sets grow."""
+        pieces = self._pieces
+        if pieces.frame.selective:
+            return self._mirrored(-np.diff(self._mirrored(self.risk)))
+        return self._mirrored(pieces.whole.drops / pieces.summary.mass * pieces.frame.span)
+
+    @cached
+    def ties(self) -> Array:
+        """How many samples' losses jump at each breakpoint."""
+        return self._mirrored(self._pieces.whole.ties.astype(np.int64))
+
+    def __call__(self, lam: Any) -> Any:
+        """The risk at a lambda, or at each of many, in O(log N). Beyond the domain it is that of the nearer end."""
+        piece = np.searchsorted(self._pieces.whole.points, self._pieces.frame.mirror(_numbers(lam, "lam")), "right")
+        return self._mirrored(self.risk)[piece]
+
+    def lambda_hat(self, alpha: Any) -> Any:
+        """The threshold that keeps the expected loss at most `alpha`, for one level or many, in O(log N) each."""
+        if self._refusal:
+            raise ValueError(self._refusal)
+        frame, summary = self._pieces.frame, self._pieces.summary
+        if isinstance(alpha, float):
+            budget = mean_budget(frame, frame.check_alpha(alpha), summary.mass)
+            lam = frame.mirror(self._pieces.first_within(budget)[0])
+            concern = mean_concern(frame, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
+            announce(concern or self._hints.at(frame, lam))
+            return np.float64(lam)
+        levels = _numbers(alpha, "alpha")
+        whole = self._pieces.whole
+        if levels.size:
+            frame.check_alpha(levels.max())
+            self.lambda_hat(float(levels.min()))  # whatever is amiss at some level is so at the least
+        return frame.mirror(
+            first_within(frame.ends, whole.points, whole.sums, mean_budget(frame, levels, summary.mass))
+        )

@@ -1,0 +1,190 @@
+"""A source of Dask arrays. Blocks are scanned where they lie, and only tallies travel."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._input.arrays import as_array, check_lengths, dask_array_in
+from crcx._input.checks import warn
+from crcx._input.spec import Names
+from crcx._input.threads import using
+from crcx._solver.budget import Frame
+from crcx._solver.rows import Counts, Measured, Origin, Scorer, added, check_traits, doubt_direction, scorer_of
+from crcx._solver.solver import PILOTS, Guess, Source, Window
+from crcx._solver.sources import MemorySource, guess_from
+from crcx._support import optional_module
+from crcx_ext.kernels import RowError, Tally
+
+TRAVELLING_EVENTS = 1 << 15  # a tally that holds more turns coarse, so none is above 0.8 MB
+CURVE_EVENTS = 50_000_000
+FAN_IN = 8
+
+
+class Block(NamedTuple):
+    first_row: int
+    size: int
+    parts: list[Any]  # of each array, delayed
+
+
+def _sized(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _whole_rows(array: Any) -> Any:
+    """With known sizes, and chunked along the rows alone."""
+    array = _sized(array)
+    if array.ndim == 0:
+        raise ValueError("a Dask array must have one row for each sample, not be a single number")
+    if max(array.numblocks[1:], default=1) == 1:
+        return array
+    return array.rechunk({0: "auto", **dict.fromkeys(range(1, array.ndim), -1)})
+
+
+def _blocks(scores: Any, *others: Any) -> list[Block]:
+    """Those that have rows."""
+    dask_array = optional_module("dask.array", "dask")
+    scores = _whole_rows(scores)
+    arrays = [scores]
+    for given in others:
+        lazy = dask_array_in(given)
+        other: Any = as_array(given, "labels") if lazy is None else _sized(lazy)
+        check_lengths(len(scores), other, "labels")
+        chunks = (scores.chunks[0], *((size,) for size in other.shape[1:]))
+        arrays.append(dask_array.from_array(other, chunks, name=False) if lazy is None else other.rechunk(chunks))
+    sizes = scores.chunks[0]
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    # Unoptimised, so that scores and labels made by one task share it.
+    parts = [array.to_delayed(optimize_graph=False).ravel() for array in arrays]
+    return [Block(start, size, own) for start, size, *own in zip(starts, sizes, *parts, strict=True) if size]
+
+
+def _placed(first_row: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except RowError as error:
+        error.row += first_row
+        raise
+
+
+def _delayed(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """Dask would take a loss's dataclass apart if it were an argument."""
+    return optional_module("dask", "dask").delayed(partial(function, *fixed), name=None, pure=False, traverse=False)
+
+
+def _compute(*tasks: Any) -> tuple[Any, ...]:
+    return optional_module("dask", "dask").compute(*tasks)
+
+
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str]:
+    rows = scorer.read(scores, labels)
+    return rows.frame, rows.origin, doubt_direction(scorer, rows)
+
+
+def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
+    with using(1):
+        return scorer.read(scores, labels).counts(lam)
+
+
+def _scan(scorer: Scorer, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
+    """An error is returned, not raised, so that the first bad row wins whichever block is done first."""
+    try:
+        with using(1):  # Dask has threads of its own
+            rows = scorer.read(scores, labels)
+            tally = MemorySource(rows, first_row).fold(window)
+    except RowError as error:
+        return RowError(error.argument, error.row + first_row, error.problem)
+    rows.note_traits(tally, first_row)
+    return tally
+
+
+def _add(window: Window, *tallies: Tally | RowError) -> Tally | RowError:
+    total = Tally(*window)  # a new one, since Dask may run a task again on the same inputs
+    for tally in tallies:
+        if isinstance(tally, RowError):
+            return tally
+        total.absorb(tally)
+    return total
+
+
+def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
+    try:
+        rows = scorer.read(scores, labels)
+    except RowError:
+        return []
+    stride = max(pilots, len(rows.chunks()) * pilots, 16)
+    starts = range(min(pilots, rows.size))
+    return [guess_from(rows, slice(start, None, stride), share, window._replace(limit=None)) for start in starts]
+
+
+class DaskSource(Source):
+    def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: Names) -> None:
+        self.blocks = _blocks(scores, labels)
+        self.limit = TRAVELLING_EVENTS
+        self.size = sum(block.size for block in self.blocks)
+        if not self.size:
+            raise ValueError("scores have no rows to calibrate on")
+        [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        self.scorer = scorer_of(origin.loss)
+        self.origin = origin._replace(names=names)
+        if doubt:
+            warn(doubt)
+
+    def fold(self, window: Window) -> Tally:
+        capped = window._replace(limit=window.limit or CURVE_EVENTS)
+        tasks = [_delayed(_scan, self.scorer, capped, block.first_row)(*block.parts) for block in self.blocks]
+        while len(tasks) > 1:
+            tasks = [_delayed(_add, capped)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+        [tally] = _compute(*tasks)
+        if isinstance(tally, RowError):
+            raise tally
+        self.origin = check_traits(tally.seen, self.origin)
+        if tally.coarse and not window.limit:
+            raise ValueError(
+                f"the curve has more than {CURVE_EVENTS:,} breakpoints, too many to gather. Pass curve=False, "
+                "which gives the same threshold."
+            )
+        return tally
+
+    def guesses(self, share: float, window: Window) -> list[Guess]:
+        count = min(PILOTS, len(self.blocks))
+        sampled = [self.blocks[len(self.blocks) * index // count] for index in range(count)]
+        pilots = math.ceil(PILOTS / count)
+        tasks = [_delayed(_guess, self.scorer, share, window, pilots)(*block.parts) for block in sampled]
+        return [found for some in _compute(*tasks) for found in some]
+
+    def counts(self, lam: float | None) -> Counts:
+        if self.scorer.census(lam) is None:
+            return ()
+        return added(_compute(*(_delayed(_count, self.scorer, lam)(*block.parts) for block in self.blocks)))
+
+
+def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:
+    """Each block's delayed array, as one Dask array of the type of `like`, which has no rows."""
+    dask_array = optional_module("dask.array", "dask")
+    arrays = [
+        dask_array.from_delayed(part, (block.size, *like.shape[1:]), like.dtype, like)
+        for part, block in zip(parts, blocks, strict=True)
+    ]
+    return dask_array.concatenate(arrays) if arrays else dask_array.from_array(like)
+
+
+def map_blocks(function: Callable[[Any], Any], scores: Any) -> Any:
+    """`function` of each block of rows, as a Dask array. Nothing is computed but its answer for no rows."""
+    scores = _whole_rows(scores)
+    like = np.asarray(function(np.empty((0, *scores.shape[1:]), scores.dtype)))
+    blocks = _blocks(scores)
+    return _joined([_delayed(_placed, block.first_row, function)(*block.parts) for block in blocks], blocks, like)
+
+
+def measure_blocks(
+    measure: Callable[[Any, Any], Measured], reduce: Callable[[Measured], Any], scores: Any, labels: Any
+) -> tuple[Measured, tuple[Any, ...]]:
+    """The losses and sizes as Dask arrays, and what `reduce` makes of each block's where it lies."""
+    blocks = _blocks(scores, labels)
+    measured = [_delayed(_placed, block.first_row, measure)(*block.parts) for block in blocks]
+    losses = _joined([part.losses for part in measured], blocks, np.empty(0))
+    sizes = _joined([part.sizes for part in measured], blocks, np.empty(0))
+    return Measured(losses, sizes), _compute(*map(_delayed(reduce), measured))

@@ -1,0 +1,242 @@
+"""Rows in memory as a source for the solver: all of them, their clusters' means, or each group's."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from threading import get_ident
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crcx._input.arrays import Array
+from crcx._input.keys import encode, members
+from crcx._input.threads import MOST_SAMPLES, over_chunks, row_costs, run, thread_count
+from crcx._solver.rows import Counts, Rows, rows_of
+from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
+from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refuse_rises, split_groups
+
+PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
+LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
+COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
+LEAST_LIMIT = 1 << 16
+BRACKET_ERRORS = 3.5  # standard errors of a group's risk, on each side
+GATHERED_SHARE = 0.4  # of the groups: with more, scanning all rows is faster than gathering theirs
+
+
+def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -> Guess:
+    tally = Tally(*window)
+    try:
+        rows.scan(index, tally)
+    except RowError:
+        return None  # the full pass will name the first bad row
+    return guess(tally, share)
+
+
+class MemorySource(Source):
+    """Scans chunk after chunk into one tally for each thread."""
+
+    def __init__(self, rows: Rows, first_row: int = 0) -> None:
+        self._rows, self.first_row = rows, first_row
+        self.frame, self.size, self.origin = rows.frame, rows.size, rows.origin
+        self.chunks = rows.chunks()
+        self.costs = row_costs(rows.parts[0])
+        if rows.picked is not None and not isinstance(self.costs, int):
+            self.costs = self.costs[rows.picked]
+        self.cost = self.costs * self.size if isinstance(self.costs, int) else int(self.costs.sum())
+        self.limit = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
+
+    def fold(self, window: Window) -> Tally:
+        total = Tally(*window)
+        if len(self.chunks) == 1:
+            self._rows.scan(self.chunks[0], total, self.first_row)
+            return total
+        if window.limit:
+            window = window._replace(limit=window.limit // min(thread_count(), len(self.chunks)))
+        tallies: dict[int, Tally] = defaultdict(lambda: Tally(*window))
+        over_chunks(lambda part: self._rows.scan(part, tallies[get_ident()], self.first_row + part.start), self.chunks)
+        while tallies:
+            total.absorb(tallies.popitem()[1])
+        return total
+
+    def guesses(self, share: float, window: Window) -> list[Guess]:
+        if len(self.chunks) == 1 or self.size < 4 * PILOTS:
+            return []
+        thinning = 1 + len(self.chunks) // PILOT_STRIDE
+        small = self._pilots(PILOT_STRIDE * thinning)
+        found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)
+        # With ties, no bracket avoids many events, and a coarse tally finds the answer.
+        if None in found or len(set(found)) < PILOTS:
+            return found
+        rough = bracket(found, window)
+        if self._events(small[0], rough) * PILOT_STRIDE * thinning < self.limit:
+            return found
+        return self._closer_guesses(self._pilots(LARGE_PILOT_STRIDE * thinning), share, rough)
+
+    def _closer_guesses(self, pilots: list[slice | Array], share: float, rough: Window) -> list[Guess]:
+        """For large rows that differ much, as real images do. This costs less than the second pass that it saves."""
+        found = run(lambda index: guess_from(self._rows, pilots[index], share, rough), PILOTS)
+        # The outermost two would make the bracket half as wide again.
+        middle = sorted(filter(None, found))[1:-1]
+        return [(low, high) for low, high in np.clip(middle, rough.low, rough.high).tolist()]
+
+    def _pilots(self, stride: int) -> list[slice | Array]:
+        """Each has about one part in `stride` of the work."""
+        usual = None
+        if not isinstance(self.costs, int) and (huge := self.costs > self.cost // PILOTS).any():
+            # A huge row weighs no more than another, so the time goes into more of the others.
+            usual = np.flatnonzero(~huge)
+            stride = max(PILOTS, stride * int(self.costs[usual].sum()) // self.cost)
+        starts = np.linspace(0, min(stride, self.size), PILOTS, endpoint=False, dtype=int).tolist()
+        return [slice(start, None, stride) if usual is None else usual[start::stride] for start in starts]
+
+    def _events(self, pilot: slice | Array, window: Window) -> int:
+        tally = Tally(*window._replace(limit=None))
+        self._rows.scan(pilot, tally)
+        return tally.events
+
+    def counts(self, lam: float | None) -> Counts:
+        return self._rows.counts(lam)
+
+    def rows(self) -> Rows:
+        return self._rows
+
+
+class GroupSource(Source):
+    """Holds all of its events, so the solver needs no bracket."""
+
+    limit = None
+
+    def __init__(self, whole: Source, tally: Tally, size: int, rows: Callable[[], Rows]) -> None:
+        self.frame, self.origin = whole.frame, whole.origin
+        self.tally, self.size, self._rows = tally, size, rows
+
+    def fold(self, window: Window) -> Tally:
+        tally = Tally(*window)
+        tally.rescan(self.tally)
+        return tally
+
+    def guesses(self, share: float, window: Window) -> list[Guess]:
+        return []
+
+    def rows(self) -> Rows:
+        return self._rows()
+
+
+def _tallies(rows: Rows, window: Window, levels: list[float]) -> list[Tally]:
+    assert rows.groups is not None
+    groups = rows.groups if rows.picked is None else rows.groups[rows.picked]
+    return split_groups(MemorySource(rows).fold(window._replace(levels=np.array(levels))), groups)
+
+
+def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
+    """A source for each group of the rows. The windows may differ in their levels alone."""
+    rows = whole.rows()
+    assert rows.groups is not None
+    tallies = _tallies(rows, windows[0], [window.levels for window in windows])
+    sizes = np.bincount(rows.groups, minlength=len(windows)).tolist()
+    indices = cache(partial(members, rows.groups, len(windows)))
+
+    def rows_in(group: int) -> Rows:
+        return rows._replace(groups=None).select(indices()[group])
+
+    return [GroupSource(whole, tally, sizes[group], partial(rows_in, group)) for group, tally in enumerate(tallies)]
+
+
+def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> Window:
+    """Where the thresholds of groups of this size lie, if they are like the whole."""
+    pooled = MemorySource(whole.rows()._replace(groups=None))
+    share = min(max(*shares, 0), 0.5)
+    spread = BRACKET_ERRORS * math.sqrt(share * (1 - share) / size)
+    lows = [found[0] for found in pooled.guesses(max(shares) + spread, widest) if found]
+    highs = [found[1] for found in pooled.guesses(min(shares) - spread, widest) if found]
+    if not lows or not highs:
+        return widest
+    return widest._replace(low=sorted(lows)[len(lows) // 4], high=sorted(highs)[-1 - len(highs) // 4])
+
+
+def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> list[Solution]:
+    """Each group's solution without its curve: from one pass through a bracket, and one more over those it missed."""
+    rows = whole.rows()
+    levels = [window.levels for window in windows]
+    size = max(whole.size // len(windows), 1)
+    bracket = _bracket(whole, windows[0], {budget(size, float(size)) / size for budget in set(budgets)}, size)
+    tallies = _tallies(rows, bracket, levels)
+    found = [settle(rows.frame, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
+    if None in found:
+        missed = np.array([solution is None for solution in found])
+        rows = rows if missed.mean() > GATHERED_SHARE else rows.select(np.flatnonzero(missed[rows.groups]))
+        tallies = _tallies(rows, windows[0], levels)
+        found = [
+            old or settle(rows.frame, tally, budget) for old, tally, budget in zip(found, tallies, budgets, strict=True)
+        ]
+    if None in found:
+        raise ValueError(CHANGED)
+    return [solution for solution in found if solution]
+
+
+class Problem(NamedTuple):
+    source: Source  # of the samples: rows, or clusters' means
+    rows: int  # how many the user gave
+    counts: Callable[[float | None], Counts]  # the census of those, at a lambda
+    clustered: bool = False
+    given: Rows | None = None  # the user's rows, where they have been prepared
+    sample_of: Array | None = None  # for each of those, its cluster
+
+    def per_group(self, sources: Sequence[Source]) -> list["Problem"]:
+        given = self.given
+        assert given is not None and given.groups is not None
+        sizes = np.bincount(given.groups, minlength=len(sources)).tolist()
+        indices = cache(partial(members, given.groups, len(sources)))
+
+        def counts(group: int, lam: float | None) -> Counts:
+            return given.select(indices()[group]).counts(lam) if given.census(lam) else ()
+
+        return [
+            Problem(source, sizes[group], partial(counts, group), self.clustered)
+            for group, source in enumerate(sources)
+        ]
+
+
+def prepare(source: Source, clusters: Any = None, weights: Array | None = None, groups: Array | None = None) -> Problem:
+    if not source.size:
+        raise ValueError("scores have no rows to calibrate on")
+    if clusters is None and weights is None and groups is None:
+        return Problem(source, source.size, source.counts)
+    given = source.rows()._replace(weights=weights, groups=groups)
+    if clusters is None:
+        return Problem(MemorySource(given), given.size, given.counts, given=given)
+    names, sample_of = encode(clusters, "clusters", given.size)
+    count = len(names)
+    if groups is not None:  # a cluster that spans groups is a sample of each
+        pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
+        groups = pairs // count
+        count = len(pairs)
+    samples = mean_by_cluster(given, sample_of, count)._replace(groups=groups)
+    return Problem(MemorySource(samples), given.size, given.counts, clustered=True, given=given, sample_of=sample_of)
+
+
+def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
+    """Rows of one patient or document are not exchangeable samples, but the means of their losses are."""
+    if rows.frame.selective:
+        raise ValueError(
+            "clusters cannot be used with selective risk: no theorem covers answers that depend on each other. "
+            "Keep one row of each cluster, or use FalseDiscoveryRate with a row for each cluster."
+        )
+    steps = rows.steps()
+    if rows.frame.monotone:  # checked before rows are merged, so that an error names the user's row
+        refuse_rises(steps)
+    order, offsets = order_by_code(codes, count)
+    means = cluster_means(steps.take(order), rows.frame.bounds, offsets)
+    return rows_of(means, rows.frame._replace(binary=False), rows.origin)
+
+
+def require_samples(n: int, rows: int) -> None:
+    if n > MOST_SAMPLES:
+        raise ValueError(f"{n:,} samples are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
+    if not n:
+        raise ValueError(
+            f"all {rows:,} rows are skipped, so there are no samples to calibrate on. Check the labels: recall "
+            "skips rows with no positive, the false positive rate those with no negative, and StepLosses those that "
+            "counted= leaves out."
+        )

@@ -1,0 +1,388 @@
+"""The share of a sample's positives, regions or negatives that a set gets wrong. It may be pooled."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from crcx._input.arrays import Array
+from crcx._input.checks import one_of, real, whole_number
+from crcx._solver.budget import Frame, Hints
+from crcx._solver.rows import Counts, Scorer, Words, set_parameters
+from crcx._support import optional_module
+from crcx.losses._base import BuiltinLoss, check_flags
+from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer
+from crcx.losses._labels import Marks, check_ignore, check_positive, find_marks
+from crcx.losses._per_class import ByChannel
+from crcx.losses._wrappers import oriented
+from crcx_ext import kernels
+
+GREATEST_CAP = 2**31 - 1
+ADAPTIVE_SETS = (
+    "The items with p / (1 + T) >= lambda_hat, in float64, and never one scored -inf. T is the sum of the sample's p, "
+    "each first rounded to a multiple of 2^-24."
+)
+LONG_ROW = 256  # items: in shorter rows, it is faster to divide every positive than to move the window
+ROUNDING = 1 - 1e-15  # 0.1 of 30 pixels is 3, although the product of the doubles is a little more
+
+
+def check_pooled(loss: Any) -> None:
+    if loss.pooled is not None:
+        set_parameters(loss, pooled=whole_number(loss.pooled, "pooled, the most that one sample counts for,", 1))
+        if loss.pooled > GREATEST_CAP:
+            raise ValueError(f"pooled must be at most {GREATEST_CAP:,}, not {loss.pooled:,}")
+
+
+def check_rate_parameters(loss: Any) -> None:
+    """Those that the false negative rate and the false positive rate share."""
+    check_positive(loss)
+    check_flags(loss, "lower_is_better")
+    set_parameters(loss, empty=one_of(loss.empty, "empty", ("skip", "zero")))
+    check_ignore(loss)
+    check_pooled(loss)
+
+
+def all_true(values: Array) -> Array:
+    return np.ones(len(values), bool)
+
+
+@dataclass(frozen=True)
+class MissedShare:
+    """The methods take flat scores, booleans that mark the things among them, and the rows' offsets."""
+
+    things: str  # their name, for reports
+    cap: int | None
+    skips: bool = True  # samples that have none
+
+    def frame(self, frame: Frame) -> Frame:
+        return frame._replace(pooled=self.cap is not None)
+
+    def _missable(self, scores: Array) -> Array:
+        """A pooled row's weight is its first value, so the smallest sets must miss everything."""
+        if self.cap and len(scores) and scores.max() == np.inf:
+            return np.minimum(scores, np.finfo(scores.dtype).max)
+        return scores
+
+    def steps(self, scores: Array, things: Array, offsets: Array) -> kernels.Steps:
+        return kernels.miss_steps(self._missable(scores), things, offsets, self.skips, self.cap or 0)
+
+    def scan(self, scores: Array, things: Array, offsets: Array, tally: kernels.Tally) -> None:
+        kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
+
+    def cost(self, missed: Array, counts: Array, sizes: Array) -> tuple[Array, ...]:
+        """As `measure_rows` takes it, from how many of each row's things are missed, and how many it has."""
+        losses = np.divide(missed, counts, out=np.full(len(counts), np.nan if self.skips else 0.0), where=counts > 0)
+        if self.cap is None:
+            return losses, sizes
+        return losses, sizes, np.where(np.isnan(losses), np.nan, np.minimum(counts, self.cap) / self.cap)
+
+    def count(self, things: Array, offsets: Array) -> Counts:
+        """The rows that exceed the cap, and all rows."""
+        return int(np.count_nonzero(kernels.overlaps(things, things, offsets)[0] > self.cap)), len(offsets) - 1
+
+    def words(self, share: str, sets: str, rate: str = "recall") -> Words:
+        """`share` says what one sample's loss is, and `rate` names one minus that."""
+        if self.cap is not None:
+            loss = (
+                f"Pooled over {self.things}: a sample with more than C = {self.cap:,} counts as C. With L {share}, and "
+                f"w = min(its {self.things}, C) / C, its loss is alpha + w (L - alpha). The mean of that is at most "
+                "alpha just when the pooled share, sum(w L) / sum(w), is. Risks are given as that share."
+            )
+            return Words(loss, sets, in_units=lambda risk: f"pooled {rate} of {1 - risk:.6g}", census=self._seen)
+        share = share[0].upper() + share[1:]
+        thing = self.things.removesuffix("s")
+        if self.skips:
+            loss = f"{share}. Samples with no {thing} are skipped: the promise is for samples that have one."
+            return Words(loss, sets, in_units=lambda risk: f"{rate} of {1 - risk:.6g}")
+        loss = (
+            f"{share}, or 0 if it has none. The mean is over all samples, so those that have a {thing} may lose far "
+            "more than alpha."
+        )
+        return Words(loss, sets, counts_lossless=True)
+
+    def _seen(self, counts: Counts) -> str:
+        if not counts:
+            return ""
+        return f"{counts[0]:,} of the {counts[1]:,} rows exceeded the cap of {self.cap:,} {self.things}."
+
+
+# From flat scores, truth and offsets, to the positives' new scores and their offsets.
+Rescoring = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets: str) -> ItemScorer:
+    def arguments(scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
+        values, starts = positives(scores, marks.truth(), offsets)
+        return values, all_true(values), starts
+
+    return replace(
+        scorer,
+        steps=lambda *chunk: share.steps(*arguments(*chunk)),
+        scan=lambda scores, marks, offsets, tally: share.scan(*arguments(scores, marks, offsets), tally),
+        description=scorer.description._replace(sets=sets),
+    )
+
+
+def _keep_adaptive(scores: Array, offsets: Array, limits: Array) -> Array:
+    relative = kernels.adaptive_scores(scores, all_true(scores), offsets)[0]
+    kernels.keep(relative, offsets, limits, kept := np.empty(len(scores), bool))
+    return kept
+
+
+def _adaptive(scorer: ItemScorer, share: MissedShare) -> Scorer:
+    gathering = _rescored(scorer, share, kernels.adaptive_scores, ADAPTIVE_SETS)
+
+    def scan(scores: Array, marks: Marks, offsets: Array, tally: kernels.Tally) -> None:
+        if len(scores) >= LONG_ROW * (len(offsets) - 1):
+            kernels.scan_adaptive(scores, marks.truth(), offsets, share.skips, tally, share.cap or 0)
+        else:
+            assert gathering.scan is not None
+            gathering.scan(scores, marks, offsets, tally)
+
+    return replace(gathering, scan=scan, keep=_keep_adaptive)
+
+
+def _negated_ranks(sign: int, scores: Array, truth: Array, offsets: Array) -> tuple[Array, Array]:
+    return kernels.negated_ranks(scores if sign > 0 else -scores, truth, offsets)
+
+
+def _keep_top(ranks: Rescoring, scores: Array, offsets: Array, limits: Array) -> Array:
+    kernels.keep(ranks(scores, all_true(scores), offsets)[0], offsets, -limits, kept := np.empty(len(scores), bool))
+    return kept
+
+
+def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
+    lowest = scorer.loss.lower_is_better
+    best, never = ("lowest", "+inf") if lowest else ("highest", "-inf")
+    sets = f"The lambda_hat {best} scores of a sample, ties by position, and never one of {never}."
+    ranks = partial(_negated_ranks, -1 if lowest else 1)
+    frame = scorer.frame._replace(cutoff=False, domain=(0.0, math.inf))
+    return replace(
+        _rescored(scorer, share, ranks, sets), frame=frame, keep=partial(_keep_top, ranks), rising=not lowest
+    )
+
+
+RULES: dict[str, Callable[[ItemScorer, MissedShare], Scorer]] = {
+    "cutoff": lambda scorer, share: oriented(scorer),
+    "adaptive": _adaptive,
+    "top_k": _top_k,
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
+    """The share of a sample's positives that are left out of {score >= lambda}: one minus its recall.
+
+    For multilabel classification, segmentation and retrieval (Angelopoulos et al. 2022, arXiv:2208.02814).
+    Scores are any real numbers; -inf marks a positive that can never be found. Labels are booleans, or
+    0 and one other value.
+
+    Parameters
+    ----------
+    empty
+        "skip" leaves out samples with no positive, so the guarantee is for samples that have one.
+        "zero" counts them with a loss of 0, so that the risk is no longer one minus recall.
+    ignore
+        A label, such as 255 or NaN, for items that count as neither positive nor negative.
+    positive
+        The label that counts as 1, such as "spam", or 1 among -1 and 1. There may be one other, besides `ignore`.
+    lower_is_better
+        For distances: the sets are {score <= lambda}, and +inf marks a positive that can never be found.
+    rule
+        "cutoff" keeps {score >= lambda}. "adaptive" keeps {p / (1 + the sum of the sample's p) >= lambda}, a
+        cut-off that follows each image, and needs probabilities. "top_k" keeps the lambda best scores.
+    pooled
+        A cap C, chosen beforehand, to bound the share of all positives that are missed, not the mean over
+        samples. A sample with more than C counts as C. A larger cap costs as much as fewer samples.
+
+    Examples
+    --------
+    >>> from crcx.losses import FalseNegativeRate
+    >>> FalseNegativeRate().measure([[0.9, 0.2, 0.6]], [[1, 1, 0]], 0.5)
+    (array([0.5]), array([2.]))
+    """
+
+    empty: str = "skip"
+    ignore: float | str | None = None
+    positive: Any = None
+    lower_is_better: bool = False
+    rule: str = "cutoff"
+    pooled: int | None = None
+
+    def __post_init__(self) -> None:
+        check_rate_parameters(self)
+        set_parameters(self, rule=one_of(self.rule, "rule", RULES))
+        if self.rule == "adaptive" and self.lower_is_better:
+            raise ValueError("the rule 'adaptive' needs probabilities, so it cannot take lower_is_better")
+
+    def _make_scorer(self) -> Scorer:
+        share = MissedShare("positives", self.pooled, skips=self.empty == "skip")
+        never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
+        scorer = ItemScorer(
+            self,
+            frame=share.frame(Frame(cutoff=True, vanishes=True)),
+            read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
+            steps=lambda scores, marks, offsets: share.steps(scores, marks.truth(), offsets),
+            scan=lambda scores, marks, offsets, tally: share.scan(scores, marks.truth(), offsets, tally),
+            cost=partial(_missed, share),
+            count_labels=(lambda marks, offsets: share.count(marks.truth(), offsets)) if self.pooled else None,
+            by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
+            description=share.words("the share of a sample's positives left out", CUTOFF_SETS),
+            hints=Hints(never + ", so no recall above {:.6g} is within reach" if share.skips else never),
+        )
+        return RULES[self.rule](scorer, share)
+
+
+def _missed(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
+    sizes, positives, found = kernels.overlaps(kept, marks.truth(), offsets)
+    return share.cost(positives - found, positives, sizes)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
+    """The share of a sample's negatives that are in {score > lambda}: its false alarms, or one minus its specificity.
+
+    For anomaly detection, calibrate on normal cases alone, with labels of 0. The parameters are those of
+    `FalseNegativeRate`, but for `rule`. Here `empty` and `pooled` count a sample's negatives.
+
+    >>> from crcx.losses import FalsePositiveRate
+    >>> FalsePositiveRate().measure([[0.9, 0.2, 0.6]], [[1, 0, 0]], 0.5)
+    (array([0.5]), array([2.]))
+    """
+
+    empty: str = "skip"
+    ignore: float | str | None = None
+    positive: Any = None
+    lower_is_better: bool = False
+    pooled: int | None = None
+
+    def __post_init__(self) -> None:
+        check_rate_parameters(self)
+
+    def _make_scorer(self) -> Scorer:
+        # A negative with score > lambda is one that the set {-score >= -lambda} misses.
+        share = MissedShare("negatives", self.pooled, skips=self.empty == "skip")
+        scorer = ItemScorer(
+            self,
+            frame=share.frame(Frame(vanishes=True)),
+            read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
+            steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
+            scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
+            cost=partial(_raised, share),
+            count_labels=(lambda marks, offsets: share.count(marks.falsity(), offsets)) if self.pooled else None,
+            by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
+            description=share.words("the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"),
+            hints=Hints(shrinks=True),
+        )
+        return oriented(scorer, BELOW_SETS)
+
+
+def _raised(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
+    sizes, negatives, raised = kernels.overlaps(kept, marks.falsity(), offsets)
+    return share.cost(raised, negatives, sizes)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MissedRegions(BuiltinLoss, name="missed_regions"):
+    """The share of a mask's connected regions that {score >= lambda} does not find. It needs the `stats` extra.
+
+    Masks are 2-D or 3-D, and pixels that touch at a corner are connected. Samples with no region are skipped.
+    For channels on axis 1, use `calibrate_per_class`: here they would be taken as depth.
+
+    Parameters
+    ----------
+    overlap
+        The share of a region's pixels that must be kept for it to be found. It always takes at least one.
+    pooled, positive, lower_is_better
+        As in `FalseNegativeRate`. The cap counts regions.
+
+    Examples
+    --------
+    >>> from crcx.losses import MissedRegions
+    >>> MissedRegions().measure([[[0.9, 0.2, 0.1, 0.3]]], [[[1, 1, 0, 1]]], 0.5)
+    (array([0.5]), array([1.]))
+    """
+
+    overlap: float = 0
+    pooled: int | None = None
+    positive: Any = None
+    lower_is_better: bool = False
+
+    def __post_init__(self) -> None:
+        check_pooled(self)
+        check_positive(self)
+        check_flags(self, "lower_is_better")
+        set_parameters(self, overlap=real(self.overlap, "overlap"))
+        if not 0 <= self.overlap <= 1:
+            raise ValueError(f"overlap is a share of a region's pixels, from 0 to 1, not {self.overlap:g}")
+
+    def _make_scorer(self) -> Scorer:
+        share = MissedShare("regions", self.pooled)
+        regions = partial(_region_scores, self.overlap)
+        enough = f"{100 * self.overlap:.6g}% of its pixels, and at least one," if self.overlap else "one of its pixels"
+
+        def cost(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
+            found, everyone, starts = regions(kept.astype(np.float32), marks, offsets)
+            hits, counts, _ = kernels.overlaps(found > 0, everyone, starts)
+            return share.cost(counts - hits, counts, kernels.overlaps(kept, kept, offsets)[0])
+
+        def count(marks: Marks, offsets: Array) -> Counts:
+            starts = _label(marks, offsets)[-1]
+            return share.count(np.ones(starts[-1], bool), starts)
+
+        scorer = ItemScorer(
+            self,
+            frame=share.frame(Frame(cutoff=True, vanishes=True)),
+            read_labels=partial(find_marks, positive=self.positive),
+            steps=lambda *chunk: share.steps(*regions(*chunk)),
+            scan=lambda scores, marks, offsets, tally: share.scan(*regions(scores, marks, offsets), tally),
+            cost=cost,
+            count_labels=count if self.pooled else None,
+            by_class=partial(ByChannel, positive=self.positive),
+            description=share.words(
+                f"the share of a mask's connected regions that are missed, where keeping {enough} finds a region",
+                CUTOFF_SETS,
+            ),
+            hints=Hints(". Pixels with an infinitely bad score are never kept"),
+        )
+        return oriented(scorer)
+
+
+def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
+    """Which pixels are true; for each of those its region, counted through all rows; and where rows' regions start."""
+    label = optional_module("scipy.ndimage", "stats").label
+    truth = marks.truth()
+    regions = [np.empty(0, np.int64)]
+    starts = np.zeros(len(offsets), np.int64)
+    for row, mask in enumerate(marks.labels):
+        shape = tuple(size for size in np.shape(mask) if size != 1) or (1,)
+        if np.ndim(mask) < 2 or len(shape) > 3:
+            problem = (
+                f"its shape is {np.shape(mask)}, but regions need masks in 2-D or 3-D. For one, pass labels[None]."
+            )
+            raise kernels.RowError("labels", row, problem)
+        own = truth[offsets[row] : offsets[row + 1]].reshape(shape)
+        count = 0
+        if own.any():
+            numbers, count = label(own, np.ones((3,) * own.ndim, bool))
+            regions.append(numbers[own] + (starts[row] - 1))
+        starts[row + 1] = starts[row] + count
+    return truth, np.concatenate(regions), starts
+
+
+def _region_scores(overlap: float, scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
+    """The score at which each region is found, in the form that `MissedShare` takes."""
+    truth, regions, starts = _label(marks, offsets)
+    kernels.keep(scores, offsets, np.zeros((1, 1)), np.empty(len(scores), bool))  # which names a row with a NaN
+    values = scores[truth]
+    found = np.full(starts[-1], -np.inf, scores.dtype)
+    if not overlap:
+        np.maximum.at(found, regions, values)
+        return found, all_true(found), starts
+    order, edges = kernels.order_by_code(regions, len(found))
+    values = values[order]
+    needed = np.ceil(overlap * ROUNDING * np.diff(edges)).astype(np.int64)
+    return values[kernels.falling_order(values, edges)[edges[:-1] + needed - 1]], all_true(found), starts

@@ -1,0 +1,186 @@
+"""Losses that hold another: on distances, and the chance that it is high."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from crcx._input.arrays import DeviceRows, Items, Ragged, Runs, as_items, floats
+from crcx._input.checks import real
+from crcx._solver.budget import Frame
+from crcx._solver.rows import (
+    Counter,
+    Measured,
+    PerClassPredictor,
+    Rows,
+    Scorer,
+    Words,
+    parameters_of,
+    scorer_of,
+    set_parameters,
+)
+from crcx.losses._base import BuiltinLoss, as_scorer
+from crcx.losses._per_class import ByOwnMeasure
+from crcx_ext import kernels
+
+AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_hat, and never one scored +inf."
+
+
+def _negated(scores: Items) -> Items:
+    if isinstance(scores, DeviceRows):
+        return scores.mapped(lambda rows: -floats(rows))
+    if isinstance(scores, Runs):
+        return scores.holding(-floats(scores.values))
+    return -floats(scores) if isinstance(scores, np.ndarray) else Ragged([np.asarray(-floats(row)) for row in scores])
+
+
+def _mirrored(lam: Any) -> Any:
+    return [-own for own in lam] if isinstance(lam, list) else -lam
+
+
+class Distances(Scorer):
+    """Negation is exact, and leaves t as it is. So the steps are the same, and lambda runs the other way."""
+
+    def __init__(self, inner: Scorer, sets: str = AT_MOST) -> None:
+        assert inner.frame is not None
+        self.inner, self.description = inner, sets
+        self.loss, self.hints, self.fixed_shape = inner.loss, inner.hints, inner.fixed_shape
+        self.cut_scores = inner.cut_scores
+        self.frame = inner.frame._replace(cutoff=not inner.frame.cutoff)
+
+    def read(self, scores: Any, labels: Any) -> Rows:
+        rows = self.inner.read(scores, labels)
+        fused, count_kept = rows.fused, rows.count_kept
+        return rows._replace(
+            frame=rows.frame._replace(cutoff=not rows.frame.cutoff),
+            to_steps=lambda scores, labels: rows.to_steps(_negated(scores), labels),
+            fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
+            count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
+        )
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        return self.inner.sets(_negated(as_items(scores, "scores")), _mirrored(lam))
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))
+
+    def census(self, lam: float | None) -> Counter | None:
+        return self.inner.census(None)  # what it counts without a threshold does not depend on the scores
+
+    def words(self) -> Words:
+        return self.inner.words()._replace(sets=self.description)
+
+    def ranking(self, rows: Rows) -> float:
+        return -self.inner.ranking(rows)
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        inherited: Any = self.inner.per_class(one_label_a_row)
+        return replace(inherited, scorer=self)
+
+
+def oriented(scorer: Scorer, sets: str = AT_MOST) -> Scorer:
+    """For a loss with the option. `sets` describes them when it is on."""
+    return Distances(scorer, sets) if scorer.loss.lower_is_better else scorer
+
+
+@dataclass(frozen=True, eq=False)
+class Exceeds(BuiltinLoss, name="exceeds"):
+    """1 if another loss is above `above`, else 0, with that loss's sets. So alpha bounds the chance of it.
+
+    With the false negative rate, above=0.2 and alpha=0.1 say that 90% of images have a recall of at least 0.8.
+    With `IntervalMiss` and above=0, all of a sample's outputs are covered together. `loss` may be a name, or
+    your own, and its parameters can be read off this one.
+
+    >>> from crcx.losses import Exceeds
+    >>> Exceeds("false_negative_rate", 0.4).measure([[0.9, 0.2], [0.9, 0.8]], [[1, 1], [1, 1]], 0.5)
+    (array([1., 0.]), array([1., 2.]))
+    """
+
+    loss: Any
+    above: float = 0
+
+    def __post_init__(self) -> None:
+        inner = as_scorer(self.loss)
+        set_parameters(self, loss=inner.loss, above=real(self.above, "above"))
+        if inner.frame is not None:
+            _frame(inner.frame, self.above)
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as `classes`, by which columns are checked."""
+        if "loss" in vars(self) and not name.startswith("_") and name in parameters_of(self.loss):
+            return getattr(self.loss, name)
+        raise AttributeError(f"Exceeds has no attribute {name!r}")
+
+    def _make_scorer(self) -> Scorer:
+        return ExceedsScorer(self, scorer_of(self.loss))
+
+
+def _frame(inner: Frame, above: float) -> Frame:
+    if inner.selective or inner.pooled:
+        raise ValueError("Exceeds is for a loss of each sample, which selective risk and a pooled risk are not")
+    if not inner.bounds[0] <= above < inner.bounds[1]:
+        raise ValueError(f"above must be at least {inner.bounds[0]:g} and below {inner.bounds[1]:g}, not {above:g}")
+    return inner._replace(bounds=(0.0, 1.0), binary=True)
+
+
+class ExceedsScorer(Scorer):
+    def __init__(self, loss: Exceeds, inner: Scorer) -> None:
+        self.loss, self.inner, self.above = loss, inner, loss.above
+        self.frame = None if inner.frame is None else _frame(inner.frame, self.above)
+        self.hints = inner.hints._replace(out_of_reach="")
+        self.fixed_shape, self.whole_samples = inner.fixed_shape, inner.whole_samples
+        self.cut_scores = inner.cut_scores
+        self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
+
+    def _round(self, inner_loss: Any) -> Exceeds:
+        return self.loss if inner_loss is self.loss.loss else replace(self.loss, loss=inner_loss)
+
+    def settled(self, labels: Any) -> Scorer:
+        inner = self.inner.settled(labels)
+        return ExceedsScorer(self._round(inner.loss), inner)
+
+    def read(self, scores: Any, labels: Any) -> Rows:
+        rows = self.inner.read(scores, labels)
+        return rows._replace(
+            frame=_frame(rows.frame, self.above),
+            to_steps=lambda *parts: kernels.exceeds(rows.to_steps(*parts), self.above),
+            fused=None,
+            origin=rows.origin._replace(loss=self._round(rows.origin.loss), hints=self.hints),
+        )
+
+    def sets(self, scores: Any, lam: Any) -> Any:
+        return self.inner.sets(scores, lam)
+
+    def mask(self, scores: Any, lam: Any) -> Any:
+        return self.inner.mask(scores, lam)
+
+    def shortcut(self, lam: float) -> Callable[[Any], Any]:
+        return self.inner.shortcut(lam)
+
+    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+        measured = self.inner.measure(scores, labels, lam)
+        losses = np.asarray(measured.losses, float)
+        return measured._replace(losses=np.where(np.isnan(losses), np.nan, losses > self.above))
+
+    def census(self, lam: float | None) -> Counter | None:
+        return self.inner.census(lam)
+
+    def ranking(self, rows: Rows) -> float:
+        return self.inner.ranking(rows)
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        inherited: Any = self.inner.per_class(one_label_a_row)
+        if isinstance(inherited, ByOwnMeasure):
+            raise ValueError(
+                "per class, Exceeds cannot hold a subclass of a built-in loss that overrides measure alone"
+            )
+        return replace(inherited, scorer=self)
+
+    def words(self) -> Words:
+        inner = self.inner.words()
+        above = repr(self.above).removesuffix(".0")  # every digit: 1 - 0.8 is below 0.2, so a loss of 0.2 is above it
+        return inner._replace(
+            loss=f"1 if the following is above {above}, else 0. {inner.loss}",
+            in_units=lambda risk: f"a chance of {1 - risk:.6g} that the inner loss is at most {above}",
+        )

@@ -1,0 +1,273 @@
+"""Pictures of results, with Matplotlib. Each function takes `ax=` and returns it."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from crcx import Calibration, CalibrationWarning, RiskCurve
+from crcx._support import optional_module
+
+__all__ = ["binary", "monitor", "online", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
+
+optional_module("matplotlib", "plot")
+
+_DATA, _TARGET, _MARK = "#1f5fa8", "#c2410c", "#374151"
+_CHARACTERS_AN_INCH = 12
+_COLUMNS = 2000  # more than a picture has pixels across
+_NAMES_AN_INCH = 7
+_MOST_EVIDENCE = 4  # powers of the goal. Far more would flatten the rise to it.
+
+
+def _inches(ax: Any) -> tuple[float, float]:
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def _new_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
+    ax = ax or optional_module("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.locator_params("x", nbins=min(6, max(3, int(1.4 * _inches(ax)[0]))))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _legend(ax: Any, *twins: Any) -> None:
+    """Above the axes, in as many columns as fit. A wider one would make the layout squeeze them."""
+    handles = [handle for own in (ax, *twins) for handle in own.get_legend_handles_labels()[0]]
+    spacing = {"borderaxespad": 0.2, "borderpad": 0, "columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4}
+    for columns in range(len(handles), 0, -1):
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns, "labelspacing": 0.2}
+        made = ax.legend(handles=handles, frameon=False, fontsize="small", **place, **spacing)
+        if made.get_window_extent().width <= (0.85 if twins else 1) * ax.bbox.width:
+            break
+
+
+def _fitted(name: Any, room: float) -> str:
+    """A user's name in about so many inches. The middle goes, since names often differ at their ends."""
+    text = " ".join(str(name).split())
+    most = max(7, int(_CHARACTERS_AN_INCH * room))
+    return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-(most // 2) :]}"
+
+
+def _require_one(result: Any, *kinds: type) -> None:
+    if not isinstance(result, kinds):
+        raise TypeError(f"this plot needs one Calibration, such as result[group] or result[k], not {result!r}")
+
+
+def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
+    """Corners from `low` to `high`. Steps that share a pixel become the least and greatest risk among them."""
+    first = np.searchsorted(curve.breakpoints, low)
+    stop = np.searchsorted(curve.breakpoints, high, "right")
+    points = curve.breakpoints[first:stop]
+    risk = curve.risk[first : stop + 1]
+    if len(points) <= 4 * _COLUMNS:
+        return np.concatenate([[low], points, [high]]), np.append(risk, risk[-1])
+    even_in_lambda = np.searchsorted(points, np.linspace(points[0], points[-1], _COLUMNS))
+    starts = np.union1d(even_in_lambda, np.arange(0, len(points), len(points) // _COLUMNS))
+    after = risk[1:]
+    last = after[np.append(starts[1:], len(after)) - 1]
+    corners = np.column_stack([np.minimum.reduceat(after, starts), np.maximum.reduceat(after, starts), last])
+    return np.concatenate([[low], points[starts].repeat(3), [high]]), np.concatenate(
+        [risk[:1], corners.ravel(), last[-1:]]
+    )
+
+
+def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = None) -> Any:
+    """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
+    _require_one(cal, Calibration, RiskCurve)
+    curve = cal if isinstance(cal, RiskCurve) else cal.curve
+    ax = _new_axes(ax, "threshold λ", "empirical risk")
+    points = curve.breakpoints
+    lam = float(cal.lambda_hat) if isinstance(cal, Calibration) else np.nan
+    shown = [point for point in (*points[:1], *points[-1:], lam) if np.isfinite(point)] or [0.0]
+    margin = 0.03 * (max(shown) - min(shown)) or 0.5
+    views = [(ax, min(shown) - margin, max(shown) + margin)]
+    if zoom and np.isfinite(lam) and len(points) > 200:
+        at = int(np.searchsorted(points, lam))
+        near = points[max(at - 12, 0) : at + 13]
+        views.append((_inset(ax, curve), min(near[0], lam), max(near[-1], lam)))
+    for view, low, high in views:
+        x, y = _staircase(curve, low, high)
+        view.plot(x, y, drawstyle="steps-post", color=_DATA, label="empirical risk")
+        if isinstance(cal, Calibration):
+            view.axhline(cal.alpha, color=_TARGET, linestyle="--", linewidth=1, label=f"α = {cal.alpha:g}")
+        if isinstance(cal, Calibration) and np.isfinite(lam):
+            view.axvline(lam, color=_MARK, linestyle=":", linewidth=1, label=f"$\\hat\\lambda$ = {lam:.6g}")
+            view.plot(lam, cal.empirical_risk, "o", color=_MARK, markersize=4)
+        if view is not ax:
+            view.tick_params(labelsize="x-small")
+            view.locator_params(nbins=3 if _inches(ax)[0] > 4 else 2)
+            view.ticklabel_format(useOffset=False)
+            if _inches(ax)[0] <= 4:  # two long numbers would run into each other
+                view.set_xticks([lam], [f"{lam:.4g}"])
+    _legend(ax)
+    return ax
+
+
+def _inset(ax: Any, curve: RiskCurve) -> Any:
+    """In the upper corner that the staircase leaves free, or else in room made above it."""
+    top = curve.risk.max()
+    first, last = curve.breakpoints[[0, -1]]
+    left, right = (curve(np.linspace(end, (first + last) / 2, 50)).max() for end in (first, last))
+    if min(left, right) > 0.56 * top:
+        ax.set_ylim(0, 2 * min(left, right))
+    inset = ax.inset_axes((0.04 if left < right else 0.61, 0.62, 0.36, 0.35))
+    inset.yaxis.set_ticks_position("right" if left < right else "left")  # away from the axes' own
+    return inset
+
+
+def _mean_size(sizes: Any) -> float:
+    """Of the rows that have one: an image without a box has no mean area."""
+    known = np.asarray(sizes, float)[~np.isnan(sizes)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:
+    """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
+    _require_one(cal, Calibration)
+    if cal.loss is None or cal.delta is not None:
+        raise ValueError("set_size needs a calibration of the expected loss, made from scores: one without delta")
+    lower, upper = cal.bounds
+    with warnings.catch_warnings():
+        if alphas is None:
+            warnings.simplefilter("ignore", CalibrationWarning)  # of levels that nobody asked for
+            alphas = lower + (cal.alpha - lower) * np.linspace(0.2, 3, 29)
+            least = (min(cal.curve.risk[[0, -1]]) * cal.n + upper) / (cal.n + 1)
+            alphas = alphas[(alphas < upper) & (alphas >= least)]
+        alphas = np.sort(np.asarray(alphas, float))
+        lams = cal.curve.lambda_hat(alphas)
+    sizes = [_mean_size(cal.loss.measure(scores, labels, lam)[1]) for lam in (*lams, cal.lambda_hat)]
+    ax = _new_axes(ax, "level α", "mean set size")
+    ax.plot(alphas, sizes[:-1], ".-", color=_DATA)
+    ax.plot(cal.alpha, sizes[-1], "o", color=_TARGET, label=f"α = {cal.alpha:g}: size {sizes[-1]:.3g}")
+    _legend(ax)
+    return ax
+
+
+def validation_risks(validation: Any, *, ax: Any = None) -> Any:
+    """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound."""
+    ax = _new_axes(ax, "risk on held-out rows", "splits")
+    risks = validation.risks[~np.isnan(validation.risks)]
+    ax.hist(risks, bins="sqrt", color=_DATA, alpha=0.45, rwidth=0.94)
+    ax.axvline(validation.risk, color=_DATA, label=f"mean {validation.risk:.4g}")
+    ax.axvline(validation.alpha, color=_TARGET, linestyle="--", label=f"α = {validation.alpha:g}")
+    if validation.risk_lower_bound is not None:
+        ax.axvline(
+            validation.risk_lower_bound,
+            color=_MARK,
+            linestyle=":",
+            label=f"lower bound {validation.risk_lower_bound:.4g}",
+        )
+    _legend(ax)
+    return ax
+
+
+def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None = None, ax: Any = None) -> Any:
+    """The risk of each group or class in an evaluation, with two standard errors. `alpha` may be a mapping.
+
+    Where the groups are too many for the axes' height, all are drawn and some are named.
+    """
+    groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
+    if not hasattr(evaluation, "mean_size"):
+        raise TypeError(f"risk_by_group needs what evaluate returns, not {evaluation!r}")
+    ax = _new_axes(ax, "risk ± 2 standard errors", "")
+    places = range(len(groups))
+    parts = groups.values()
+    errors = np.nan_to_num([2 * part.standard_error for part in parts])
+    ax.barh(places, [part.risk for part in parts], 0.6, xerr=errors, color=_DATA, alpha=0.6, ecolor=_MARK, capsize=3)
+    width, height = _inches(ax)
+    names = [f"{_fitted(name, 0.35 * width)} (n = {part.n:,})" for name, part in groups.items()]
+    named = slice(None, None, math.ceil(len(names) / (_NAMES_AN_INCH * height)))
+    # Users' names are never read as formulas.
+    ax.set_yticks(places[named], names[named], parse_math=False, usetex=False, fontsize="small")
+    ax.locator_params("x", nbins=max(2, int(1.3 * width)))
+    if alpha is not None:
+        levels = [alpha.get(name, np.nan) if isinstance(alpha, Mapping) else alpha for name in groups]
+        ax.vlines(levels, np.subtract(places, 0.5), np.add(places, 0.5), color=_TARGET, linestyle="--", label="α")
+        _legend(ax)
+    ax.set_xlim(min(0, *(part.risk for part in parts)), max(ax.get_xlim()[1], 1e-9))
+    ax.set_ylim(len(groups) - 0.5, -0.5)
+    return ax
+
+
+def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
+    """The scores of both classes, over the zones in which a result of `calibrate_binary` calls them."""
+    if not hasattr(result, "upper"):
+        raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
+    result.evaluate(scores, labels)  # which names any bad row
+    scores = np.asarray(scores, float).ravel()
+    truth = np.asarray(labels).ravel() == result.positive
+    shown = np.append(scores, [result.lower, result.upper])
+    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(scores) < 2500 else 50)
+    ax = _new_axes(ax, "score", "share of the class")
+    for name, own, colour in (("negatives", scores[~truth], _DATA), ("positives", scores[truth], _TARGET)):
+        shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
+    cuts = np.clip([-np.inf, result.lower, result.upper, np.inf], edges[0], edges[-1])
+    zones = (("called negative", _DATA), ("review", _MARK), ("called positive", _TARGET))
+    for (name, colour), low, high in zip(zones, cuts, cuts[1:], strict=False):
+        if low < high:
+            ax.axvspan(low, high, color=colour, alpha=0.09, linewidth=0, zorder=0)
+            place = {"transform": ax.get_xaxis_transform(), "rotation": 90, "ha": "center", "va": "top"}
+            backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+            ax.text((low + high) / 2, 0.97, name, color=colour, fontsize="small", bbox=backing, **place)
+    for cut in {result.lower, result.upper} - {-np.inf, np.inf}:
+        ax.axvline(cut, color=_MARK, linestyle=":", linewidth=1)
+    ax.set_xlim(edges[0], edges[-1])
+    _legend(ax)
+    return ax
+
+
+def _running_risk(ax: Any, course: Any, level: float, level_name: str, other_name: str) -> tuple[Any, Any]:
+    """Also gives the axes for the course's values, which have their scale on the right."""
+    ax = _new_axes(ax, "samples that counted", "risk")
+    sizes, recent = course.recent()
+    ax.plot(course.counts, recent, color=_DATA, alpha=0.4, linewidth=1, label="recent risk")
+    ax.plot(course.counts, course.risks, color=_DATA, label="risk so far")
+    ax.axhline(level, color=_TARGET, linestyle="--", linewidth=1, label=f"{level_name} {level:.3g}")
+    settled = np.append(recent[sizes >= sizes[-1] / 2], level)  # the first few samples say little
+    ax.set_ylim(min(0, np.nanmin(settled)), np.nanmax(settled) + 0.3 * abs(np.nanmax(settled)) or 1)
+    ax.set_xlim(0, max(course.counts[-1], 1))
+    twin = ax.twinx()
+    twin.set_ylabel(other_name, color=_MARK)
+    twin.spines["top"].set_visible(False)
+    return ax, twin
+
+
+def monitor(monitor: Any, *, ax: Any = None) -> Any:
+    """A monitor's running risk against its limit, with the evidence, and the alarm if there is one.
+
+    Of several promises, it shows the one that broke first, or else the one with the most evidence.
+    """
+    if not hasattr(monitor, "alarm"):
+        raise TypeError(f"this plot needs what a result's monitor() returns, not {monitor!r}")
+    name, course, limit, goal, alarm_at = monitor._most_suspect()
+    ax, twin = _running_risk(ax, course, limit, "limit", "evidence")
+    if name:
+        ax.set_xlabel(f"samples for {_fitted(name, 0.6 * _inches(ax)[0])}", parse_math=False, usetex=False)
+    twin.set_yscale("log")
+    twin.set_ylim(course.values.min() / 2, 2 * np.clip(course.values.max(), goal, goal**_MOST_EVIDENCE))
+    marks = dict(zip(course.counts, course.values, strict=True))
+    if alarm_at:  # which may have come between two marks
+        marks.setdefault(alarm_at, goal)
+    twin.plot(*zip(*sorted(marks.items()), strict=True), color=_MARK, linewidth=1, label="evidence")
+    twin.axhline(goal, color=_MARK, linestyle=":", linewidth=1, label=f"alarm level {goal:.3g}")
+    twin.minorticks_off()
+    if alarm_at:
+        twin.plot(alarm_at, goal, "X", color=_TARGET, markersize=7, clip_on=False, label=f"alarm at {alarm_at:,}")
+    _legend(ax, twin)
+    return ax
+
+
+def online(online: Any, *, ax: Any = None) -> Any:
+    """The running risk of `calibrate_online` against alpha, with the threshold. That has gaps where it is infinite."""
+    if not hasattr(online, "risk_bound"):
+        raise TypeError(f"this plot needs what calibrate_online returns, not {online!r}")
+    course, alpha = online._course()
+    ax, twin = _running_risk(ax, course, alpha, "α =", "threshold")
+    finite = np.where(np.isfinite(course.values), course.values, np.nan)
+    twin.plot(course.counts, finite, drawstyle="steps-post", color=_MARK, linewidth=1, label="threshold")
+    _legend(ax, twin)
+    return ax
