@@ -25,7 +25,7 @@ MOVED = {
     "crcx._results.validation": "crcx._methods.validate",
 }
 PACKAGES = ("crcx._binary", "crcx._core", "crcx._monitor", "crcx._online")
-RENAMED: dict[str, str] = {}
+RENAMED = {"Frame": "LossSpec"}
 
 
 class Finder:

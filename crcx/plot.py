@@ -220,16 +220,16 @@ def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _running_risk(ax: Any, course: Any, level: float, level_name: str, other_name: str) -> tuple[Any, Any]:
+def _running_risk(ax: Any, history: Any, level: float, level_name: str, other_name: str) -> tuple[Any, Any]:
     """Also gives the axes for the course's values, which have their scale on the right."""
     ax = _new_axes(ax, "samples that counted", "risk")
-    sizes, recent = course.recent()
-    ax.plot(course.counts, recent, color=_DATA, alpha=0.4, linewidth=1, label="recent risk")
-    ax.plot(course.counts, course.risks, color=_DATA, label="risk so far")
+    sizes, recent = history.recent()
+    ax.plot(history.counts, recent, color=_DATA, alpha=0.4, linewidth=1, label="recent risk")
+    ax.plot(history.counts, history.risks, color=_DATA, label="risk so far")
     ax.axhline(level, color=_TARGET, linestyle="--", linewidth=1, label=f"{level_name} {level:.3g}")
     settled = np.append(recent[sizes >= sizes[-1] / 2], level)  # the first few samples say little
     ax.set_ylim(min(0, np.nanmin(settled)), np.nanmax(settled) + 0.3 * abs(np.nanmax(settled)) or 1)
-    ax.set_xlim(0, max(course.counts[-1], 1))
+    ax.set_xlim(0, max(history.counts[-1], 1))
     twin = ax.twinx()
     twin.set_ylabel(other_name, color=_MARK)
     twin.spines["top"].set_visible(False)
@@ -243,13 +243,13 @@ def monitor(monitor: Any, *, ax: Any = None) -> Any:
     """
     if not hasattr(monitor, "alarm"):
         raise TypeError(f"this plot needs what a result's monitor() returns, not {monitor!r}")
-    name, course, limit, goal, alarm_at = monitor._most_suspect()
-    ax, twin = _running_risk(ax, course, limit, "limit", "evidence")
+    name, history, limit, goal, alarm_at = monitor._most_suspect()
+    ax, twin = _running_risk(ax, history, limit, "limit", "evidence")
     if name:
         ax.set_xlabel(f"samples for {_fitted(name, 0.6 * _inches(ax)[0])}", parse_math=False, usetex=False)
     twin.set_yscale("log")
-    twin.set_ylim(course.values.min() / 2, 2 * np.clip(course.values.max(), goal, goal**_MOST_EVIDENCE))
-    marks = dict(zip(course.counts, course.values, strict=True))
+    twin.set_ylim(history.values.min() / 2, 2 * np.clip(history.values.max(), goal, goal**_MOST_EVIDENCE))
+    marks = dict(zip(history.counts, history.values, strict=True))
     if alarm_at:  # which may have come between two marks
         marks.setdefault(alarm_at, goal)
     twin.plot(*zip(*sorted(marks.items()), strict=True), color=_MARK, linewidth=1, label="evidence")
@@ -265,9 +265,9 @@ def online(online: Any, *, ax: Any = None) -> Any:
     """The running risk of `calibrate_online` against alpha, with the threshold. That has gaps where it is infinite."""
     if not hasattr(online, "risk_bound"):
         raise TypeError(f"this plot needs what calibrate_online returns, not {online!r}")
-    course, alpha = online._course()
-    ax, twin = _running_risk(ax, course, alpha, "α =", "threshold")
-    finite = np.where(np.isfinite(course.values), course.values, np.nan)
-    twin.plot(course.counts, finite, drawstyle="steps-post", color=_MARK, linewidth=1, label="threshold")
+    history, alpha = online._history()
+    ax, twin = _running_risk(ax, history, alpha, "α =", "threshold")
+    finite = np.where(np.isfinite(history.values), history.values, np.nan)
+    twin.plot(history.counts, finite, drawstyle="steps-post", color=_MARK, linewidth=1, label="threshold")
     _legend(ax, twin)
     return ax

@@ -13,7 +13,7 @@ import numpy as np
 from crcx._guarantees.inequalities import USUAL_DELTA, ceiling
 from crcx._input.arrays import Array, as_weights
 from crcx._input.checks import Concern, warn
-from crcx._solver.budget import Frame, Hints, Summary, mean_budget, mean_concern, tolerant_level
+from crcx._solver.budget import Hints, LossSpec, Summary, mean_budget, mean_concern, tolerant_level
 from crcx._solver.curve import first_within
 from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.solver import Solution, Window, solve
@@ -29,7 +29,7 @@ class Terms(NamedTuple):
     level: str  # alpha, in the user's units too
     unit: str  # "sample" or "cluster"
     subgroup: str  # what is smaller than the population promised for
-    frame: Frame
+    spec: LossSpec
     hints: Hints
     weakened: bool = False  # some losses end above alpha
 
@@ -57,34 +57,34 @@ class Guarantee(ABC):
         if GUARANTEES.setdefault(cls.name, cls) is not cls:
             raise TypeError(f"{cls.__name__} needs a name of its own, by which saved files know it")
 
-    def window(self, frame: Frame) -> Window:
+    def window(self, spec: LossSpec) -> Window:
         """The widest window, with what scans must check and count for this guarantee."""
-        return Window(levels=tolerant_level(frame, self.alpha))
+        return Window(levels=tolerant_level(spec, self.alpha))
 
-    def budget(self, frame: Frame, mass: float) -> float:
+    def budget(self, spec: LossSpec, mass: float) -> float:
         """The greatest sum of scaled losses that passes. A guarantee that has none overrides `solve`."""
         raise NotImplementedError
 
-    def allowance(self, frame: Frame, n: int, mass: float) -> float:
+    def allowance(self, spec: LossSpec, n: int, mass: float) -> float:
         """The budget of n samples of this total weight."""
-        return self.budget(frame, mass)
+        return self.budget(spec, mass)
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        frame = problem.source.frame
-        return Finding(self, solve(problem.source, partial(self.allowance, frame), curve, self.window(frame)))
+        spec = problem.source.spec
+        return Finding(self, solve(problem.source, partial(self.allowance, spec), curve, self.window(spec)))
 
-    def upper_bound(self, frame: Frame, summary: Summary, delta: float) -> float | None:
+    def upper_bound(self, spec: LossSpec, summary: Summary, delta: float) -> float | None:
         """What the risk at a threshold that passed is at most, with probability 1 - delta, if a theorem says."""
         if self.weighted:
             return None
-        return ceiling(frame, summary, self.alpha, self.allowance(frame, summary.n, summary.mass), delta)
+        return ceiling(spec, summary, self.alpha, self.allowance(spec, summary.n, summary.mass), delta)
 
-    def limit(self, frame: Frame, summary: Summary) -> float | None:
+    def limit(self, spec: LossSpec, summary: Summary) -> float | None:
         """A risk that a threshold which passed should stay under while nothing changes."""
-        return self.upper_bound(frame, summary, USUAL_DELTA)
+        return self.upper_bound(spec, summary, USUAL_DELTA)
 
     @abstractmethod
-    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...
 
     @abstractmethod
     def promise(self, terms: Terms) -> str: ...
@@ -96,7 +96,7 @@ class Guarantee(ABC):
     def measured_on(self) -> str:
         return "the weighted calibration data" if self.weighted else "the calibration data"
 
-    def is_weakened(self, frame: Frame, summary: Summary) -> bool:
+    def is_weakened(self, spec: LossSpec, summary: Summary) -> bool:
         """Whether the data refute an assumption, so that less is promised."""
         return False
 
@@ -111,19 +111,19 @@ class Expected(Guarantee):
     title = "Conformal risk control"
     has_jump_bounds: ClassVar[bool] = True
 
-    def budget(self, frame: Frame, mass: float) -> float:
-        return mean_budget(frame, self.alpha, mass)
+    def budget(self, spec: LossSpec, mass: float) -> float:
+        return mean_budget(spec, self.alpha, mass)
 
-    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
-        return mean_concern(frame, self.alpha, summary, feasible, hints)
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+        return mean_concern(spec, self.alpha, summary, feasible, hints)
 
-    def is_weakened(self, frame: Frame, summary: Summary) -> bool:
-        return not summary.ends_low(frame, self.alpha)
+    def is_weakened(self, spec: LossSpec, summary: Summary) -> bool:
+        return not summary.ends_low(spec, self.alpha)
 
     def _bound(self, terms: Terms, sample: str, excess: str = "") -> str:
         if not terms.weakened:
             return f"The expected loss on {sample} is at most {terms.level}{excess}"
-        least = terms.frame.bounds[0]
+        least = terms.spec.bounds[0]
         level = f"(alpha{excess})" if excess else "alpha"
         bound = f"A + ({level} - A) / P, where A = {least:g}," if least else f"{level} / P, where"
         return (
@@ -173,7 +173,7 @@ class Drift(Expected):
 class RatioTable(NamedTuple):
     """The weighted curve along t, from the threshold of a sample of ratio 0, whose sets are the smallest."""
 
-    frame: Frame
+    spec: LossSpec
     summary: Summary
     alpha: float
     start: float
@@ -182,11 +182,11 @@ class RatioTable(NamedTuple):
     sums: Array
 
     def thresholds(self, ratios: Array, warns: bool = True) -> Array:
-        frame, mass = self.frame, self.summary.mass
+        spec, mass = self.spec, self.summary.mass
         with np.errstate(over="ignore"):
-            budgets = mean_budget(frame, self.alpha, mass, np.minimum(ratios / self.unit, HEAVIEST))
+            budgets = mean_budget(spec, self.alpha, mass, np.minimum(ratios / self.unit, HEAVIEST))
         if warns and (beyond := np.count_nonzero(budgets < self.sums[-1])):
-            level = frame.scale(self.alpha)
+            level = spec.scale(self.alpha)
             margin = level - self.summary.end / mass
             needed = f"{ratios.max() * (1 - level) / margin:.6g} is needed" if margin > 0 else "none would do"
             warn(
@@ -194,8 +194,8 @@ class RatioTable(NamedTuple):
                 "sets, or the smallest where the loss counts false items that are kept. "
                 f"The calibration ratios have a total weight of {mass * self.unit:.6g}; {needed}."
             )
-        t = first_within((self.start, frame.ends[1]), self.points, self.sums, budgets)
-        return frame.mirror(t)
+        t = first_within((self.start, spec.ends[1]), self.points, self.sums, budgets)
+        return spec.mirror(t)
 
 
 @dataclass(frozen=True)
@@ -205,8 +205,8 @@ class Shift(Expected):
     has_jump_bounds = False
     weighted = True
 
-    def budget(self, frame: Frame, mass: float) -> float:
-        return mean_budget(frame, self.alpha, mass, test_weight=0.0)
+    def budget(self, spec: LossSpec, mass: float) -> float:
+        return mean_budget(spec, self.alpha, mass, test_weight=0.0)
 
     def tabulate(self, rows: Rows, ratios: Any) -> tuple[Problem, Finding, RatioTable]:
         steps = rows.steps()
@@ -216,7 +216,7 @@ class Shift(Expected):
         unit = float(weights.max())
         if not unit:
             raise ValueError("ratios are all 0, so the total weight is 0 and the calibration samples say nothing")
-        problem = prepare(MemorySource(rows_of(steps, rows.frame, rows.origin)), weights=weights / unit)
+        problem = prepare(MemorySource(rows_of(steps, rows.spec, rows.origin)), weights=weights / unit)
         problem = problem._replace(counts=lambda _: rows.counts(None))  # there is no one threshold
         finding = self.solve(problem, curve=True)
         found, pieces = finding.solution, finding.solution.pieces
@@ -225,7 +225,7 @@ class Shift(Expected):
         first = int(np.searchsorted(whole.points, found.t, "right"))
         points = whole.points[first:].copy()
         sums = whole.sums[first:].copy()
-        return problem, finding, RatioTable(rows.frame, found.summary, self.alpha, found.t, unit, points, sums)
+        return problem, finding, RatioTable(rows.spec, found.summary, self.alpha, found.t, unit, points, sums)
 
     def promise(self, terms: Terms) -> str:
         return (

@@ -13,7 +13,7 @@ from crcx._guarantees.expected import Finding, Guarantee, Terms
 from crcx._guarantees.inequalities import P_VALUES, PValue
 from crcx._input.arrays import Array
 from crcx._input.checks import Concern, between, one_of, seed_or_fresh
-from crcx._solver.budget import Frame, Hints, Summary, least_n, rounded_up, tolerant_level
+from crcx._solver.budget import Hints, LossSpec, Summary, least_n, rounded_up, tolerant_level
 from crcx._solver.curve import merged
 from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.solver import FAR, Solution, Window, solve
@@ -37,17 +37,17 @@ def _from_bits(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
 
 
-def least_alpha(frame: Frame, passes: Callable[[float], bool]) -> str | None:
+def least_alpha(spec: LossSpec, passes: Callable[[float], bool]) -> str | None:
     """A least level, to a millionth of the bounds, that passes as it is printed. Levels are in the user's units."""
     failing, passing = 0, MILLION
     while passing - failing > 1:
         middle = (failing + passing) // 2
-        level = float(rounded_up(frame.unscale(middle / MILLION)))
-        if frame.bounds[0] < level < frame.bounds[1] and passes(level):
+        level = float(rounded_up(spec.unscale(middle / MILLION)))
+        if spec.bounds[0] < level < spec.bounds[1] and passes(level):
             passing = middle
         else:
             failing = middle
-    return rounded_up(frame.unscale(passing / MILLION)) if passing < MILLION else None
+    return rounded_up(spec.unscale(passing / MILLION)) if passing < MILLION else None
 
 
 @dataclass(frozen=True)
@@ -73,36 +73,36 @@ class Probable(Guarantee):
     def p(self) -> PValue:
         return P_VALUES[self.inequality]
 
-    def window(self, frame: Frame) -> Window:
-        return super().window(frame)._replace(binary=self.inequality == "binomial")
+    def window(self, spec: LossSpec) -> Window:
+        return super().window(spec)._replace(binary=self.inequality == "binomial")
 
-    def budget(self, frame: Frame, mass: float) -> float:
-        return greatest_total(self.p, frame.scale(self.alpha), self.delta, mass)
+    def budget(self, spec: LossSpec, mass: float) -> float:
+        return greatest_total(self.p, spec.scale(self.alpha), self.delta, mass)
 
-    def allowance(self, frame: Frame, n: int, mass: float) -> float:
+    def allowance(self, spec: LossSpec, n: int, mass: float) -> float:
         """A pooled sample of weight w has the loss alpha + w (L - alpha), of which the tally holds w L."""
-        return self.budget(frame, float(n)) - frame.scale(self.alpha) * (n - mass)
+        return self.budget(spec, float(n)) - spec.scale(self.alpha) * (n - mass)
 
-    def upper_bound(self, frame: Frame, summary: Summary, delta: float) -> float | None:
+    def upper_bound(self, spec: LossSpec, summary: Summary, delta: float) -> float | None:
         promised = self.alpha if delta >= self.delta else math.inf
         if self.needs_rows:  # there is no budget
             return promised if promised < math.inf else None
-        frame = frame._replace(binary=frame.binary or self.inequality == "binomial")
-        found = super().upper_bound(frame, summary, delta)
+        spec = spec._replace(binary=spec.binary or self.inequality == "binomial")
+        found = super().upper_bound(spec, summary, delta)
         return None if found is None else min(found, promised)
 
-    def limit(self, frame: Frame, summary: Summary) -> float:
+    def limit(self, spec: LossSpec, summary: Summary) -> float:
         return self.alpha
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""
         return bool(self.p(risk * n, n, alpha) <= self.delta)
 
-    def concern(self, frame: Frame, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
         if feasible:
             return None
         floor = summary.end / (summary.mass or 1)
-        alpha = frame.scale(self.alpha)
+        alpha = spec.scale(self.alpha)
         unweighted = 1 - summary.mass / summary.n if summary.n else 0  # above 0 only where the risk is pooled
 
         def would_pass(n: int, level: float) -> bool:
@@ -114,8 +114,8 @@ class Probable(Guarantee):
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
             text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {hints.safest} sets."
             return Concern(f"{text} {remedy}.")
-        least = least_alpha(frame, lambda level: would_pass(summary.n, frame.scale(level)))
-        risk = frame.unscale(floor)
+        least = least_alpha(spec, lambda level: would_pass(summary.n, spec.scale(level)))
+        risk = spec.unscale(floor)
         text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the {hints.safest} sets"
         remedy = f" The least alpha within reach is about {least}." if least else ""
         return Concern(f"{text}{hints.out_of_reach.format(1 - risk)}.{remedy}", fatal=True)
@@ -186,40 +186,40 @@ class Betting(Probable):
         variances = [GREATEST_VARIANCE]
         m = 1
         t = -math.inf
-        level = tolerant_level(rows.frame, self.alpha)
+        level = tolerant_level(rows.spec, self.alpha)
         while m < rows.size:
             earlier = rows.cut(slice(m))
             t = solve(MemorySource(earlier), lambda n, _: level * n, False, Window()).t
-            variances.append((GREATEST_VARIANCE + m * rows.frame.scale(earlier.steps().at(t)).var()) / (m + 1))
+            variances.append((GREATEST_VARIANCE + m * rows.spec.scale(earlier.steps().at(t)).var()) / (m + 1))
             m *= 2
         return np.array([self._stake(rows.size, variance) for variance in variances]), t
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        frame = problem.source.frame
+        spec = problem.source.spec
         steps = problem.source.rows().steps()
-        in_order = MemorySource(rows_of(steps, frame))
-        tally = in_order.fold(self.window(frame)._replace(low=-FAR if curve else FAR))
+        in_order = MemorySource(rows_of(steps, spec))
+        tally = in_order.fold(self.window(spec)._replace(low=-FAR if curve else FAR))
         summary = Summary(*tally.summary())
-        pieces = merged(tally, frame, lazily=True) if curve else None
+        pieces = merged(tally, spec, lazily=True) if curve else None
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = in_order.rows().select(order).steps()
-        if frame.pooled:
+        if spec.pooled:
             steps = _unpooled(steps, self.alpha)
-        stakes, near = self._stakes(rows_of(steps, frame._replace(pooled=False)))
+        stakes, near = self._stakes(rows_of(steps, spec._replace(pooled=False)))
         points = steps.parts().points
-        alpha = frame.scale(self.alpha)
+        alpha = spec.scale(self.alpha)
 
         @cache
         def wins(t: float) -> bool:
-            return bets_win(steps, frame.bounds, t, alpha, stakes, 1 / self.delta)
+            return bets_win(steps, spec.bounds, t, alpha, stakes, 1 / self.delta)
 
         # First among some of the points, and then among all between two of those, so that few are sorted.
-        some = np.sort(np.append(points[:: 1 + len(points) // SEARCH_SAMPLE], frame.ends))
+        some = np.sort(np.append(points[:: 1 + len(points) // SEARCH_SAMPLE], spec.ends))
         first = _first_true(lambda index: wins(some[index]), len(some), int(some[:-1].searchsorted(near)))
         if first == len(some):
-            return Finding(self, Solution(frame.ends[1], summary.end, False, summary, pieces))
+            return Finding(self, Solution(spec.ends[1], summary.end, False, summary, pieces))
         if first == 0:
-            return Finding(self, Solution(frame.ends[0], summary.start, True, summary, pieces))
+            return Finding(self, Solution(spec.ends[0], summary.start, True, summary, pieces))
         between = np.sort(points[(some[first - 1] < points) & (points <= some[first])])
         t = float(between[bisect_left(between, True, key=wins)])
         return Finding(self, Solution(t, in_order.fold(Window(t, t)).above, True, summary, pieces))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from crcx._input.checks import one_of
-from crcx._solver.budget import Frame, Summary
+from crcx._solver.budget import LossSpec, Summary
 from crcx._support import optional_module
 
 PValue = Callable[[Any, Any, float], Any]
@@ -52,9 +52,9 @@ def hoeffding_bentkus(total: Any, n: Any, alpha: float) -> Any:
 P_VALUES: dict[str, PValue] = {"hoeffding": hoeffding, "hoeffding_bentkus": hoeffding_bentkus, "binomial": binomial}
 
 
-def choose_inequality(inequality: Any, frame: Frame, choices: Collection[str]) -> str:
+def choose_inequality(inequality: Any, spec: LossSpec, choices: Collection[str]) -> str:
     if inequality is None:
-        inequality = "binomial" if frame.binary else "hoeffding_bentkus"
+        inequality = "binomial" if spec.binary else "hoeffding_bentkus"
     inequality = one_of(inequality, "inequality", choices)
     if inequality in ("binomial", "hoeffding_bentkus"):
         _special()  # a missing SciPy is reported before the data is read
@@ -93,10 +93,10 @@ def highest_mean(total: float, n: int, delta: float, binary: bool) -> float:
     return passing
 
 
-def ceiling(frame: Frame, summary: Summary, alpha: float, allowance: float, delta: float) -> float:
+def ceiling(spec: LossSpec, summary: Summary, alpha: float, allowance: float, delta: float) -> float:
     """From the greatest sum that a test accepts. The sum that was seen would not do: it chose the threshold."""
-    if not frame.pooled:
-        return frame.unscale(highest_mean(allowance, summary.n, delta, frame.binary))
+    if not spec.pooled:
+        return spec.unscale(highest_mean(allowance, summary.n, delta, spec.binary))
     # That bounds the mean of alpha + w (L - alpha). The other half of delta bounds the mean of w from below.
     unweighted = summary.n - summary.mass
     excess = highest_mean(allowance + alpha * unweighted, summary.n, delta / 2, False) - alpha

@@ -12,7 +12,7 @@ from crcx._guarantees.expected import Finding, Terms
 from crcx._guarantees.high_probability import Probable, least_alpha
 from crcx._guarantees.inequalities import PValue, binomial, divergence
 from crcx._input.checks import InfeasibleError, listing
-from crcx._solver.budget import Frame, least_n
+from crcx._solver.budget import LossSpec, least_n
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Solution, Window
@@ -90,8 +90,8 @@ class Walk:
 class Failure:
     """`rows` includes those that were set aside."""
 
-    def __init__(self, walk: Walk, frame: Frame, delta: float, rows: int) -> None:
-        self.walk, self.frame, self.delta, self.rows = walk, frame, delta, rows
+    def __init__(self, walk: Walk, spec: LossSpec, delta: float, rows: int) -> None:
+        self.walk, self.spec, self.delta, self.rows = walk, spec, delta, rows
         self.risks = walk.sums / np.maximum(walk.counts, 1)
         # A handful of answers looks good by luck too often to say much of the model.
         self.handful = math.isqrt(2 * int(walk.counts[-1]))
@@ -138,7 +138,7 @@ class Failure:
         telling = (walk.counts >= max(self.handful, 1)) | (evidence >= -math.log(self.delta))
         right = walk.counts - walk.sums
         telling |= 2 * right > max(right[-1], 1)
-        telling[0] &= math.isfinite(self.frame.ends[0])  # a threshold that keeps nothing is no advice
+        telling[0] &= math.isfinite(self.spec.ends[0])  # a threshold that keeps nothing is no advice
         good = np.flatnonzero(telling & (self.risks < walk.alpha))
         return int(good[evidence[good].argmax()]) if len(good) else None
 
@@ -146,7 +146,7 @@ class Failure:
         """`needed` is how many rows would do for the starts, if any number would."""
         walk = self.walk
         best = self.best
-        if best is None and not self.frame.selective and walk.p(0.0, walk.counts[-1], walk.alpha) > self.delta:
+        if best is None and not self.spec.selective and walk.p(0.0, walk.counts[-1], walk.alpha) > self.delta:
             fewest = fewest_passing(walk.p, walk.alpha, self.delta)
             needed_here = f"it takes n = {fewest}" if fewest else "no number would do"
             return (
@@ -154,8 +154,8 @@ class Failure:
             )
         if best is None:
             return self._too_weak(least_alpha())
-        lam = self.frame.mirror(walk.points[best - 1] if best else self.frame.ends[0])
-        risk = self.frame.unscale(self.risks[best])
+        lam = self.spec.mirror(walk.points[best - 1] if best else self.spec.ends[0])
+        risk = self.spec.unscale(self.risks[best])
         seen = f"at {lam:.6g}, the risk seen is {risk:.3g} on {int(walk.counts[best]):,} samples"
         more = f"about n = {needed} would do, where there are {self.rows:,}"
         if walk.p(walk.sums[best], walk.counts[best], walk.alpha) > self.delta:
@@ -169,8 +169,8 @@ class Failure:
         )
 
     def _too_weak(self, level: str | None) -> str:
-        judged = f" that keeps {self.handful:,} or more" if self.frame.selective and self.handful else ""
-        judged = judged or ("" if math.isfinite(self.frame.ends[0]) else " that keeps anything")
+        judged = f" that keeps {self.handful:,} or more" if self.spec.selective and self.handful else ""
+        judged = judged or ("" if math.isfinite(self.spec.ends[0]) else " that keeps anything")
         support = f"The least alpha that these rows support is {level}." if level else "These rows support no alpha."
         return f"The model is too weak: on these samples, it is not good enough at any threshold{judged}. {support}"
 
@@ -181,8 +181,8 @@ def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested:
     sums = pilot.whole.sums[1:]
     counts = pilot.counts()[1:]
     if not len(points):
-        return [pilot.frame.ends[1 if pilot.frame.selective else 0]]
-    if not pilot.frame.selective:
+        return [pilot.spec.ends[1 if pilot.spec.selective else 0]]
+    if not pilot.spec.selective:
         best = int(sums.argmin())
         return sorted({float(points[best // 2]), float(points[best])})
 
@@ -198,7 +198,7 @@ def default_starts(pilot: Pieces, p: PValue, alpha: float, delta: float, tested:
 
 
 def curve_of(rows: Rows, window: Window) -> Pieces:
-    return merged(MemorySource(rows).fold(window), rows.frame)
+    return merged(MemorySource(rows).fold(window), rows.spec)
 
 
 def _split_curves(rows: Rows, window: Window, seed: int | None) -> tuple[Pieces, Pieces]:
@@ -241,30 +241,30 @@ class Walked(Probable):
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
-        frame = problem.source.frame
-        window = self.window(frame)._replace(monotone=False)
+        spec = problem.source.spec
+        window = self.window(spec)._replace(monotone=False)
         pilot, pieces = (None, curve_of(rows, window)) if self.starts else _split_curves(rows, window, self.seed)
         require_samples(pieces.summary.n, problem.rows)
 
         def attempt(alpha: float) -> tuple[Walk, list[float], float | None]:
-            walk = Walk(pieces, self.p, frame.scale(alpha))
-            starts = list(map(frame.mirror, self.starts))
+            walk = Walk(pieces, self.p, spec.scale(alpha))
+            starts = list(map(spec.mirror, self.starts))
             if pilot is not None:
                 starts = default_starts(pilot, self.p, walk.alpha, self.delta, pieces.summary.n)
             return walk, starts, walk.furthest(starts, self.delta, hand_on=pilot is not None)
 
         def least() -> str | None:
-            return least_alpha(frame, lambda alpha: attempt(alpha)[-1] is not None)
+            return least_alpha(spec, lambda alpha: attempt(alpha)[-1] is not None)
 
         walk, starts, t = attempt(self.alpha)
         if t is None:
-            failure = Failure(walk, frame, self.delta, rows.size)
+            failure = Failure(walk, spec, self.delta, rows.size)
             raise self._refusal(failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
         total = float(walk.sums[walk.piece(t)])
         count = float(walk.counts[walk.piece(t)])
-        kept = count / pieces.summary.n if frame.selective else _share_kept(problem.given or rows, frame.mirror(t))
+        kept = count / pieces.summary.n if spec.selective else _share_kept(problem.given or rows, spec.mirror(t))
         set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
-        walked = replace(self, starts=tuple(map(frame.mirror, starts)), set_aside=set_aside, share_kept=kept)
+        walked = replace(self, starts=tuple(map(spec.mirror, starts)), set_aside=set_aside, share_kept=kept)
         return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count, untested=set_aside)
 
     def _refusal(self, reason: str) -> InfeasibleError:
@@ -296,7 +296,7 @@ class Walked(Probable):
         if self.seed is not None:
             text += f", chosen on {self.set_aside:,} {terms.unit}s set aside with seed={self.seed}"
         if self.share_kept is not None:
-            tested = " tested" if self.set_aside and terms.frame.selective else ""
+            tested = " tested" if self.set_aside and terms.spec.selective else ""
             text += f". Of the answers{tested}, the share kept is {self.share_kept:.4g}"
         return f"{text}."
 
@@ -323,7 +323,7 @@ class Answers:
         """The errors among the first k, and the t at which the next one is kept."""
         piece = int(np.searchsorted(self.counts, k, "right")) - 1
         if k == self.size:
-            return float(self.tests.sums[-1]), self.rows.frame.ends[1]
+            return float(self.tests.sums[-1]), self.rows.spec.ends[1]
         t = float(self.tests.points[piece])
         from_the_tie = k - int(self.counts[piece])
         if not from_the_tie:
@@ -360,27 +360,27 @@ class Ranked(Walked):
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
-        frame = problem.source.frame
-        pieces = curve_of(rows, self.window(frame)._replace(monotone=False))
+        spec = problem.source.spec
+        pieces = curve_of(rows, self.window(spec)._replace(monotone=False))
         require_samples(pieces.summary.n, problem.rows)
         walk = Walk(pieces, binomial, self.alpha)
         answers = Answers(rows, walk)
         ranks, starts, passed = answers.walk(self.alpha, self.delta)
         if not passed:
-            failure = Failure(walk, frame, self.delta, rows.size)
+            failure = Failure(walk, spec, self.delta, rows.size)
             needed = failure.rows_for_ranks(lambda total: start_ranks(total, self.alpha, self.delta))
             raise self._refusal(
-                failure.reason(needed, lambda: least_alpha(frame, lambda at: bool(answers.walk(at, self.delta)[-1])))
+                failure.reason(needed, lambda: least_alpha(spec, lambda at: bool(answers.walk(at, self.delta)[-1])))
             )
         t = max(reached for _, reached in passed)
         total = float(walk.sums[walk.piece(t)])
         count = float(walk.counts[walk.piece(t)])
         walked = replace(
             self,
-            starts=tuple(map(frame.mirror, starts)),
+            starts=tuple(map(spec.mirror, starts)),
             share_kept=count / pieces.summary.n,
             ranks=tuple(ranks),
-            passed=tuple((frame.mirror(start), frame.mirror(reached)) for start, reached in passed),
+            passed=tuple((spec.mirror(start), spec.mirror(reached)) for start, reached in passed),
         )
         return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crcx._guarantees.expected import Guarantee
-from crcx._guarantees.fit import Facts, Options, check, named_options, solve_problem
+from crcx._guarantees.fit import Fit, Options, check, named_options, solve_problem
 from crcx._input.arrays import Array, as_array, for_each_batch
 from crcx._input.checks import flag, warn, whole_number
 from crcx._input.keys import members, named_keys, one_for_each
@@ -88,17 +88,17 @@ class Batched:
             warn(doubt)
             self.doubt = doubt
         self.scorer = scorer_of(rows.origin.loss)
-        frame = rows.frame._replace(binary=False) if clustered else rows.frame
+        spec = rows.spec._replace(binary=False) if clustered else rows.spec
         for key in part.classes:
-            self.guarantees[key] = self.options.guarantee(frame, levels[key])
+            self.guarantees[key] = self.options.guarantee(spec, levels[key])
             self.agreements[key] = agreement
-            self.streams[key] = Stream(BatchSource(frame, self.guarantees[key].window(frame), self.spill))
+            self.streams[key] = Stream(BatchSource(spec, self.guarantees[key].window(spec), self.spill))
 
     def _deal(self, part: ClassRows, clusters: Array | None) -> None:
         if part.codes is None:
             self.streams[part.classes[0]].add(part.rows, clusters)
             return
-        steps = rows_of(part.rows.steps(), part.rows.frame)  # of all at once, so that an error names the first bad row
+        steps = rows_of(part.rows.steps(), part.rows.spec)  # of all at once, so that an error names the first bad row
         for key, own in zip(part.classes, members(part.codes, len(part.classes)), strict=True):
             try:
                 self.streams[key].add(steps.cut(own), None if clusters is None else clusters[own])
@@ -106,7 +106,7 @@ class Batched:
                 error.row = int(own[error.row])
                 raise
 
-    def solve(self, curve: bool) -> dict[Any, Facts]:
+    def solve(self, curve: bool) -> dict[Any, Fit]:
         if not self.streams:
             raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
         found = {
@@ -115,9 +115,9 @@ class Batched:
         }
         return self._remeasured(found) if self.kept else found
 
-    def _remeasured(self, found: dict[Any, Facts]) -> dict[Any, Facts]:
+    def _remeasured(self, found: dict[Any, Fit]) -> dict[Any, Fit]:
         predictor = self._predictor()
-        lams = [facts.lambda_hat for facts in found.values()]
+        lams = [fit.lambda_hat for fit in found.values()]
         losses, codes, clusters = zip(
             *(
                 (predictor.remeasure(scores, labels, lams).losses, *rest)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._guarantees.fit import Options, find_facts
+from crcx._guarantees.fit import Options, find_fit
 from crcx._guarantees.inequalities import USUAL_DELTA, highest_mean
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, as_column, as_numbers, floats, for_each_batch, refuse_first
@@ -20,7 +20,7 @@ from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, us
 from crcx._results.monitor import Monitor, Observed, Promise, Subject
 from crcx._results.report import Columns, Entries, Report, Reporting, attributes, unbroken
 from crcx._results.saving import VERSION, Form, check_version, member, require, typed, write_file
-from crcx._solver.budget import Frame, least_n, mean_budget
+from crcx._solver.budget import LossSpec, least_n, mean_budget
 from crcx._solver.rows import CLEARLY, scorer_of
 from crcx._solver.sources import MemorySource, prepare
 from crcx._support import cached
@@ -218,7 +218,7 @@ class Side(NamedTuple):
         """With high probability: the level itself after a promise with delta, else at the usual delta."""
         if self.delta is not None:
             return self.level
-        return 1 - highest_mean(mean_budget(Frame(), 1 - self.level, self.n), self.n, USUAL_DELTA, not clustered)
+        return 1 - highest_mean(mean_budget(LossSpec(), 1 - self.level, self.n), self.n, USUAL_DELTA, not clustered)
 
 
 class Seen(NamedTuple):
@@ -496,13 +496,13 @@ def _monotone(
 ) -> Certified:
     is_lower = target.side == "lower"
     rows = scorer_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
-    source = MemorySource(rows._replace(frame=rows.frame._replace(binary=True)))  # one item a sample
-    facts = find_facts(source, 1 - level, False, Options(delta=delta, clusters=clusters))
-    side = Side(target.name, level, delta, facts.summary.n)
-    lam = float(facts.lambda_hat)
-    if facts.feasible:
+    source = MemorySource(rows._replace(spec=rows.spec._replace(binary=True)))  # one item a sample
+    fit = find_fit(source, 1 - level, False, Options(delta=delta, clusters=clusters))
+    side = Side(target.name, level, delta, fit.summary.n)
+    lam = float(fit.lambda_hat)
+    if fit.feasible:
         return Certified(side, [(-math.inf, lam) if is_lower else (_above(lam), math.inf)])
-    needed = least_n(lambda n: facts.guarantee.budget(facts.frame, float(n)) >= 0)
+    needed = least_n(lambda n: fit.guarantee.budget(fit.spec, float(n)) >= 0)
     cases = ("positive" if is_lower else "negative") + (" cases" if clusters is None else " clusters")
     remedy = f"It takes at least {needed:,}" if needed else "No number would do"
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
@@ -512,7 +512,7 @@ def _walked(target: Target, level: float, delta: float | None, scores: Array, tr
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
-    ranked = Ranked(rows.frame.check_alpha(1 - level), between(delta, "delta"), "binomial", starts=(), seed=None)
+    ranked = Ranked(rows.spec.check_alpha(1 - level), between(delta, "delta"), "binomial", starts=(), seed=None)
     try:
         guarantee = ranked.solve(prepare(MemorySource(rows)), curve=True).guarantee
     except InfeasibleError as error:

@@ -7,14 +7,14 @@ import numpy as np
 
 from crcx._guarantees.expected import Shift
 from crcx._guarantees.fit import (
-    Facts,
+    Fit,
     Options,
     check,
-    facts_of,
-    find_facts,
+    find_fit,
+    fit_of,
     named_options,
     solve_groups,
-    walk_facts,
+    walk_fit,
     warn_of_single_items,
 )
 from crcx._input.arrays import Array, lazy_form
@@ -185,11 +185,11 @@ def calibrate_per_class(
             source = MemorySource(part.rows.named(names))
             doubt = doubt or doubt_direction(scorer, part.rows)
             if part.codes is None:
-                members[part.classes[0]] = find_facts(source, levels[part.classes[0]], curve, shared)
+                members[part.classes[0]] = find_fit(source, levels[part.classes[0]], curve, shared)
             else:
                 members |= _within(source, part.codes, levels, curve, shared)
                 if predictor.widening:
-                    measured = predictor.remeasure(scores, labels, [facts.lambda_hat for facts in members.values()])
+                    measured = predictor.remeasure(scores, labels, [fit.lambda_hat for fit in members.values()])
                     members = remeasured(members, measured, part.codes, shared)
     if doubt:
         warn(doubt)
@@ -204,11 +204,11 @@ def _shared(options: dict[str, Any]) -> Options:
     return shared if shared.delta is None else replace(shared, seed=seed_or_fresh(shared.seed))
 
 
-def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, options: Options) -> dict[Any, Facts]:
+def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, options: Options) -> dict[Any, Fit]:
     problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
-    frame = problem.source.frame
-    alphas = [frame.check_alpha(alpha) for alpha in levels.values()]
-    guarantees = {alpha: options.guarantee(frame, alpha) for alpha in set(alphas)}
+    spec = problem.source.spec
+    alphas = [spec.check_alpha(alpha) for alpha in levels.values()]
+    guarantees = {alpha: options.guarantee(spec, alpha) for alpha in set(alphas)}
     return dict(zip(levels, solve_groups(problem, [guarantees[alpha] for alpha in alphas], curve), strict=True))
 
 
@@ -263,16 +263,16 @@ def learn_then_test(
     rows = source_for(scorer, scores, labels, "learn_then_test").rows()
     if type(rows.origin.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    if (known := scorer_of(rows.origin.loss).frame) is not None and known.monotone:
+    if (known := scorer_of(rows.origin.loss).spec) is not None and known.monotone:
         warn(
             f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.hints.safest} sets. "
             f"calibrate(delta=) gives the {scorer.hints.boldest} sets with this promise."
         )
     warn_of_single_items(rows.origin)
     options = Options(delta=delta, inequality=inequality, seed=seed, clusters=clusters)
-    facts = walk_facts(rows, alpha, starts, options)
-    announce(scorer.hints.on(facts.counts))
-    return Calibration(rows.origin.loss, Fixed(facts))
+    fit = walk_fit(rows, alpha, starts, options)
+    announce(scorer.hints.on(fit.counts))
+    return Calibration(rows.origin.loss, Fixed(fit))
 
 
 def calibrate_shifted(
@@ -300,10 +300,10 @@ def calibrate_shifted(
     check_indexes(scores=scores, labels=labels, ratios=ratios)
     with using(workers):
         rows = source_for(as_scorer(loss), scores, labels, "calibrate_shifted").rows()
-        problem, finding, table = Shift(Options().guarantee(rows.frame, alpha).alpha).tabulate(rows, ratios)
-    facts = facts_of(problem, finding)._replace(curve=None)
-    check(facts, rows.origin.hints)
-    return Shifted(rows.origin.loss, ByRatio(facts, table))
+        problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, ratios)
+    fit = fit_of(problem, finding)._replace(curve=None)
+    check(fit, rows.origin.hints)
+    return Shifted(rows.origin.loss, ByRatio(fit, table))
 
 
 def source_for(scorer: Scorer, scores: Any, labels: Any, needs_memory: str = "") -> Source:

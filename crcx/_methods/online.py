@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from crcx._guarantees.expected import Expected
-from crcx._guarantees.fit import Facts, Options, solve_problem
+from crcx._guarantees.fit import Fit, Options, solve_problem
 from crcx._input.arrays import Array, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
 from crcx._input.checks import Frozen, announce, whole_number
 from crcx._input.spec import RoundedTies, check_indexes
 from crcx._methods.calibrate import source_for
-from crcx._results.monitor import Course
+from crcx._results.monitor import History
 from crcx._results.report import Columns, Report, Reporting, attributes, unbroken
 from crcx._results.results import Calibration, check_measured, check_scores
 from crcx._results.rules import Fixed, Rule
@@ -26,7 +26,7 @@ from crcx._results.saving import (
     write_file,
     write_rule,
 )
-from crcx._solver.budget import Frame, Hints, mean_budget, rounded_up, tolerant_level
+from crcx._solver.budget import Hints, LossSpec, mean_budget, rounded_up, tolerant_level
 from crcx._solver.rows import Origin, Scorer, counted_rows, rows_of, scorer_of
 from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
@@ -35,7 +35,7 @@ from crcx.losses._own import Loss
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
 
 MOST_MARKS = 256
-Mark = tuple[float, float, float, float]  # the fields of a `Course`
+Mark = tuple[float, float, float, float]  # the fields of a `History`
 BLOCK_POINTS = 1 << 14  # a block that has so many takes no more rows, so that an update copies little
 ONLINE = "online"  # the kind in a saved file
 BEYOND_A_MOVE, NARROWING = 4, 0.95  # how far from the last threshold the next is sought first
@@ -107,9 +107,9 @@ def with_mark(marks: tuple[Mark, ...], mark: Mark) -> tuple[Mark, ...]:
     return (*marks, mark)
 
 
-def course_of(marks: tuple[Mark, ...], now: Mark) -> Course:
+def history_of(marks: tuple[Mark, ...], now: Mark) -> History:
     counts, *others = np.array(marks if marks[-1][0] == now[0] else (*marks, now)).T
-    return Course(counts.astype(np.int64), *others)
+    return History(counts.astype(np.int64), *others)
 
 
 class Recent(Source):
@@ -118,13 +118,13 @@ class Recent(Source):
     limit = LEAST_LIMIT
     origin = Origin()
 
-    def __init__(self, frame: Frame, blocks: list[Steps], size: int) -> None:
-        self.frame, self.blocks, self.size = frame, blocks, size
+    def __init__(self, spec: LossSpec, blocks: list[Steps], size: int) -> None:
+        self.spec, self.blocks, self.size = spec, blocks, size
 
     def with_rows(self, steps: Steps, most: int) -> "Recent":
         """The rows must all count."""
         if len(steps) >= most:  # a copy, which lets go of the others
-            return Recent(self.frame, [concatenate_steps([steps.between(len(steps) - most, len(steps))])], most)
+            return Recent(self.spec, [concatenate_steps([steps.between(len(steps) - most, len(steps))])], most)
         blocks = list(self.blocks)
         size = self.size + len(steps)
         while size > most:
@@ -133,12 +133,12 @@ class Recent(Source):
                 blocks.insert(0, oldest.between(size - most, len(oldest)))
             size = max(size - len(oldest), most)
         joined = [blocks.pop()] if blocks and blocks[-1].points_held < BLOCK_POINTS else []
-        return Recent(self.frame, [*blocks, concatenate_steps([*joined, steps])], size)
+        return Recent(self.spec, [*blocks, concatenate_steps([*joined, steps])], size)
 
     def fold(self, window: Window) -> Tally:
         tally = Tally(*window)
         for block in self.blocks:
-            scan_steps(block, self.frame.bounds, None, False, tally, self.frame.pooled)
+            scan_steps(block, self.spec.bounds, None, False, tally, self.spec.pooled)
         return tally
 
     def guesses(self, share: float, window: Window) -> list[Guess]:
@@ -147,7 +147,7 @@ class Recent(Source):
     def least_t(self, budget_for: Budget, near: float, reach: float) -> float:
         """Where it looks first affects only the time."""
         low, high = (max(near - reach, -FAR), min(near + reach, FAR)) if abs(near) + reach < FAR else (-FAR, FAR)
-        found = settle(self.frame, self.fold(Window(low, high, self.limit)), budget_for)
+        found = settle(self.spec, self.fold(Window(low, high, self.limit)), budget_for)
         return (found or solve(self, budget_for, False, Window())).t
 
     def write(self) -> dict[str, Any]:
@@ -165,7 +165,7 @@ def counting(steps: Steps) -> tuple[Steps, Any]:
     return steps.take(rows), rows
 
 
-def read_recent(record: dict[str, Any], frame: Frame) -> Recent:
+def read_recent(record: dict[str, Any], spec: LossSpec) -> Recent:
     def column(name: str, kind: Any) -> Any:
         given = record.get(name)  # a pickle holds arrays
         return np.array(given if isinstance(given, np.ndarray) else member(tuple[kind, ...], record, name), kind)
@@ -174,13 +174,13 @@ def read_recent(record: dict[str, Any], frame: Frame) -> Recent:
     values = column("values", float)
     offsets = column("offsets", int)
     require(len(offsets) > 1 and len(values) == len(points) + len(offsets) - 1, "recent")
-    steps = build_steps(points, values, offsets, None, frame.bounds, frame.ends, False)
+    steps = build_steps(points, values, offsets, None, spec.bounds, spec.ends, False)
     refuse_rises(steps)
-    return Recent(frame, [steps], len(steps))
+    return Recent(spec, [steps], len(steps))
 
 
-def _bound(facts: Facts, ledger: Ledger, hints: Hints) -> str:
-    alpha, (least, most) = facts.guarantee.alpha, facts.frame.bounds
+def _bound(fit: Fit, ledger: Ledger, hints: Hints) -> str:
+    alpha, (least, most) = fit.guarantee.alpha, fit.spec.bounds
     bound = ledger.bound(alpha, (least, most))
     if bound is None:
         return (
@@ -198,17 +198,17 @@ def _bound(facts: Facts, ledger: Ledger, hints: Hints) -> str:
     )
 
 
-def _threshold(facts: Facts, ledger: Ledger, samples: int, hints: Hints) -> str:
-    boldest, safest = map(facts.frame.mirror, facts.frame.ends)
-    sets = {boldest: f" (the {hints.boldest} sets)", safest: f" (the {hints.safest} sets)"}.get(facts.lambda_hat, "")
-    level = ledger.level(facts.guarantee.alpha)
-    return f"lambda_hat = {float(facts.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
+def _threshold(fit: Fit, ledger: Ledger, samples: int, hints: Hints) -> str:
+    boldest, safest = map(fit.spec.mirror, fit.spec.ends)
+    sets = {boldest: f" (the {hints.boldest} sets)", safest: f" (the {hints.safest} sets)"}.get(fit.lambda_hat, "")
+    level = ledger.level(fit.guarantee.alpha)
+    return f"lambda_hat = {float(fit.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
 
 
-def _report_of(scorer: Scorer, facts: Facts, ledger: Ledger, course: Course, samples: int) -> Report:
+def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, samples: int) -> Report:
     words = scorer.words()
     promise = (
-        f"The long-run mean loss over the samples given to update is at most alpha = {facts.guarantee.alpha:g}, plus a "
+        f"The long-run mean loss over the samples given to update is at most alpha = {fit.guarantee.alpha:g}, plus a "
         "term that shrinks as they add up, however the data drift. Nothing is promised for the next sample, nor for "
         "any short stretch."
     )
@@ -218,9 +218,9 @@ def _report_of(scorer: Scorer, facts: Facts, ledger: Ledger, course: Course, sam
     )
     entries = [
         ("Promise", promise),
-        ("Bound", _bound(facts, ledger, scorer.hints)),
-        ("Seen", course.seen("sample")),
-        ("Threshold", _threshold(facts, ledger, samples, scorer.hints)),
+        ("Bound", _bound(fit, ledger, scorer.hints)),
+        ("Seen", history.seen("sample")),
+        ("Threshold", _threshold(fit, ledger, samples, scorer.hints)),
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),
@@ -244,11 +244,11 @@ class Online(Frozen, Reporting):
 
     _loss: Any
     _scorer: Scorer
-    _start: Facts  # of the first window, which later input is held against
+    _start: Fit  # of the first window, which later input is held against
     _window: int
     _state: State
 
-    def __init__(self, loss: Any, start: Facts, window: int, state: State) -> None:
+    def __init__(self, loss: Any, start: Fit, window: int, state: State) -> None:
         vars(self).update(_loss=loss, _scorer=scorer_of(loss), _start=start, _window=window, _state=state)
 
     def update(self, scores: Any, labels: Any, *, used: Any = None) -> Self:
@@ -257,39 +257,39 @@ class Online(Frozen, Reporting):
         `used` is the threshold that the rows were predicted with, or one for each. The default is the present
         `lambda_hat`, which is right only if no update has come between their prediction and their labels.
         """
-        start, state, frame = self._start, self._state, self._start.frame
+        start, state, spec = self._start, self._state, self._start.spec
         lazy_form(scores, "an online threshold")
         if has_no_rows(scores, labels):
             return self
         check_scores(self._scorer, start, scores, labels)
         check_indexes(scores=scores, labels=labels, used=used)
         rows = self._scorer.read(scores, labels)
-        if rows.frame.geometry != frame.geometry:
-            frame.joined(rows.frame)
+        if rows.spec.geometry != spec.geometry:
+            spec.joined(rows.spec)
         check_measured(start, rows.origin)
         steps = rows.steps()
         refuse_rises(steps)
         steps, counted = counting(steps)
-        ts = state.t if used is None else _used(used, frame, rows.size)[counted]
-        RoundedTies(frame.mirror(ts), frame.cutoff, self._scorer.cut_scores).doubt(scores)
+        ts = state.t if used is None else _used(used, spec, rows.size)[counted]
+        RoundedTies(spec.mirror(ts), spec.cutoff, self._scorer.cut_scores).doubt(scores)
         if len(steps):
             vars(self)["_state"] = self._advanced(steps, ts)
         return self
 
     def _advanced(self, steps: Steps, ts: Any) -> State:
-        state, frame, alpha = self._state, self._start.frame, self._start.guarantee.alpha
-        outcome = _outcome(steps, ts, frame, alpha)
-        ledger = state.ledger.after(outcome, alpha, frame.bounds[1], largest_in_force=state.t == frame.ends[1])
+        state, spec, alpha = self._state, self._start.spec, self._start.guarantee.alpha
+        outcome = _outcome(steps, ts, spec, alpha)
+        ledger = state.ledger.after(outcome, alpha, spec.bounds[1], largest_in_force=state.t == spec.ends[1])
         recent = state.recent.with_rows(steps, self._window)
         level = ledger.level(alpha)
-        t = recent.least_t(lambda n, mass: mean_budget(frame, level, mass), state.t, state.reach)
+        t = recent.least_t(lambda n, mass: mean_budget(spec, level, mass), state.t, state.reach)
         reach = max(BEYOND_A_MOVE * abs(t - state.t), NARROWING * state.reach if state.reach < math.inf else 0.0)
-        return State(t, recent, ledger, with_mark(state.marks, ledger.mark(frame.mirror(t))), reach)
+        return State(t, recent, ledger, with_mark(state.marks, ledger.mark(spec.mirror(t))), reach)
 
     @property
     def lambda_hat(self) -> np.float64:
         """The threshold now. Keep it with each prediction, if labels come late."""
-        return np.float64(self._start.frame.mirror(self._state.t))
+        return np.float64(self._start.spec.mirror(self._state.t))
 
     @property
     def n(self) -> int:
@@ -305,19 +305,19 @@ class Online(Frozen, Reporting):
     @property
     def risk_bound(self) -> float | None:
         """What `risk` is at most, whatever the data. None once a loss has been above alpha with the largest set."""
-        return self._state.ledger.bound(self._start.guarantee.alpha, self._start.frame.bounds)
+        return self._state.ledger.bound(self._start.guarantee.alpha, self._start.spec.bounds)
 
-    def _now(self) -> Facts:
+    def _now(self) -> Fit:
         return self._start._replace(lambda_hat=self.lambda_hat)
 
     def predict(self, scores: Any, *, workers: int | None = None) -> Any:
         """The sets for new scores at the present threshold."""
         return Calibration(self._loss, Fixed(self._now())).predict(scores, workers=workers)
 
-    def _course(self) -> tuple[Course, float]:
+    def _history(self) -> tuple[History, float]:
         """With alpha, for a plot."""
         state = self._state
-        return course_of(state.marks, state.ledger.mark(self.lambda_hat)), self._start.guarantee.alpha
+        return history_of(state.marks, state.ledger.mark(self.lambda_hat)), self._start.guarantee.alpha
 
     def _record(self) -> dict[str, Any]:
         state = self._state
@@ -339,55 +339,55 @@ class Online(Frozen, Reporting):
         return None, attributes([self], "lambda_hat n risk risk_bound")
 
     def _report(self) -> Report:
-        return _report_of(self._scorer, self._now(), self._state.ledger, self._course()[0], self._state.recent.size)
+        return _report_of(self._scorer, self._now(), self._state.ledger, self._history()[0], self._state.recent.size)
 
     def __repr__(self) -> str:
         return f"<Online lambda_hat={float(self.lambda_hat)!r}, n={self.n}, risk={self.risk:.6g}; print it for more>"
 
 
-def _used(used: Any, frame: Frame, rows: int) -> Array:
+def _used(used: Any, spec: LossSpec, rows: int) -> Array:
     lams = as_numbers(used, "used").astype(np.float64)
     lams = as_column(lams, "used", rows) if lams.ndim else np.full(rows, lams)
-    outside = ~((frame.domain[0] <= lams) & (lams <= frame.domain[1]))
-    refuse_first(outside, lams, None, "used", f"{{}} is not a threshold of this loss, which lie in {frame.domain}.")
-    return frame.mirror(lams)
+    outside = ~((spec.domain[0] <= lams) & (lams <= spec.domain[1]))
+    refuse_first(outside, lams, None, "used", f"{{}} is not a threshold of this loss, which lie in {spec.domain}.")
+    return spec.mirror(lams)
 
 
-def _outcome(steps: Steps, ts: Any, frame: Frame, alpha: float) -> Outcome:
-    ends = steps.at(frame.ends[1]).tolist()
-    level = frame.unscale(tolerant_level(frame, alpha))
-    weights = steps.parts().firsts.tolist() if frame.pooled else [1.0] * len(ends)
+def _outcome(steps: Steps, ts: Any, spec: LossSpec, alpha: float) -> Outcome:
+    ends = steps.at(spec.ends[1]).tolist()
+    level = spec.unscale(tolerant_level(spec, alpha))
+    weights = steps.parts().firsts.tolist() if spec.pooled else [1.0] * len(ends)
     return Outcome(
         n=len(ends),
         total=math.fsum(steps.at(ts).tolist()),
         mass=math.fsum(weights),
         unreachable=sum(end > level * weight for end, weight in zip(ends, weights, strict=True)),
-        all_largest=bool(np.min(ts) == frame.ends[1]) if isinstance(ts, np.ndarray) else ts == frame.ends[1],
+        all_largest=bool(np.min(ts) == spec.ends[1]) if isinstance(ts, np.ndarray) else ts == spec.ends[1],
     )
 
 
-def started(loss: Any, start: Facts, recent: Recent, window: int, horizon: int) -> Online:
+def started(loss: Any, start: Fit, recent: Recent, window: int, horizon: int) -> Online:
     ledger = Ledger(horizon)
     lam = float(start.lambda_hat)
-    return Online(loss, start, window, State(start.frame.mirror(lam), recent, ledger, (ledger.mark(lam),)))
+    return Online(loss, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
 
 
 def read_online(loss: Any, rule: Rule, record: dict[str, Any]) -> Online:
     check_version(record)
-    start, frame = rule.facts, rule.facts.frame
+    start, spec = rule.fit, rule.fit.spec
     require(loss is not None and isinstance(rule, Fixed) and type(start.guarantee) is Expected, "start")
     lam = member(float, record, "lambda_hat")
     window = member(int, record, "window")
     ledger = member(LEDGER, record, "ledger")
     marks = member(tuple[Mark, ...], record, "marks")
-    recent = read_recent(member(dict, record, "recent"), frame)
-    require(frame.domain[0] <= lam <= frame.domain[1], "lambda_hat")
+    recent = read_recent(member(dict, record, "recent"), spec)
+    require(spec.domain[0] <= lam <= spec.domain[1], "lambda_hat")
     require(recent.size <= window, "window")
     require(all(map(math.isfinite, ledger)) and 0 < ledger.horizon < 2**62 and 0 <= ledger.mass <= ledger.n, "ledger")
     require(max(ledger.lateness, ledger.last_choice, ledger.unreachable) <= ledger.n < 2**62, "ledger")
     require(0 < len(marks) <= MOST_MARKS and all(0 <= mark[0] <= ledger.n for mark in marks), "marks")
     require(np.isfinite(np.array(marks)[:, :3]).all(), "marks")
-    return Online(loss, start, window, State(frame.mirror(lam), recent, ledger, marks))
+    return Online(loss, start, window, State(spec.mirror(lam), recent, ledger, marks))
 
 
 def calibrate_online(
@@ -423,14 +423,14 @@ def calibrate_online(
     horizon = whole_number(horizon, "horizon", 1)
     check_indexes(scores=scores, labels=labels)
     rows = prepare(source_for(as_scorer(loss), scores, labels, "calibrate_online")).source.rows()
-    guarantee = Options().guarantee(rows.frame, alpha)
+    guarantee = Options().guarantee(rows.spec, alpha)
     steps = rows.steps()
     refuse_rises(steps)
     steps, _ = counting(steps)
     require_samples(len(steps), rows.size)
-    recent = Recent(rows.frame, [], 0).with_rows(steps, window)
+    recent = Recent(rows.spec, [], 0).with_rows(steps, window)
     start = solve_problem(
-        prepare(MemorySource(rows_of(recent.blocks[0], rows.frame, rows.origin))), guarantee, curve=False
+        prepare(MemorySource(rows_of(recent.blocks[0], rows.spec, rows.origin))), guarantee, curve=False
     )
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
     if (concern := start.concern(rows.origin.hints)) and concern.fatal:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._guarantees.fit import Facts, Jumps, Options, find_facts, named_options, walk_facts, warn_of_single_items
+from crcx._guarantees.fit import Fit, Jumps, Options, find_fit, named_options, walk_fit, warn_of_single_items
 from crcx._input.arrays import Array, take_rows
 from crcx._input.checks import Concern, InfeasibleError, announce, between, seed_or_fresh, warn, whole_number
 from crcx._input.spec import check_indexes
@@ -121,42 +121,42 @@ def mean_of_known(values: Array) -> float:
 
 class Split(NamedTuple):
     held_out: Array  # a mask over the samples, packed into bits
-    facts: Facts | None  # None if nothing was certified
+    fit: Fit | None  # None if nothing was certified
 
 
 def _as_steps(given: Rows, delta: float | None) -> Rows:
     """Each row's steps, made once. With `delta`, losses that turn out to rise are marked so."""
     steps = given.steps()
-    frame = given.frame
-    if delta is None and not frame.monotone:
+    spec = given.spec
+    if delta is None and not spec.monotone:
         raise ValueError("this loss is not monotone, so it is validated through learn_then_test: pass delta")
     try:
         refuse_rises(steps)
     except RowError:
         if delta is None:
             raise
-        frame = frame._replace(monotone=False)
-    return rows_of(steps, frame, given.origin)
+        spec = spec._replace(monotone=False)
+    return rows_of(steps, spec, given.origin)
 
 
 class OneSort:
     """Calibrates on any subset of the samples, for a guarantee that has a budget. `whole` is their calibration."""
 
-    def __init__(self, samples: Rows, whole: Facts) -> None:
+    def __init__(self, samples: Rows, whole: Fit) -> None:
         steps = samples.steps()
         self.whole = whole
-        self.subsets = Subsets(steps, samples.frame.bounds, MemorySource(samples).fold(Window()))
+        self.subsets = Subsets(steps, samples.spec.bounds, MemorySource(samples).fold(Window()))
         self.counted = counted_rows(steps)
-        self.ending = np.flatnonzero(steps.at(np.inf) > samples.frame.bounds[0])
+        self.ending = np.flatnonzero(steps.at(np.inf) > samples.spec.bounds[0])
 
-    def fit(self, chosen: Array, seed: int) -> Facts:
+    def fit(self, chosen: Array, seed: int) -> Fit:
         """Only the facts that a validation shows are the subset's own: its threshold, concern and lower bound."""
-        frame = self.whole.frame
+        spec = self.whole.spec
         n = int(np.count_nonzero(chosen & self.counted))
-        budget = self.whole.guarantee.budget(frame, float(n)) if n else -1.0
+        budget = self.whole.guarantee.budget(spec, float(n)) if n else -1.0
         t, end, worst_end = self.subsets.solve(chosen, self.ending, budget)
         return self.whole._replace(
-            lambda_hat=np.float64(frame.mirror(min(max(t, frame.ends[0]), frame.ends[1]))),
+            lambda_hat=np.float64(spec.mirror(min(max(t, spec.ends[0]), spec.ends[1]))),
             feasible=t < np.inf,
             summary=Summary(n, float(n), start=np.nan, squares=np.nan, end=end, worst_end=worst_end),
             jumps=Jumps(self.subsets.most_ties(chosen), largest=np.nan),
@@ -203,20 +203,20 @@ class Resplits:
         self.samples = self.problem.source.rows()
         self.scorer = scorer_of(given.origin.loss)
         self.scores, self.labels = unwrapped(scores, "scores"), unwrapped(labels, "labels")
-        self.alpha = given.frame.check_alpha(alpha)
+        self.alpha = given.spec.check_alpha(alpha)
         self.options = replace(options, clusters=None)
 
-    def _fit(self, chosen: Array, seed: int) -> Facts | None:
+    def _fit(self, chosen: Array, seed: int) -> Fit | None:
         samples = self.samples.cut(np.flatnonzero(chosen))
         options = replace(self.options, seed=seed)
-        if samples.frame.monotone:
-            return find_facts(MemorySource(samples), self.alpha, False, options)
+        if samples.spec.monotone:
+            return find_fit(MemorySource(samples), self.alpha, False, options)
         try:
-            return walk_facts(samples, self.alpha, None, options)
+            return walk_fit(samples, self.alpha, None, options)
         except InfeasibleError:
             return None
 
-    def _fitter(self) -> Callable[[Array, int], Facts | None]:
+    def _fitter(self) -> Callable[[Array, int], Fit | None]:
         """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
         whole = self._fit(np.ones(self.samples.size, bool), self.options.seed)
         if whole is None:
@@ -224,7 +224,7 @@ class Resplits:
         require_samples(whole.summary.n, self.samples.size)
         if (concern := whole.concern(self.scorer.hints)) and concern.fatal:
             raise InfeasibleError(concern.text)
-        return self._fit if whole.guarantee.needs_rows or whole.frame.pooled else OneSort(self.samples, whole).fit
+        return self._fit if whole.guarantee.needs_rows or whole.spec.pooled else OneSort(self.samples, whole).fit
 
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.samples if len(samples) == self.samples.size else self.samples.cut(samples))(lam)
@@ -238,18 +238,18 @@ class Resplits:
         return self.scorer.measure(parts[0], parts[1], lam).sizes
 
     def _risk(self, losses: Array, samples: Array) -> float:
-        if not self.samples.frame.pooled:
+        if not self.samples.spec.pooled:
             return mean_of_known(losses)
         weights = self.samples.steps().parts().firsts.take(samples)
         return mean_of_known(losses * weights) / (mean_of_known(weights) or np.nan)
 
     def _measure(self, fits: list[Split]) -> Array:
         """Each split's risk and mean set size on its held-out samples."""
-        ordered = sorted((fit.facts.lambda_hat, place) for place, fit in enumerate(fits) if fit.facts)
+        ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(fits) if split.fit)
         lams = [lam for lam, _ in ordered]
         count = self.samples.size
         sample_of = self.problem.sample_of
-        all_losses = _at_each(self._losses, count, lams, self.samples.frame.monotone)
+        all_losses = _at_each(self._losses, count, lams, self.samples.spec.monotone)
         all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
         found = np.full((len(fits), 2), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
@@ -260,26 +260,26 @@ class Resplits:
         return found
 
     def run(self, splits: int, fraction: float) -> Validation:
-        count, frame, seed = self.samples.size, self.samples.frame, self.options.seed
+        count, spec, seed = self.samples.size, self.samples.spec, self.options.seed
         taken = int(fraction * count)
         if not taken:
             raise ValueError(f"{count} samples are too few to split with fraction={fraction}")
-        fit = self._fitter()
+        fit_on = self._fitter()
         rng = np.random.default_rng(seed)
         measured = []
-        found: list[Facts | None] = []
+        found: list[Fit | None] = []
         while len(found) < splits:
             fits = []
             for _ in range(min(AT_ONCE, splits - len(found))):
                 held_out = permutation(rng, count) >= taken
-                facts = fit(~held_out, int(rng.integers(2**53)))
-                fits.append(Split(np.packbits(held_out), None if facts is None else facts._replace(curve=None)))
-            found += [fit.facts for fit in fits]
+                fit = fit_on(~held_out, int(rng.integers(2**53)))
+                fits.append(Split(np.packbits(held_out), None if fit is None else fit._replace(curve=None)))
+            found += [split.fit for split in fits]
             measured.append(self._measure(fits))
         risks, sizes = np.concatenate(measured).T.copy()
-        lambda_hats = np.array([facts.lambda_hat if facts else np.nan for facts in found])
-        bounds = [frame.bounds[0] if facts.lower_bound is None else facts.lower_bound for facts in found if facts]
-        concerns = [facts.concern(self.scorer.hints) if facts else Concern("Nothing was certified.") for facts in found]
+        lambda_hats = np.array([fit.lambda_hat if fit else np.nan for fit in found])
+        bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in found if fit]
+        concerns = [fit.concern(self.scorer.hints) if fit else Concern("Nothing was certified.") for fit in found]
         notes = [concern.text for concern in concerns if concern]
         note = f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else ""
         if note:
@@ -297,7 +297,7 @@ class Resplits:
             _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
             _notes=note,
             _fraction=fraction,
-            _least_loss=frame.bounds[0],
+            _least_loss=spec.bounds[0],
         )
 
 

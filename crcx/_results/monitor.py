@@ -39,7 +39,7 @@ def _ratio(totals: Array, masses: Array) -> Array:
     return np.divide(totals, masses, out=np.full(len(totals), np.nan), where=masses > 0)
 
 
-class Course(NamedTuple):
+class History(NamedTuple):
     """The first mark is at the start, and the last is now."""
 
     counts: Array
@@ -198,11 +198,11 @@ class Bets:
         marks = tuple(map(tuple, self.marks[promise, : len(_marked(n))].tolist()))
         return Standing(total, mass, evidence, tuple(wealth), n, alarm_at, of_all, marks)
 
-    def course(self, promise: int, bounds: tuple[float, float]) -> Course:
+    def history(self, promise: int, bounds: tuple[float, float]) -> History:
         own = self.standing(promise)
         marks = dict(zip(_marked(own.n), own.marks, strict=True)) | {own.n: (own.total, own.mass, own.evidence)}
         totals, masses, evidences = np.array(list(marks.values())).T
-        return Course(np.array(list(marks)), bounds[0] * masses + (bounds[1] - bounds[0]) * totals, masses, evidences)
+        return History(np.array(list(marks)), bounds[0] * masses + (bounds[1] - bounds[0]) * totals, masses, evidences)
 
     def write(self) -> dict[str, Any]:
         standings = [STANDING.write(self.standing(promise)) for promise in range(len(self.limits))]
@@ -234,12 +234,12 @@ def _alarm(subject: Subject, bets: Bets, unit: str) -> str:
 
 
 def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
-    courses = [bets.course(promise, subject.bounds) for promise in range(len(limits))]
+    histories = [bets.history(promise, subject.bounds) for promise in range(len(limits))]
     return {
         subject.noun: [promise.key for promise in subject.promises],
-        "n": [course.counts.item(-1) for course in courses],
-        "risk": [course.risks[-1] for course in courses],
-        "recent_risk": [course.recent()[1][-1] for course in courses],
+        "n": [history.counts.item(-1) for history in histories],
+        "risk": [history.risks[-1] for history in histories],
+        "recent_risk": [history.recent()[1][-1] for history in histories],
         "limit": limits,
         "evidence": bets.evidences.tolist(),
         "alarm": (bets.alarms > 0).tolist(),
@@ -253,7 +253,7 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
     entries = [("Alarm", _alarm(subject, bets, unit))]
     if alone:
         entries += [
-            ("Seen", bets.course(0, subject.bounds).seen(unit)),
+            ("Seen", bets.history(0, subject.bounds).seen(unit)),
             ("Limit", f"A risk of {limits[0]:.6g}. The calibration was for alpha = {subject.promises[0].alpha:g}."),
             ("Evidence", f"{bets.evidences[0]:.4g} now. The alarm is raised when it first reaches {bets.goal:.6g}."),
         ]
@@ -356,12 +356,12 @@ class Monitor(Reporting):
             [float(least + (most - least) * total / mass) if mass else math.nan for total, mass in sums]
         )
 
-    def _most_suspect(self) -> tuple[str, Course, float, float, int]:
+    def _most_suspect(self) -> tuple[str, History, float, float, int]:
         """For a plot: the promise that broke first or has most evidence, its course, limit, goal and alarm."""
         bets, subject = self._bets, self._subject
         own = bets.alarms.tolist().index(self.alarm_at) if self.alarm else int(bets.evidences.argmax())
         name = str(subject.promises[own].key) if subject.noun else ""
-        return name, bets.course(own, subject.bounds), self._limits[own], bets.goal, bets.standing(own).alarm_at
+        return name, bets.history(own, subject.bounds), self._limits[own], bets.goal, bets.standing(own).alarm_at
 
     def _record(self) -> dict[str, Any]:
         settings = {"delta": self._delta, "limits": list(self._limits), "clusters": list(self._clusters)}
@@ -442,8 +442,8 @@ Measure = Callable[[Any, Any, Any], Measured]
 def subject_of(result: Any, scorer: Scorer, rule: Rule, measure: Measure) -> Subject:
     if scorer.loss is None:
         raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
-    members = rule.members if isinstance(rule, ByKey) else {None: rule.facts}
-    facts = rule.facts
+    members = rule.members if isinstance(rule, ByKey) else {None: rule.fit}
+    fit = rule.fit
     return Subject(
         result,
         name=type(scorer.loss).__name__,
@@ -451,11 +451,11 @@ def subject_of(result: Any, scorer: Scorer, rule: Rule, measure: Measure) -> Sub
         promises=[Promise(key, own.guarantee.alpha, own.limit) for key, own in members.items()],
         observe=partial(_observe, measure, {key: place for place, key in enumerate(members)}),
         record=partial(result_record, scorer, rule),
-        bounds=facts.frame.bounds,
+        bounds=fit.spec.bounds,
         argument=rule.argument,
-        clustered=facts.data.clustered,
-        selective=facts.frame.selective,
-        note=f"The promise is for {facts.scope.name} alone, so give it no other rows." if facts.scope else "",
+        clustered=fit.data.clustered,
+        selective=fit.spec.selective,
+        note=f"The promise is for {fit.scope.name} alone, so give it no other rows." if fit.scope else "",
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._guarantees.fit import Facts, Options
+from crcx._guarantees.fit import Fit, Options
 from crcx._input.arrays import Array
 from crcx._input.checks import listing, warn
 from crcx._results.evaluation import Breakdown, Evaluation, evaluate
@@ -81,16 +81,16 @@ class PerClass(Keyed):
         return self._evaluate(scores, labels, None, by, clusters, workers, whole="evaluate per class")
 
 
-def remeasured(members: dict[Any, Facts], measured: Measured, codes: Array, options: Options) -> dict[Any, Facts]:
+def remeasured(members: dict[Any, Fit], measured: Measured, codes: Array, options: Options) -> dict[Any, Fit]:
     """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
     weights = options.drift_weights(len(codes))
     losses = measured.losses if weights is None else measured.losses * weights
     parts = evaluate(Measured(losses, measured.sizes), codes, options.clusters)
     assert isinstance(parts, Breakdown)
     found = {}
-    for code, (key, facts) in enumerate(members.items()):
-        risk = parts[code].risk * (facts.summary.n / facts.summary.mass) if facts.summary.mass else np.nan
-        found[key] = facts._replace(empirical_risk=risk, remeasured=True)
+    for code, (key, fit) in enumerate(members.items()):
+        risk = parts[code].risk * (fit.summary.n / fit.summary.mass) if fit.summary.mass else np.nan
+        found[key] = fit._replace(empirical_risk=risk, remeasured=True)
     return found
 
 

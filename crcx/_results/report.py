@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._guarantees.expected import Terms
-from crcx._guarantees.fit import Facts
+from crcx._guarantees.fit import Fit
 from crcx._guarantees.inequalities import USUAL_DELTA
 from crcx._results.rules import ByClass, ByKey, ByRatio, Rule
 from crcx._solver.budget import Hints, rounded_up
@@ -135,158 +135,156 @@ class Reporting:
 
 
 def report(scorer: Scorer, rule: Rule) -> Report:
-    facts = rule.facts
+    fit = rule.fit
     scope = f", per {rule.noun}" if isinstance(rule, ByKey) else ""
-    scope = f", for {facts.scope.name}" if facts.scope else scope
-    title = facts.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
+    scope = f", for {fit.scope.name}" if fit.scope else scope
+    title = fit.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
     if isinstance(rule, ByKey):
         return _of_members(title, scorer, rule)
-    terms = _terms(scorer, facts)
-    concern = facts.concern(scorer.hints)
-    entries = _opening(scorer, facts, terms, _promise(facts, terms))
-    entries.append(("Reach", _reach(facts, terms) if facts.weakened else ""))
-    if scorer.words().counts_lossless and facts.summary.lossless is not None:
-        zeros = f"{facts.summary.lossless:,} of the {facts.summary.n:,} {terms.unit}s count as 0, whatever the set."
+    terms = _terms(scorer, fit)
+    concern = fit.concern(scorer.hints)
+    entries = _opening(scorer, fit, terms, _promise(fit, terms))
+    entries.append(("Reach", _reach(fit, terms) if fit.weakened else ""))
+    if scorer.words().counts_lossless and fit.summary.lossless is not None:
+        zeros = f"{fit.summary.lossless:,} of the {fit.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
-    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(facts, terms)
-    return Report(title, [*entries, ("Seen", _census(scorer, [facts])), ("Warning", concern.text if concern else "")])
+    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(fit, terms)
+    return Report(title, [*entries, ("Seen", _census(scorer, [fit])), ("Warning", concern.text if concern else "")])
 
 
-def _census(scorer: Scorer, members: list[Facts]) -> str:
+def _census(scorer: Scorer, members: list[Fit]) -> str:
     census = scorer.words().census
-    return census(added(facts.counts for facts in members)) if census else ""
+    return census(added(fit.counts for fit in members)) if census else ""
 
 
-def _terms(scorer: Scorer, facts: Facts) -> Terms:
-    alpha = facts.guarantee.alpha
+def _terms(scorer: Scorer, fit: Fit) -> Terms:
+    alpha = fit.guarantee.alpha
     in_units = scorer.words().in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
-    unit = "cluster" if facts.data.clustered else "sample"
-    subgroup = "a narrower subgroup" if facts.scope else "one subgroup"
-    return Terms(
-        level=level, unit=unit, subgroup=subgroup, frame=facts.frame, hints=scorer.hints, weakened=facts.weakened
-    )
+    unit = "cluster" if fit.data.clustered else "sample"
+    subgroup = "a narrower subgroup" if fit.scope else "one subgroup"
+    return Terms(level=level, unit=unit, subgroup=subgroup, spec=fit.spec, hints=scorer.hints, weakened=fit.weakened)
 
 
-def _promise(facts: Facts, terms: Terms) -> str:
-    if not facts.feasible:
+def _promise(fit: Fit, terms: Terms) -> str:
+    if not fit.feasible:
         given = f"No threshold meets {terms.level}: infeasible. The {terms.hints.safest} sets are given"
-        if facts.frame.vanishes and not facts.summary.end:
+        if fit.spec.vanishes and not fit.summary.end:
             return f"{given}, whose loss is the least possible as long as scores are finite."
         return f"{given}, and nothing is promised unless their loss is always at most alpha."
-    within = f"Within {facts.scope.name}, taken alone: " if facts.scope else ""
-    return within + facts.guarantee.promise(terms)
+    within = f"Within {fit.scope.name}, taken alone: " if fit.scope else ""
+    return within + fit.guarantee.promise(terms)
 
 
-def _reach(facts: Facts, terms: Terms) -> str:
-    count = "Some" if facts.summary.unreachable is None else f"{facts.summary.unreachable:,}"
+def _reach(fit: Fit, terms: Terms) -> str:
+    count = "Some" if fit.summary.unreachable is None else f"{fit.summary.unreachable:,}"
     return (
-        f"{count} of the {facts.summary.n:,} {terms.unit}s cannot reach alpha, even with the {terms.hints.safest} "
-        f"set. The least risk within reach is {facts.least_risk:.6g}. The further that is below alpha, the nearer P "
+        f"{count} of the {fit.summary.n:,} {terms.unit}s cannot reach alpha, even with the {terms.hints.safest} "
+        f"set. The least risk within reach is {fit.least_risk:.6g}. The further that is below alpha, the nearer P "
         "is to 1."
     )
 
 
-def _opening(scorer: Scorer, facts: Facts, terms: Terms, promise: str, rule_note: str = "") -> Entries:
+def _opening(scorer: Scorer, fit: Fit, terms: Terms, promise: str, rule_note: str = "") -> Entries:
     words = scorer.words()
-    clusters = " A cluster's loss is the mean of its rows' losses." if facts.data.clustered else ""
+    clusters = " A cluster's loss is the mean of its rows' losses." if fit.data.clustered else ""
     return [
         ("Promise", promise),
-        ("Assumes", facts.guarantee.assumption(terms)),
+        ("Assumes", fit.guarantee.assumption(terms)),
         ("Loss", words.loss + clusters),
         ("Sets", words.sets),
         ("", rule_note),
         ("Classes", words.classes),
-        ("Method", facts.guarantee.method(terms)),
+        ("Method", fit.guarantee.method(terms)),
     ]
 
 
-def _data(facts: Facts) -> str:
-    n, rows = facts.summary.n, facts.data.rows
-    shaped = "" if facts.data.shape is None else f" of shape {facts.data.shape}"
-    if facts.data.clustered:
+def _data(fit: Fit) -> str:
+    n, rows = fit.summary.n, fit.data.rows
+    shaped = "" if fit.data.shape is None else f" of shape {fit.data.shape}"
+    if fit.data.clustered:
         return f"{n:,} clusters, from {rows:,} rows{shaped}"
     skipped = f"; {rows - n:,} more of the {rows:,} rows were skipped" if rows > n else ""
     return f"{n:,} samples{shaped}{skipped}"
 
 
 def _by_ratio(rule: ByRatio) -> Entries:
-    total = rule.facts.summary.mass * rule.table.unit
-    if rule.facts.frame.pooled:
-        return [("Data", _data(rule.facts)), ("Threshold", "Each new sample has its own, from its ratio.")]
-    [typical] = rule.table.thresholds(np.array([total / rule.facts.summary.n]), warns=False).tolist()
+    total = rule.fit.summary.mass * rule.table.unit
+    if rule.fit.spec.pooled:
+        return [("Data", _data(rule.fit)), ("Threshold", "Each new sample has its own, from its ratio.")]
+    [typical] = rule.table.thresholds(np.array([total / rule.fit.summary.n]), warns=False).tolist()
     return [
-        ("Data", f"{_data(rule.facts)}; their likelihood ratios total {total:.6g}"),
+        ("Data", f"{_data(rule.fit)}; their likelihood ratios total {total:.6g}"),
         ("Threshold", f"Each new sample has its own, from its ratio. At the mean ratio, lambda_hat = {typical!r}"),
     ]
 
 
-def _of_threshold(facts: Facts, terms: Terms) -> Entries:
-    weight = f"; total weight {facts.summary.mass:.6g}" if facts.guarantee.weighted or facts.frame.pooled else ""
-    state = f" (saturated: the {terms.hints.boldest} sets are good enough)" if facts.saturated else ""
+def _of_threshold(fit: Fit, terms: Terms) -> Entries:
+    weight = f"; total weight {fit.summary.mass:.6g}" if fit.guarantee.weighted or fit.spec.pooled else ""
+    state = f" (saturated: the {terms.hints.boldest} sets are good enough)" if fit.saturated else ""
     return [
-        ("Data", _data(facts) + weight),
-        ("Threshold", f"lambda_hat = {float(facts.lambda_hat)!r}{state}"),
-        ("Risk", _risk(facts)),
-        ("At worst", _at_worst(facts, terms.unit)),
-        *_tightness(facts, terms),
+        ("Data", _data(fit) + weight),
+        ("Threshold", f"lambda_hat = {float(fit.lambda_hat)!r}{state}"),
+        ("Risk", _risk(fit)),
+        ("At worst", _at_worst(fit, terms.unit)),
+        *_tightness(fit, terms),
     ]
 
 
-def _risk(facts: Facts) -> str:
-    text = f"{cell(facts.empirical_risk)} on {facts.guarantee.measured_on} (empirical risk)"
-    if not facts.widened:
+def _risk(fit: Fit) -> str:
+    text = f"{cell(fit.empirical_risk)} on {fit.guarantee.measured_on} (empirical risk)"
+    if not fit.widened:
         return text
-    text = f"{text if facts.remeasured else f'At most {text}'}, for the sets that the result per class predicts."
+    text = f"{text if fit.remeasured else f'At most {text}'}, for the sets that the result per class predicts."
     return f"{text} Those are widened; this class's own predict gives all classes its lambda_hat instead."
 
 
-def _at_worst(facts: Facts, unit: str) -> str:
-    if (bound := facts.upper_bound(USUAL_DELTA)) is None:
+def _at_worst(fit: Fit, unit: str) -> str:
+    if (bound := fit.upper_bound(USUAL_DELTA)) is None:
         return ""
-    may_fail = facts.weakened or not facts.frame.monotone
+    may_fail = fit.weakened or not fit.spec.monotone
     subject = "Either no threshold is found or its" if may_fail else "This threshold's"
     return f"{subject} risk is at most {rounded_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
 
 
-def _tightness(facts: Facts, terms: Terms) -> Entries:
-    if not facts.has_jump_bounds or not facts.summary.n:
+def _tightness(fit: Fit, terms: Terms) -> Entries:
+    if not fit.has_jump_bounds or not fit.summary.n:
         return []
-    if facts.widened:
+    if fit.widened:
         return [("Tightness", WIDENED)]
-    if facts.M is None:
+    if fit.M is None:
         return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
-    if facts.declared_M is None:
-        ties = f"M = {facts.M:,}, observed: the most {terms.unit}s whose losses jump at one threshold."
+    if fit.declared_M is None:
+        ties = f"M = {fit.M:,}, observed: the most {terms.unit}s whose losses jump at one threshold."
     else:
-        checked = "The data agree." if facts.jumps else "Without the curve, this was not checked."
-        ties = f"M = {facts.M:,}, declared: at most M + 1 {terms.unit}s ever jump at one threshold. {checked}"
-    span = "(B-A)" if facts.frame.bounds[0] else "B"
-    bound = unbroken(f"(M+1){span}/n = {facts.jump_bound:.6g}")
-    largest = f"The largest jump in risk is {facts.jumps.largest:.6g}; its" if facts.jumps else "The largest jump's"
-    tightness = _lower_bound(facts, span, terms.hints)
+        checked = "The data agree." if fit.jumps else "Without the curve, this was not checked."
+        ties = f"M = {fit.M:,}, declared: at most M + 1 {terms.unit}s ever jump at one threshold. {checked}"
+    span = "(B-A)" if fit.spec.bounds[0] else "B"
+    bound = unbroken(f"(M+1){span}/n = {fit.jump_bound:.6g}")
+    largest = f"The largest jump in risk is {fit.jumps.largest:.6g}; its" if fit.jumps else "The largest jump's"
+    tightness = _lower_bound(fit, span, terms.hints)
     return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", tightness)]
 
 
-def _lower_bound(facts: Facts, span: str, hints: Hints) -> str:
-    if not facts.feasible:
+def _lower_bound(fit: Fit, span: str, hints: Hints) -> str:
+    if not fit.feasible:
         return "The lower bound does not apply, since no threshold is feasible."
-    if facts.saturated:
+    if fit.saturated:
         move = "grow" if hints.shrinks else "shrink"
         return f"The lower bound does not apply: the sets cannot {move}, so the risk may be far below alpha."
-    inequality = f"{facts.lower_bound:.6g} <= risk" + ("" if facts.weakened else f" <= {facts.guarantee.alpha:g}")
+    inequality = f"{fit.lower_bound:.6g} <= risk" + ("" if fit.weakened else f" <= {fit.guarantee.alpha:g}")
     text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}"
-    if facts.lower_bound == facts.frame.bounds[0]:
-        text += f" (raised to {facts.lower_bound:g}, the least loss)"
-    text += "; with M observed, it holds on average over calibration sets." if facts.declared_M is None else "."
-    if facts.near_saturation:
+    if fit.lower_bound == fit.spec.bounds[0]:
+        text += f" (raised to {fit.lower_bound:g}, the least loss)"
+    text += "; with M observed, it holds on average over calibration sets." if fit.declared_M is None else "."
+    if fit.near_saturation:
         text += f" It {unbroken('may not apply')}: "
         text += f"the {hints.boldest} sets' risk is within three standard errors of alpha."
     return text
 
 
 def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
-    concerns = ((key, facts.concern(scorer.hints)) for key, facts in rule.members.items())
+    concerns = ((key, fit.concern(scorer.hints)) for key, fit in rule.members.items())
     return [f"{rule.noun.capitalize()} {key!r}: {concern.text}" for key, concern in concerns if concern]
 
 
@@ -294,27 +292,27 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
     members = [rule.member(key, scorer) for key in rule.members]
     first = members[0]
     terms = _terms(scorer, first)._replace(weakened=False)
-    if len({facts.guarantee.alpha for facts in members}) > 1:
+    if len({fit.guarantee.alpha for fit in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {rule.noun} marked ok or saturated, taken alone: {first.guarantee.promise(terms)}"
     entries = _opening(scorer, first, terms, promise, rule.note(scorer))
     columns = {
         rule.noun: list(rule.members),
-        "n": [facts.summary.n for facts in members],
-        "alpha": [facts.guarantee.alpha for facts in members],
-        "lambda_hat": [facts.lambda_hat for facts in members],
-        "empirical_risk": [facts.empirical_risk for facts in members],
+        "n": [fit.summary.n for fit in members],
+        "alpha": [fit.guarantee.alpha for fit in members],
+        "lambda_hat": [fit.lambda_hat for fit in members],
+        "empirical_risk": [fit.empirical_risk for fit in members],
     }
-    bounds = [facts.upper_bound(USUAL_DELTA) for facts in members]
+    bounds = [fit.upper_bound(USUAL_DELTA) for fit in members]
     if any(bound is not None for bound in bounds):
         columns["at_worst"] = [rounded_up(bound) if bound else bound for bound in bounds]
         each = f"With probability {1 - USUAL_DELTA:g} for each {rule.noun}, either no threshold is found or its risk is"
         entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
     if scorer.words().counts_lossless:
-        columns["count_as_0"] = [facts.summary.lossless for facts in members]
-    if any(facts.weakened for facts in members):
-        columns["cannot_reach"] = [facts.summary.unreachable for facts in members]
-        columns["least_risk"] = [facts.least_risk for facts in members]
+        columns["count_as_0"] = [fit.summary.lossless for fit in members]
+    if any(fit.weakened for fit in members):
+        columns["cannot_reach"] = [fit.summary.unreachable for fit in members]
+        columns["least_risk"] = [fit.least_risk for fit in members]
         weaker = first.guarantee.promise(terms._replace(weakened=True))
         entries.insert(1, ("", f"Within one marked weaker, some {terms.unit}s cannot reach alpha. {weaker}"))
     if first.widened and not first.remeasured:
@@ -322,24 +320,24 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
     if first.has_jump_bounds and first.widened:
         entries.append(("Tightness", WIDENED))
     elif first.has_jump_bounds and first.jumps:
-        columns |= {"M": [facts.M for facts in members], "risk_lower_bound": [facts.lower_bound for facts in members]}
+        columns |= {"M": [fit.M for fit in members], "risk_lower_bound": [fit.lower_bound for fit in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
     seen = _census(scorer, members)
     if seen and isinstance(rule, ByClass):
         seen = f"Added up over the classes, {seen}"
     entries.append(("Seen", seen))
-    columns["state"] = [_state(scorer, facts) for facts in members]
+    columns["state"] = [_state(scorer, fit) for fit in members]
     return Report(title, entries, columns, member_concerns(scorer, rule))
 
 
-def _state(scorer: Scorer, facts: Facts) -> str:
-    if not facts.feasible:
+def _state(scorer: Scorer, fit: Fit) -> str:
+    if not fit.feasible:
         return "infeasible"
-    if facts.concern(scorer.hints):
-        return "weaker; see warning" if facts.weakened else "see warning"
-    if facts.weakened:
+    if fit.concern(scorer.hints):
+        return "weaker; see warning" if fit.weakened else "see warning"
+    if fit.weakened:
         return "weaker"
-    if facts.saturated:
+    if fit.saturated:
         return "saturated"
-    return "ok; lower bound may not apply" if facts.lower_bound is not None and facts.near_saturation else "ok"
+    return "ok; lower bound may not apply" if fit.lower_bound is not None and fit.near_saturation else "ok"

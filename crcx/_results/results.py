@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from crcx._guarantees.fit import Facts, Options, check, find_facts
+from crcx._guarantees.fit import Fit, Options, check, find_fit
 from crcx._input.arrays import as_items, as_numbers, dask_array_in, for_each_batch, has_no_rows, lazy_form, sample_shape
 from crcx._input.checks import Frozen, between, flag, listing, warn, whole_number
 from crcx._input.keys import Key
@@ -17,8 +17,8 @@ from crcx._results.evaluation import Evaluation, Gathered, evaluate, evaluate_bl
 from crcx._results.monitor import Monitor, subject_of
 from crcx._results.report import Columns, Report, Reporting, attributes, report
 from crcx._results.rules import ByRatio, Fixed, Rule
-from crcx._results.saving import all_facts, read_rule, read_state, result_record, write_file, write_rule, write_state
-from crcx._solver.budget import Frame
+from crcx._results.saving import all_fits, read_rule, read_state, result_record, write_file, write_rule, write_state
+from crcx._solver.budget import LossSpec
 from crcx._solver.curve import RiskCurve
 from crcx._solver.dask import map_blocks
 from crcx._solver.rows import Measured, Origin, Scorer, Words, scorer_of
@@ -28,12 +28,12 @@ from crcx._support import cached, unwrapped
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
 
 
-def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) -> None:
+def check_scores(scorer: Scorer, fit: Fit, scores: Any, labels: Any = None) -> None:
     """Refuse new scores that cannot come from the model that was calibrated."""
-    facts.inputs.names.check(names_of(scorer.loss, scores, labels))
+    fit.inputs.names.check(names_of(scorer.loss, scores, labels))
     if type(scores) is not np.ndarray and dask_array_in(scores) is None:
         scores = unwrapped(scores, "scores")
-    calibrated = facts.data.shape
+    calibrated = fit.data.shape
     if calibrated and len(calibrated) == 1 and (advice := outputs_advice(scores, calibrated[0])):
         raise ValueError(f"scores must have shape (m, {calibrated[0]}), as when calibrating. {advice}")
     is_pair = isinstance(scores, tuple) and len(scores) == 2 and all(hasattr(part, "shape") for part in scores)
@@ -48,13 +48,13 @@ def check_scores(scorer: Scorer, facts: Facts, scores: Any, labels: Any = None) 
             )
     if scorer.whole_samples:
         row = tuple(scores.shape[1:]) if getattr(scores, "ndim", 0) > 1 else sample_shape(as_items(scores, "scores"))
-        _require_leading_axis(facts, row, "scores[None]")
+        _require_leading_axis(fit, row, "scores[None]")
 
 
-def _require_leading_axis(facts: Facts, new: tuple[int, ...] | None, remedy: str) -> None:
+def _require_leading_axis(fit: Fit, new: tuple[int, ...] | None, remedy: str) -> None:
     """`new` is the shape of a row, if all are alike."""
-    shape = facts.data.shape
-    rank = (facts.inputs.rank or 0) if shape is None else len(shape)
+    shape = fit.data.shape
+    rank = (fit.inputs.rank or 0) if shape is None else len(shape)
     is_flattened = shape is not None and new is not None and math.prod(new) == math.prod(shape)
     if new is not None and len(new) < rank and not is_flattened:
         needed = ", ".join(["any"] * rank if shape is None else map(str, shape))
@@ -64,33 +64,33 @@ def _require_leading_axis(facts: Facts, new: tuple[int, ...] | None, remedy: str
         )
 
 
-def _has_more_axes(facts: Facts, new: Origin) -> bool:
+def _has_more_axes(fit: Fit, new: Origin) -> bool:
     if new.shape and new.shape[0] == 1:  # one class, on an axis of its own
         return False
-    return new.rank is not None and facts.inputs.rank is not None and new.rank > facts.inputs.rank
+    return new.rank is not None and fit.inputs.rank is not None and new.rank > fit.inputs.rank
 
 
-def check_measured(facts: Facts, new: Origin) -> None:
+def check_measured(fit: Fit, new: Origin) -> None:
     """What matters only where rows are samples and have labels, as in `evaluate`."""
-    if facts.inputs.by_sample and not new.by_sample and new.shape is not None and math.prod(new.shape) == 1:
+    if fit.inputs.by_sample and not new.by_sample and new.shape is not None and math.prod(new.shape) == 1:
         raise ValueError(
             "this was calibrated on samples gathered from a long table, but here each row is a single item. "
             "Gather them with crcx.Samples, or with --sample on the command line."
         )
-    _require_leading_axis(facts, new.shape, "scores[None] and labels[None]")
-    if facts.scope and facts.scope.is_class and (new.mixes_classes or _has_more_axes(facts, new)):
+    _require_leading_axis(fit, new.shape, "scores[None] and labels[None]")
+    if fit.scope and fit.scope.is_class and (new.mixes_classes or _has_more_axes(fit, new)):
         warn(
-            f"This threshold is for {facts.scope.name} alone, but is measured here on every class of the input. Give "
+            f"This threshold is for {fit.scope.name} alone, but is measured here on every class of the input. Give "
             "it that class's part, or use the result that holds all the classes."
         )
-    if new.positive and facts.inputs.positive and new.positive != facts.inputs.positive:
+    if new.positive and fit.inputs.positive and new.positive != fit.inputs.positive:
         warn(
-            f"The label {new.positive:g} is taken as positive here, where calibration had {facts.inputs.positive:g}. "
+            f"The label {new.positive:g} is taken as positive here, where calibration had {fit.inputs.positive:g}. "
             f"If it marks items to leave out, calibrate with FalseNegativeRate(ignore={new.positive:g})."
         )
     if new.doubt:
         warn(new.doubt)
-    _check_negatives(facts.inputs.negatives, new.negatives)
+    _check_negatives(fit.inputs.negatives, new.negatives)
 
 
 def _check_negatives(known: tuple[Key, ...], new: tuple[Key, ...]) -> None:
@@ -105,10 +105,10 @@ def _check_negatives(known: tuple[Key, ...], new: tuple[Key, ...]) -> None:
 class WithoutLoss(Scorer):
     """Stands in where a result came from `StepLosses`."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, spec: LossSpec) -> None:
         self.loss = None
-        self.bounds = frame.bounds
-        self.direction = "falls" if frame.cutoff else "rises"
+        self.bounds = spec.bounds
+        self.direction = "falls" if spec.cutoff else "rises"
 
     def words(self) -> Words:
         loss = f"Your StepLosses, in [{self.bounds[0]:g}, {self.bounds[1]:g}]."
@@ -190,28 +190,28 @@ class Result(Frozen, Reporting):
         return Monitor(subject_of(light, light._scorer, light._rule, light._measure), limit, delta)
 
     def _measure(self, scores: Any, labels: Any, given: Any) -> Measured:
-        check_scores(self._scorer, self._rule.facts, scores, labels)
+        check_scores(self._scorer, self._rule.fit, scores, labels)
         lam = self._rule.thresholds(scores, given)
         measured = self._rule.predictor(self._scorer).measure(scores, labels, lam)
-        check_measured(self._rule.facts, measured.origin)
+        check_measured(self._rule.fit, measured.origin)
         self._ties.doubt(scores)
         return measured._replace(by=given) if self._rule.argument == "by" else measured
 
     @cached
     def _scorer(self) -> Scorer:
-        return WithoutLoss(self._rule.facts.frame) if self._loss is None else scorer_of(self._loss)
+        return WithoutLoss(self._rule.fit.spec) if self._loss is None else scorer_of(self._loss)
 
     @cached
     def _ties(self) -> RoundedTies:
-        thresholds = [facts.lambda_hat for facts in all_facts(self._rule)]
+        thresholds = [fit.lambda_hat for fit in all_fits(self._rule)]
         if isinstance(self._rule, ByRatio):
-            thresholds += self._rule.facts.frame.mirror(self._rule.table.points).tolist()
-        return RoundedTies(thresholds, self._rule.facts.frame.cutoff, self._scorer.cut_scores)
+            thresholds += self._rule.fit.spec.mirror(self._rule.table.points).tolist()
+        return RoundedTies(thresholds, self._rule.fit.spec.cutoff, self._scorer.cut_scores)
 
     def _predict(self, scores: Any, given: Any, workers: int | None, as_mask: bool = False) -> Any:
         lazy = lazy_form(scores, self._rule.argument)
         predictor = self._rule.predictor(self._scorer)
-        check_scores(self._scorer, self._rule.facts, scores)
+        check_scores(self._scorer, self._rule.fit, scores)
         if given is not None:
             check_indexes(scores=scores, **{self._rule.argument: given})
         form: Callable[..., Any] = predictor.mask if as_mask else predictor.sets
@@ -227,9 +227,9 @@ class Result(Frozen, Reporting):
         if by is not None or clusters is not None:
             whole = "clusters" if by is None else "by"
         lazy = lazy_form(scores, self._rule.argument or whole)
-        facts = self._rule.facts
+        fit = self._rule.fit
         per_row = {"by": by, "clusters": clusters, self._rule.argument: given}
-        check_scores(self._scorer, facts, scores, labels)
+        check_scores(self._scorer, fit, scores, labels)
         check_indexes(scores=scores, labels=labels, **per_row)
         measure = partial(self._rule.predictor(self._scorer).measure, lam=self._rule.thresholds(scores, given))
         measure = partial(_doubting, self._ties, measure)
@@ -240,7 +240,7 @@ class Result(Frozen, Reporting):
                 measured = measure(scores, labels)
             found = evaluate(measured, by, clusters)
             origin = measured.origin
-        check_measured(facts, origin)
+        check_measured(fit, origin)
         return found
 
 
@@ -251,65 +251,65 @@ class Calibration(Result):
     _kind = Fixed.kind
 
     @property
-    def _facts(self) -> Facts:
-        return self._rule.facts
+    def _fit(self) -> Fit:
+        return self._rule.fit
 
     @property
     def lambda_hat(self) -> np.float64:
         """The threshold, an `np.float64`, so that comparing float32 scores with it rounds nothing."""
-        return self._facts.lambda_hat
+        return self._fit.lambda_hat
 
     @property
     def empirical_risk(self) -> float:
         """The mean loss of the calibration samples at the threshold."""
-        return self._facts.empirical_risk
+        return self._fit.empirical_risk
 
     @property
     def feasible(self) -> bool:
         """False if the samples were too few, and `lambda_hat` is that of the sets of least loss."""
-        return self._facts.feasible
+        return self._fit.feasible
 
     @property
     def alpha(self) -> float:
         """The level of risk that was asked for."""
-        return self._facts.guarantee.alpha
+        return self._fit.guarantee.alpha
 
     @property
     def delta(self) -> float | None:
         """The chance that the guarantee may fail, or None for a guarantee on the expected loss."""
-        return getattr(self._facts.guarantee, "delta", None)
+        return getattr(self._fit.guarantee, "delta", None)
 
     @property
     def inequality(self) -> str | None:
         """The inequality behind `delta`."""
-        return getattr(self._facts.guarantee, "inequality", None)
+        return getattr(self._fit.guarantee, "inequality", None)
 
     @property
     def seed(self) -> int | None:
         """The seed that repeats this result, if rows were shuffled."""
-        return getattr(self._facts.guarantee, "seed", None)
+        return getattr(self._fit.guarantee, "seed", None)
 
     @property
     def n(self) -> int:
         """How many samples counted: clusters, where there are clusters, and none skipped or set aside."""
-        return self._facts.summary.n
+        return self._fit.summary.n
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The least and greatest possible loss, (A, B)."""
-        return self._facts.frame.bounds
+        return self._fit.spec.bounds
 
     @property
     def saturated(self) -> bool:
         """Whether the sets of greatest loss, which for most losses are the smallest, are good enough already."""
-        return self._facts.saturated
+        return self._fit.saturated
 
     @property
     def curve(self) -> RiskCurve:
         """The empirical risk at every lambda."""
-        if self._facts.curve is None:
+        if self._fit.curve is None:
             raise AttributeError("curve needs a calibration made with curve=True, and is not kept in a saved file")
-        return self._facts.curve
+        return self._fit.curve
 
     def _from_the_curve(self, name: str, fact: Any) -> Any:
         if fact is None:
@@ -319,18 +319,18 @@ class Calibration(Result):
     @property
     def M(self) -> int:
         """The most samples whose losses jump at one lambda: as observed, unless declared with `assuming`."""
-        return self._from_the_curve("M", self._facts.M)
+        return self._from_the_curve("M", self._fit.M)
 
     @property
     def max_jump(self) -> float:
         """The largest fall of the empirical risk at one lambda."""
-        return self._from_the_curve("max_jump", self._facts.jumps).largest
+        return self._from_the_curve("max_jump", self._fit.jumps).largest
 
     @property
     def jump_bound(self) -> float | None:
         """(M + 1)(B - A) / n, which bounds `max_jump`; None with `delta`, weights or pooling."""
-        self._from_the_curve("jump_bound", self._facts.M)
-        return self._facts.jump_bound
+        self._from_the_curve("jump_bound", self._fit.M)
+        return self._fit.jump_bound
 
     @property
     def risk_lower_bound(self) -> float | None:
@@ -338,8 +338,8 @@ class Calibration(Result):
 
         None if saturated or infeasible, with `delta`, weights or pooling, and for a class whose sets are then widened.
         """
-        self._from_the_curve("risk_lower_bound", self._facts.M)
-        return self._facts.lower_bound
+        self._from_the_curve("risk_lower_bound", self._fit.M)
+        return self._fit.lower_bound
 
     def risk_upper_bound(self, delta: float = 0.05) -> float | None:
         """How high the risk of this one threshold can be: at most this, with probability 1 - delta, for i.i.d. samples.
@@ -351,17 +351,17 @@ class Calibration(Result):
         >>> round(crcx.StepLosses.from_scores(range(1000)).calibrate(alpha=0.1).risk_upper_bound(), 6)
         0.115925
         """
-        return self._facts.upper_bound(between(delta, "delta"))
+        return self._fit.upper_bound(between(delta, "delta"))
 
     def assuming(self, *, M: int) -> "Calibration":
         """A copy that takes it as known that at most M + 1 samples ever share a breakpoint: 0 for continuous scores."""
         M = whole_number(M, "M", 0)
-        facts = self._facts
-        if not facts.has_jump_bounds:
+        fit = self._fit
+        if not fit.has_jump_bounds:
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
-        if facts.jumps and (ties := facts.jumps.most_ties) > M + 1:
+        if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return Calibration(self.loss, Fixed(facts._replace(declared_M=M)))
+        return Calibration(self.loss, Fixed(fit._replace(declared_M=M)))
 
     @cached
     def _shortcut(self) -> Callable[[Any], Any]:
@@ -393,8 +393,8 @@ class Calibration(Result):
     def _table(self) -> tuple[None, Columns]:
         return None, attributes([self], ATTRIBUTES)
 
-    def _identity(self) -> tuple[Any, Facts]:
-        return self.loss, self._facts.essentials()
+    def _identity(self) -> tuple[Any, Fit]:
+        return self.loss, self._fit.essentials()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Calibration) and self._identity() == other._identity()
@@ -417,12 +417,12 @@ class Shifted(Result):
     @property
     def alpha(self) -> float:
         """The level of risk that was asked for."""
-        return self._rule.facts.guarantee.alpha
+        return self._rule.fit.guarantee.alpha
 
     @property
     def n(self) -> int:
         """How many samples counted."""
-        return self._rule.facts.summary.n
+        return self._rule.fit.summary.n
 
     def lambda_hat(self, ratios: Any) -> Any:
         """The threshold for a new sample of this likelihood ratio, or for each of many, in O(log N) each."""
@@ -432,7 +432,7 @@ class Shifted(Result):
 
     def risk_upper_bound(self, delta: float = 0.05) -> float | None:
         """None: no theorem bounds the risk of one calibration under covariate shift."""
-        return self._rule.facts.upper_bound(between(delta, "delta"))
+        return self._rule.fit.upper_bound(between(delta, "delta"))
 
     def predict(self, scores: Any, ratios: Any, *, workers: int | None = None) -> Any:
         """Each row's set, given its likelihood ratio on the scale of the calibration ratios."""
@@ -453,7 +453,7 @@ class Shifted(Result):
 
     def _identity(self) -> tuple[Any, ...]:
         table = self._rule.table
-        return self.loss, self._rule.facts.essentials(), table.unit, table.points.tobytes(), table.sums.tobytes()
+        return self.loss, self._rule.fit.essentials(), table.unit, table.points.tobytes(), table.sums.tobytes()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Shifted) and self._identity() == other._identity()
@@ -466,6 +466,6 @@ class Shifted(Result):
 
 
 def calibrate_source(source: Source, alpha: Any, curve: Any, options: Options) -> Calibration:
-    facts = find_facts(source, alpha, flag(curve, "curve"), options)
-    check(facts, source.origin.hints)
-    return Calibration(source.origin.loss, Fixed(facts))
+    fit = find_fit(source, alpha, flag(curve, "curve"), options)
+    check(fit, source.origin.hints)
+    return Calibration(source.origin.loss, Fixed(fit))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from crcx._guarantees.expected import RatioTable
-from crcx._guarantees.fit import Facts, Scope
+from crcx._guarantees.fit import Fit, Scope
 from crcx._input.arrays import as_weights, row_count
 from crcx._input.checks import listing, warn
 from crcx._input.keys import encode
@@ -20,7 +20,7 @@ APART = "The loss is taken on each class alone, so nothing is promised for all o
 class Rule(ABC):
     kind: ClassVar[str]  # its name in a saved file
     argument: ClassVar[str] = ""  # what gives each row its own threshold, if anything does
-    facts: Facts  # of its threshold, or of its first
+    fit: Fit  # of its threshold, or of its first
 
     @abstractmethod
     def thresholds(self, scores: Any, given: Any) -> Any:
@@ -37,17 +37,17 @@ class Rule(ABC):
 @dataclass(frozen=True)
 class Fixed(Rule):
     kind = "calibration"
-    facts: Facts
+    fit: Fit
 
     def thresholds(self, scores: Any, given: None) -> Any:
-        return self.facts.lambda_hat
+        return self.fit.lambda_hat
 
 
 @dataclass(frozen=True)
 class ByRatio(Rule):
     kind = "shifted"
     argument = "ratios"
-    facts: Facts
+    fit: Fit
     table: RatioTable
 
     def thresholds(self, scores: Any, given: Any) -> Any:
@@ -60,11 +60,11 @@ class ByRatio(Rule):
 class ByKey(Rule):
     noun: ClassVar[str]
 
-    def __init__(self, members: Mapping[Any, Facts]) -> None:
+    def __init__(self, members: Mapping[Any, Fit]) -> None:
         self.members = members
-        self.facts = next(iter(members.values()))
+        self.fit = next(iter(members.values()))
 
-    def member(self, key: Any, scorer: Scorer) -> Facts:
+    def member(self, key: Any, scorer: Scorer) -> Fit:
         """With its scope, so that it can stand alone."""
         predictor = self.predictor(scorer)
         widened = isinstance(predictor, PerClassPredictor) and bool(predictor.widening)
@@ -83,7 +83,7 @@ class ByGroup(ByKey):
                 f"The groups {listing(unseen)} had no calibration samples, so their sets are the largest, or the "
                 "smallest where the loss counts false items that are kept."
             )
-        largest = self.facts.frame.mirror(self.facts.frame.ends[1])
+        largest = self.fit.spec.mirror(self.fit.spec.ends[1])
         lams = [self.members[group].lambda_hat if group in self.members else largest for group in groups]
         return np.array(lams, np.float64)[codes]
 
@@ -95,12 +95,12 @@ class ByClass(ByKey):
     kind = "per_class"
     noun = "class"
 
-    def __init__(self, members: Mapping[Any, Facts], one_label_a_row: bool = False) -> None:
+    def __init__(self, members: Mapping[Any, Fit], one_label_a_row: bool = False) -> None:
         super().__init__(members)
         self.one_label_a_row = one_label_a_row  # which says how a user's own loss is split
 
     def thresholds(self, scores: Any, given: None) -> Any:
-        return [facts.lambda_hat for facts in self.members.values()]
+        return [fit.lambda_hat for fit in self.members.values()]
 
     def predictor(self, scorer: Scorer) -> Predictor:
         return scorer.per_class(self.one_label_a_row).among(list(self.members))

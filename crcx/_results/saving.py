@@ -12,18 +12,19 @@ import reprlib
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from crcx._guarantees.expected import GUARANTEES, RatioTable, Shift
-from crcx._guarantees.fit import Data, Facts, Inputs, Jumps, Scope
+from crcx._guarantees.fit import Data, Fit, Inputs, Jumps, Scope
 from crcx._input.checks import between, one_of
 from crcx._input.keys import Key, as_key, distinct_keys
 from crcx._input.spec import Names
 from crcx._input.threads import MOST_SAMPLES
 from crcx._results.rules import ByClass, ByGroup, ByKey, ByRatio, Fixed, Rule
-from crcx._solver.budget import Frame, Summary, checked_frame
+from crcx._solver.budget import LossSpec, Summary, checked_spec
 from crcx._solver.rows import BY_NAME, Scorer, parameters_of, scorer_of, with_order
 from crcx._support import replacing
 
@@ -147,8 +148,8 @@ def parse(data: bytes | bytearray) -> Any:
 
 KINDS = [rule.kind for rule in (Fixed, ByGroup, ByClass, ByRatio)]
 
-FRAME = Form(
-    Frame,
+LOSS_SPEC = Form(
+    LossSpec,
     bounds=Pair,
     domain=Pair,
     cutoff=bool,
@@ -178,12 +179,12 @@ INPUTS = Form(
     by_sample=Added(bool, False),
     negatives=Added(tuple[Key, ...], ()),
 )
-FACTS = Form(
+FIT = Form(
     dict,
     lambda_hat=float,
     empirical_risk=float,
     feasible=bool,
-    frame=FRAME,
+    frame=LOSS_SPEC,
     summary=SUMMARY,
     data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
     jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
@@ -195,39 +196,43 @@ FACTS = Form(
 )
 
 
-def _write_facts(facts: Facts) -> dict[str, Any]:
-    guarantee = facts.guarantee
+def _write_fit(fit: Fit) -> dict[str, Any]:
+    guarantee = fit.guarantee
     fields = Form(type(guarantee), **guarantee.saved).write(guarantee)
-    return {"guarantee": {"name": guarantee.name, **fields}, **FACTS.write(facts)}
+    return {
+        "guarantee": {"name": guarantee.name, **fields},
+        **FIT.write(SimpleNamespace(**fit._asdict(), frame=fit.spec)),
+    }
 
 
-def _read_facts(record: Any) -> Facts:
+def _read_fit(record: Any) -> Fit:
     fields = dict(member(dict, record, "guarantee"))
     kind = GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)]
-    values = FACTS.read(record)
+    values = FIT.read(record)
+    values["spec"] = values.pop("frame")
     values["lambda_hat"] = np.float64(values["lambda_hat"])
-    facts = Facts(guarantee=typed(Form(kind, **kind.saved), fields, "guarantee"), **values)
-    frame, summary = facts.frame, facts.summary
-    checked_frame(*frame.geometry).check_alpha(facts.guarantee.alpha)
-    require(frame.domain[0] <= facts.lambda_hat <= frame.domain[1], "lambda_hat")
+    fit = Fit(guarantee=typed(Form(kind, **kind.saved), fields, "guarantee"), **values)
+    spec, summary = fit.spec, fit.summary
+    checked_spec(*spec.geometry).check_alpha(fit.guarantee.alpha)
+    require(spec.domain[0] <= fit.lambda_hat <= spec.domain[1], "lambda_hat")
     require(
         summary.n <= MOST_SAMPLES and all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary), "summary"
     )
-    require(summary.mass > 0 or not facts.feasible, "feasible")
-    require(max(facts.declared_M or 0, facts.jumps.most_ties if facts.jumps else 0) < 2**63, "jumps")
-    return facts
+    require(summary.mass > 0 or not fit.feasible, "feasible")
+    require(max(fit.declared_M or 0, fit.jumps.most_ties if fit.jumps else 0) < 2**63, "jumps")
+    return fit
 
 
-def all_facts(rule: Rule) -> list[Facts]:
-    return list(rule.members.values()) if isinstance(rule, ByKey) else [rule.facts]
+def all_fits(rule: Rule) -> list[Fit]:
+    return list(rule.members.values()) if isinstance(rule, ByKey) else [rule.fit]
 
 
 def write_rule(rule: Rule) -> dict[str, Any]:
     """Keys and arrays are left as they are."""
     if not isinstance(rule, ByKey):
-        record = _write_facts(rule.facts)
+        record = _write_fit(rule.fit)
     else:
-        record = {"members": [{"key": key, **_write_facts(facts)} for key, facts in rule.members.items()]}
+        record = {"members": [{"key": key, **_write_fit(fit)} for key, fit in rule.members.items()]}
     if isinstance(rule, ByClass) and rule.one_label_a_row:
         record["one_label_a_row"] = True
     if isinstance(rule, ByRatio):
@@ -246,33 +251,33 @@ def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
     check_version(record)
     kind = one_of(record.get("kind"), "kind", KINDS)
     entries = member(list, record, "members") if kind in (ByGroup.kind, ByClass.kind) else [record]
-    found = [_read_facts(entry) for entry in entries]
-    require(len({(facts.frame, facts.guarantee.name, not facts.jumps) for facts in found}) == 1, "members")
+    found = [_read_fit(entry) for entry in entries]
+    require(len({(fit.spec, fit.guarantee.name, not fit.jumps) for fit in found}) == 1, "members")
     require((kind == ByRatio.kind) == isinstance(found[0].guarantee, Shift), "kind")
     if curves:
-        found = [facts._replace(curve=curve) for facts, curve in zip(found, curves, strict=True)]
+        found = [fit._replace(curve=curve) for fit, curve in zip(found, curves, strict=True)]
     if kind == Fixed.kind:
         return Fixed(found[0])
     if kind == ByRatio.kind:
         return by_ratio(found[0], record)
-    members = {entry.get("key"): facts for entry, facts in zip(entries, found, strict=True)}
+    members = {entry.get("key"): fit for entry, fit in zip(entries, found, strict=True)}
     require(len(members) == len(entries), "members")
     if kind == ByGroup.kind:
         return ByGroup(members)
     return ByClass(members, member(Added(bool, False), record, "one_label_a_row"))
 
 
-def by_ratio(facts: Facts, record: dict[str, Any]) -> ByRatio:
+def by_ratio(fit: Fit, record: dict[str, Any]) -> ByRatio:
     points, sums = (
         record[name] if isinstance(record.get(name), np.ndarray) else np.array(member(tuple[float, ...], record, name))
         for name in ("points", "sums")
     )
     finite = np.isfinite(points).all() and np.isfinite(sums).all() and len(sums) == len(points) + 1
     require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
-    require(facts.summary.mass > 0, "summary")
+    require(fit.summary.mass > 0, "summary")
     unit = between(member(float, record, "unit"), "unit", 0, math.inf)
-    start = facts.frame.mirror(facts.lambda_hat)
-    return ByRatio(facts, RatioTable(facts.frame, facts.summary, facts.guarantee.alpha, start, unit, points, sums))
+    start = fit.spec.mirror(fit.lambda_hat)
+    return ByRatio(fit, RatioTable(fit.spec, fit.summary, fit.guarantee.alpha, start, unit, points, sums))
 
 
 def loss_record(loss: Any) -> dict[str, Any] | None:
@@ -344,10 +349,10 @@ def _like(given: Any, parameters: dict[str, Any]) -> Any:
     return given
 
 
-def fits(loss: Any, frame: Frame) -> bool:
+def fits(loss: Any, spec: LossSpec) -> bool:
     """Whether the bounds, domain and direction are the loss's own, where those are known without data."""
-    own = None if loss is None else scorer_of(loss).frame
-    return own is None or own.geometry == frame.geometry
+    own = None if loss is None else scorer_of(loss).spec
+    return own is None or own.geometry == spec.geometry
 
 
 def write_file(path: Any, kind: str, record: dict[str, Any]) -> None:
@@ -388,19 +393,19 @@ def result_record(scorer: Scorer, rule: Rule) -> dict[str, Any]:
 def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
     rule = read_rule(record)
     loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
-    require(fits(loss, rule.facts.frame), "frame")
+    require(fits(loss, rule.fit.spec), "frame")
     if isinstance(rule, ByKey):
         for key in rule.members:
             as_key(key, "members")
     if isinstance(rule, ByClass):
         require(loss is not None, "loss")
         predictor = scorer_of(loss).per_class(rule.one_label_a_row)
-        require(predictor.can_have(list(rule.members), rule.facts.data.shape), "members")
+        require(predictor.can_have(list(rule.members), rule.fit.data.shape), "members")
     return loss, rule
 
 
 def write_state(loss: Any, rule: Rule) -> dict[str, Any]:
-    return {"loss": loss, "rule": write_rule(rule), "curves": [facts.curve for facts in all_facts(rule)]}
+    return {"loss": loss, "rule": write_rule(rule), "curves": [fit.curve for fit in all_fits(rule)]}
 
 
 def read_state(state: dict[str, Any], kind: str) -> tuple[Any, Rule]:
@@ -409,10 +414,11 @@ def read_state(state: dict[str, Any], kind: str) -> tuple[Any, Rule]:
     # 0.1.0 pickled its private fields. A result inside another has been migrated by now.
     if kind == Fixed.kind:
         public = {name: state[name] for name in ("lambda_hat", "empirical_risk", "feasible")}
-        private = {name: state[f"_{name}"] for name in ("guarantee", "frame", "summary", "data", "jumps", "curve")}
-        return state["loss"], Fixed(Facts(declared_M=state["_declared"], **public, **private))
+        private = {name: state[f"_{name}"] for name in ("guarantee", "summary", "data", "jumps", "curve")}
+        private["spec"] = state["_frame"]
+        return state["loss"], Fixed(Fit(declared_M=state["_declared"], **public, **private))
     if kind == ByRatio.kind:
         table = {name: state[f"_{name}"] for name in ("unit", "points", "sums")}
-        return state["_base"].loss, by_ratio(state["_base"]._rule.facts, table)
-    members = {key: member._rule.facts for key, member in state["_members"].items()}
+        return state["_base"].loss, by_ratio(state["_base"]._rule.fit, table)
+    members = {key: member._rule.fit for key, member in state["_members"].items()}
     return next(iter(state["_members"].values())).loss, ByGroup(members) if kind == ByGroup.kind else ByClass(members)

@@ -11,7 +11,7 @@ import numpy as np
 from crcx._input.arrays import Array, flat
 from crcx._input.keys import encode
 from crcx._input.threads import CHUNK
-from crcx._solver.budget import Frame
+from crcx._solver.budget import LossSpec
 from crcx._solver.rows import Counter, Counts, Origin, Rows, added, check_traits, no_census, rows_of
 from crcx._solver.solver import PILOTS, Guess, Source, Window, guess
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, Problem, mean_by_cluster
@@ -83,8 +83,8 @@ class Agreement:
 class BatchSource(Source):
     """Its samples are added through the widest window. After `finish`, it can be folded."""
 
-    def __init__(self, frame: Frame, window: Window, spill: Spill) -> None:
-        self.frame, self.window, self.spill = frame, window, spill
+    def __init__(self, spec: LossSpec, window: Window, spill: Spill) -> None:
+        self.spec, self.window, self.spill = spec, window, spill
         self.size = 0
         self.limit = 4 * LEAST_LIMIT
         self.origin = Origin()
@@ -195,7 +195,7 @@ class Stream:
         """The waiting rows, and these after them."""
         waiting = np.full(sum(map(len, self.waiting)), self.waiting_for)
         names, codes = np.unique(np.append(waiting, clusters), return_inverse=True)
-        rows = rows_of(concatenate_steps([*self.waiting, steps]), self.source.frame)
+        rows = rows_of(concatenate_steps([*self.waiting, steps]), self.source.spec)
         self.source.add(mean_by_cluster(rows, codes, len(names)))
         self.waiting = []
 

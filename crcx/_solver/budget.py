@@ -15,7 +15,7 @@ NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control p
 TOLERANCE = 4e-15
 
 
-class Frame(NamedTuple):
+class LossSpec(NamedTuple):
     """The solver works on t, along which sets grow: t = lambda, or -lambda for a cut-off."""
 
     bounds: tuple[float, float] = (0.0, 1.0)
@@ -55,8 +55,8 @@ class Frame(NamedTuple):
     def check_alpha(self, alpha: Any) -> float:
         return between(alpha, "alpha", *self.bounds)
 
-    def joined(self, other: "Frame") -> "Frame":
-        """The frame of losses that come from either."""
+    def joined(self, other: "LossSpec") -> "LossSpec":
+        """The spec of losses that come from either."""
         for name in ("bounds", "domain", "cutoff", "selective", "pooled"):
             if getattr(self, name) != getattr(other, name):
                 raise ValueError(f"the losses differ in {name}: {getattr(self, name)} and {getattr(other, name)}")
@@ -64,14 +64,14 @@ class Frame(NamedTuple):
         return self._replace(**{name: getattr(self, name) and getattr(other, name) for name in shared})
 
 
-def checked_frame(bounds: Any, domain: Any, cutoff: Any) -> Frame:
-    frame = Frame(_pair(bounds, "bounds"), _pair(domain, "domain"), flag(cutoff, "cutoff"))
-    if not 0 < frame.span < math.inf:
-        raise ValueError(f"bounds must be finite, with the lower one first, not {frame.bounds}")
-    low, high = frame.domain
+def checked_spec(bounds: Any, domain: Any, cutoff: Any) -> LossSpec:
+    spec = LossSpec(_pair(bounds, "bounds"), _pair(domain, "domain"), flag(cutoff, "cutoff"))
+    if not 0 < spec.span < math.inf:
+        raise ValueError(f"bounds must be finite, with the lower one first, not {spec.bounds}")
+    low, high = spec.domain
     if not (low <= high and low < math.inf and high > -math.inf):
-        raise ValueError(f"domain must be (least lambda, greatest lambda), not {frame.domain}")
-    return frame
+        raise ValueError(f"domain must be (least lambda, greatest lambda), not {spec.domain}")
+    return spec
 
 
 def _pair(value: Any, name: str) -> tuple[float, float]:
@@ -95,8 +95,8 @@ class Summary(NamedTuple):
     lossless: int | None = None  # samples with no loss even at the smallest sets
     unreachable: int | None = None  # samples whose loss is above alpha even at the largest sets
 
-    def ends_low(self, frame: Frame, alpha: float) -> bool:
-        return not self.worst_end or self.worst_end <= tolerant_level(frame, alpha)
+    def ends_low(self, spec: LossSpec, alpha: float) -> bool:
+        return not self.worst_end or self.worst_end <= tolerant_level(spec, alpha)
 
 
 class Hints(NamedTuple):
@@ -117,23 +117,23 @@ class Hints(NamedTuple):
     def boldest(self) -> str:
         return "largest" if self.shrinks else "smallest"
 
-    def at(self, frame: Frame, lam: float) -> Concern | None:
-        return Concern(self.at_the_end) if self.at_the_end and frame.mirror(lam) == frame.ends[1] else None
+    def at(self, spec: LossSpec, lam: float) -> Concern | None:
+        return Concern(self.at_the_end) if self.at_the_end and spec.mirror(lam) == spec.ends[1] else None
 
     def on(self, counts: tuple[int, ...]) -> Concern | None:
         text = self.doubt(counts) if self.doubt and counts else ""
         return Concern(text) if text else None
 
 
-def tolerant_level(frame: Frame, alpha: Any) -> Any:
-    lower, upper = frame.bounds
+def tolerant_level(spec: LossSpec, alpha: Any) -> Any:
+    lower, upper = spec.bounds
     span = upper - lower
     return (alpha - lower) / span + TOLERANCE * (max(-lower, upper, span) / span)
 
 
-def mean_budget(frame: Frame, alpha: Any, mass: float, test_weight: Any = 1.0) -> Any:
+def mean_budget(spec: LossSpec, alpha: Any, mass: float, test_weight: Any = 1.0) -> Any:
     """(S + w B) / (mass + w) <= alpha, solved for S."""
-    return tolerant_level(frame, alpha) * (mass + test_weight) - test_weight
+    return tolerant_level(spec, alpha) * (mass + test_weight) - test_weight
 
 
 def least_n(enough: Callable[[int], bool]) -> int | None:
@@ -154,36 +154,36 @@ def rounded_up(value: float) -> str:
     return f"{shown:.6g}"
 
 
-def mean_concern(frame: Frame, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
     """The theorem needs every loss to end at or below alpha, and enough samples."""
-    ends_low = summary.ends_low(frame, alpha)
+    ends_low = summary.ends_low(spec, alpha)
     if feasible and ends_low:
         return None
     floor = summary.end / summary.mass if summary.mass else 0.0
     if feasible:
-        margin = mean_budget(frame, alpha, summary.mass) / summary.mass - floor
+        margin = mean_budget(spec, alpha, summary.mass) / summary.mass - floor
         # Pooled weights are the losses at the smallest sets, so their effective number is known.
-        effective = summary.mass**2 / summary.squares if frame.pooled and summary.squares else summary.mass
+        effective = summary.mass**2 / summary.squares if spec.pooled and summary.squares else summary.mass
         if margin > 3 * math.sqrt(max(floor * (1 - floor), 0) / effective):
             return None
         return Concern(
             f"Some samples cannot reach alpha = {alpha:g}, and the least risk within reach, "
-            f"{frame.unscale(floor):.6g}, is within three standard errors of the most that passes. Other calibration "
+            f"{spec.unscale(floor):.6g}, is within three standard errors of the most that passes. Other calibration "
             "sets may find no threshold, so among those that do the expected loss may be well above alpha. The "
             "guarantee with delta= needs no such condition."
         )
-    worst = f"a sample's loss is {frame.unscale(summary.worst_end):.6g} even with the {hints.safest} set"
-    least_alpha = rounded_up(frame.unscale((summary.end + 1) / (summary.mass + 1)))
-    within_bounds = float(least_alpha) < frame.bounds[1]
+    worst = f"a sample's loss is {spec.unscale(summary.worst_end):.6g} even with the {hints.safest} set"
+    least_alpha = rounded_up(spec.unscale((summary.end + 1) / (summary.mass + 1)))
+    within_bounds = float(least_alpha) < spec.bounds[1]
     if not ends_low:
-        risk = frame.unscale(floor)
+        risk = spec.unscale(floor)
         why = hints.out_of_reach.format(1 - risk)
         return Concern(
             f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{why}. "
             + (f"The least alpha within reach is {least_alpha}." if within_bounds else "No alpha is within reach."),
             fatal=True,
         )
-    needed = least_n(lambda n: floor * n <= mean_budget(frame, alpha, n))
+    needed = least_n(lambda n: floor * n <= mean_budget(spec, alpha, n))
     if summary.mass == summary.n:
         have = f"{summary.n:,} samples are too few"
         need = f"n = {needed}"
@@ -207,9 +207,9 @@ def required_n(alpha: float) -> int:
     >>> crcx.required_n(0.1), crcx.required_n(1 / 3)
     (9, 2)
     """
-    frame = Frame()
-    alpha = frame.check_alpha(alpha)
-    needed = least_n(lambda n: mean_budget(frame, alpha, n) >= 0)
+    spec = LossSpec()
+    alpha = spec.check_alpha(alpha)
+    needed = least_n(lambda n: mean_budget(spec, alpha, n) >= 0)
     if needed is None:
         raise ValueError(f"alpha = {alpha!r} needs more than the {MOST_SAMPLES:,} samples that crcx can take")
     return needed

@@ -7,7 +7,7 @@ import numpy as np
 from crcx._input.arrays import Array, as_numbers
 from crcx._input.checks import Frozen, announce
 from crcx._input.threads import run, thread_count, using
-from crcx._solver.budget import NOT_MONOTONE, Frame, Hints, Summary, mean_budget, mean_concern
+from crcx._solver.budget import NOT_MONOTONE, Hints, LossSpec, Summary, mean_budget, mean_concern
 from crcx._support import cached
 from crcx_ext.kernels import Merger, Tally
 
@@ -28,8 +28,8 @@ class Points(NamedTuple):
 class Pieces:
     """A large curve is only surveyed at first, which finds its ties and jumps. It is written out when asked for."""
 
-    def __init__(self, frame: Frame, summary: Summary, state: Points | Merger) -> None:
-        self.frame, self.summary, self._state = frame, summary, state
+    def __init__(self, spec: LossSpec, summary: Summary, state: Points | Merger) -> None:
+        self.spec, self.summary, self._state = spec, summary, state
         if isinstance(state, Points):
             self.size = len(state.points)
             self.most_ties = state.most_ties
@@ -51,7 +51,7 @@ class Pieces:
 
     def counts(self) -> Array:
         """How many samples each piece's risk is a mean of."""
-        if not self.frame.selective:
+        if not self.spec.selective:
             return np.broadcast_to(self.summary.mass, self.size + 1)
         counts = np.zeros(self.size + 1, np.int64)
         counts[1:] = self.whole.ties
@@ -60,9 +60,9 @@ class Pieces:
     def first_within(self, budget: float) -> tuple[float, float]:
         """The least t whose sum is within the budget, or else the last end; and that sum. Sums must never rise."""
         if budget < self.summary.end:
-            return self.frame.ends[1], self.summary.end
+            return self.spec.ends[1], self.summary.end
         if budget >= self.summary.start:
-            return self.frame.ends[0], self.summary.start
+            return self.spec.ends[0], self.summary.start
         state = self._state
         if isinstance(state, Merger) and self._looks_left > 0:  # many looks would cost more than the whole
             self._looks_left -= 1
@@ -73,11 +73,11 @@ class Pieces:
         return part.points.item(piece - 1), part.sums.item(piece)
 
 
-def merged(tally: Tally, frame: Frame, lazily: bool = False) -> Pieces:
+def merged(tally: Tally, spec: LossSpec, lazily: bool = False) -> Pieces:
     """Uses up a tally of the widest window."""
     summary = Summary(*tally.summary())
     merger = Merger(tally, run)
-    return Pieces(frame, summary, merger if lazily and merger.task_count > 1 else Points(*merger.whole(run)))
+    return Pieces(spec, summary, merger if lazily and merger.task_count > 1 else Points(*merger.whole(run)))
 
 
 def first_within(ends: tuple[float, float], points: Array, sums: Array, budgets: Any) -> Array:
@@ -114,12 +114,12 @@ class RiskCurve(Frozen):
     _refusal: str  # why lambda_hat cannot be given, if it cannot
 
     def __init__(self, pieces: Pieces, hints: Hints, refusal: str = "") -> None:
-        vars(self).update(_pieces=pieces, _hints=hints, _refusal=refusal if pieces.frame.monotone else NOT_MONOTONE)
+        vars(self).update(_pieces=pieces, _hints=hints, _refusal=refusal if pieces.spec.monotone else NOT_MONOTONE)
 
     def __getstate__(self) -> dict[str, Any]:
         # The public arrays are made again on demand, since unpickled arrays are writeable.
         pieces = self._pieces
-        state = {"frame": tuple(pieces.frame), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
+        state = {"frame": tuple(pieces.spec), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
         return {f"_{name}": value for name, value in state.items()} | {
             "_hints": tuple(self._hints._replace(doubt=None)),
             "_rises": self._refusal,
@@ -127,7 +127,7 @@ class RiskCurve(Frozen):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         points = Points(*(state[f"_{name}"] for name in Points._fields))
-        pieces = Pieces(Frame(*state["_frame"]), Summary(*state["_summary"]), points)
+        pieces = Pieces(LossSpec(*state["_frame"]), Summary(*state["_summary"]), points)
         RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ()))._replace(doubt=None), state["_rises"] or "")
 
     def __repr__(self) -> str:
@@ -135,29 +135,29 @@ class RiskCurve(Frozen):
 
     def _mirrored(self, array: Array) -> Array:
         """From along t to along lambda, or back, and read-only."""
-        view = array[::-1] if self._pieces.frame.cutoff else array[:]
+        view = array[::-1] if self._pieces.spec.cutoff else array[:]
         view.flags.writeable = False
         return view
 
     @cached
     def breakpoints(self) -> Array:
         """The distinct lambda at which some sample's loss jumps, ascending."""
-        return self._mirrored(self._pieces.frame.mirror(self._pieces.whole.points))
+        return self._mirrored(self._pieces.spec.mirror(self._pieces.whole.points))
 
     @cached
     def risk(self) -> Array:
         """The risk below the first breakpoint, between each two, and above the last."""
         pieces = self._pieces
-        counts = np.maximum(pieces.counts(), 1) if pieces.frame.selective else pieces.summary.mass or np.nan
-        return self._mirrored(pieces.frame.unscale(pieces.whole.sums / counts))
+        counts = np.maximum(pieces.counts(), 1) if pieces.spec.selective else pieces.summary.mass or np.nan
+        return self._mirrored(pieces.spec.unscale(pieces.whole.sums / counts))
 
     @cached
     def jumps(self) -> Array:
         """How far the risk falls at each breakpoint as the sets grow."""
         pieces = self._pieces
-        if pieces.frame.selective:
+        if pieces.spec.selective:
             return self._mirrored(-np.diff(self._mirrored(self.risk)))
-        return self._mirrored(pieces.whole.drops / pieces.summary.mass * pieces.frame.span)
+        return self._mirrored(pieces.whole.drops / pieces.summary.mass * pieces.spec.span)
 
     @cached
     def ties(self) -> Array:
@@ -166,25 +166,23 @@ class RiskCurve(Frozen):
 
     def __call__(self, lam: Any) -> Any:
         """The risk at a lambda, or at each of many, in O(log N). Beyond the domain it is that of the nearer end."""
-        piece = np.searchsorted(self._pieces.whole.points, self._pieces.frame.mirror(_numbers(lam, "lam")), "right")
+        piece = np.searchsorted(self._pieces.whole.points, self._pieces.spec.mirror(_numbers(lam, "lam")), "right")
         return self._mirrored(self.risk)[piece]
 
     def lambda_hat(self, alpha: Any) -> Any:
         """The threshold that keeps the expected loss at most `alpha`, for one level or many, in O(log N) each."""
         if self._refusal:
             raise ValueError(self._refusal)
-        frame, summary = self._pieces.frame, self._pieces.summary
+        spec, summary = self._pieces.spec, self._pieces.summary
         if isinstance(alpha, float):
-            budget = mean_budget(frame, frame.check_alpha(alpha), summary.mass)
-            lam = frame.mirror(self._pieces.first_within(budget)[0])
-            concern = mean_concern(frame, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
-            announce(concern or self._hints.at(frame, lam))
+            budget = mean_budget(spec, spec.check_alpha(alpha), summary.mass)
+            lam = spec.mirror(self._pieces.first_within(budget)[0])
+            concern = mean_concern(spec, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
+            announce(concern or self._hints.at(spec, lam))
             return np.float64(lam)
         levels = _numbers(alpha, "alpha")
         whole = self._pieces.whole
         if levels.size:
-            frame.check_alpha(levels.max())
+            spec.check_alpha(levels.max())
             self.lambda_hat(float(levels.min()))  # whatever is amiss at some level is so at the least
-        return frame.mirror(
-            first_within(frame.ends, whole.points, whole.sums, mean_budget(frame, levels, summary.mass))
-        )
+        return spec.mirror(first_within(spec.ends, whole.points, whole.sums, mean_budget(spec, levels, summary.mass)))

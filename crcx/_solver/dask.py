@@ -11,7 +11,7 @@ from crcx._input.arrays import as_array, check_lengths, dask_array_in
 from crcx._input.checks import warn
 from crcx._input.spec import Names
 from crcx._input.threads import using
-from crcx._solver.budget import Frame
+from crcx._solver.budget import LossSpec
 from crcx._solver.rows import Counts, Measured, Origin, Scorer, added, check_traits, doubt_direction, scorer_of
 from crcx._solver.solver import PILOTS, Guess, Source, Window
 from crcx._solver.sources import MemorySource, guess_from
@@ -78,9 +78,9 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[Frame, Origin, str]:
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[LossSpec, Origin, str]:
     rows = scorer.read(scores, labels)
-    return rows.frame, rows.origin, doubt_direction(scorer, rows)
+    return rows.spec, rows.origin, doubt_direction(scorer, rows)
 
 
 def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
@@ -126,7 +126,7 @@ class DaskSource(Source):
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.frame, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        [(self.spec, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
         self.scorer = scorer_of(origin.loss)
         self.origin = origin._replace(names=names)
         if doubt:

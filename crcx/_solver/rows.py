@@ -14,7 +14,7 @@ import numpy as np
 from crcx._input.arrays import Array, Items, Runs, as_array, contiguous, is_on_device, sample_rank, sample_shape
 from crcx._input.spec import Names
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._support import unwrapped
 from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
 
@@ -125,7 +125,7 @@ def origin_of(loss: Any, scores: Items, hints: Hints) -> Origin:
 
 
 class Rows(NamedTuple):
-    frame: Frame
+    spec: LossSpec
     parts: tuple[Any, ...]  # sliced together; the first says what a row costs
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
@@ -162,13 +162,13 @@ class Rows(NamedTuple):
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
         is_whole = isinstance(index, slice) and self.picked is None and index == slice(0, self.size)
         rows = self if is_whole else self.cut(index)
-        frame = self.frame
+        spec = self.spec
         tally.begin(first_row, rows.groups)
-        must_see_values = tally.binary and not frame.binary
+        must_see_values = tally.binary and not spec.binary
         if self.fused and self.weights is None and not must_see_values:
             self.fused(tally, *rows.parts)
         else:
-            scan_steps(self.to_steps(*rows.parts), frame.bounds, rows.weights, frame.selective, tally, frame.pooled)
+            scan_steps(self.to_steps(*rows.parts), spec.bounds, rows.weights, spec.selective, tally, spec.pooled)
 
     def steps(self) -> Steps:
         if isinstance(self.parts[0], StepRows) and self.picked is None:
@@ -182,12 +182,12 @@ class Rows(NamedTuple):
         return added(over_chunks(lambda chunk: count(*self.cut(chunk).parts), self.chunks()))
 
     def note_traits(self, tally: Tally, first_row: int) -> None:
-        for trait in (Trait("the losses' bounds, domain and cutoff", self.frame.geometry), *self.traits):
+        for trait in (Trait("the losses' bounds, domain and cutoff", self.spec.geometry), *self.traits):
             tally.seen.setdefault((trait.name, trait.value), first_row + trait.row)
 
 
-def rows_of(steps: Steps, frame: Frame, origin: Origin | None = None) -> Rows:
-    return Rows(frame, (StepRows(steps),), lambda rows: rows.steps, origin=origin or Origin())
+def rows_of(steps: Steps, spec: LossSpec, origin: Origin | None = None) -> Rows:
+    return Rows(spec, (StepRows(steps),), lambda rows: rows.steps, origin=origin or Origin())
 
 
 def counted_rows(steps: Steps) -> Array:
@@ -279,7 +279,7 @@ class Scorer(Predictor):
     """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
 
     loss: Any
-    frame: Frame | None = None  # if its bounds, domain and direction are known without data
+    spec: LossSpec | None = None  # if its bounds, domain and direction are known without data
     hints = Hints()
     fixed_shape = False  # new rows must have the calibrated shape
     whole_samples = False  # an item's place in the set depends on the other items of its sample

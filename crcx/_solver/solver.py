@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from crcx._solver.budget import Frame, Summary
+from crcx._solver.budget import LossSpec, Summary
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Counts, Origin, Rows
 from crcx_ext.kernels import Tally
@@ -32,7 +32,7 @@ class Window(NamedTuple):
 class Source(Protocol):
     """The source seam: rows, wherever they are, that can be scanned again and again."""
 
-    frame: Frame
+    spec: LossSpec
     size: int  # rows
     origin: Origin
     limit: int | None  # how many events a tally may hold when there is no curve
@@ -64,27 +64,27 @@ def solve(source: Source, budget_for: Budget, curve: bool, widest: Window) -> So
     """With the curve or without, the bits are the same."""
     if not curve:
         return _select(source, budget_for, widest._replace(limit=source.limit))
-    pieces = merged(source.fold(widest._replace(packs=True)), source.frame, lazily=True)
+    pieces = merged(source.fold(widest._replace(packs=True)), source.spec, lazily=True)
     budget = budget_for(pieces.summary.n, pieces.summary.mass)
-    if at_end := _at_an_end(source.frame, pieces.summary, budget):
+    if at_end := _at_an_end(source.spec, pieces.summary, budget):
         return at_end._replace(pieces=pieces)
     t, total = pieces.first_within(budget)
     return Solution(t, total, True, pieces.summary, pieces)
 
 
-def _at_an_end(frame: Frame, summary: Summary, budget: float) -> Solution | None:
+def _at_an_end(spec: LossSpec, summary: Summary, budget: float) -> Solution | None:
     if summary.end > budget or not summary.mass:
-        return Solution(frame.ends[1], summary.end, False, summary)
+        return Solution(spec.ends[1], summary.end, False, summary)
     if summary.start <= budget:
-        return Solution(frame.ends[0], summary.start, True, summary)
+        return Solution(spec.ends[0], summary.start, True, summary)
     return None
 
 
-def settle(frame: Frame, tally: Tally, budget_for: Budget) -> Solution | None:
+def settle(spec: LossSpec, tally: Tally, budget_for: Budget) -> Solution | None:
     """From one tally, which it uses up. None if the answer lies outside its window."""
     summary = Summary(*tally.summary())
     budget = budget_for(summary.n, summary.mass)
-    if at_end := _at_an_end(frame, summary, budget):
+    if at_end := _at_an_end(spec, summary, budget):
         return at_end
     t, _, total = tally.locate(budget)
     return None if total is None else Solution(t, total, True, summary)
@@ -97,7 +97,7 @@ def _select(source: Source, budget_for: Budget, window: Window) -> Solution:
     tally = source.fold(window)
     summary = Summary(*tally.summary())
     budget = budget_for(summary.n, summary.mass)
-    if at_end := _at_an_end(source.frame, summary, budget):
+    if at_end := _at_an_end(source.spec, summary, budget):
         return at_end
     least, most, near_miss = -FAR, FAR, True
     while Summary(*tally.summary()) == summary:

@@ -38,7 +38,7 @@ class MemorySource(Source):
 
     def __init__(self, rows: Rows, first_row: int = 0) -> None:
         self._rows, self.first_row = rows, first_row
-        self.frame, self.size, self.origin = rows.frame, rows.size, rows.origin
+        self.spec, self.size, self.origin = rows.spec, rows.size, rows.origin
         self.chunks = rows.chunks()
         self.costs = row_costs(rows.parts[0])
         if rows.picked is not None and not isinstance(self.costs, int):
@@ -108,7 +108,7 @@ class GroupSource(Source):
     limit = None
 
     def __init__(self, whole: Source, tally: Tally, size: int, rows: Callable[[], Rows]) -> None:
-        self.frame, self.origin = whole.frame, whole.origin
+        self.spec, self.origin = whole.spec, whole.origin
         self.tally, self.size, self._rows = tally, size, rows
 
     def fold(self, window: Window) -> Tally:
@@ -162,13 +162,13 @@ def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> 
     size = max(whole.size // len(windows), 1)
     bracket = _bracket(whole, windows[0], {budget(size, float(size)) / size for budget in set(budgets)}, size)
     tallies = _tallies(rows, bracket, levels)
-    found = [settle(rows.frame, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
+    found = [settle(rows.spec, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
     if None in found:
         missed = np.array([solution is None for solution in found])
         rows = rows if missed.mean() > GATHERED_SHARE else rows.select(np.flatnonzero(missed[rows.groups]))
         tallies = _tallies(rows, windows[0], levels)
         found = [
-            old or settle(rows.frame, tally, budget) for old, tally, budget in zip(found, tallies, budgets, strict=True)
+            old or settle(rows.spec, tally, budget) for old, tally, budget in zip(found, tallies, budgets, strict=True)
         ]
     if None in found:
         raise ValueError(CHANGED)
@@ -218,17 +218,17 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
 
 def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
     """Rows of one patient or document are not exchangeable samples, but the means of their losses are."""
-    if rows.frame.selective:
+    if rows.spec.selective:
         raise ValueError(
             "clusters cannot be used with selective risk: no theorem covers answers that depend on each other. "
             "Keep one row of each cluster, or use FalseDiscoveryRate with a row for each cluster."
         )
     steps = rows.steps()
-    if rows.frame.monotone:  # checked before rows are merged, so that an error names the user's row
+    if rows.spec.monotone:  # checked before rows are merged, so that an error names the user's row
         refuse_rises(steps)
     order, offsets = order_by_code(codes, count)
-    means = cluster_means(steps.take(order), rows.frame.bounds, offsets)
-    return rows_of(means, rows.frame._replace(binary=False), rows.origin)
+    means = cluster_means(steps.take(order), rows.spec.bounds, offsets)
+    return rows_of(means, rows.spec._replace(binary=False), rows.origin)
 
 
 def require_samples(n: int, rows: int) -> None:

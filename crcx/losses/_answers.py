@@ -10,7 +10,7 @@ import numpy as np
 from crcx._input.arrays import Array, Items, as_numbers, flat, floats, offsets_of, refuse_first, refuse_long_table
 from crcx._input.checks import real
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._solver.rows import Counter, Counts, Measured, Origin, Rows, Scorer, Trait, Words, set_parameters
 from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
@@ -58,7 +58,7 @@ class BestCandidate(BuiltinLoss, name="best_candidate"):
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
-            frame=Frame(cutoff=True),
+            spec=LossSpec(cutoff=True),
             steps=lambda scores, labels, offsets: kernels.best_candidate_steps(scores, floats(flat(labels)), offsets),
             cost=_best_kept,
             description=Words(
@@ -104,7 +104,7 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
-            frame=Frame(binary=True, vanishes=True),
+            spec=LossSpec(binary=True, vanishes=True),
             read_labels=_zero_or_one if self.positive is None else partial(find_marks, positive=self.positive),
             steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, marks.truth(), offsets),
             cost=_any_false,
@@ -151,7 +151,7 @@ def _any_false(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]
     return sizes > true, sizes
 
 
-SELECTIVE = Frame(cutoff=True, binary=True, monotone=False, selective=True)
+SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -177,7 +177,7 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
-            frame=SELECTIVE,
+            spec=SELECTIVE,
             read_labels=partial(_one_a_sample, positive=self.positive),
             steps=_answer_steps,
             cost=lambda kept, labels, _: (np.where(kept, 1 - qualities(labels, OR_NAME_IT), np.nan), kept),
@@ -232,7 +232,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
-            frame=Frame(cutoff=True, monotone=False),
+            spec=LossSpec(cutoff=True, monotone=False),
             read_labels=partial(find_marks, positive=self.positive),
             steps=lambda scores, marks, offsets: kernels.discovery_steps(scores, marks.truth(), offsets),
             cost=_false_share,
@@ -316,7 +316,7 @@ def _shares(counts: Counts) -> str:
 
 
 class CascadeScorer(Scorer):
-    frame: Frame = Frame(binary=True, vanishes=True)
+    spec: LossSpec = LossSpec(binary=True, vanishes=True)
     fixed_shape = True
 
     def __init__(self, loss: Cascade) -> None:
@@ -332,7 +332,7 @@ class CascadeScorer(Scorer):
             )
         origin = Origin(self.loss, scores.shape[1:])
         models = Trait("the number of models", labels.shape[1])
-        return Rows(self.frame, (scores, labels), _steps, census=self.census, origin=origin, traits=(models,))
+        return Rows(self.spec, (scores, labels), _steps, census=self.census, origin=origin, traits=(models,))
 
     def census(self, lam: float | None) -> Counter | None:
         return None if lam is None else partial(_count, lam)

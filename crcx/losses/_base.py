@@ -99,14 +99,14 @@ def row_limits(lam: Any, chunk: slice) -> Array:
 
 def measure_rows(rows: Rows, measure: Callable[..., tuple[Any, ...]]) -> Measured:
     """`measure` takes a chunk and then its parts. It gives losses, sizes, and for a pooled risk weights."""
-    found = np.empty((3 if rows.frame.pooled else 2, rows.size))
+    found = np.empty((3 if rows.spec.pooled else 2, rows.size))
 
     def fill(chunk: slice) -> None:
         for column, values in zip(found, measure(chunk, *rows.cut(chunk).parts), strict=True):
             column[chunk] = values
 
     over_chunks(fill, rows.chunks())
-    return Measured(found[0], found[1], origin=rows.origin, weights=found[2] if rows.frame.pooled else None)
+    return Measured(found[0], found[1], origin=rows.origin, weights=found[2] if rows.spec.pooled else None)
 
 
 def some_rows(rows: Rows, items: int) -> Rows:

@@ -13,7 +13,7 @@ from crcx._input.checks import listing, one_of
 from crcx._input.keys import Key, as_key, distinct_keys
 from crcx._input.spec import Advising
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._solver.rows import Measured, Origin, PerClassPredictor, Rows, Scorer, Trait, Words, set_parameters
 from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits, some_rows, standard_errors_above
 from crcx.losses._labels import Layout
@@ -89,7 +89,7 @@ class Columns:
         return f"h is the class's weight, {listing(self.weights)} by column, over the greatest."
 
 
-UNIT = Frame(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
+UNIT = LossSpec(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
 AT_ONE = Hints(
     at_the_end="lambda_hat is 1, at which every class joins: too many true classes have a probability under "
     "about 1e-16, and join only then. Soften the probabilities, or raise alpha."
@@ -120,8 +120,8 @@ def coverage(risk: float) -> str:
 class OneDrop:
     """A loss that is the true class's weight until it joins the set, and 0 from then on."""
 
-    def __init__(self, entries: Callable[[Tiles, Array], Array], layout: Layout, frame: Frame) -> None:
-        self.entries, self.weights, self.ends = entries, layout.weights, frame.ends
+    def __init__(self, entries: Callable[[Tiles, Array], Array], layout: Layout, spec: LossSpec) -> None:
+        self.entries, self.weights, self.ends = entries, layout.weights, spec.ends
 
     def steps(self, tiles: Tiles, positions: Array) -> Steps:
         return drop_steps(self.entries(tiles, positions), positions, self.weights, self.ends)
@@ -133,7 +133,7 @@ class OneDrop:
 class ClassScorer(Scorer):
     """Its `columns` turn scores into tiles, which a subclass's kernels turn into steps and sets."""
 
-    frame: Frame | None = UNIT
+    spec: LossSpec | None = UNIT
     hints = AT_ONE
     fixed_shape = True
 
@@ -156,8 +156,8 @@ class ClassScorer(Scorer):
     def is_binary(self, layout: Layout) -> bool:
         return layout.binary
 
-    def frame_for(self, layout: Layout) -> Frame:
-        return (self.frame or UNIT)._replace(binary=self.is_binary(layout))
+    def spec_for(self, layout: Layout) -> LossSpec:
+        return (self.spec or UNIT)._replace(binary=self.is_binary(layout))
 
     def read(self, scores: Any, labels: Any) -> Rows:
         return self.settled(labels)._read(scores, labels)[0]
@@ -181,7 +181,7 @@ class ClassScorer(Scorer):
             return self.columns.tiles(layout, scores), layout.positions(labels)
 
         return Rows(
-            self.frame_for(layout),
+            self.spec_for(layout),
             (),
             lambda *parts: steps(*inputs(*parts)),
             fused=(lambda tally, *parts: kernel.scan(*inputs(*parts), tally)) if isinstance(kernel, OneDrop) else None,
@@ -241,22 +241,22 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
 
 
 class MiscoverageScorer(ClassScorer):
-    frame: Frame
+    spec: LossSpec
 
     def __init__(self, loss: Miscoverage) -> None:
         super().__init__(Columns(loss, "probabilities" if loss.rule == "aps" else "any"))
         self.rule = loss.rule
         if loss.rule != "aps":
-            self.frame = Frame(cutoff=True, vanishes=True)
+            self.spec = LossSpec(cutoff=True, vanishes=True)
             self.hints = Hints()
             self.cut_scores = None if loss.logits else partial(as_table, name="scores")
 
     def kernel(self, layout: Layout) -> OneDrop:
-        return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.frame)
+        return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.spec)
 
     def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
         sets = np.empty((tiles.rows, len(layout.order)), bool)
-        kernels.miscoverage_sets(tiles, self.rule, self.frame.mirror(limits), sets)
+        kernels.miscoverage_sets(tiles, self.rule, self.spec.mirror(limits), sets)
         return sets
 
     def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:

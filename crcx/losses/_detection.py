@@ -12,7 +12,7 @@ from crcx._input.arrays import Array, Runs, contiguous
 from crcx._input.boxes import CLASS, DETECTIONS, EXTRA, Boxes, read_boxes, read_scene, shaped_like
 from crcx._input.checks import listing, real, warn
 from crcx._input.keys import ascending, distinct_keys
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._solver.rows import (
     ClassRows,
     Counter,
@@ -228,7 +228,7 @@ class DetectionScorer(Scorer):
     then those of `_count_blank`, which files of 0.2.0 lack.
     """
 
-    frame: Frame
+    spec: LossSpec
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss
@@ -259,7 +259,7 @@ class DetectionScorer(Scorer):
         counts = _count_blank(objects, detections.blank)
         doubt = _doubt_blank(counts) if counts[0] >= TELLING_IMAGES else ""
         return Rows(
-            self.frame,
+            self.spec,
             (detections, objects, detections.blank),
             lambda detections, objects, _: self.steps(*self._matched(detections, objects)),
             census=self.census,
@@ -289,7 +289,7 @@ class DetectionScorer(Scorer):
         return measure_rows(self.read(scores, labels), measure_chunk)
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        return ByBoxClass(self, largest=self.frame.mirror(self.frame.ends[1]))
+        return ByBoxClass(self, largest=self.spec.mirror(self.spec.ends[1]))
 
 
 class MissedScorer(DetectionScorer):
@@ -302,7 +302,7 @@ class MissedScorer(DetectionScorer):
     def __init__(self, loss: MissedObjects) -> None:
         super().__init__(loss)
         self.share = MissedShare("objects", loss.pooled)
-        self.frame = self.share.frame(Frame(cutoff=True))
+        self.spec = self.share.spec(LossSpec(cutoff=True))
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
         found_at = np.full(len(objects.values), -np.inf)
@@ -325,7 +325,7 @@ class MissedScorer(DetectionScorer):
 
 
 class FalseScorer(DetectionScorer):
-    frame = Frame(cutoff=True, monotone=False)
+    spec = LossSpec(cutoff=True, monotone=False)
     hints = Hints(doubt=_doubt_false)
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
@@ -345,7 +345,7 @@ class FalseScorer(DetectionScorer):
 
 
 class GrowthScorer(DetectionScorer):
-    frame = Frame(domain=(0.0, math.inf), vanishes=True)
+    spec = LossSpec(domain=(0.0, math.inf), vanishes=True)
     share = MissedShare("objects", cap=None)
     hints = Hints(doubt=_doubt_growth)
 

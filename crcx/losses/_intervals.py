@@ -22,7 +22,7 @@ from crcx._input.arrays import (
 )
 from crcx._input.checks import one_of
 from crcx._input.spec import Advising
-from crcx._solver.budget import Frame
+from crcx._solver.budget import LossSpec
 from crcx._solver.rows import (
     Counter,
     Counts,
@@ -70,7 +70,7 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
 
 
 class IntervalScorer(Scorer):
-    frame = Frame(vanishes=True)
+    spec = LossSpec(vanishes=True)
 
     def __init__(self, loss: IntervalMiss) -> None:
         self.loss = loss
@@ -96,9 +96,9 @@ class IntervalScorer(Scorer):
         with Advising(self.loss, scores, labels):
             scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
-        frame = Frame(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
+        spec = LossSpec(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
         origin = origin_of(self.loss, scores, self.hints)
-        return Rows(frame, (scores, labels), self._steps, census=self.census, origin=origin)
+        return Rows(spec, (scores, labels), self._steps, census=self.census, origin=origin)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
         return kernels.interval_steps(

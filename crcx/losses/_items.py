@@ -11,7 +11,7 @@ import numpy as np
 from crcx._input.arrays import Array, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
 from crcx._input.spec import Advising
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._solver.rows import Counter, Counts, Measured, PerClassPredictor, Rows, Scorer, Trait, Words, origin_of
 from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
 from crcx.losses._labels import Marks
@@ -54,7 +54,7 @@ class ItemScorer(Scorer):
 
     loss: Any
     _: KW_ONLY
-    frame: Frame
+    spec: LossSpec
     steps: Callable[[Array, Any, Array], kernels.Steps]
     cost: Callable[[Array, Any, Array], tuple[Array, ...]]  # as `measure_rows` takes it
     description: Words
@@ -87,7 +87,7 @@ class ItemScorer(Scorer):
             paired(scores, labels.labels if isinstance(labels, Marks) else labels)
         origin = origin_of(self.loss, scores, self.hints)
         return Rows(
-            self.frame,
+            self.spec,
             (scores, labels),
             self._to_steps,
             fused=self._fused if self.scan else None,
@@ -109,7 +109,7 @@ class ItemScorer(Scorer):
         return int(np.count_nonzero(kept)), len(kept)
 
     def _least_kept(self, lam: Any) -> Any:
-        if self.frame.cutoff:
+        if self.spec.cutoff:
             return lam
         with np.errstate(over="ignore"):  # the sets are {score > lambda}
             return np.nextafter(np.minimum(lam, sys.float_info.max), np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from crcx._input.arrays import Array, as_numbers, refuse_first
 from crcx._input.checks import between, listing, one_of, real
 from crcx._input.keys import Key, distinct_keys
-from crcx._solver.budget import Frame
+from crcx._solver.budget import LossSpec
 from crcx._solver.rows import PerClassPredictor, Scorer, Words, set_parameters, with_order
 from crcx._support import ordered_categories
 from crcx.losses._base import BuiltinLoss, check_flags
@@ -378,16 +378,16 @@ class CostScorer(DivergenceScorer):
     def __init__(self, loss: OrdinalCost) -> None:
         super().__init__(loss)
         self.tables: dict[Layout, Array] = {}
-        self.frame = None  # the greatest cost depends on the number of classes, which calibration fills in
+        self.spec = None  # the greatest cost depends on the number of classes, which calibration fills in
         if loss.order:
-            self.frame = self.frame_for(Layout(loss.classes or tuple(sorted(loss.order)), loss.order, None))
+            self.spec = self.spec_for(Layout(loss.classes or tuple(sorted(loss.order)), loss.order, None))
 
     def weights(self, layout: Layout) -> Array:
         if layout not in self.tables:
             self.tables[layout] = _by_position(self.loss, layout)
         return self.tables[layout]
 
-    def frame_for(self, layout: Layout) -> Frame:
+    def spec_for(self, layout: Layout) -> LossSpec:
         table = self.weights(layout)
         return UNIT._replace(bounds=(0.0, float(table.max())), binary=len(np.unique(table)) == 2)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._guarantees.fit import named_options, walk_facts
+from crcx._guarantees.fit import named_options, walk_fit
 from crcx._input.arrays import (
     Array,
     Items,
@@ -27,7 +27,7 @@ from crcx._input.checks import real
 from crcx._input.threads import chunks, using
 from crcx._results.results import Calibration, calibrate_source
 from crcx._results.rules import Fixed
-from crcx._solver.budget import EVERYWHERE, Frame, Hints, checked_frame
+from crcx._solver.budget import EVERYWHERE, Hints, LossSpec, checked_spec
 from crcx._solver.curve import RiskCurve, merged
 from crcx._solver.rows import (
     Measured,
@@ -82,8 +82,8 @@ class StepLosses:
     """
 
     __module__ = "crcx"
-    __slots__ = ("_frame", "_steps")
-    _frame: Frame
+    __slots__ = ("_spec", "_steps")
+    _spec: LossSpec
     _steps: kernels.Steps
 
     def __init__(
@@ -104,13 +104,13 @@ class StepLosses:
         sizes = np.diff(_row_offsets(losses, "values"))
         problem = "it has {} values, but needs one more than it has breakpoints."
         refuse_first(sizes != np.diff(offsets) + 1, sizes, None, "values", problem)
-        self._frame = checked_frame(bounds, domain, cutoff)
-        self._steps = build(flat(points), flat(losses), offsets, self._frame, counted)
+        self._spec = checked_spec(bounds, domain, cutoff)
+        self._steps = build(flat(points), flat(losses), offsets, self._spec, counted)
 
     @classmethod
-    def _of(cls, steps: kernels.Steps, frame: Frame) -> "StepLosses":
+    def _of(cls, steps: kernels.Steps, spec: tuple[Any, ...]) -> "StepLosses":
         made = object.__new__(cls)
-        made._steps, made._frame = steps, frame
+        made._steps, made._spec = steps, LossSpec(*spec)
         return made
 
     @classmethod
@@ -136,8 +136,8 @@ class StepLosses:
                 f"{len(points):,} breakpoints and {len(starts):,} offsets need {len(points) + len(starts) - 1:,} "
                 f"values, not {len(losses):,}: there are n + 1 offsets, and a row has one more value than breakpoints"
             )
-        frame = checked_frame(bounds, domain, cutoff)
-        return cls._of(build(points, losses, contiguous(starts, np.int64), frame, counted), frame)
+        spec = checked_spec(bounds, domain, cutoff)
+        return cls._of(build(points, losses, contiguous(starts, np.int64), spec, counted), spec)
 
     @classmethod
     def from_table(
@@ -165,23 +165,23 @@ class StepLosses:
         scores = as_numbers(scores, "scores")
         scores = as_column(scores, "scores", len(scores) if scores.ndim else 1)
         refuse_first(scores != scores, scores, None, "scores", "the score is NaN. Mend it or remove the row.")
-        frame = Frame(binary=True, vanishes=True)
-        return cls._of(build(scores, np.tile([1.0, 0.0], len(scores)), np.arange(len(scores) + 1), frame), frame)
+        spec = LossSpec(binary=True, vanishes=True)
+        return cls._of(build(scores, np.tile([1.0, 0.0], len(scores)), np.arange(len(scores) + 1), spec), spec)
 
     @property
     def bounds(self) -> Pair:
         """The least and greatest possible loss."""
-        return self._frame.bounds
+        return self._spec.bounds
 
     @property
     def domain(self) -> Pair:
         """The least and greatest lambda."""
-        return self._frame.domain
+        return self._spec.domain
 
     @property
     def cutoff(self) -> bool:
         """Whether the sets grow as lambda falls."""
-        return self._frame.cutoff
+        return self._spec.cutoff
 
     @property
     def counted(self) -> Array:
@@ -195,18 +195,18 @@ class StepLosses:
         return f"<StepLosses of {len(self):,} rows, with {len(self._steps.parts().points):,} breakpoints>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._steps, self._frame)
+        return self._of, (self._steps, tuple(self._spec))
 
     def __call__(self, lam: float) -> Array:
         """Each row's loss at `lam`, NaN where it is not counted. Beyond the domain it is that of the nearer end."""
-        t = self._frame.mirror(real(lam, "lam"))
+        t = self._spec.mirror(real(lam, "lam"))
         losses = self._steps.at(t)
-        if self._frame.selective:  # a row counts from its one breakpoint on
+        if self._spec.selective:  # a row counts from its one breakpoint on
             parts = self._steps.parts()
             unanswered = np.ones(len(self), bool)
             unanswered[np.diff(parts.offsets) > 0] = parts.points > t
             losses[unanswered] = np.nan
-        if self._frame.pooled:
+        if self._spec.pooled:
             weights = self._steps.parts().firsts
             np.divide(losses, weights, out=losses, where=weights > 0)
         return losses
@@ -216,44 +216,44 @@ class StepLosses:
         if not isinstance(index, slice):
             single = np.ndim(index) == 0
             index = np.array([range(len(self))[operator.index(index)]]) if single else np.arange(len(self))[index]
-        return self._of(StepRows(self._steps)[index].steps, self._frame)
+        return self._of(StepRows(self._steps)[index].steps, self._spec)
 
     def concatenate(self: "StepLosses | Iterable[StepLosses]", *others: Any) -> "StepLosses":
         """All the rows of several, as `StepLosses.concatenate([a, b])` or `a.concatenate(b)`."""
-        many, frame = _gather(self, *others)
-        return StepLosses._of(kernels.concatenate_steps(many), frame)
+        many, spec = _gather(self, *others)
+        return StepLosses._of(kernels.concatenate_steps(many), spec)
 
     def maximum(self: "StepLosses | Iterable[StepLosses]", *others: Any) -> "StepLosses":
         """Each sample's worst of several losses, as `StepLosses.maximum([a, b])` or `a.maximum(b)`."""
-        many, frame = _gather(self, *others)
-        _require_mean_of_samples(frame, "maximum")
+        many, spec = _gather(self, *others)
+        _require_mean_of_samples(spec, "maximum")
         if any(not np.array_equal(counted_rows(steps), counted_rows(many[0])) for steps in many):
             raise ValueError("maximum needs losses with the same number of rows, and the same rows counted")
-        return StepLosses._of(reduce(kernels.maximum, many), frame)
+        return StepLosses._of(reduce(kernels.maximum, many), spec)
 
     def envelope(self) -> "StepLosses":
         """Each row's greatest loss at these sets or any larger. It never rises, and it bounds the row's own loss."""
-        _require_mean_of_samples(self._frame, "envelope")
-        return self._of(kernels.envelope(self._steps), self._frame._replace(monotone=True))
+        _require_mean_of_samples(self._spec, "envelope")
+        return self._of(kernels.envelope(self._steps), self._spec._replace(monotone=True))
 
     def exceeds(self, a: float) -> "StepLosses":
         """The losses 1{L > a}. Their risk is the chance that the loss is above `a`."""
         a = real(a, "a")
-        frame = self._frame
-        _require_mean_of_samples(frame, "exceeds")
-        frame = frame._replace(bounds=(0.0, 1.0), binary=True, vanishes=frame.vanishes and a >= frame.bounds[0])
-        return self._of(kernels.exceeds(self._steps, a), frame)
+        spec = self._spec
+        _require_mean_of_samples(spec, "exceeds")
+        spec = spec._replace(bounds=(0.0, 1.0), binary=True, vanishes=spec.vanishes and a >= spec.bounds[0])
+        return self._of(kernels.exceeds(self._steps, a), spec)
 
     def risk_curve(self) -> RiskCurve:
         """The mean loss at every lambda. The losses need not be monotone."""
         source = MemorySource(as_rows(self))
         rises = ""
         try:
-            tally = source.fold(Window(monotone=self._frame.monotone))
+            tally = source.fold(Window(monotone=self._spec.monotone))
         except kernels.RowError as error:
             tally = source.fold(Window(monotone=False))
             rises = str(error)
-        pieces = merged(tally, self._frame)
+        pieces = merged(tally, self._spec)
         if not pieces.summary.n:
             raise ValueError("there are no rows that count, so there is no risk")
         return RiskCurve(pieces, Hints(), rises)
@@ -269,19 +269,19 @@ class StepLosses:
         starts = options.pop("starts", None)
         if "weights" in options:
             raise TypeError("got an unexpected keyword argument 'weights'")
-        facts = walk_facts(as_rows(self), alpha, starts, named_options(options | {"delta": delta}))
-        return Calibration(None, Fixed(facts))
+        fit = walk_fit(as_rows(self), alpha, starts, named_options(options | {"delta": delta}))
+        return Calibration(None, Fixed(fit))
 
 
 def as_rows(losses: StepLosses) -> Rows:
-    return rows_of(losses._steps, losses._frame)
+    return rows_of(losses._steps, losses._spec)
 
 
 def as_step_losses(rows: Rows) -> StepLosses:
-    return StepLosses._of(rows.steps(), rows.frame)
+    return StepLosses._of(rows.steps(), rows.spec)
 
 
-def build(points: Array, values: Array, offsets: Array, frame: Frame, counted: Any = None) -> kernels.Steps:
+def build(points: Array, values: Array, offsets: Array, spec: LossSpec, counted: Any = None) -> kernels.Steps:
     if counted is not None:
         counted = as_column(counted, "counted", len(offsets) - 1)
         refuse_first((counted != 0) & (counted != 1), counted, None, "counted", "{} is neither True nor False.")
@@ -289,7 +289,7 @@ def build(points: Array, values: Array, offsets: Array, frame: Frame, counted: A
     points = contiguous(points, np.float64)
     values = contiguous(values, np.float64)
     return kernels.build_steps(
-        points, values, contiguous(offsets, np.int64), counted, frame.bounds, frame.ends, frame.cutoff, frame.selective
+        points, values, contiguous(offsets, np.int64), counted, spec.bounds, spec.ends, spec.cutoff, spec.selective
     )
 
 
@@ -306,19 +306,19 @@ def _row_offsets(rows: Items, name: str) -> Array:
     return offsets_of(rows)
 
 
-def _gather(*groups: Any) -> tuple[list[kernels.Steps], Frame]:
+def _gather(*groups: Any) -> tuple[list[kernels.Steps], LossSpec]:
     many = [steps for group in groups for steps in (group if isinstance(group, Iterable) else [group])]
     if not many:
         raise ValueError("there are no StepLosses to combine")
     if not all(isinstance(steps, StepLosses) for steps in many):
         raise TypeError("only StepLosses can be combined")
-    return [steps._steps for steps in many], reduce(Frame.joined, [steps._frame for steps in many])
+    return [steps._steps for steps in many], reduce(LossSpec.joined, [steps._spec for steps in many])
 
 
-def _require_mean_of_samples(frame: Frame, name: str) -> None:
-    if frame.selective:
+def _require_mean_of_samples(spec: LossSpec, name: str) -> None:
+    if spec.selective:
         raise ValueError(f"{name} is for losses of each sample; selective risk is a mean over the samples kept")
-    if frame.pooled:
+    if spec.pooled:
         raise ValueError(f"{name} is for losses of each sample; a pooled risk is a mean over items")
 
 
@@ -351,8 +351,8 @@ class OwnScorer(Scorer):
         origin = _origin(loss, scores)
         arrays = all(isinstance(part, np.ndarray) and part.ndim for part in (scores, labels))
         if arrays and len(scores) == len(labels) and len(parts := chunks(scores)) > 1:
-            frame = _checked_rows(loss, scores[parts[0]], labels[parts[0]]).frame
-            return Rows(frame, (scores, labels), partial(_steps_within, loss, frame), origin=origin)
+            spec = _checked_rows(loss, scores[parts[0]], labels[parts[0]]).spec
+            return Rows(spec, (scores, labels), partial(_steps_within, loss, spec), origin=origin)
         return _checked_rows(loss, scores, labels)._replace(origin=origin)
 
     def sets(self, scores: Any, lam: Any) -> Any:
@@ -372,7 +372,7 @@ class OwnScorer(Scorer):
             measured = Measured(losses, sizes)
         if not (parent := self._inherited("steps")):
             return measured._replace(origin=_origin(self.loss, scores))
-        if parent.frame and parent.frame.pooled:
+        if parent.spec and parent.spec.pooled:
             measured = measured._replace(weights=parent.measure(scores, labels, lam).weights)
         return measured._replace(origin=parent.read(scores, labels).origin)
 
@@ -415,9 +415,9 @@ def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
     return as_rows(steps)
 
 
-def _steps_within(loss: Any, frame: Frame, scores: Any, labels: Any) -> Steps:
+def _steps_within(loss: Any, spec: LossSpec, scores: Any, labels: Any) -> Steps:
     rows = _checked_rows(loss, scores, labels)
-    frame.joined(rows.frame)
+    spec.joined(rows.spec)
     return rows.steps()
 
 

@@ -142,10 +142,10 @@ class ByMembership(ByTrueClass):
     def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
         steps = rows.steps()
-        ends = rows.frame.ends
+        ends = rows.spec.ends
         points = np.sort(np.append(steps.parts().points, ends[0]))
         for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
-            mask = as_array(self.scorer.settled(labels).mask(scores, rows.frame.mirror(t)), "sets")
+            mask = as_array(self.scorer.settled(labels).mask(scores, rows.spec.mirror(t)), "sets")
             classes, codes = _true_columns(rows.origin.loss, labels, rows.size, mask.shape[1])
             covered = mask[np.arange(rows.size), codes]
             least = steps.at(ends[1])

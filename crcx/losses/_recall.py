@@ -10,7 +10,7 @@ import numpy as np
 
 from crcx._input.arrays import Array
 from crcx._input.checks import one_of, real, whole_number
-from crcx._solver.budget import Frame, Hints
+from crcx._solver.budget import Hints, LossSpec
 from crcx._solver.rows import Counts, Scorer, Words, set_parameters
 from crcx._support import optional_module
 from crcx.losses._base import BuiltinLoss, check_flags
@@ -57,8 +57,8 @@ class MissedShare:
     cap: int | None
     skips: bool = True  # samples that have none
 
-    def frame(self, frame: Frame) -> Frame:
-        return frame._replace(pooled=self.cap is not None)
+    def spec(self, spec: LossSpec) -> LossSpec:
+        return spec._replace(pooled=self.cap is not None)
 
     def _missable(self, scores: Array) -> Array:
         """A pooled row's weight is its first value, so the smallest sets must miss everything."""
@@ -159,10 +159,8 @@ def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
     best, never = ("lowest", "+inf") if lowest else ("highest", "-inf")
     sets = f"The lambda_hat {best} scores of a sample, ties by position, and never one of {never}."
     ranks = partial(_negated_ranks, -1 if lowest else 1)
-    frame = scorer.frame._replace(cutoff=False, domain=(0.0, math.inf))
-    return replace(
-        _rescored(scorer, share, ranks, sets), frame=frame, keep=partial(_keep_top, ranks), rising=not lowest
-    )
+    spec = scorer.spec._replace(cutoff=False, domain=(0.0, math.inf))
+    return replace(_rescored(scorer, share, ranks, sets), spec=spec, keep=partial(_keep_top, ranks), rising=not lowest)
 
 
 RULES: dict[str, Callable[[ItemScorer, MissedShare], Scorer]] = {
@@ -223,7 +221,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
         scorer = ItemScorer(
             self,
-            frame=share.frame(Frame(cutoff=True, vanishes=True)),
+            spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
             steps=lambda scores, marks, offsets: share.steps(scores, marks.truth(), offsets),
             scan=lambda scores, marks, offsets, tally: share.scan(scores, marks.truth(), offsets, tally),
@@ -267,7 +265,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
         share = MissedShare("negatives", self.pooled, skips=self.empty == "skip")
         scorer = ItemScorer(
             self,
-            frame=share.frame(Frame(vanishes=True)),
+            spec=share.spec(LossSpec(vanishes=True)),
             read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
             steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
             scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
@@ -335,7 +333,7 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
 
         scorer = ItemScorer(
             self,
-            frame=share.frame(Frame(cutoff=True, vanishes=True)),
+            spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             read_labels=partial(find_marks, positive=self.positive),
             steps=lambda *chunk: share.steps(*regions(*chunk)),
             scan=lambda scores, marks, offsets, tally: share.scan(*regions(scores, marks, offsets), tally),

@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._input.arrays import DeviceRows, Items, Ragged, Runs, as_items, floats
 from crcx._input.checks import real
-from crcx._solver.budget import Frame
+from crcx._solver.budget import LossSpec
 from crcx._solver.rows import (
     Counter,
     Measured,
@@ -43,17 +43,17 @@ class Distances(Scorer):
     """Negation is exact, and leaves t as it is. So the steps are the same, and lambda runs the other way."""
 
     def __init__(self, inner: Scorer, sets: str = AT_MOST) -> None:
-        assert inner.frame is not None
+        assert inner.spec is not None
         self.inner, self.description = inner, sets
         self.loss, self.hints, self.fixed_shape = inner.loss, inner.hints, inner.fixed_shape
         self.cut_scores = inner.cut_scores
-        self.frame = inner.frame._replace(cutoff=not inner.frame.cutoff)
+        self.spec = inner.spec._replace(cutoff=not inner.spec.cutoff)
 
     def read(self, scores: Any, labels: Any) -> Rows:
         rows = self.inner.read(scores, labels)
         fused, count_kept = rows.fused, rows.count_kept
         return rows._replace(
-            frame=rows.frame._replace(cutoff=not rows.frame.cutoff),
+            spec=rows.spec._replace(cutoff=not rows.spec.cutoff),
             to_steps=lambda scores, labels: rows.to_steps(_negated(scores), labels),
             fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
             count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
@@ -103,8 +103,8 @@ class Exceeds(BuiltinLoss, name="exceeds"):
     def __post_init__(self) -> None:
         inner = as_scorer(self.loss)
         set_parameters(self, loss=inner.loss, above=real(self.above, "above"))
-        if inner.frame is not None:
-            _frame(inner.frame, self.above)
+        if inner.spec is not None:
+            _spec(inner.spec, self.above)
 
     def __getattr__(self, name: str) -> Any:
         """Such as `classes`, by which columns are checked."""
@@ -116,7 +116,7 @@ class Exceeds(BuiltinLoss, name="exceeds"):
         return ExceedsScorer(self, scorer_of(self.loss))
 
 
-def _frame(inner: Frame, above: float) -> Frame:
+def _spec(inner: LossSpec, above: float) -> LossSpec:
     if inner.selective or inner.pooled:
         raise ValueError("Exceeds is for a loss of each sample, which selective risk and a pooled risk are not")
     if not inner.bounds[0] <= above < inner.bounds[1]:
@@ -127,7 +127,7 @@ def _frame(inner: Frame, above: float) -> Frame:
 class ExceedsScorer(Scorer):
     def __init__(self, loss: Exceeds, inner: Scorer) -> None:
         self.loss, self.inner, self.above = loss, inner, loss.above
-        self.frame = None if inner.frame is None else _frame(inner.frame, self.above)
+        self.spec = None if inner.spec is None else _spec(inner.spec, self.above)
         self.hints = inner.hints._replace(out_of_reach="")
         self.fixed_shape, self.whole_samples = inner.fixed_shape, inner.whole_samples
         self.cut_scores = inner.cut_scores
@@ -143,7 +143,7 @@ class ExceedsScorer(Scorer):
     def read(self, scores: Any, labels: Any) -> Rows:
         rows = self.inner.read(scores, labels)
         return rows._replace(
-            frame=_frame(rows.frame, self.above),
+            spec=_spec(rows.spec, self.above),
             to_steps=lambda *parts: kernels.exceeds(rows.to_steps(*parts), self.above),
             fused=None,
             origin=rows.origin._replace(loss=self._round(rows.origin.loss), hints=self.hints),

@@ -27,7 +27,7 @@ def test_ranks_equal_the_slow_walk(small_chunks, levels, n, alpha, delta):
         scores, right = answers(n, levels, seed)
         if expected := slow_ranks.passed(scores, right, alpha, delta):
             cal = certify(scores, right, alpha, delta)
-            assert list(cal._facts.guarantee.passed) == expected
+            assert list(cal._fit.guarantee.passed) == expected
             assert cal.lambda_hat == min(reached for _, reached in expected)
             certified += 1
         else:

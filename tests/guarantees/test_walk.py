@@ -110,7 +110,7 @@ def test_default_starts_never_see_the_rows_tested(small_chunks):
     tested = np.isin(scores, cal.curve.breakpoints)
     assert cal.n == tested.sum() == 2700
     other = certify(np.where(tested, scores**0.5, scores), right | tested, seed=cal.seed, **fresh)
-    assert other._facts.guarantee.starts == cal._facts.guarantee.starts
+    assert other._fit.guarantee.starts == cal._fit.guarantee.starts
     assert cal.evaluate(scores[tested], right[tested]).risk == pytest.approx(cal.empirical_risk)
 
 
@@ -135,7 +135,7 @@ def test_infinite_confidences():
     cal = certify(scores, scores > 0, starts=2)
     assert cal.lambda_hat == 1
     assert cal.predict(scores).sum() == 31
-    assert cal._facts.guarantee.share_kept == 31 / 40
+    assert cal._fit.guarantee.share_kept == 31 / 40
 
 
 @pytest.mark.parametrize("starts", [None, 0])

@@ -78,7 +78,7 @@ def test_the_scan_agrees_with_the_steps_and_with_predict(cpu_path, case):
     assert np.array_equal(cal.curve.breakpoints, slow.curve.breakpoints)
     assert np.array_equal(cal.curve.ties, slow.curve.ties)
     np.testing.assert_allclose(cal.curve.risk, slow.curve.risk, atol=1e-15, rtol=0)
-    np.testing.assert_allclose(cal._facts.summary, slow._facts.summary, rtol=1e-8)
+    np.testing.assert_allclose(cal._fit.summary, slow._fit.summary, rtol=1e-8)
     assert cal.evaluate(scores, labels).risk == pytest.approx(cal.empirical_risk, abs=1e-15)
 
 

@@ -53,7 +53,7 @@ def test_the_walk(loss, starts):
     expected = crcx.learn_then_test(scores, truth, loss=loss, starts=starts, **options)
     cal = crcx.learn_then_test(-scores, truth, loss=lower(loss), starts=starts and -starts, **options)
     assert cal.lambda_hat == -expected.lambda_hat
-    assert cal._facts.guarantee.share_kept == expected._facts.guarantee.share_kept
+    assert cal._fit.guarantee.share_kept == expected._fit.guarantee.share_kept
     assert repr(cal.evaluate(-scores, truth)) == repr(expected.evaluate(scores, truth))
 
 

@@ -153,7 +153,7 @@ def test_memory_stays_flat(monkeypatch):
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 10_000
-    counts = online._course()[0].counts
+    counts = online._history()[0].counts
     assert len(counts) <= 17
     assert np.diff(counts).max() < online.n / 3
 

@@ -87,7 +87,7 @@ def test_large_merges_equal_a_plain_sort(shape):
 def test_a_bracket_that_misses_costs_only_a_pass(monkeypatch, name, side):
     (scores, labels), loss = CASES[name].make(), CASES[name].loss
     expected = crcx.calibrate(scores, labels, loss=loss, alpha=0.03)
-    t = float(expected._facts.frame.mirror(expected.lambda_hat))
+    t = float(expected._fit.spec.mirror(expected.lambda_hat))
     brackets = {
         "below": (t - 0.2, t - 0.1),
         "far below": (t - 0.2, t - 0.199),

@@ -148,7 +148,7 @@ class Overrun(crcx.Loss):
 
 def facts(cal):
     """What must have the same bits on every path."""
-    return cal.lambda_hat.tobytes(), cal.empirical_risk, cal.feasible, cal.saturated, cal._facts.summary
+    return cal.lambda_hat.tobytes(), cal.empirical_risk, cal.feasible, cal.saturated, cal._fit.summary
 
 
 def curve_facts(curve):
