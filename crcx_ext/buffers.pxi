@@ -3,6 +3,9 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer
 
+from contextvars import ContextVar
+from string import Formatter
+
 cdef object empty = np.empty
 cdef object zeros = np.zeros
 cdef object ndarray = np.ndarray
@@ -12,6 +15,19 @@ cdef object UINT32 = np.dtype(np.uint32)
 cdef object INT64 = np.dtype(np.int64)
 cdef object UINT64 = np.dtype(np.uint64)
 cdef object BOOL = np.dtype(np.bool_)
+
+
+SPELLING = ContextVar("spelling", default=str)  # set by a caller whose users give arguments in another way
+
+
+def keyword(argument):
+    """For a message: an argument such as "positive=" or "logits=True", as the user would give it."""
+    return SPELLING.get()(argument)
+
+
+class _Keywords(dict):
+    def __missing__(self, argument):
+        return keyword(argument)
 
 
 UNLABELLED = (
@@ -38,8 +54,9 @@ class RowError(ValueError):
 
 
 cdef int refuse(const char* argument, int64_t row, const char* problem, double value) except -1 with gil:
+    """In `problem`, {} stands for the value, and a field such as {logits=True} for that keyword."""
     advice = f" {UNLABELLED}" if argument.decode() == "labels" and value != value else ""
-    raise RowError(argument.decode(), row, problem.decode().format(value) + advice)
+    raise RowError(argument.decode(), row, Formatter().vformat(problem.decode(), (value,), _Keywords()) + advice)
 
 
 cdef int refuse_nan(int64_t row) except -1 nogil:

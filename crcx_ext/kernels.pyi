@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Never, Self, TypeAlias, final
 
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ SET_RULES: dict[str, int]
 WATCH_SHAPES: tuple[tuple[int, ...], ...]
 
 UNLABELLED: str
+SPELLING: ContextVar[Callable[[str], str]]
+
+def keyword(argument: str) -> str: ...
 
 class RowError(ValueError):
     argument: str

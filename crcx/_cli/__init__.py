@@ -1,26 +1,23 @@
-"""The `crcx` command. It uses the public names of crcx only."""
+"""The `crcx` command."""
 
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
 
 from crcx._cli.arguments import parser
 from crcx._cli.table import Notice
+from crcx_ext.kernels import SPELLING
 
-# The library names its arguments; here they are flags.
-AS_FLAGS = re.compile(
-    r"(?:FalseNegativeRate\()?\b(logits|cumulative|classes|order|ignore|delta|inequality|limit|clusters|positive|lower_is_better)=(?:True|\.\.\.\))?"
-)
+
+def _as_flag(argument: str) -> str:
+    name, _, value = argument.partition("=")
+    return f"--{name.replace('_', '-')} {'' if value == 'True' else value}".strip()
 
 
 def _line(message: object) -> str:
-    text = AS_FLAGS.sub(lambda found: "--" + found[1].replace("_", "-"), str(message)).replace(
-        "--inequality'", "--inequality '"
-    )
-    return " ".join(text.split())
+    return " ".join(str(message).split())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        spelling = SPELLING.set(_as_flag)
         try:
             arguments.run(arguments)
             sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits
@@ -44,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 message = f"{error.filename}: {error.strerror}"
             print(f"crcx: error: {_line(message)}", file=sys.stderr)
             return 1
+        finally:
+            SPELLING.reset(spelling)
     for warning in caught:
         if issubclass(warning.category, UserWarning):
             kind = "note" if issubclass(warning.category, Notice) else "warning"

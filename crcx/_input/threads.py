@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -87,7 +87,7 @@ def run(task: Callable[[int], T], count: int) -> list[T]:
             except BaseException as error:
                 errors[index if isinstance(error, Exception) else -1] = error
 
-    helpers = [threading.Thread(target=work, name="crcx") for _ in range(threads - 1)]
+    helpers = [threading.Thread(target=copy_context().run, args=[work], name="crcx") for _ in range(threads - 1)]
     try:
         with suppress(RuntimeError):  # where the system has no more threads to give, fewer do the same work
             for helper in helpers:

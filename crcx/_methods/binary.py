@@ -27,6 +27,7 @@ from crcx._support import cached
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import SAMPLED_ITEMS, standard_errors_above
 from crcx.losses._labels import Coding, Marks, find_marks
+from crcx_ext.kernels import keyword
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
 CASES_A_CHUNK = 1 << 20  # a case is so little work that threads pay only from here on
@@ -58,7 +59,9 @@ def read_scores(scores: Any) -> Array:
 def find_labels(labels: Any, rows: int, positive: Any) -> tuple[Array, Labels]:
     """Whether each case is positive, and the labels that say so."""
     marks, _ = find_marks(as_column(labels, "labels", rows), positive)
-    coding = marks.coding._replace(advice="There must be two labels. Name the one that counts as 1 with positive=.")
+    coding = marks.coding._replace(
+        advice=f"There must be two labels. Name the one that counts as 1 with {keyword('positive=')}."
+    )
     return Marks(marks.labels, coding).truth(), Labels(coding.positive, coding.negative)
 
 
@@ -364,7 +367,10 @@ def doubt_limits(subject: Subject, limits: Any) -> None:
     for promise in subject.promises:
         limit = limits[promise.key] if isinstance(limits, dict) else limits
         if promise.alpha < 0.5 < limit != promise.limit:
-            warn(f"limit={limit:g} is a limit on 1 - {promise.key}. For one on {promise.key}, pass 1 - {limit:g}.")
+            warn(
+                f"{keyword(f'limit={limit:g}')} is a limit on 1 - {promise.key}. For one on {promise.key}, pass 1 - "
+                f"{limit:g}."
+            )
 
 
 class Binary(Frozen, Reporting):
@@ -643,7 +649,8 @@ def _check_classes(scores: Array, truth: Array, labels: Labels) -> None:
         raise ValueError("scores have no rows to calibrate on")
     if not truth.any():
         raise ValueError(
-            f"no case has the positive label, {labels.positive!r}. Name that label with positive=, or add positive "
+            f"no case has the positive label, {labels.positive!r}. Name that label with {keyword('positive=')}, or add "
+            f"positive "
             'cases. To calibrate on normal cases alone, use calibrate with loss="false_positive_rate".'
         )
     if truth.all():
@@ -655,5 +662,5 @@ def _check_classes(scores: Array, truth: Array, labels: Labels) -> None:
     if standard_errors_above(scores[some].copy(), truth[some].copy()) <= -CLEARLY:
         warn(
             "Positives score clearly lower than negatives, so the decisions will be poor. Negate the scores if they "
-            "are distances, or name the other label with positive=."
+            f"are distances, or name the other label with {keyword('positive=')}."
         )

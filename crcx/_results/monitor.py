@@ -18,7 +18,7 @@ from crcx._results.rules import ByKey, Rule
 from crcx._results.saving import VERSION, Form, check_version, member, require, result_record, typed, write_file
 from crcx._solver.rows import Measured, Scorer
 from crcx_ext import kernels
-from crcx_ext.kernels import number_by_appearance
+from crcx_ext.kernels import keyword, number_by_appearance
 
 RECENT_SHARE = 1 / 10  # of the samples so far
 FEWEST_RECENT = 50
@@ -401,7 +401,8 @@ def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:
     if promise.limit is None or promise.limit >= bounds[1]:
         raise ValueError(
             "no theorem says how high this calibration's risk can be without drift, so there is no default limit. "
-            f"Pass limit=, the risk that you want to hear of, which should be above alpha = {promise.alpha:g}."
+            f"Pass {keyword('limit=')}, the risk that you want to hear of, which should be above alpha = "
+            f"{promise.alpha:g}."
         )
     return promise.limit
 
@@ -415,7 +416,9 @@ def _check_arguments(subject: Subject, given: dict[str, Any], clusters: Any) -> 
     if subject.selective and clusters is not None:
         raise ValueError("clusters cannot be used with a risk among the answers given: keep one row of each cluster")
     if subject.clustered and clusters is None:
-        raise ValueError("this was calibrated on clusters, whose rows are not independent. Pass clusters= here too.")
+        raise ValueError(
+            f"this was calibrated on clusters, whose rows are not independent. Pass {keyword('clusters=')} here too."
+        )
 
 
 def _cluster_name(key: Any) -> str:

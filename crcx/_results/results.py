@@ -24,6 +24,7 @@ from crcx._solver.dask import map_blocks
 from crcx._solver.rows import Measured, Origin, Scorer, Words, scorer_of
 from crcx._solver.solver import Source
 from crcx._support import cached, unwrapped
+from crcx_ext.kernels import keyword
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
 
@@ -86,7 +87,7 @@ def check_measured(fit: Fit, new: Origin) -> None:
     if new.positive and fit.inputs.positive and new.positive != fit.inputs.positive:
         warn(
             f"The label {new.positive:g} is taken as positive here, where calibration had {fit.inputs.positive:g}. "
-            f"If it marks items to leave out, calibrate with FalseNegativeRate(ignore={new.positive:g})."
+            f"If it marks items to leave out, give the loss {keyword(f'ignore={new.positive:g}')}."
         )
     if new.doubt:
         warn(new.doubt)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from crcx._input.checks import Concern, between, flag, real
 from crcx._input.threads import MOST_SAMPLES
+from crcx_ext.kernels import keyword
 
 EVERYWHERE = (-math.inf, math.inf)
 NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control promises nothing. Use learn_then_test."
@@ -170,7 +171,7 @@ def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool,
             f"Some samples cannot reach alpha = {alpha:g}, and the least risk within reach, "
             f"{spec.unscale(floor):.6g}, is within three standard errors of the most that passes. Other calibration "
             "sets may find no threshold, so among those that do the expected loss may be well above alpha. The "
-            "guarantee with delta= needs no such condition."
+            f"guarantee with {keyword('delta=')} needs no such condition."
         )
     worst = f"a sample's loss is {spec.unscale(summary.worst_end):.6g} even with the {hints.safest} set"
     least_alpha = rounded_up(spec.unscale((summary.end + 1) / (summary.mass + 1)))

@@ -16,7 +16,7 @@ from crcx._input.spec import Names
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Hints, LossSpec
 from crcx._support import unwrapped
-from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, scan_steps
+from crcx_ext.kernels import RowError, Steps, Tally, concatenate_steps, keyword, scan_steps
 
 Counts = tuple[int, ...]  # what a loss counts in its rows for the report; empty if that is not known
 POSITIVE = "the positive label"
@@ -337,10 +337,13 @@ def doubt_direction(scorer: Scorer, rows: Rows) -> str:
     except (TypeError, ValueError):  # the full pass will name the first bad row
         return ""
     if getattr(scorer.loss, "lower_is_better", False):
-        return "Positives score clearly higher than negatives. If higher is better, leave out lower_is_better=True."
+        return (
+            f"Positives score clearly higher than negatives. If higher is better, leave out "
+            f"{keyword('lower_is_better=True')}."
+        )
     return (
         "Positives score clearly lower than negatives, so the sets will be poor. If the scores are distances, pass "
-        "lower_is_better=True to the loss; or else check which label is the positive one."
+        f"{keyword('lower_is_better=True')} to the loss; or else check which label is the positive one."
     )
 
 

@@ -18,8 +18,8 @@ from crcx.losses._labels import Coding, Marks, check_positive, find_marks, numbe
 from crcx.losses._own import build
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
+from crcx_ext.kernels import keyword
 
-OR_NAME_IT = ", or name that of a right answer with positive="
 ONE_ITEM = (
     "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
     'of the kept items that are false. For that, use loss="selective_risk". If the rows are those of a long table, '
@@ -180,7 +180,7 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
             spec=SELECTIVE,
             read_labels=partial(_one_a_sample, positive=self.positive),
             steps=_answer_steps,
-            cost=lambda kept, labels, _: (np.where(kept, 1 - qualities(labels, OR_NAME_IT), np.nan), kept),
+            cost=lambda kept, labels, _: (np.where(kept, 1 - _rightness(labels), np.nan), kept),
             description=Words(
                 "The error among the answers given: 1 minus the mean label of those kept.",
                 CUTOFF_SETS,
@@ -201,12 +201,16 @@ def _one_a_sample(given: Any, positive: Any) -> tuple[Any, tuple[Trait, ...]]:
     return marks or labels, traits
 
 
+def _rightness(labels: Items | Marks) -> Array:
+    return qualities(labels, f", or name that of a right answer with {keyword('positive=')}")
+
+
 def _answer_steps(scores: Array, labels: Items, offsets: Array) -> kernels.Steps:
     # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
     points = np.minimum(scores, sys.float_info.max, dtype=np.float64)
     refuse_first(points != points, points, None, "scores", "a score is NaN. Mend the score or remove the row.")
     values = np.zeros((len(points), 2))
-    values[:, 0] = 1 - qualities(labels, OR_NAME_IT)
+    values[:, 0] = 1 - _rightness(labels)
     return build(points, values.ravel(), offsets, SELECTIVE)
 
 

@@ -20,7 +20,7 @@ from crcx.losses._labels import Layout
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
-from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, scan_drops
+from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, keyword, scan_drops
 
 SETS = {
     "cutoff": "The classes with score >= lambda_hat",
@@ -310,7 +310,9 @@ class Tree:
         leaves = [node for node in visited if node not in children]
         self.leaves = classes or tuple(range(len(leaves)))
         if set(self.leaves) != set(leaves):
-            raise ValueError(f"list the tree's leaves, {listing(leaves)}, in the order of the columns with classes=")
+            raise ValueError(
+                f"list the tree's leaves, {listing(leaves)}, in the order of the columns with {keyword('classes=')}"
+            )
         nodes = [*self.leaves, *(node for node in reversed(visited) if node in children)]
         number = {node: index for index, node in enumerate(nodes)}
         self.parents = np.array([number[parent_of[node]] for node in nodes[:-1]], np.int64)

@@ -28,6 +28,7 @@ from crcx._solver.rows import (
 from crcx.losses._base import BuiltinLoss, measure_rows, row_limits
 from crcx.losses._recall import MissedShare, check_pooled
 from crcx_ext import kernels
+from crcx_ext.kernels import keyword
 
 UNMATCHED, IGNORED = -1, -2
 FEW = 0.1  # of the objects, or of the images
@@ -203,7 +204,7 @@ def _doubt_blank(counts: Counts) -> str:
         return ""
     return (
         f"{_blank_images(counts)} If the detector was not run on them, the risk is wrong: name the images that it saw "
-        "with images= in read_coco, or with --images on the command line."
+        f"with {keyword('images=')} when you read COCO's files."
     )
 
 

@@ -11,15 +11,11 @@ from crcx._input.keys import Key, as_key
 from crcx._input.threads import chunks
 from crcx._solver.rows import NEGATIVE, POSITIVE, Trait, set_parameters
 from crcx._support import folded
-from crcx_ext.kernels import RowError
+from crcx_ext.kernels import RowError, keyword
 
 SCALARS = (str, int, float, np.generic)  # not None, nor pandas' NA, which has no truth value
 NO_LABEL = math.nan  # equals none
 SEARCH_CHUNK = 1 << 16  # items: the first positive is seldom far
-ADVICE = (
-    "Labels must be binary. Name the one that counts as 1 with positive=; "
-    "FalseNegativeRate(ignore=...) sets one more value aside, NaN too."
-)
 
 
 class Coding(NamedTuple):
@@ -28,7 +24,7 @@ class Coding(NamedTuple):
     positive: Any = 1
     negative: Any = 0
     ignore: Any = None
-    advice: str = ADVICE  # for any other label
+    advice: str = ""  # for any other label
 
 
 class Marks:
@@ -47,6 +43,10 @@ class Marks:
         truth = _equal(values, positive)
         others = _other_than(values, negative, ignore)
         if np.count_nonzero(others) != np.count_nonzero(truth):
+            advice = advice or (
+                f"Labels must be binary. Name the one that counts as 1 with {keyword('positive=')}; "
+                f"{keyword('ignore=')} sets one more value aside, NaN too."
+            )
             problem = f"{{}} is neither {negative!r} nor the positive label, {positive!r}. {advice}"
             if negative is NO_LABEL:  # every label that is not missing was the positive one
                 problem = "{} stands for no label. Give the row one, or remove it."
@@ -100,7 +100,7 @@ def numbers_or_advice(labels: Any) -> Items:
         if words := [value for value in values[:SEARCH_CHUNK].tolist() if isinstance(value, str)]:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(
-                f"labels hold text such as {words[0]!r}. Name the one that counts as 1 with positive=."
+                f"labels hold text such as {words[0]!r}. Name the one that counts as 1 with {keyword('positive=')}."
             ) from None
         raise
 
@@ -174,6 +174,9 @@ class Layout:
         else:
             found = np.array([self.position_of.get(label, -1) for label in labels.tolist()], np.int64)
             unknown = found < 0
-        problem = f"{{}} is not among the classes {listing(self.classes)}. List the columns' labels with classes=."
+        problem = (
+            f"{{}} is not among the classes {listing(self.classes)}. List the columns' labels with "
+            f"{keyword('classes=')}."
+        )
         refuse_first(unknown, labels, None, "labels", problem)
         return contiguous(found, np.int64)

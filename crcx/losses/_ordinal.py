@@ -19,7 +19,7 @@ from crcx.losses._classes import UNIT, ClassScorer, Columns, OneDrop, check_clas
 from crcx.losses._labels import Layout
 from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
-from crcx_ext.kernels import Tiles
+from crcx_ext.kernels import Tiles, keyword
 
 ENTRY_POINTS = {
     ("weighted", "hull"): "With s = h * p, the start is the first argmax of s, and e_k = 1 - min(the greatest s at "
@@ -56,7 +56,8 @@ class OrderedColumns(Columns):
             if set(self.loss.order) != set(classes):
                 raise ValueError(
                     f"order lists {listing(self.loss.order)}, but the columns of scores are the classes "
-                    f"{listing(classes)}. Both classes= and order= must list every label once."
+                    f"{listing(classes)}. Both {keyword('classes=')} and {keyword('order=')} must list every "
+                    f"label once."
                 )
             return self.loss.order
         names = [label for label in classes if isinstance(label, str)]
@@ -65,7 +66,7 @@ class OrderedColumns(Columns):
         if len(names) == len(classes) and names in (sorted(names), sorted(names, key=str.casefold)):
             raise ValueError(
                 f"the classes {listing(classes)} are in alphabetical order, which may not be their order from low "
-                "to high. Pass order=, or labels that are an ordered categorical."
+                f"to high. Pass {keyword('order=')}, or labels that are an ordered categorical."
             )
         return classes
 
@@ -88,7 +89,8 @@ class OrderedColumns(Columns):
         beyond[:, 0], beyond[:, -1] = (np.inf, -np.inf) if self.loss.logits else (1, 0)
         beyond[:, 1:-1] = scores
         problem = (
-            "cumulative scores must fall from left to right, lie in [0, 1] unless logits=True, and not be NaN: {}. "
+            f"cumulative scores must fall from left to right, lie in [0, 1] unless {keyword('logits=True')}, and not "
+            f"be NaN: {{}}. "
             "If the model's outputs cross, sort each row, both here and in predict."
         )
         refuse_first(~(beyond[:, :-1] >= beyond[:, 1:]).all(1), scores, None, "scores", problem)

@@ -29,7 +29,7 @@ from crcx._input.spec import Advising
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.rows import ClassRows, Measured, PerClassPredictor, Scorer
 from crcx.losses._labels import Layout, find_marks, is_ignored
-from crcx_ext.kernels import RowError
+from crcx_ext.kernels import RowError, keyword
 
 CHECKED_THRESHOLDS = 8
 
@@ -202,7 +202,7 @@ class ByChannel(PerClassPredictor):
         values = flat(labels)
         known = np.isin(values, np.arange(count))
         known |= self.ignore is not None and is_ignored(values, self.ignore)
-        problem = f"{{}} is not a class from 0 to {count - 1}. FalseNegativeRate(ignore=...) sets one value aside."
+        problem = f"{{}} is not a class from 0 to {count - 1}. Set other labels aside with {keyword('ignore=')}."
         refuse_first(~known, values, offsets_of(labels), "labels", problem)
 
     def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
@@ -214,7 +214,9 @@ class ByChannel(PerClassPredictor):
             check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
             if self.positive is not None:
-                raise ValueError("positive= is for yes-or-no labels in the scores' shape, not for a map of classes")
+                raise ValueError(
+                    f"{keyword('positive=')} is for yes-or-no labels in the scores' shape, not for a map of classes"
+                )
             labels = as_items(labels, "labels")
             over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
             return count, ((self.channel(scores, k), self._of_class(labels, k)) for k in range(count))

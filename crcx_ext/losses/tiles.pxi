@@ -73,10 +73,10 @@ cdef class Tiles:
         if self.kind != PROBABILITIES:
             return 0
         if self.facts[LEAST + lane] < 0 or self.facts[MOST + lane] > 1.1:
-            refuse("scores", row, "{!r} is not a probability. For logits, pass logits=True to the loss.",
+            refuse("scores", row, "{!r} is not a probability. For logits, pass {logits=True} to the loss.",
                    self.facts[(LEAST if self.facts[LEAST + lane] < 0 else MOST) + lane])
-        return refuse("scores", row, "the probabilities sum to {:.6g}, not 1. For logits, pass logits=True to the "
-                      "loss; for an ordinal model's P(y > k), cumulative=True.", self.facts[TOTAL + lane])
+        return refuse("scores", row, "the probabilities sum to {:.6g}, not 1. For logits, pass {logits=True} to the "
+                      "loss; for an ordinal model's P(y > k), {cumulative=True}.", self.facts[TOTAL + lane])
 
     cdef inline int64_t top(self, int64_t lane) noexcept nogil:
         return <int64_t>self.facts[TOP + lane]

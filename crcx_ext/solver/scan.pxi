@@ -27,7 +27,7 @@ cdef int check_binary(Steps steps, int64_t row, Scale scale) except -1 nogil:
         loss = steps.values[j] if j >= steps.offsets[row] else steps.firsts[row]
         if scaled(loss, scale) != 0 and scaled(loss, scale) != 1:
             refuse("losses", row, "the inequality 'binomial' needs losses of 0 or 1, and this one takes the "
-                   "value {!r}. Use inequality='hoeffding_bentkus'.", loss)
+                   "value {!r}. Use {inequality='hoeffding_bentkus'}.", loss)
     return 0
 
 

@@ -378,3 +378,20 @@ def test_a_pattern_orders_columns_by_the_value_of_their_numbers(run, names):
     pd.DataFrame(bands[:, ::-1], columns=names[::-1]).assign(y=targets).to_csv("bands.csv", index=False)
     found = run("calibrate bands.csv --scores q_* --label y --loss interval_miss --quantiles --alpha 0.2 --json")
     assert found["columns"]["scores"] == names
+
+
+def test_messages_spell_arguments_as_flags_and_leave_users_text_alone(run, capsys, small_chunks):
+    TABLE.assign(grade="order=x").to_csv("odd.csv")
+    assert re.search("'order=x' is not among.* with --classes\\.$", run(f"calibrate odd.csv {FLAGS}", fails=True))
+    TABLE.assign(p0=np.where(np.arange(240) > 100, 7, TABLE["p0"])).to_csv("late.csv")  # found in another thread
+    assert "pass --logits to" in run(f"calibrate late.csv {FLAGS}", fails=True)
+    for name, yes in (("ones.csv", 1), ("masks.csv", 255)):
+        TABLE.assign(grade=(Y == 0) * yes).to_csv(name)
+    run("calibrate ones.csv --scores p0 --label grade --loss false_negative_rate --alpha 0.2 -o cal.json")
+    run("calibrate ones.csv --scores p0 --label grade --recall 0.8 -o binary.json")
+    assert main(["evaluate", "cal.json", "masks.csv"]) == 0
+    assert "--ignore 255" in capsys.readouterr().err
+    assert main(["monitor", "binary.json", "ones.csv", "--state", "state.json", "--limit", "0.9"]) == 0
+    assert "--limit 0.9 is a limit on" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="pass logits=True to"):
+        crcx.calibrate(7 * P, Y, loss="ordinal_divergence", alpha=0.1)
