@@ -57,7 +57,7 @@ def growth() -> None:
         "online": crcx.calibrate_online(scores, truth, **options),
     }
     for name, own in runs.items():
-        sizes = [len(pickle.dumps(own.update(scores, truth))) for _ in range(1000)]  # type: ignore[attr-defined]
+        sizes = [len(pickle.dumps(own.update(scores, truth))) for _ in range(1000)]
         show(f"{name}, state after 10,000,000 samples", max(sizes[500:]) / max(sizes[:500]), "x that at half", most=1.1)
 
 

@@ -25,11 +25,20 @@ if _typing.TYPE_CHECKING:
     from crcx._methods.calibrate import calibrate_per_group as calibrate_per_group
     from crcx._methods.calibrate import calibrate_shifted as calibrate_shifted
     from crcx._methods.calibrate import learn_then_test as learn_then_test
+    from crcx._methods.calibrate import required_n as required_n
     from crcx._methods.load import load as load
+    from crcx._methods.online import Online as Online
     from crcx._methods.online import calibrate_online as calibrate_online
+    from crcx._methods.validate import Validation as Validation
     from crcx._methods.validate import validate as validate
-    from crcx._results.results import Calibration as Calibration
-    from crcx._solver.budget import required_n as required_n
+    from crcx._results.decisions import Binary as Binary
+    from crcx._results.decisions import BinaryEvaluation as BinaryEvaluation
+    from crcx._results.evaluation import Evaluation as Evaluation
+    from crcx._results.monitor import Monitor as Monitor
+    from crcx._results.one_threshold import Calibration as Calibration
+    from crcx._results.one_threshold import Shifted as Shifted
+    from crcx._results.per_group import PerClass as PerClass
+    from crcx._results.per_group import PerGroup as PerGroup
     from crcx._solver.curve import RiskCurve as RiskCurve
     from crcx.losses._own import Loss as Loss
     from crcx.losses._own import StepLosses as StepLosses
@@ -38,13 +47,22 @@ __version__ = "0.2.0"
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {
-    "Calibration": "_results.results",
+    "Binary": "_results.decisions",
+    "BinaryEvaluation": "_results.decisions",
+    "Calibration": "_results.one_threshold",
     "CalibrationWarning": "_input.checks",
+    "Evaluation": "_results.evaluation",
     "InfeasibleError": "_input.checks",
     "Loss": "losses._own",
+    "Monitor": "_results.monitor",
+    "Online": "_methods.online",
+    "PerClass": "_results.per_group",
+    "PerGroup": "_results.per_group",
     "RiskCurve": "_solver.curve",
     "Samples": "_input.samples",
+    "Shifted": "_results.one_threshold",
     "StepLosses": "losses._own",
+    "Validation": "_methods.validate",
     "calibrate": "_methods.calibrate",
     "calibrate_batches": "_methods.batches",
     "calibrate_binary": "_methods.binary",
@@ -55,7 +73,7 @@ _HOMES = {
     "learn_then_test": "_methods.calibrate",
     "load": "_methods.load",
     "read_coco": "_input.boxes",
-    "required_n": "_solver.budget",
+    "required_n": "_methods.calibrate",
     "validate": "_methods.validate",
 }
 

@@ -2,13 +2,14 @@
 
 import importlib
 import sys
+from collections import namedtuple
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # For each of those, where what it held is now.
 MOVED = {
-    "crcx._binary.evaluation": "crcx._methods.binary",
-    "crcx._binary.result": "crcx._methods.binary",
+    "crcx._binary.evaluation": "crcx._results.decisions",
+    "crcx._binary.result": "crcx._results.decisions",
     "crcx._core.budget": "crcx._solver.budget",
     "crcx._core.frame": "crcx._solver.budget",
     "crcx._core.ragged": "crcx._input.arrays",
@@ -21,11 +22,11 @@ MOVED = {
     "crcx._online.threshold": "crcx._methods.online",
     "crcx._results.calibration": "crcx._guarantees.fit",
     "crcx._results.keyed": "crcx._results.per_group",
-    "crcx._results.shifted": "crcx._results.results",
+    "crcx._results.shifted": "crcx._results.one_threshold",
     "crcx._results.validation": "crcx._methods.validate",
 }
 PACKAGES = ("crcx._binary", "crcx._core", "crcx._monitor", "crcx._online")
-RENAMED = {"Frame": "LossSpec"}
+Data = namedtuple("Data", "rows shape clustered")  # which a `Fit` now holds in other ways
 
 
 class Finder:
@@ -43,7 +44,7 @@ class Finder:
         if module.__name__ in MOVED:
             held = vars(importlib.import_module(MOVED[module.__name__]))
             vars(module).update({name: value for name, value in held.items() if not name.startswith("_")})
-            vars(module).update({old: held[new] for old, new in RENAMED.items() if new in held})
+            vars(module).update(Data=Data, Frame=held.get("LossSpec"))
 
 
 sys.meta_path.append(Finder())

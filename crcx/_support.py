@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+FilePath = str | os.PathLike[str]
 MISSING_AT_RANDOM = "That is valid only if labels are missing whatever the outcome."
 
 

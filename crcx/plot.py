@@ -3,17 +3,21 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx import Calibration, CalibrationWarning, RiskCurve
+from crcx import Binary, Calibration, CalibrationWarning, Evaluation, Monitor, Online, RiskCurve, Validation
+from crcx._input.arrays import Data, as_numbers
+from crcx._results.monitor import History
 from crcx._support import optional_module
 
 __all__ = ["binary", "monitor", "online", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
 
 optional_module("matplotlib", "plot")
 
+_Axes: TypeAlias = Any  # Matplotlib's, which need not be installed where this is checked
 _DATA, _TARGET, _MARK = "#1f5fa8", "#c2410c", "#374151"
 _CHARACTERS_AN_INCH = 12
 _COLUMNS = 2000  # more than a picture has pixels across
@@ -21,11 +25,11 @@ _NAMES_AN_INCH = 7
 _MOST_EVIDENCE = 4  # powers of the goal. Far more would flatten the rise to it.
 
 
-def _inches(ax: Any) -> tuple[float, float]:
+def _inches(ax: _Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
-def _new_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
+def _new_axes(ax: _Axes, xlabel: str, ylabel: str) -> Any:
     ax = ax or optional_module("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.locator_params("x", nbins=min(6, max(3, int(1.4 * _inches(ax)[0]))))
@@ -33,7 +37,7 @@ def _new_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
     return ax
 
 
-def _legend(ax: Any, *twins: Any) -> None:
+def _legend(ax: _Axes, *twins: Any) -> None:
     """Above the axes, in as many columns as fit. A wider one would make the layout squeeze them."""
     handles = [handle for own in (ax, *twins) for handle in own.get_legend_handles_labels()[0]]
     spacing = {"borderaxespad": 0.2, "borderpad": 0, "columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4}
@@ -44,14 +48,14 @@ def _legend(ax: Any, *twins: Any) -> None:
             break
 
 
-def _fitted(name: Any, room: float) -> str:
+def _fitted(name: object, room: float) -> str:
     """A user's name in about so many inches. The middle goes, since names often differ at their ends."""
     text = " ".join(str(name).split())
     most = max(7, int(_CHARACTERS_AN_INCH * room))
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-(most // 2) :]}"
 
 
-def _require_one(result: Any, *kinds: type) -> None:
+def _require_one(result: object, *kinds: type) -> None:
     if not isinstance(result, kinds):
         raise TypeError(f"this plot needs one Calibration, such as result[group] or result[k], not {result!r}")
 
@@ -74,7 +78,7 @@ def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
     )
 
 
-def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = None) -> Any:
+def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: _Axes | None = None) -> _Axes:
     """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
     _require_one(cal, Calibration, RiskCurve)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
@@ -106,7 +110,7 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: Any = Non
     return ax
 
 
-def _inset(ax: Any, curve: RiskCurve) -> Any:
+def _inset(ax: _Axes, curve: RiskCurve) -> Any:
     """In the upper corner that the staircase leaves free, or else in room made above it."""
     top = curve.risk.max()
     first, last = curve.breakpoints[[0, -1]]
@@ -124,7 +128,9 @@ def _mean_size(sizes: Any) -> float:
     return float(known.mean()) if len(known) else np.nan
 
 
-def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, ax: Any = None) -> Any:
+def set_size(
+    cal: Calibration, scores: Data, labels: Data, *, alphas: ArrayLike | None = None, ax: _Axes | None = None
+) -> _Axes:
     """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
     _require_one(cal, Calibration)
     if cal.loss is None or cal.delta is not None:
@@ -146,7 +152,7 @@ def set_size(cal: Calibration, scores: Any, labels: Any, *, alphas: Any = None, 
     return ax
 
 
-def validation_risks(validation: Any, *, ax: Any = None) -> Any:
+def validation_risks(validation: Validation, *, ax: _Axes | None = None) -> _Axes:
     """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound."""
     ax = _new_axes(ax, "risk on held-out rows", "splits")
     risks = validation.risks[~np.isnan(validation.risks)]
@@ -164,13 +170,15 @@ def validation_risks(validation: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None = None, ax: Any = None) -> Any:
+def risk_by_group(
+    evaluation: Evaluation, *, alpha: float | Mapping[Any, float] | None = None, ax: _Axes | None = None
+) -> _Axes:
     """The risk of each group or class in an evaluation, with two standard errors. `alpha` may be a mapping.
 
     Where the groups are too many for the axes' height, all are drawn and some are named.
     """
     groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
-    if not hasattr(evaluation, "mean_size"):
+    if not isinstance(evaluation, Evaluation):
         raise TypeError(f"risk_by_group needs what evaluate returns, not {evaluation!r}")
     ax = _new_axes(ax, "risk ± 2 standard errors", "")
     places = range(len(groups))
@@ -192,17 +200,17 @@ def risk_by_group(evaluation: Any, *, alpha: float | Mapping[Any, float] | None 
     return ax
 
 
-def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
+def binary(result: Binary, scores: Data, labels: Data, *, ax: _Axes | None = None) -> _Axes:
     """The scores of both classes, over the zones in which a result of `calibrate_binary` calls them."""
-    if not hasattr(result, "upper"):
+    if not isinstance(result, Binary):
         raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
-    result.evaluate(scores, labels)  # which names any bad row
-    scores = np.asarray(scores, float).ravel()
-    truth = np.asarray(labels).ravel() == result.positive
-    shown = np.append(scores, [result.lower, result.upper])
-    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(scores) < 2500 else 50)
+    decided = result._measure(scores, labels, None)
+    counted = slice(None) if decided.ignored is None else ~decided.ignored
+    values, truth = as_numbers(scores, "scores").astype(float).ravel()[counted], decided.truth[counted]
+    shown = np.append(values, [result.lower, result.upper])
+    edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(values) < 2500 else 50)
     ax = _new_axes(ax, "score", "share of the class")
-    for name, own, colour in (("negatives", scores[~truth], _DATA), ("positives", scores[truth], _TARGET)):
+    for name, own, colour in (("negatives", values[~truth], _DATA), ("positives", values[truth], _TARGET)):
         shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
         ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
     cuts = np.clip([-np.inf, result.lower, result.upper, np.inf], edges[0], edges[-1])
@@ -220,7 +228,7 @@ def binary(result: Any, scores: Any, labels: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def _running_risk(ax: Any, history: Any, level: float, level_name: str, other_name: str) -> tuple[Any, Any]:
+def _running_risk(ax: _Axes, history: History, level: float, level_name: str, other_name: str) -> tuple[Any, Any]:
     """Also gives the axes for the course's values, which have their scale on the right."""
     ax = _new_axes(ax, "samples that counted", "risk")
     sizes, recent = history.recent()
@@ -236,12 +244,12 @@ def _running_risk(ax: Any, history: Any, level: float, level_name: str, other_na
     return ax, twin
 
 
-def monitor(monitor: Any, *, ax: Any = None) -> Any:
+def monitor(monitor: Monitor, *, ax: _Axes | None = None) -> _Axes:
     """A monitor's running risk against its limit, with the evidence, and the alarm if there is one.
 
     Of several promises, it shows the one that broke first, or else the one with the most evidence.
     """
-    if not hasattr(monitor, "alarm"):
+    if not isinstance(monitor, Monitor):
         raise TypeError(f"this plot needs what a result's monitor() returns, not {monitor!r}")
     name, history, limit, goal, alarm_at = monitor._most_suspect()
     ax, twin = _running_risk(ax, history, limit, "limit", "evidence")
@@ -261,9 +269,9 @@ def monitor(monitor: Any, *, ax: Any = None) -> Any:
     return ax
 
 
-def online(online: Any, *, ax: Any = None) -> Any:
+def online(online: Online, *, ax: _Axes | None = None) -> _Axes:
     """The running risk of `calibrate_online` against alpha, with the threshold. That has gaps where it is infinite."""
-    if not hasattr(online, "risk_bound"):
+    if not isinstance(online, Online):
         raise TypeError(f"this plot needs what calibrate_online returns, not {online!r}")
     history, alpha = online._history()
     ax, twin = _running_risk(ax, history, alpha, "α =", "threshold")

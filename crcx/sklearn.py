@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from crcx._input.arrays import row_count
+from crcx._input.keys import encode
 from crcx._support import optional_module
 
 optional_module("sklearn.frozen", "sklearn")
@@ -32,14 +34,6 @@ _LOSSES = {
 }
 
 
-def _require_clusters(clusters: Any) -> None:
-    """Before they are split, so that an error names the user's row."""
-    try:
-        crcx.Samples(clusters)
-    except (TypeError, ValueError) as error:
-        raise ValueError("clusters" + str(error).removeprefix("ids")) from None
-
-
 class _Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     prefit: bool | None
@@ -64,9 +58,8 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         trial = copy.copy(self)  # so that a fit that fails leaves no new estimator beside an old calibration
-        clusters = unwrapped(clusters, "clusters")
-        if clusters is not None:
-            _require_clusters(clusters)
+        if clusters is not None:  # before they are split, so that an error names the user's row
+            clusters = encode(clusters, "clusters", row_count(y))[1]
         trial._fit(X, unwrapped(y, "y"), clusters, ordered_categories(y))
         self.__dict__ = trial.__dict__
         return self
@@ -98,7 +91,7 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
             self.estimator_ = clone(self.estimator).fit(self._columns(_safe_indexing(X, train)), y[train])
             X = _safe_indexing(X, held)
             y = y[held]
-            clusters = None if clusters is None else np.asarray(clusters)[held]
+            clusters = None if clusters is None else clusters[held]
         for name in ("n_features_in_", "feature_names_in_"):
             if name not in vars(self) and hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))

@@ -30,7 +30,6 @@ class RowError(ValueError):
 
 @final
 class Tally:
-    seen: dict[tuple[str, Any], int]
     def __new__(
         cls,
         low: float = ...,

@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Sequence
 
 from crcx._cli.arguments import parser
+from crcx._cli.loss_flags import as_flag
 from crcx._cli.table import Notice
 from crcx_ext.kernels import SPELLING
 
 
-def _as_flag(argument: str) -> str:
+def _spelled(argument: str) -> str:
     name, _, value = argument.partition("=")
-    return f"--{name.replace('_', '-')} {'' if value == 'True' else value}".strip()
+    return as_flag(name) if value in ("", "True") else f"{as_flag(name)} {value}"
 
 
 def _line(message: object) -> str:
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        spelling = SPELLING.set(_as_flag)
+        spelling = SPELLING.set(_spelled)
         try:
             arguments.run(arguments)
             sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits

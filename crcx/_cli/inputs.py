@@ -1,13 +1,10 @@
 """From flags, files and a saved calibration to a loss and its arrays."""
 
-import dataclasses
-import inspect
 import json
-import re
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,65 +12,17 @@ from typing import Any
 import numpy as np
 
 import crcx
-from crcx import CalibrationWarning, Loss, Samples, losses
+from crcx import CalibrationWarning, Samples
 from crcx._cli.columns import check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
-from crcx._cli.table import Request, Table, as_code, as_label, as_text, parse
+from crcx._cli.table import Request, Table, as_code, as_text, parse
+from crcx._input.arrays import Array
+from crcx._input.labels import Coding, listed
+from crcx._results.results import Result
+from crcx._solver.scorer import Scorer
 from crcx._support import folded, replacing
-from crcx.losses import SelectiveRisk
 
-LOSSES: dict[str, Any] = {
-    re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): kind
-    for name, kind in sorted(vars(losses).items())
-    # A tree does not fit in a flag, and --exceeds goes round any loss.
-    if dataclasses.is_dataclass(kind) and kind not in (losses.HierarchicalDistance, losses.Exceeds)
-}
 FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios")
-DETECTION = (losses.MissedObjects, losses.FalseDetections, losses.BoxMiss)
-TARGETS = ("recall", "specificity", "precision", "npv")
-OTHER_PROMISES = (
-    "loss",
-    "alpha",
-    "inequality",
-    "seed",
-    "by",
-    "weights",
-    "per_class",
-    "starts",
-    "sample",
-    "item",
-    "exceeds",
-)
-
-LOSS_FLAGS = {field.name for loss in LOSSES.values() for field in dataclasses.fields(loss)}
-
-
-def make_loss(arguments: Namespace) -> Loss:
-    kind = LOSSES[arguments.loss]
-    given = {name: getattr(arguments, name) for name in LOSS_FLAGS if getattr(arguments, name, None) is not None}
-    if unfit := set(given) - {field.name for field in dataclasses.fields(kind)}:
-        raise ValueError(f"--{min(unfit).replace('_', '-')} does not apply to {arguments.loss}")
-    loss = kind(**{name: _listed(name, value) if isinstance(value, list) else value for name, value in given.items()})
-    return loss if arguments.exceeds is None else losses.Exceeds(loss, arguments.exceeds)
-
-
-def extra_flags(result: Any) -> list[str]:
-    """What `predict` takes beside the scores: by, or ratios."""
-    return [name for name in inspect.signature(result.predict).parameters if name in ("by", "ratios")]
-
-
-def innermost(loss: Any) -> Any:
-    """The loss that reads the scores and forms the sets."""
-    return innermost(loss.loss) if isinstance(loss, losses.Exceeds) else loss
-
-
-def _listed(name: str, words: list[str]) -> list[Any]:
-    """Labels are numbers only if all are spelled as such, so that 010 stays 010."""
-    if name == "costs":
-        return [_listed("class_weights", [row]) for row in words]
-    texts = [word.strip() for word in (words[0].split(",") if len(words) == 1 else words)]
-    numbers = list(map(as_label, texts))
-    return numbers if name == "class_weights" or list(map(as_text, numbers)) == texts else texts
 
 
 def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -91,18 +40,29 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
     return specs
 
 
-def _check_fit(specs: dict[str, list[str]], loss: Any) -> None:
-    if "sample" in specs and (hasattr(loss, "classes") or isinstance(loss, losses.Cascade)):
+def _check_fit(specs: dict[str, list[str]], scorer: Scorer) -> None:
+    if "sample" in specs and scorer.fixed_shape:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
-    if "item" in specs and ("sample" not in specs or isinstance(loss, (losses.IntervalMiss, losses.SelectiveRisk))):
+    if "item" in specs and ("sample" not in specs or scorer.reads != "items"):
         raise ValueError("--item needs --sample, and a loss that keeps the best of a sample's scored items")
-    takes_right = isinstance(loss, losses.Cascade) or getattr(loss, "positive", "") is None
-    if "predicted" in specs and not takes_right:
+    coding = None if scorer.reads == "classes" else scorer.coding
+    if "predicted" in specs and (coding is None or coding.positive not in (None, 1) or coding.ignore is not None):
         raise ValueError(
-            "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive"
+            "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive "
+            "or --ignore"
         )
+    for flag, spec in specs.items():
+        if len(spec) > 1 and any(name.lower().endswith(".npy") for name in spec):
+            raise ValueError(f"--{flag} takes one npy file, or columns")
+
+
+def _has_named_labels(coding: Coding | None) -> bool:
+    """Otherwise they are read as numbers, which TRUE and yes are too."""
+    if coding is None or isinstance(coding.positive, dict):
+        return False
+    return coding.positive not in (None, 1) or any(isinstance(label, str) for label in listed(coding.ignore))
 
 
 def _are_one_number(text: str, other: str, mark: str) -> bool:
@@ -142,21 +102,23 @@ class Inputs:
     """The arrays that the flags name: columns of one file, arrays of an npz file, or whole npy files."""
 
     def __init__(
-        self, arguments: Namespace, loss: Any, needed: list[str], saved: dict[str, list[str]], as_typed: bool = False
+        self,
+        arguments: Namespace,
+        scorer: Scorer,
+        needed: list[str],
+        saved: dict[str, list[str]],
+        as_typed: bool = False,
     ) -> None:
         specs = _specs(arguments, needed, saved)
-        loss = innermost(loss)
-        self.loss = loss
+        self.scorer = scorer
         self.compares = "predicted" in specs
-        self.on_classes = hasattr(loss, "classes")
-        self.band = 2 if getattr(loss, "quantiles", False) else 1  # score columns for one output
-        self.band += 1 if getattr(loss, "scaled", False) else 0
-        _check_fit(specs, loss)
+        self.on_classes = scorer.reads == "classes"
+        _check_fit(specs, scorer)
         if getattr(arguments, "images", None):
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
-        repeats = getattr(loss, "scaled", False)
+        repeats = getattr(scorer.loss, "scaled", False)
         self.arrays: dict[str, Any] = {}
         self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
@@ -166,7 +128,7 @@ class Inputs:
         elif wanted:
             if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]
-            named = self.on_classes or "predicted" in specs or getattr(loss, "positive", None) is not None
+            named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
             numeric = {"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"}
             request = Request(
                 wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed, repeats
@@ -196,7 +158,7 @@ class Inputs:
             raise ValueError(f"--{flag} has {len(column):,} rows, but --item has {len(self.item_of):,}")
         values = column[self.item_rows]
         if flag == "scores":
-            best = np.minimum if getattr(self.loss, "lower_is_better", False) else np.maximum
+            best = np.minimum if getattr(self.scorer.loss, "lower_is_better", False) else np.maximum
             best.at(values, self.item_of, column)
             return values
         shared = values[self.item_of]
@@ -227,14 +189,14 @@ class Inputs:
 
     def _check_order(self, places: list[int], specs: dict[str, list[str]]) -> None:
         scores = self.columns["scores"]
-        classes = getattr(self.loss, "classes", None) or []
+        classes = self.scorer.classes or []
         check_pairing(scores, classes, "classes")
         check_pairing(scores, self.columns.get("label", []), "label")
-        if self.on_classes or self.band > 1:
+        if self.on_classes or self.scorer.band > 1:
             check_class_order(scores, places, specs["scores"], classes)
-        if isinstance(self.loss, losses.Cascade):
-            for flag, names in self.columns.items():
-                check_model_order(names, specs[flag], flag)
+        if self.scorer.reads == "models":
+            for flag in (flag for flag in ("scores", "label", "predicted") if flag in self.columns):
+                check_model_order(self.columns[flag], specs[flag], flag)
 
     def __getitem__(self, flag: str) -> Any:
         """With one entry for each sample, or None if the flag is not given."""
@@ -257,33 +219,39 @@ class Inputs:
         if flag in self.arrays or table is None or flag not in table.places:
             return self.arrays.get(flag)
         if flag in ("by", "clusters", "sample", "item"):
-            return table.names(flag)
+            return table.names(flag, several=flag in ("by", "clusters"))
         if table.holds_lists(flag):
             return table.lists(flag)
+        coding = self.scorer.coding or Coding()
+        gaps = any(label != label for label in listed(coding.ignore))
         if flag == "label" and self.on_classes:
-            return self._class_labels(table)
-        ignore = getattr(self.loss, "ignore", None)
-        is_label = flag in ("label", "predicted")
-        if is_label and self.compares:
+            return self._class_labels(table, gaps)
+        if flag not in ("label", "predicted"):
+            values = table.numbers(flag)
+        elif self.compares:
             values = table.codes(flag)
-        elif is_label and getattr(self.loss, "positive", None) is not None:
-            values = table.keys(flag, gaps=ignore != ignore)
+        elif _has_named_labels(coding):
+            values = table.keys(
+                flag, gaps, are_numbers=not any(isinstance(own, str) for own in listed(coding.positive))
+            )
         else:
-            truth = is_label and not isinstance(self.loss, losses.IntervalMiss)
-            values = table.numbers(flag, truth=truth, gaps=is_label and ignore != ignore)
-        if flag == "scores" and self.band > 1:
-            if values.shape[1] % self.band:
-                raise ValueError(f"--scores must name {self.band} columns for each output, not {values.shape[1]}")
-            values = values.reshape(len(values), -1, self.band)
-        single = values.shape[1] == 1 and isinstance(self.loss, (losses.IntervalMiss, losses.SelectiveRisk))
+            values = table.numbers(flag, truth=self.scorer.reads != "outputs", gaps=gaps)
+        if flag == "scores" and self.scorer.band > 1:
+            if values.shape[1] % self.scorer.band:
+                raise ValueError(
+                    f"--scores must name {self.scorer.band} columns for each output, not {values.shape[1]}"
+                )
+            values = values.reshape(len(values), -1, self.scorer.band)
+        single = values.shape[1] == 1 and self.scorer.reads in ("outputs", "cases")
         return values[:, 0] if single else values
 
-    def _class_labels(self, table: Table) -> Any:
-        count = len(self.columns["scores"]) + (1 if getattr(self.loss, "cumulative", False) else 0)
+    def _class_labels(self, table: Table, gaps: bool) -> Array:
+        loss = self.scorer.loss
+        count = len(self.columns["scores"]) + (1 if getattr(loss, "cumulative", False) else 0)
         if len(table.places["label"]) == count > 1:
-            return np.array(self.loss.classes or range(count), object)[table.one_hot("label")]
-        labels = table.labels("label", self.loss.classes)
-        stated = any(getattr(self.loss, name, None) for name in ("classes", "order", "cumulative"))
+            return np.array(loss.classes or range(count), object)[table.one_hot("label")]
+        labels = table.labels("label", loss.classes, gaps)
+        stated = any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
             raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
         return labels
@@ -311,11 +279,9 @@ class Inputs:
         return ValueError(f"{where}: {error.problem}")
 
 
-def reads_boxes(loss: Any) -> bool:
-    return isinstance(innermost(loss), DETECTION)
-
-
-def _refuse_columns(arguments: Namespace) -> None:
+def refuse_columns(arguments: Namespace, needed: Sequence[str]) -> None:
+    if needed:
+        raise ValueError("COCO's results have no column for groups or ratios. Use this calibration in Python.")
     for flag in FLAGS:
         if flag != "label" and getattr(arguments, flag, None):
             raise ValueError(f"--{flag} names a column, and COCO's files have none. Use crcx.read_coco in Python.")
@@ -331,8 +297,8 @@ def _image_ids(arguments: Namespace) -> list[str] | None:
 class Scenes:
     """Stands in for `Inputs`."""
 
-    def __init__(self, arguments: Namespace) -> None:
-        _refuse_columns(arguments)
+    def __init__(self, arguments: Namespace, needed: Sequence[str] = ()) -> None:
+        refuse_columns(arguments, needed)
         if len(arguments.label or ()) != 1:
             raise ValueError(
                 f"--annotations must name the one COCO file that goes with the results in {arguments.file}"
@@ -349,19 +315,6 @@ class Scenes:
         yield  # read_coco has checked every box, and named its image
 
 
-def targets(arguments: Namespace) -> dict[str, float]:
-    return {name: level for name in TARGETS if (level := getattr(arguments, name, None)) is not None}
-
-
-def is_binary(result: Any) -> bool:
-    return hasattr(result, "upper")
-
-
-def reading_loss(positive: Any) -> crcx.Loss:
-    """A loss whose columns are read as a binary decision's are: one score, and one yes-or-no label."""
-    return SelectiveRisk(positive=positive)
-
-
 def save(result: Any, path: str, **fields: Any) -> None:
     """With fields of the command line's own."""
     with replacing(path) as draft:
@@ -371,9 +324,14 @@ def save(result: Any, path: str, **fields: Any) -> None:
 
 def load_calibration(path: str) -> Any:
     result = crcx.load(path)
-    if hasattr(result, "update"):
+    if not isinstance(result, Result):
         raise ValueError(f"{path} holds a monitor or an online threshold, not a calibration. crcx show prints it.")
     return result
+
+
+def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
+    """What reads its input, and the flag for what its `predict` takes beside the scores, if anything."""
+    return result._scorer, [result._argument] if result._argument else []
 
 
 def saved_columns(path: str) -> dict[str, list[str]]:
@@ -384,48 +342,52 @@ def saved_columns(path: str) -> dict[str, list[str]]:
         for flag, names in columns.items()
     ):
         raise ValueError(f"cannot load {path}: the field columns is damaged")
-    by_sample = record.get("members", [record])[0].get("inputs", {}).get("by_sample")
-    return {"sample": [], **columns} if by_sample else columns
+    while "members" in record:
+        record = record["members"][0]
+    return {"sample": [], **columns} if record.get("inputs", {}).get("by_sample") else columns
+
+
+def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:
+    return Scenes(arguments) if scorer.reads == "boxes" else Inputs(arguments, scorer, ["scores", "label"], {})
 
 
 def inputs_for(
-    arguments: Namespace, result: Any, needed: list[str], as_typed: bool = False, breaks_down: bool = False
+    arguments: Namespace, result: Result[Any], needed: list[str], as_typed: bool = False, breaks_down: bool = False
 ) -> Any:
     """With `breaks_down`, --by may name groups that the calibration does not have."""
-    if is_binary(result):
-        loss = reading_loss(result.positive if isinstance(result.positive, str) else None)
-    else:
-        loss = result.loss
-    if loss is None:
+    scorer, flags = reading_of(result)
+    if scorer.reads == "own":
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
-    if reads_boxes(loss):
-        return Scenes(arguments)
-    flags = extra_flags(result)
+    if scorer.reads == "boxes":
+        return Scenes(arguments, flags)
     saved = saved_columns(arguments.calibration)
-    breaks_down = breaks_down and "by" in inspect.signature(result.evaluate).parameters
     allowed = [*flags, "by"] if breaks_down else flags
     for flag in ("ratios", "by"):
         if flag not in allowed and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, loss, needed + flags, saved, as_typed)
-    given, calibrated = (list(map(folded, columns.get("scores", []))) for columns in (inputs.columns, saved))
-    if given != calibrated and sorted(given) == sorted(calibrated):
-        raise ValueError(f"the score columns were calibrated in another order: {', '.join(saved['scores'])}")
+    inputs = Inputs(arguments, scorer, needed + flags, saved, as_typed)
+    for flag, what in (("scores", "score"), ("by", "--by")):
+        given, calibrated = (list(map(folded, columns.get(flag, []))) for columns in (inputs.columns, saved))
+        if given != calibrated and sorted(given) == sorted(calibrated):
+            raise ValueError(f"the {what} columns were calibrated in another order: {', '.join(saved[flag])}")
     if "label" in needed and saved.get("clusters") and not arguments.clusters:
-        note = f"the promise is for the mean over clusters. To measure that, pass --clusters {saved['clusters'][0]}"
-        warnings.warn(note, stacklevel=1)
+        again = " ".join(f"--clusters {name}" for name in saved["clusters"])
+        warnings.warn(f"the promise is for the mean over clusters. To measure that, pass {again}", stacklevel=1)
     return inputs
 
 
-def extras(result: Any, inputs: Any) -> list[Any]:
-    if isinstance(inputs, Scenes) and extra_flags(result):
-        raise ValueError("COCO's results have no column for groups or ratios. Use evaluate in Python.")
-    if extra_flags(result) != ["by"]:
-        return [inputs[flag] for flag in extra_flags(result)]
-    groups = {as_text(group): group for group in result}  # those saved from Python may be numbers
-    names = list(map(as_text, inputs["by"].tolist()))
+def _group_text(group: object) -> Hashable:
+    return tuple(map(as_text, group)) if isinstance(group, (tuple, list)) else as_text(group)
+
+
+def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
+    _, flags = reading_of(result)
+    if flags != ["by"]:
+        return [inputs[flag] for flag in flags]
+    groups = {_group_text(group): group for group in result}  # those saved from Python may be numbers
+    names = list(map(_group_text, inputs["by"].tolist()))
     if groups.keys().isdisjoint(names):
         raise ValueError(
             f"--by must name the groups that were calibrated, such as {next(iter(groups))!r}: none is there"
         )
-    return [np.array([groups.get(name, name) for name in names], object)]
+    return [np.fromiter((groups.get(name, name) for name in names), object, len(names))]

@@ -10,15 +10,17 @@ from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crcx import CalibrationWarning
 from crcx._cli.columns import Wanted, resolve
+from crcx._input.arrays import Array
+from crcx._input.keys import Key
 from crcx._support import MISSING_AT_RANDOM, optional_module
 
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to some readers
 TERMS_IN_A_TOTAL = 10
+NO_NUMBER = ("", "na", "nan")
 FOOTER_ROWS = 8  # such as a total, an average, a count, and the least and the greatest
 CURRENCY = "[$\u00a3\u00a5\u20ac\u20b9]"
 
@@ -95,7 +97,7 @@ class Table:
     def _refuse(self, row: Any, place: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.where(int(row))}, column {self.header[place].strip()!r}: {problem}")
 
-    def _distinct(self, place: int) -> tuple[NDArray[Any], list[Any]]:
+    def _distinct(self, place: int) -> tuple[Array, list[Any]]:
         """Each row's code, and the value of each code. Strings are stripped, and an empty cell is ""."""
         try:
             codes, values = optional_module("pandas", "files").factorize(self.cells[place])
@@ -108,7 +110,7 @@ class Table:
             return parse(value, self.mark or ".")
         return float(value) if hasattr(value, "__float__") else None
 
-    def _bare_numbers(self, place: int) -> NDArray[Any] | None:
+    def _bare_numbers(self, place: int) -> Array | None:
         """A column of text, if every cell is a number in its simplest spelling. Those are read fast."""
         arrow = optional_module("pyarrow", "files")
         compute = optional_module("pyarrow.compute", "files")
@@ -133,7 +135,7 @@ class Table:
 
     def _no_number(self, value: Any, place: int, truth: bool) -> str:
         text = str(value)
-        if text.lower() in ("", "na", "nan"):
+        if text.lower() in NO_NUMBER:
             return self._empty(place)
         if self._number(re.sub(CURRENCY, "", text)) is not None:
             return (
@@ -144,7 +146,7 @@ class Table:
         advice = "Name the label that counts as 1 with --positive" if truth else "Mend it"
         return f"{text[:40]!r} is not a number{hint}. {advice}, or remove the row."
 
-    def _numbers(self, place: int, truth: bool, gaps: bool) -> NDArray[Any]:
+    def _numbers(self, place: int, truth: bool, gaps: bool) -> Array:
         column = self.cells[place]
         if column.dtype.kind in "fiub":
             found = column.to_numpy(
@@ -156,7 +158,7 @@ class Table:
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
         codes, values = self._distinct(place)
-        words = (TRUTH if truth else {}) | (dict.fromkeys(("", "nan", "na"), math.nan) if gaps else {})
+        words = (TRUTH if truth else {}) | (dict.fromkeys(NO_NUMBER, math.nan) if gaps else {})
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
             value = values[codes[bad.argmax()]]
@@ -183,14 +185,14 @@ class Table:
                         row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal."
                     )
 
-    def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> NDArray[Any]:
+    def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> Array:
         """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
         found = np.array([self._numbers(place, truth, gaps) for place in self.places[flag]]).T
         if flag == "scores":
             self._refuse_footer(found)
         return found
 
-    def _refuse_footer(self, scores: NDArray[Any]) -> None:
+    def _refuse_footer(self, scores: Array) -> None:
         """A few round numbers add up by chance, so there must be many terms, and numeric labels must add up too."""
         first = max(len(scores) - FOOTER_ROWS, TERMS_IN_A_TOTAL)
         with np.errstate(all="ignore"):
@@ -202,7 +204,7 @@ class Table:
                         problem = f"this row is the {name} of the others. Remove it, and any other such rows."
                         self._refuse(row, self.places["scores"][0], problem)
 
-    def _sums_up(self, scores: NDArray[Any], end: int, row: int, terms: int) -> bool:
+    def _sums_up(self, scores: Array, end: int, row: int, terms: int) -> bool:
         """Whether more than chance makes a row the sum of those above `end`, over so many terms."""
         greatest = np.abs(scores[row]).max()
         if np.count_nonzero(scores[:end], 0).max() < TERMS_IN_A_TOTAL or not 0 < greatest < math.inf:
@@ -220,23 +222,32 @@ class Table:
         first = self.cells[self.places[flag][0]].dropna()[:1].tolist()
         return len(self.places[flag]) == 1 and bool(first) and isinstance(first[0], (list, np.ndarray))
 
-    def lists(self, flag: str) -> NDArray[Any]:
+    def lists(self, flag: str) -> Array:
         """A column of them, as an array of objects."""
         return self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
 
-    def keys(self, flag: str, gaps: bool) -> NDArray[Any]:
+    def _labelled(self, place: int, gaps: bool = False, are_numbers: bool = False) -> tuple[Array, list[Any]]:
+        """As `_distinct`, with None for a gap. Where labels are numbers, NA is one too, as R writes it."""
+        codes, values = self._distinct(place)
+        spellings = NO_NUMBER if are_numbers or gaps else ("",)
+        values = [None if value != value or str(value).lower() in spellings else value for value in values]
+        if not gaps and (empty := np.array([value is None for value in values])[codes]).any():
+            self._refuse(empty.argmax(), place, self._empty(place))
+        return codes, values if gaps else values[:-1]
+
+    def keys(self, flag: str, gaps: bool, are_numbers: bool) -> Array:
         """(rows, columns) of labels by any names. With `gaps`, empty cells are None."""
         columns = []
         for place in self.places[flag]:
-            codes, values = self._distinct(place) if gaps else self._complete(place)
-            keys = [None if value == "" else as_label(value, self.mark or ".") for value in values]
+            codes, values = self._labelled(place, gaps, are_numbers)
+            keys = [None if value is None else as_label(value, self.mark or ".") for value in values]
             self._doubt_spellings(place, values, keys)
             columns.append(np.array(keys, object)[codes])
         return np.column_stack(columns)
 
-    def codes(self, flag: str) -> NDArray[Any]:
+    def codes(self, flag: str) -> Array:
         """(rows, columns) of labels as they are spelled."""
-        columns = map(self._complete, self.places[flag])
+        columns = map(self._labelled, self.places[flag])
         return np.column_stack(
             [np.array([as_code(value) for value in values], object)[codes] for codes, values in columns]
         )
@@ -251,23 +262,19 @@ class Table:
                 warnings.warn(text, CalibrationWarning, stacklevel=1)
                 return
 
-    def _complete(self, place: int) -> tuple[NDArray[Any], list[Any]]:
-        codes, values = self._distinct(place)
-        if (empty := np.array([value == "" or value != value for value in values])[codes]).any():
-            self._refuse(empty.argmax(), place, self._empty(place))
-        return codes, values[:-1]
-
-    def _filled(self, flag: str) -> tuple[NDArray[Any], list[Any]]:
+    def _only(self, flag: str) -> int:
         if len(self.places[flag]) != 1:
             raise ValueError(f"--{flag} must name one column here, not {', '.join(self.column_names(flag))}")
-        return self._complete(self.places[flag][0])
+        return self.places[flag][0]
 
-    def names(self, flag: str) -> NDArray[Any]:
-        """As text, so that 007 is not 7."""
-        codes, values = self._filled(flag)
-        return np.array([as_text(value) for value in values], object)[codes]
+    def names(self, flag: str, several: bool) -> Array:
+        """As text, so that 007 is not 7. Of several columns, (rows, columns)."""
+        columns = []
+        for codes, values in map(self._labelled, self.places[flag] if several else [self._only(flag)]):
+            columns.append(np.array([as_text(value) for value in values], object)[codes])
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
-    def one_hot(self, flag: str) -> NDArray[Any]:
+    def one_hot(self, flag: str) -> Array:
         """The place of each row's 1."""
         marks = self.numbers(flag, truth=True)
         if (bad := ((marks == 1).sum(1) != 1) | ((marks != 0).sum(1) != 1)).any():
@@ -275,11 +282,11 @@ class Table:
             self._refuse(bad.argmax(), self.places[flag][0], problem)
         return marks.argmax(1)
 
-    def labels(self, flag: str, classes: Any) -> NDArray[Any]:
-        codes, values = self._filled(flag)
+    def labels(self, flag: str, classes: Sequence[Key] | None, gaps: bool) -> Array:
+        codes, values = self._labelled(self._only(flag), gaps)
         by_text = {as_text(label): label for label in classes or ()}
-        labels = [by_text.get(as_text(value), as_label(value, self.mark or ".")) for value in values]
-        self._doubt_spellings(self.places[flag][0], values, labels)
+        labels = [None if own is None else by_text.get(as_text(own), as_label(own, self.mark or ".")) for own in values]
+        self._doubt_spellings(self._only(flag), values, labels)
         return np.array(labels, object if len(set(map(type, labels))) > 1 else None)[codes]
 
 

@@ -4,7 +4,6 @@ import codecs
 import inspect
 import io
 import json
-import math
 import os
 import re
 import sys
@@ -19,9 +18,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from crcx import losses
 from crcx._cli.inputs import FLAGS, Inputs
 from crcx._cli.table import Table, parse
+from crcx._results.saving import plain
 from crcx._support import optional_module, replacing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet", ".npy")
@@ -115,13 +114,13 @@ def _excel(header: list[str], cells: list[list[Any]], target: Path) -> None:
 
 
 def _json_lines(header: list[str], cells: list[list[Any]], target: Path) -> None:
-    def plain(value: Any) -> Any:
+    def listed_or_text(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else str(value)
 
     if len(set(header)) < len(header):
         raise ValueError("two columns have one name, which JSON cannot hold. Write csv.")
     with target.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(json.dumps(dict(zip(header, row, strict=True)), default=plain) + "\n" for row in cells)
+        file.writelines(json.dumps(dict(zip(header, row, strict=True)), default=listed_or_text) + "\n" for row in cells)
 
 
 def _parquet(table: Table, added: Any, target: Path) -> None:
@@ -207,9 +206,9 @@ def check_outputs(arguments: Namespace) -> None:
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     names = inputs.columns["scores"]
     if getattr(sets, "ndim", 0) == 1 and sets.dtype.kind == "i":
-        return {"crcx_model" if isinstance(inputs.loss, losses.Cascade) else "crcx_decision": sets}
-    if inputs.has_lists and not hasattr(inputs.loss, "order"):  # a list in, a list out
-        if not isinstance(inputs.loss, losses.IntervalMiss):
+        return {"crcx_model" if inputs.scorer.reads == "models" else "crcx_decision": sets}
+    if inputs.has_lists and (not inputs.on_classes or sets.dtype == bool):  # a list in, a list out
+        if inputs.scorer.reads != "outputs":
             return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}
         return {f"crcx_{side}": [row[..., end].tolist() for row in sets] for end, side in enumerate(("lower", "upper"))}
     if sets.dtype == bool:
@@ -234,18 +233,6 @@ def draw(path: str, name: str, subject: Any, *data: Any, **options: Any) -> None
         figure.savefig(draft, dpi=150)
 
 
-def strict(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
-    if isinstance(value, dict):
-        return {str(key): strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(strict, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
-
-
 def _facts(subject: Any, names: str) -> dict[str, Any]:
     present = {name: getattr(subject, name) for name in names.split() if hasattr(subject, name)}
     facts = {
@@ -258,7 +245,9 @@ def _facts(subject: Any, names: str) -> dict[str, Any]:
 
 def print_facts(arguments: Namespace, subject: Any, names: str, columns: dict[str, list[str]]) -> None:
     if arguments.json:
-        print(json.dumps(strict(_facts(subject, names) | {"columns": columns, "report": str(subject)}), indent=1))
+        print(
+            json.dumps(plain(_facts(subject, names) | {"columns": columns, "report": str(subject)}, nan=None), indent=1)
+        )
         return
     print(subject)
     if any(columns.values()):

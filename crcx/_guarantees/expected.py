@@ -13,7 +13,7 @@ import numpy as np
 from crcx._guarantees.inequalities import USUAL_DELTA, ceiling
 from crcx._input.arrays import Array, as_weights
 from crcx._input.checks import Concern, warn
-from crcx._solver.budget import Hints, LossSpec, Summary, mean_budget, mean_concern, tolerant_level
+from crcx._solver.budget import LossSpec, Summary, Words, mean_budget, mean_concern, tolerant_level
 from crcx._solver.curve import first_within
 from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.solver import Solution, Window, solve
@@ -30,8 +30,9 @@ class Terms(NamedTuple):
     unit: str  # "sample" or "cluster"
     subgroup: str  # what is smaller than the population promised for
     spec: LossSpec
-    hints: Hints
+    words: Words
     weakened: bool = False  # some losses end above alpha
+    several: bool = False  # the sentence must hold for each of several thresholds
 
 
 class Finding(NamedTuple):
@@ -48,6 +49,7 @@ class Guarantee(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     saved: ClassVar[dict[str, Any]] = {"alpha": float}  # the fields of its saved form, with their types
+    added: ClassVar[dict[str, Any]] = {}  # more of those, which files lack where they have their defaults
     has_jump_bounds: ClassVar[bool] = False
     weighted: ClassVar[bool] = False
     needs_rows: ClassVar[bool] = False  # all in memory, since it has no budget for a tally
@@ -84,7 +86,7 @@ class Guarantee(ABC):
         return self.upper_bound(spec, summary, USUAL_DELTA)
 
     @abstractmethod
-    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None: ...
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None: ...
 
     @abstractmethod
     def promise(self, terms: Terms) -> str: ...
@@ -114,8 +116,8 @@ class Expected(Guarantee):
     def budget(self, spec: LossSpec, mass: float) -> float:
         return mean_budget(spec, self.alpha, mass)
 
-    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
-        return mean_concern(spec, self.alpha, summary, feasible, hints)
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
+        return mean_concern(spec, self.alpha, summary, feasible, words)
 
     def is_weakened(self, spec: LossSpec, summary: Summary) -> bool:
         return not summary.ends_low(spec, self.alpha)
@@ -132,7 +134,7 @@ class Expected(Guarantee):
         )
 
     def _ends_low(self, terms: Terms) -> str:
-        return "" if terms.weakened else f" No {terms.unit}'s loss is above alpha with the {terms.hints.safest} set."
+        return "" if terms.weakened else f" No {terms.unit}'s loss is above alpha with the {terms.words.safest} set."
 
     def promise(self, terms: Terms) -> str:
         return (
@@ -216,7 +218,7 @@ class Shift(Expected):
         unit = float(weights.max())
         if not unit:
             raise ValueError("ratios are all 0, so the total weight is 0 and the calibration samples say nothing")
-        problem = prepare(MemorySource(rows_of(steps, rows.spec, rows.origin)), weights=weights / unit)
+        problem = prepare(MemorySource(rows_of(steps, rows.spec, rows.inputs)), weights=weights / unit)
         problem = problem._replace(counts=lambda _: rows.counts(None))  # there is no one threshold
         finding = self.solve(problem, curve=True)
         found, pieces = finding.solution, finding.solution.pieces

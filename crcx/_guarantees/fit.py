@@ -1,28 +1,33 @@
 """From a source and the options of a call to a `Fit`: all that is known about one threshold."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from crcx._guarantees.expected import GUARANTEES, Drift, Expected, Finding, Guarantee
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.learn_then_test import Ranked, Walked
-from crcx._input.arrays import Array, as_numbers, as_weights, refuse_first
-from crcx._input.checks import Concern, InfeasibleError, announce, between, seed_or_fresh, warn, whole_number
-from crcx._input.keys import Key
-from crcx._input.spec import Names
-from crcx._solver.budget import NOT_MONOTONE, Hints, LossSpec, Summary
-from crcx._solver.curve import RiskCurve
-from crcx._solver.rows import Counts, Origin, Rows
+from crcx._input.arrays import Array, Data, as_numbers, as_weights, refuse_first
+from crcx._input.checks import Concern, announce, between, flag, one_of, seed_or_fresh, whole_number
+from crcx._input.spec import InputSpec
+from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
+from crcx._solver.curve import Pieces, RiskCurve
+from crcx._solver.rows import Rows
 from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource, Problem, prepare, require_samples, select_each, split
 
+RANKS = "ranks"
 
-def _by_inequality() -> dict[str, type[Probable]]:
+Starts: TypeAlias = ArrayLike | Literal["ranks"] | None
+
+
+def by_inequality() -> dict[str, type[Probable]]:
     """Of the guarantees that list an inequality, the first to be registered."""
     found: dict[str, type[Probable]] = {}
     for kind in GUARANTEES.values():
@@ -33,32 +38,59 @@ def _by_inequality() -> dict[str, type[Probable]]:
 
 @dataclass(frozen=True)
 class Options:
-    delta: Any = None
-    inequality: Any = None
-    seed: Any = None
-    weights: Any = None
-    clusters: Any = None
+    """Those of a call that choose its guarantee. Pairs that have no theorem are refused."""
+
+    delta: float | None = None
+    inequality: str | None = None
+    seed: int | None = None
+    weights: ArrayLike | None = None
+    clusters: Data | None = None
+    curve: bool = True
 
     def __post_init__(self) -> None:
+        flag(self.curve, "curve")
         if self.seed is not None:
             whole_number(self.seed, "seed", 0)
         if self.weights is not None and (self.delta is not None or self.clusters is not None):
             other = "clusters" if self.delta is None else "delta"
             raise ValueError(f"weights cannot be combined with {other}: no theorem covers the pair")
 
-    def guarantee(self, spec: LossSpec, alpha: Any) -> Guarantee:
+    def guarantee(self, spec: LossSpec, alpha: object) -> Guarantee:
         """`spec` is that of the samples, so of the clusters' means where there are clusters."""
         if not spec.monotone:
             raise ValueError(NOT_MONOTONE)
-        alpha = spec.check_alpha(alpha)
+        level = spec.check_alpha(alpha)
         if self.delta is None:
             if self.inequality is not None:
                 raise ValueError("inequality is for the guarantee with probability 1 - delta: pass delta too")
-            return Expected(alpha) if self.weights is None else Drift(alpha)
-        kinds = _by_inequality()
+            return Expected(level) if self.weights is None else Drift(level)
+        kinds = by_inequality()
         delta = between(self.delta, "delta")
         inequality = choose_inequality(self.inequality, spec, kinds)
-        return kinds[inequality].chosen(alpha, delta, inequality, self.seed)
+        return kinds[inequality].chosen(level, delta, inequality, self.seed)
+
+    def walk(self, spec: LossSpec, alpha: object, starts: Starts) -> Walked:
+        """The guarantee of `learn_then_test`. `spec` is that of the rows."""
+        if spec.pooled:
+            raise ValueError("a pooled risk is monotone, and the walk is not for it. Use calibrate(delta=).")
+        level = spec.check_alpha(alpha)
+        delta = between(self.delta, "delta")
+        spec = spec if self.clusters is None else spec._replace(binary=False)
+        inequality = choose_inequality(self.inequality, spec, P_VALUES)
+        can_rank = spec.selective and inequality == "binomial"
+        if isinstance(starts, str):
+            one_of(starts, "starts, if it is a word,", [RANKS])
+            if not can_rank:
+                raise ValueError("starts at ranks are for selective risk with the binomial inequality")
+        elif starts is not None:
+            return Walked(level, delta, inequality, starts=_checked_starts(starts, spec), seed=None)
+        elif self.seed is not None or not can_rank:
+            return Walked(level, delta, inequality, starts=(), seed=seed_or_fresh(self.seed))
+        return Ranked(level, delta, inequality, starts=(), seed=None)
+
+    def seeded(self) -> "Options":
+        """With one seed for several calibrations, so that it repeats the whole result."""
+        return self if self.delta is None else replace(self, seed=seed_or_fresh(self.seed))
 
     def drift_weights(self, rows: int) -> Array | None:
         if self.weights is None:
@@ -73,33 +105,16 @@ class Options:
         """The option that needs every row at hand, if there is one."""
         if self.weights is not None or self.clusters is not None:
             return "clusters" if self.weights is None else "weights"
-        if self.inequality is not None and _by_inequality().get(str(self.inequality), Probable).needs_rows:
+        if self.inequality is not None and by_inequality().get(str(self.inequality), Probable).needs_rows:
             return f'inequality="{self.inequality}"'
         return ""
 
 
-def named_options(options: dict[str, Any]) -> Options:
-    if unknown := set(options) - {field.name for field in fields(Options)}:
-        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    return Options(**options)
-
-
-class Data(NamedTuple):
-    """What was calibrated on."""
-
-    rows: int
-    shape: tuple[int, ...] | None
-    clustered: bool = False
-
-
-class Inputs(NamedTuple):
-    """What later input is held against."""
-
-    names: Names = Names()
-    rank: int | None = None
-    positive: float | None = None
-    by_sample: bool = False
-    negatives: tuple[Key, ...] = ()
+def _checked_starts(starts: ArrayLike, spec: LossSpec) -> tuple[float, ...]:
+    lams = as_numbers(starts, "starts").astype(np.float64).reshape(-1)
+    if not len(lams) or not ((spec.domain[0] <= lams) & (lams <= spec.domain[1])).all():
+        raise ValueError(f"starts must be one or more numbers in the domain {spec.domain}, not {lams.tolist()}")
+    return tuple(lams.tolist())
 
 
 class Jumps(NamedTuple):
@@ -125,19 +140,31 @@ class Fit(NamedTuple):
     guarantee: Guarantee
     spec: LossSpec
     summary: Summary
-    data: Data
+    inputs: InputSpec
+    rows: int  # how many the user gave
+    clustered: bool
     jumps: Jumps | None
     declared_M: int | None = None
     remeasured: bool = False  # the empirical risk is that of the widened sets; in 0.1.0 it was that before
     counts: Counts = ()
-    inputs: Inputs = Inputs()
     scope: Scope | None = None
-    curve: RiskCurve | None = None
+    pieces: Pieces | None = None  # of the curve
 
     def essentials(self) -> "Fit":
         """What makes two results equal: not the form of their input, nor what a saved file may lack."""
-        summary = self.summary._replace(lossless=None, unreachable=None)
-        return self._replace(summary=summary, counts=(), inputs=Inputs(), scope=None, curve=None)
+        return self._replace(
+            empirical_risk=math.inf if math.isnan(self.empirical_risk) else self.empirical_risk,
+            summary=self.summary._replace(lossless=None, unreachable=None),
+            inputs=InputSpec(self.inputs.shape),
+            counts=(),
+            scope=None,
+            pieces=None,
+        )
+
+    @property
+    def fallback(self) -> float:
+        """The threshold for rows that nothing was calibrated for: the safest sets, or after a walk the fewest."""
+        return self.spec.mirror(self.spec.ends[1 if self.spec.monotone else 0])
 
     @property
     def saturated(self) -> bool:
@@ -190,22 +217,28 @@ class Fit(NamedTuple):
         """A monitor's default. The largest sets are promised nothing unless they always meet alpha."""
         return self.guarantee.limit(self.spec, self.summary) if self.feasible else self.guarantee.alpha
 
-    def concern(self, hints: Hints) -> Concern | None:
-        concern = self.guarantee.concern(self.spec, self.summary, self.feasible, hints)
-        concern = concern or hints.at(self.spec, self.lambda_hat)
-        doubt = hints.on(self.counts)
+    def concern(self, words: Words) -> Concern | None:
+        concern = self.guarantee.concern(self.spec, self.summary, self.feasible, words)
+        concern = concern or words.at(self.spec, self.lambda_hat)
+        doubt = words.on(self.counts)
         return concern._replace(text=f"{concern.text} {doubt.text}") if concern and doubt else concern or doubt
+
+    def check(self, words: Words) -> "Fit":
+        """Raises or warns where the result is not the usual one."""
+        require_samples(self.summary.n, self.rows)
+        announce(self.concern(words))
+        return self
 
 
 def fit_of(problem: Problem, finding: Finding) -> Fit:
     spec, found, pieces = problem.source.spec, finding.solution, finding.solution.pieces
     count = found.summary.mass if finding.divisor is None else finding.divisor
-    origin, curve, jumps = problem.source.origin, None, None
+    jumps = None
     if pieces is not None:
-        curve = RiskCurve(pieces, origin.hints)
         largest = pieces.largest_drop / count * spec.span if count else 0.0
-        jumps = Jumps(pieces.most_ties, largest if spec.monotone else float(np.abs(curve.jumps).max(initial=0)))
-    rows = problem.rows if problem.clustered else problem.rows - finding.untested
+        if not spec.monotone and found.summary.n:
+            largest = float(np.abs(RiskCurve(pieces, Words()).jumps).max(initial=0))
+        jumps = Jumps(pieces.most_ties, largest)
     return Fit(
         lambda_hat=np.float64(spec.mirror(found.t)),
         empirical_risk=spec.unscale(found.total / count) if count else math.nan,
@@ -213,72 +246,41 @@ def fit_of(problem: Problem, finding: Finding) -> Fit:
         guarantee=finding.guarantee,
         spec=spec,
         summary=found.summary,
-        data=Data(rows, origin.shape, problem.clustered),
-        counts=problem.counts(spec.mirror(found.t)),
-        inputs=Inputs(origin.names, origin.rank, origin.positive, origin.by_sample, origin.negatives),
+        inputs=problem.source.inputs,
+        rows=problem.rows if problem.clustered else problem.rows - finding.untested,
+        clustered=problem.clustered,
         jumps=jumps,
-        curve=curve,
+        counts=problem.counts(spec.mirror(found.t)),
+        pieces=pieces,
     )
-
-
-def find_fit(source: Source, alpha: Any, curve: bool, options: Options) -> Fit:
-    problem = prepare(source, options.clusters, options.drift_weights(source.size))
-    return solve_problem(problem, options.guarantee(problem.source.spec, alpha), curve)
 
 
 def solve_problem(problem: Problem, guarantee: Guarantee, curve: bool) -> Fit:
     return fit_of(problem, guarantee.solve(problem, curve))
 
 
-def solve_groups(problem: Problem, guarantees: list[Guarantee], curve: bool) -> list[Fit]:
-    """With a guarantee for each group of the problem. They may differ in alpha alone."""
+def fit_all(source: Source, alpha: object, options: Options) -> Fit:
+    problem = prepare(source, options.clusters, options.drift_weights(source.size))
+    return solve_problem(problem, options.guarantee(problem.source.spec, alpha), options.curve)
+
+
+def fit_each(source: Source, codes: Array, levels: Sequence[object], options: Options) -> list[Fit]:
+    """For the rows of each code, at its level, from one pass over all."""
+    problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
     source = problem.source
-    distinct = {guarantee.alpha: guarantee for guarantee in guarantees}
+    alphas = [source.spec.check_alpha(alpha) for alpha in levels]
+    distinct = {alpha: options.guarantee(source.spec, alpha) for alpha in set(alphas)}
     window_for = {alpha: guarantee.window(source.spec) for alpha, guarantee in distinct.items()}
-    windows = [window_for[guarantee.alpha] for guarantee in guarantees]
-    if curve or guarantees[0].needs_rows:
+    guarantees, windows = [distinct[alpha] for alpha in alphas], [window_for[alpha] for alpha in alphas]
+    if options.curve or guarantees[0].needs_rows:
         problems = problem.per_group(split(source, windows))
-        return [solve_problem(own, guarantee, curve) for own, guarantee in zip(problems, guarantees, strict=True)]
+        return list(map(partial(solve_problem, curve=options.curve), problems, guarantees))
     budget_for = {alpha: cache(partial(guarantee.allowance, source.spec)) for alpha, guarantee in distinct.items()}
-    solutions = select_each(source, windows, [budget_for[guarantee.alpha] for guarantee in guarantees])
+    solutions = select_each(source, windows, [budget_for[alpha] for alpha in alphas])
     problems = problem.per_group([source] * len(guarantees))
     return list(map(fit_of, problems, map(Finding, guarantees, solutions)))
 
 
-def check(fit: Fit, hints: Hints) -> None:
-    """Raise or warn where the result is not the usual one."""
-    require_samples(fit.summary.n, fit.data.rows)
-    announce(fit.concern(hints))
-
-
-def warn_of_single_items(origin: Origin) -> None:
-    if origin.hints.one_item and origin.shape is not None and math.prod(origin.shape) == 1:
-        warn(origin.hints.one_item)
-
-
-def walk_fit(rows: Rows, alpha: Any, starts: Any, options: Options) -> Fit:
-    if rows.spec.pooled:
-        raise ValueError("a pooled risk is monotone, and the walk is not for it. Use calibrate(delta=).")
-    problem = prepare(MemorySource(rows._replace(spec=rows.spec._replace(monotone=False))), options.clusters)
-    spec = problem.source.spec
-    alpha = spec.check_alpha(alpha)
-    delta = between(options.delta, "delta")
-    inequality = choose_inequality(options.inequality, spec, P_VALUES)
-    if starts is not None:
-        guarantee = Walked(alpha, delta, inequality, starts=_checked_starts(starts, spec), seed=None)
-    elif spec.selective and inequality == "binomial" and options.seed is None:
-        guarantee = Ranked(alpha, delta, inequality, starts=(), seed=None)
-    else:
-        guarantee = Walked(alpha, delta, inequality, starts=(), seed=seed_or_fresh(options.seed))
-    try:
-        return solve_problem(problem, guarantee, curve=True)
-    except InfeasibleError as error:
-        doubt = rows.origin.hints.on(rows.counts(None))
-        raise InfeasibleError(f"{error} {doubt.text}" if doubt else str(error)) from None
-
-
-def _checked_starts(starts: Any, spec: LossSpec) -> tuple[float, ...]:
-    lams = as_numbers(starts, "starts").astype(np.float64).reshape(-1)
-    if not len(lams) or not ((spec.domain[0] <= lams) & (lams <= spec.domain[1])).all():
-        raise ValueError(f"starts must be one or more numbers in the domain {spec.domain}, not {lams.tolist()}")
-    return tuple(lams.tolist())
+def fit_walk(rows: Rows, walk: Walked, clusters: Data | None = None) -> Fit:
+    problem = prepare(MemorySource(rows._replace(spec=rows.spec._replace(monotone=False))), clusters)
+    return solve_problem(problem, walk, curve=True)

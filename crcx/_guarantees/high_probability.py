@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from crcx._guarantees.expected import Finding, Guarantee, Terms
 from crcx._guarantees.inequalities import P_VALUES, PValue
 from crcx._input.arrays import Array
 from crcx._input.checks import Concern, between, one_of, seed_or_fresh
-from crcx._solver.budget import Hints, LossSpec, Summary, least_n, rounded_up, tolerant_level
+from crcx._solver.budget import LossSpec, Summary, Words, least_n, rounded_up, tolerant_level
 from crcx._solver.curve import merged
 from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.solver import FAR, Solution, Window, solve
@@ -57,7 +57,7 @@ class Probable(Guarantee):
     name = "probable"
     title = "Risk control with high probability"
     saved: ClassVar[dict[str, Any]] = {"alpha": float, "delta": float, "inequality": str}
-    inequalities: ClassVar[tuple[str, ...]] = tuple(P_VALUES)
+    inequalities: ClassVar[Collection[str]] = P_VALUES.keys()
     delta: float
     inequality: str
 
@@ -98,7 +98,7 @@ class Probable(Guarantee):
         """Whether n scaled losses with this mean would pass."""
         return bool(self.p(risk * n, n, alpha) <= self.delta)
 
-    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
         if feasible:
             return None
         floor = summary.end / (summary.mass or 1)
@@ -112,13 +112,13 @@ class Probable(Guarantee):
         if floor < alpha:
             needed = least_n(lambda n: n > summary.n and would_pass(n, alpha))
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
-            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {hints.safest} sets."
+            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {words.safest} sets."
             return Concern(f"{text} {remedy}.")
         least = least_alpha(spec, lambda level: would_pass(summary.n, spec.scale(level)))
         risk = spec.unscale(floor)
-        text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the {hints.safest} sets"
+        text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the {words.safest} sets"
         remedy = f" The least alpha within reach is about {least}." if least else ""
-        return Concern(f"{text}{hints.out_of_reach.format(1 - risk)}.{remedy}", fatal=True)
+        return Concern(f"{text}{words.out_of_reach.format(1 - risk)}.{remedy}", fatal=True)
 
     def promise(self, terms: Terms) -> str:
         return (

@@ -4,19 +4,19 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from crcx._guarantees.expected import Finding, Terms
 from crcx._guarantees.high_probability import Probable, least_alpha
 from crcx._guarantees.inequalities import PValue, binomial, divergence
-from crcx._input.checks import InfeasibleError, listing
-from crcx._solver.budget import LossSpec, least_n
+from crcx._input.checks import Concern, listing
+from crcx._solver.budget import LossSpec, Summary, Words, least_n
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Solution, Window
-from crcx._solver.sources import MemorySource, Problem, require_samples
+from crcx._solver.sources import MemorySource, Problem
 from crcx._support import cached
 from crcx_ext.kernels import Parts, RowError, permutation
 
@@ -26,6 +26,7 @@ TWO_STARTS_FROM = 20  # times the fewest answers that could pass: below it, rows
 ONE_START_AT = 0.6  # of the way to the strongest evidence
 # Under so many times the fewest answers that could pass: where the ranks lie from those to all, on a log scale.
 EXPONENTS = {30: (0.6,), 200: (0.3, 0.75), math.inf: (0.3, 0.55, 0.8)}
+NO_SAMPLES = "No sample counts."
 SCRAMBLE = 0  # the seed that orders tied answers. Results depend on it, so it never changes.
 Stretch = tuple[float, float]
 
@@ -233,18 +234,21 @@ class Walked(Probable):
         "set_aside": int,
         "share_kept": float | None,
     }
+    added: ClassVar[dict[str, Any]] = {"refusal": str}
     needs_rows = True
     starts: tuple[float, ...]
     seed: int | None
     set_aside: int = 0
     share_kept: float | None = None
+    refusal: str = ""  # why nothing is certified, if so
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
         spec = problem.source.spec
         window = self.window(spec)._replace(monotone=False)
         pilot, pieces = (None, curve_of(rows, window)) if self.starts else _split_curves(rows, window, self.seed)
-        require_samples(pieces.summary.n, problem.rows)
+        if not pieces.summary.n:
+            return self._refused(pieces, NO_SAMPLES)
 
         def attempt(alpha: float) -> tuple[Walk, list[float], float | None]:
             walk = Walk(pieces, self.p, spec.scale(alpha))
@@ -257,21 +261,26 @@ class Walked(Probable):
             return least_alpha(spec, lambda alpha: attempt(alpha)[-1] is not None)
 
         walk, starts, t = attempt(self.alpha)
+        set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
+        walked = replace(self, starts=tuple(map(spec.mirror, starts)), set_aside=set_aside)
         if t is None:
             failure = Failure(walk, spec, self.delta, rows.size)
-            raise self._refusal(failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
+            return walked._refused(pieces, failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
         total = float(walk.sums[walk.piece(t)])
         count = float(walk.counts[walk.piece(t)])
         kept = count / pieces.summary.n if spec.selective else _share_kept(problem.given or rows, spec.mirror(t))
-        set_aside = 0 if pilot is None else rows.size // PILOT_SHARE
-        walked = replace(self, starts=tuple(map(spec.mirror, starts)), set_aside=set_aside, share_kept=kept)
-        return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count, untested=set_aside)
+        solution = Solution(t, total, True, pieces.summary, pieces)
+        return Finding(replace(walked, share_kept=kept), solution, divisor=count, untested=set_aside)
 
-    def _refusal(self, reason: str) -> InfeasibleError:
+    def _refused(self, pieces: Pieces, reason: str) -> Finding:
+        """With the sets that keep least."""
         seed = "" if self.seed is None else f" (seed={self.seed})"
-        return InfeasibleError(
-            f"Nothing is certified at alpha = {self.alpha:g} and delta = {self.delta:g}{seed}. {reason}"
-        )
+        refusal = f"Nothing is certified at alpha = {self.alpha:g} and delta = {self.delta:g}{seed}. {reason}"
+        solution = Solution(pieces.spec.ends[0], pieces.summary.start, False, pieces.summary, pieces)
+        return Finding(replace(self, refusal=refusal), solution, float(pieces.counts()[0]), self.set_aside)
+
+    def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
+        return None if feasible else Concern(self.refusal, fatal=True)
 
     @property
     def measured_on(self) -> str:
@@ -292,10 +301,12 @@ class Walked(Probable):
 
     def method(self, terms: Terms) -> str:
         text = f"The {self.inequality} inequality on every piece of the curve, up to the first that fails, from the "
+        if terms.several and self.seed is not None:
+            return f"{text}starts that a tenth of its {terms.unit}s give, which are set aside with seed={self.seed}."
         text += f"{'starts' if len(self.starts) > 1 else 'start'} {listing(self.starts)}"
         if self.seed is not None:
             text += f", chosen on {self.set_aside:,} {terms.unit}s set aside with seed={self.seed}"
-        if self.share_kept is not None:
+        if self.share_kept is not None and not terms.several:
             tested = " tested" if self.set_aside and terms.spec.selective else ""
             text += f". Of the answers{tested}, the share kept is {self.share_kept:.4g}"
         return f"{text}."
@@ -362,15 +373,17 @@ class Ranked(Walked):
         rows = problem.source.rows()
         spec = problem.source.spec
         pieces = curve_of(rows, self.window(spec)._replace(monotone=False))
-        require_samples(pieces.summary.n, problem.rows)
+        if not pieces.summary.n:
+            return self._refused(pieces, NO_SAMPLES)
         walk = Walk(pieces, binomial, self.alpha)
         answers = Answers(rows, walk)
         ranks, starts, passed = answers.walk(self.alpha, self.delta)
         if not passed:
             failure = Failure(walk, spec, self.delta, rows.size)
             needed = failure.rows_for_ranks(lambda total: start_ranks(total, self.alpha, self.delta))
-            raise self._refusal(
-                failure.reason(needed, lambda: least_alpha(spec, lambda at: bool(answers.walk(at, self.delta)[-1])))
+            return replace(self, ranks=tuple(ranks))._refused(
+                pieces,
+                failure.reason(needed, lambda: least_alpha(spec, lambda at: bool(answers.walk(at, self.delta)[-1]))),
             )
         t = max(reached for _, reached in passed)
         total = float(walk.sums[walk.piece(t)])
@@ -388,8 +401,14 @@ class Ranked(Walked):
         return "The samples are independent and drawn alike (i.i.d.), and none was used to fit the model."
 
     def method(self, terms: Terms) -> str:
-        kept = "" if self.share_kept is None else f" Of the answers, the share kept is {self.share_kept:.4g}."
+        start = f"the {'ranks' if len(self.ranks) > 1 else 'rank'} {listing(self.ranks)}"
+        start = "ranks that depend on its n" if terms.several or not self.ranks else start
+        kept = (
+            ""
+            if self.share_kept is None or terms.several
+            else f" Of the answers, the share kept is {self.share_kept:.4g}."
+        )
         return (
-            "The binomial inequality on every piece of the curve, up to the first that fails, from the "
-            f"{'ranks' if len(self.ranks) > 1 else 'rank'} {listing(self.ranks)}. No sample was set aside.{kept}"
+            f"The binomial inequality on every piece of the curve, up to the first that fails, from {start}. No sample "
+            f"was set aside.{kept}"
         )

@@ -1,14 +1,14 @@
 """From whatever users hold to NumPy arrays, without changing it, and copying a chunk at most."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from crcx._input.threads import chunks
 from crcx._support import unwrapped
@@ -18,6 +18,8 @@ SIZE, SHAPE = attrgetter("size"), attrgetter("shape")  # mapped over a million r
 Array: TypeAlias = NDArray[Any]
 MOST_AXES = 64  # NumPy's own limit
 DTYPE = attrgetter("dtype")
+
+Data: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object]  # as users give it: also ragged, or boxes
 
 
 class Ragged(Sequence[Any]):
@@ -378,7 +380,7 @@ def take_rows(value: Any, rows: Array) -> Any:
         return value.iloc[rows]
     if type(value).__module__.startswith("pyarrow"):
         return value.take(rows)
-    return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple)) else value[rows]
+    return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple, range)) else value[rows]
 
 
 def lazy_form(scores: Any, needs_memory: str = "") -> Any:

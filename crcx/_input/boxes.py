@@ -4,7 +4,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,23 +13,23 @@ import numpy as np
 from crcx._input.arrays import Array, Runs, as_array, as_numbers, check_lengths, offsets_of, refuse_first
 from crcx._input.checks import listing, warn
 from crcx._input.keys import as_key, encode
+from crcx._support import FilePath
 from crcx_ext.kernels import RowError
 
 EXTRA, CLASS, COLUMNS = 4, 5, 6  # after the corners: a detection's confidence, or 1 for a crowd; and the class
 NAMED = -(2.0**40)  # classes that have names are numbered from here down
 NO_CLASS = -np.inf
-CATEGORY = 5  # its column in an image's table
 
 
-class Form(NamedTuple):
+class BoxForm(NamedTuple):
     name: str  # of the argument
     extra: str  # the key of the extra column in a mapping
     width: int  # of an array without classes
     layout: str
 
 
-DETECTIONS = Form("scores", "scores", 5, "(x1, y1, x2, y2, confidence[, class])")
-OBJECTS = Form("labels", "iscrowd", 4, "(x1, y1, x2, y2[, class])")
+DETECTIONS = BoxForm("scores", "scores", 5, "(x1, y1, x2, y2, confidence[, class])")
+OBJECTS = BoxForm("labels", "iscrowd", 4, "(x1, y1, x2, y2[, class])")
 
 
 class Boxes(Runs):
@@ -56,7 +56,7 @@ class Boxes(Runs):
         return own
 
 
-def _table(value: Any, widths: tuple[int, ...], form: Form) -> Array:
+def _table(value: Any, widths: tuple[int, ...], form: BoxForm) -> Array:
     if value is None:
         raise ValueError("the boxes are missing. Give an image that has none an empty list")
     table = as_numbers(value, form.name)
@@ -70,7 +70,7 @@ def _table(value: Any, widths: tuple[int, ...], form: Form) -> Array:
     return table
 
 
-def _from_mapping(image: Mapping[str, Any], form: Form, names: dict[Any, float]) -> Array:
+def _from_mapping(image: Mapping[str, Any], form: BoxForm, names: dict[Any, float]) -> Array:
     if missing := [key for key in ("boxes", "scores")[: form.width - 3] if key not in image]:
         raise ValueError(f"the mapping has no {missing[0]!r}")
     corners = _table(image["boxes"], (4,), form)
@@ -90,18 +90,18 @@ def _from_mapping(image: Mapping[str, Any], form: Form, names: dict[Any, float])
     return np.column_stack([corners, *columns])
 
 
-def _from_array(image: Any, form: Form) -> Array:
+def _from_array(image: Any, form: BoxForm) -> Array:
     table = _table(image, (form.width, form.width + 1), form)
     return table if form is DETECTIONS else np.column_stack([table[:, :EXTRA], np.zeros(len(table)), table[:, EXTRA:]])
 
 
-def _image(image: Any, form: Form, names: dict[Any, float]) -> Array:
+def _image(image: Any, form: BoxForm, names: dict[Any, float]) -> Array:
     if isinstance(image, Mapping):
         return _from_mapping(image, form, names)
     return _from_array(image.boxes.data if hasattr(image, "boxes") else image, form)  # a result of Ultralytics
 
 
-def _each_image(given: Any, form: Form, names: dict[Any, float]) -> tuple[Array, Array]:
+def _each_image(given: Any, form: BoxForm, names: dict[Any, float]) -> tuple[Array, Array]:
     tables: list[Array] = []
     for row, image in enumerate(given):
         try:
@@ -116,7 +116,7 @@ def _each_image(given: Any, form: Form, names: dict[Any, float]) -> tuple[Array,
     return np.concatenate([table for _, table in filled] or [np.empty((0, COLUMNS))], dtype=float), offsets
 
 
-def read_boxes(given: Any, form: Form, names: dict[Any, float]) -> Boxes:
+def read_boxes(given: Any, form: BoxForm, names: dict[Any, float]) -> Boxes:
     """`names` gathers the numbers of classes that have names."""
     if isinstance(given, Boxes):
         return given
@@ -146,7 +146,7 @@ def shaped_like(scores: Any, sets: Runs) -> Any:
     return sets if isinstance(scores, Runs) else list(sets)
 
 
-def _check(table: Array, offsets: Array, form: Form) -> None:
+def _check(table: Array, offsets: Array, form: BoxForm) -> None:
     corners = table[:, :EXTRA]
     as_given = table if form is DETECTIONS else np.delete(table, EXTRA, 1)
     broken = np.isnan(table).any(1) | np.isinf(corners).any(1) | np.isinf(table[:, CLASS:]).any(1)
@@ -188,7 +188,7 @@ def _agree(*classes: Array) -> None:
         raise ValueError("the classes of only one of scores and labels are names. Give both in the same way.")
 
 
-def _parsed(path: Any) -> Any:
+def _parsed(path: FilePath) -> Any:
     try:
         return json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -208,24 +208,49 @@ def _coco_row(entry: Any, extra: str) -> list[float]:
         raise ValueError(f"its bbox, {extra} and category_id must be numbers, not {list(given)}") from None
     if not all(map(math.isfinite, (x, y, width, height, *rest))):
         raise ValueError("it has a number that is NaN or infinite")
+    if not rest[-1].is_integer():
+        raise ValueError(f"its category_id, {rest[-1]:g}, is not a whole number")
     if width < 0 or height < 0:
         raise ValueError(f"its bbox {entry['bbox']} has a negative width or height")
     return [x, y, x + width, y + height, *rest]
 
 
-def _by_image(path: Any, entries: list[Any], images: list[Any], extra: str) -> list[Array]:
-    rows: dict[Any, list[list[float]]] = {image: [] for image in images}
+def _coco_rows(path: FilePath, entries: list[Any], extra: str, images: Collection[object] | None) -> list[list[float]]:
+    """`images` are those that an entry may be on, if they are known."""
+    rows = []
     for number, entry in enumerate(entries):
         image = entry.get("image_id") if isinstance(entry, dict) else None
         try:
-            if image not in rows:
+            if images is not None and image not in images:
                 raise ValueError(
                     f"that image is not among those of the annotations, which are {listing(images, most=3)}"
                 )
-            rows[image].append(_coco_row(entry, extra))
+            rows.append(_coco_row(entry, extra))
         except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"{os.fspath(path)}, entry {number}, image {image!r}: {error}") from None
-    return [np.array(own, float).reshape(-1, 6) for own in rows.values()]
+    return rows
+
+
+def _by_image(path: FilePath, entries: list[Any], images: list[Any], extra: str) -> list[Array]:
+    rows: dict[object, list[list[float]]] = {image: [] for image in images}
+    for entry, row in zip(entries, _coco_rows(path, entries, extra, rows), strict=True):
+        rows[entry["image_id"]].append(row)
+    return [np.array(own, float).reshape(-1, COLUMNS) for own in rows.values()]
+
+
+def _results(path: FilePath) -> list[Any]:
+    if not isinstance(entries := _parsed(path), list):
+        raise ValueError(f"{os.fspath(path)} must be a list of detections, with image_id, category_id, bbox and score")
+    return entries
+
+
+def read_results(path: FilePath, needs_classes: bool) -> tuple[list[Any], Array]:
+    """COCO's results as they are, and a row of scores for each, whatever its image."""
+    entries = _results(path)
+    whole = (
+        entries if needs_classes else [own | {"category_id": 0} if isinstance(own, dict) else own for own in entries]
+    )
+    return entries, np.array(_coco_rows(path, whole, "score", None), float).reshape(-1, COLUMNS)
 
 
 def _chosen(images: Any, annotated: list[Any]) -> list[int]:
@@ -252,7 +277,7 @@ def _unlisted_categories(truth: dict[str, Any], objects: list[Array]) -> list[in
         listed = [float(category["id"]) for category in truth.get("categories") or ()]
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError("each of the annotations' categories must have a number as its id") from None
-    used = np.concatenate([np.empty(0), *(table[:, CATEGORY] for table in objects)])
+    used = np.concatenate([np.empty(0), *(table[:, CLASS] for table in objects)])
     unlisted = used[~np.isin(used, listed)] if listed else used[:0]
     categories = np.unique(unlisted).astype(np.int64).tolist()
     if categories:
@@ -264,21 +289,18 @@ def _unlisted_categories(truth: dict[str, Any], objects: list[Array]) -> list[in
 
 
 def read_coco(
-    results: "str | os.PathLike[str]", annotations: "str | os.PathLike[str]", *, images: Iterable[Any] | None = None
+    results: FilePath, annotations: FilePath, *, images: Iterable[Any] | None = None
 ) -> tuple[list[Array], list[dict[str, Array]]]:
-    """Scores and labels for the detection losses, from COCO's JSON files of results and of annotations.
+    """Returns scores and labels for the detection losses, from COCO's JSON files of results and of annotations.
 
     `images` are the ids of the images that the detector was run on. The default is all that the annotations list.
     Scores and labels have an entry for each, in that order. An image's scores are rows
     (x1, y1, x2, y2, confidence, category), and its labels a mapping with `boxes`, `labels` and `iscrowd`.
     """
-    found, truth = _parsed(results), _parsed(annotations)
+    truth = _parsed(annotations)
     if not isinstance(truth, dict) or not all(isinstance(truth.get(key), list) for key in ("images", "annotations")):
         raise ValueError(f"{os.fspath(annotations)} lacks the lists images and annotations. The results come first.")
-    if not isinstance(found, list):
-        raise ValueError(
-            f"{os.fspath(results)} must be a list of detections, with image_id, category_id, bbox and score"
-        )
+    found = _results(results)
     ids = [image.get("id") if isinstance(image, dict) else None for image in truth["images"]]
     if not all(isinstance(image, (int, float, str)) for image in ids) or len(set(ids)) < len(ids):
         raise ValueError(f"each image of {os.fspath(annotations)} must have an id of its own")
@@ -292,10 +314,10 @@ def read_coco(
                 f"{others:,} detections are on other images than those named, and are left out.", stacklevel=2
             )
     if unlisted := _unlisted_categories(truth, objects):
-        objects = [table[~np.isin(table[:, CATEGORY], unlisted)] for table in objects]
-        detections = [table[~np.isin(table[:, CATEGORY], unlisted)] for table in detections]
+        objects = [table[~np.isin(table[:, CLASS], unlisted)] for table in objects]
+        detections = [table[~np.isin(table[:, CLASS], unlisted)] for table in detections]
     labels = [
-        {"boxes": table[:, :4], "labels": table[:, CATEGORY].astype(np.int64), "iscrowd": table[:, 4] != 0}
+        {"boxes": table[:, :4], "labels": table[:, CLASS].astype(np.int64), "iscrowd": table[:, 4] != 0}
         for table in objects
     ]
     return detections, labels

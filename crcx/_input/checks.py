@@ -4,12 +4,16 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import FrozenInstanceError
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+from crcx_ext.kernels import RowError
 
 
 class CalibrationWarning(UserWarning):
@@ -104,3 +108,13 @@ def seed_or_fresh(seed: Any) -> int:
 def listing(items: Collection[Any], separator: str = ", ", most: int = 12) -> str:
     shown = [repr(item) for item, _ in zip(items, range(most), strict=False)]
     return separator.join(shown) + (f"{separator}... ({len(items):,} in all)" if len(items) > most else "")
+
+
+@contextmanager
+def renumbered(places: int | Sequence[int] | NDArray[Any]) -> Iterator[None]:
+    """An error in some rows names its row among all. `places` is where the first lies, or where each does."""
+    try:
+        yield
+    except RowError as error:
+        error.row = places + error.row if isinstance(places, int) else int(places[error.row])
+        raise

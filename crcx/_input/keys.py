@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from crcx._input.arrays import Array, as_column, contiguous, is_missing, refuse_first
+from crcx._input.arrays import Array, as_array, as_column, contiguous, is_missing, refuse_first, row_count
 from crcx._input.checks import listing
+from crcx._support import column_names, unwrapped
 from crcx_ext.kernels import RowError, order_by_code
 
 Key: TypeAlias = str | int | float | bool
@@ -23,6 +24,11 @@ def as_key(value: Any, name: str) -> Key:
     return value
 
 
+def as_group(value: Any, name: str) -> Key | tuple[Key, ...]:
+    """A key, or one from each of several columns."""
+    return tuple(as_key(part, name) for part in value) if isinstance(value, (tuple, list)) else as_key(value, name)
+
+
 def distinct_keys(values: Any, name: str) -> tuple[Key, ...]:
     if isinstance(values, (str, set, frozenset)) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list of labels in order, not {type(values).__name__}")
@@ -32,13 +38,46 @@ def distinct_keys(values: Any, name: str) -> tuple[Key, ...]:
     return keys
 
 
+def _rank(key: Any) -> tuple[int, Any]:
+    return (2, tuple(map(_rank, key))) if isinstance(key, tuple) else (isinstance(key, str), key)
+
+
 def ascending(keys: Iterable[Any]) -> list[Any]:
     """Numbers before text."""
-    return sorted(keys, key=lambda key: (isinstance(key, str), key))
+    return sorted(keys, key=_rank)
+
+
+def _several_columns(value: Any, name: str, rows: int) -> list[Any]:
+    """Those of a frame, of a table of rows or of a tuple of columns, each in its own type; or the one."""
+    if isinstance(value, tuple) and value and all(np.iterable(part) and not isinstance(part, str) for part in value):
+        is_by_row = len(value) == rows and row_count(value[0]) != rows
+        if not is_by_row:
+            return list(value)
+    value = unwrapped(value, name)
+    if hasattr(type(value), "columns"):
+        if hasattr(value, "iloc"):
+            return [column for _, column in value.items()]
+        return [value[column] for column in column_names(value)]
+    array = as_array(value, name)
+    return list(array.T) if array.ndim == 2 and array.shape[1] and len(array) == rows else [array]
 
 
 def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
-    """The distinct entries of a column in ascending order, and each row's place among them."""
+    """The distinct entries of a column in ascending order, and each row's place among them.
+
+    Those of several columns are tuples.
+    """
+    first, *others = _several_columns(value, name, rows)
+    keys, codes = _encode_column(first, name, rows)
+    keys = [(key,) for key in keys] if others else keys
+    for column in others:
+        names, places = _encode_column(column, name, rows)
+        pairs, codes = np.unique(codes * len(names) + places, return_inverse=True)
+        keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
+    return keys, codes
+
+
+def _encode_column(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     column = as_column(value, name, rows)
     missing = "{} stands for no value. Give the row one, or remove it."
     if column.dtype.kind in "iu" and rows:
@@ -87,3 +126,12 @@ def one_for_each(value: Any, name: str, keys: Sequence[Any], noun: str = "class"
     if odd := set(levels) ^ set(keys):
         raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
     return {key: levels[key] for key in keys}
+
+
+def cluster_means(values: Array, clusters: Array) -> tuple[Array, Array]:
+    """The codes of the clusters that have a value which is not NaN, ascending, and the mean of each one's."""
+    known = ~np.isnan(values)
+    values, clusters = values[known], clusters[known]
+    order = np.lexsort((values, clusters))  # one order, whatever the rows' own
+    codes, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+    return codes, np.add.reduceat(values[order], starts) / sizes

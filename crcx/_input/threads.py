@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from crcx._input.checks import whole_number
-from crcx_ext.kernels import RowError
+from crcx._input.checks import renumbered, whole_number
 
 T = TypeVar("T")
 CHUNK = 1 << 20  # items: enough to hide Python's overhead, few enough to stay in cache and answer Ctrl-C
@@ -136,10 +135,7 @@ def over_chunks(task: Callable[[slice], T], parts: list[slice]) -> list[T]:
     """Run a task on each chunk. Errors name their row in the whole."""
 
     def placed(index: int) -> T:
-        try:
+        with renumbered(parts[index].start):
             return task(parts[index])
-        except RowError as error:
-            error.row += parts[index].start
-            raise
 
-    return run(placed, len(parts))
+    return [task(parts[0])] if len(parts) == 1 and not parts[0].start else run(placed, len(parts))

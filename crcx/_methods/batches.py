@@ -2,37 +2,36 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
 from crcx._guarantees.expected import Guarantee
-from crcx._guarantees.fit import Fit, Options, check, named_options, solve_problem
-from crcx._input.arrays import Array, as_array, for_each_batch
-from crcx._input.checks import flag, warn, whole_number
+from crcx._guarantees.fit import Fit, Options, solve_problem
+from crcx._input.arrays import Array, Data, as_array, for_each_batch
+from crcx._input.checks import flag, renumbered, warn, whole_number
 from crcx._input.keys import members, named_keys, one_for_each
-from crcx._input.spec import check_indexes, names_of
+from crcx._input.spec import InputSpec, check_indexes, names_of
 from crcx._input.threads import using
-from crcx._results.per_group import PerClass, remeasured, warn_of_members
-from crcx._results.results import Calibration
-from crcx._results.rules import ByClass, Fixed
-from crcx._solver.batches import Agreement, BatchSource, Clusters, Spill, Stream
-from crcx._solver.rows import (
+from crcx._methods.calibrate import Levels, remeasured
+from crcx._results.one_threshold import Calibration
+from crcx._results.per_group import PerClass, of_classes, warned
+from crcx._solver.batches import BatchSource, Clusters, Spill, Stream
+from crcx._solver.rows import rows_of
+from crcx._solver.scorer import (
     ClassRows,
-    Measured,
     PerClassPredictor,
     Scorer,
     doubt_direction,
     has_one_label_a_row,
-    rows_of,
     scorer_of,
 )
+from crcx._support import FilePath
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
-from crcx_ext.kernels import RowError
 
 
 class Batched:
@@ -45,12 +44,12 @@ class Batched:
         self.doubt = ""
         self.streams: dict[Any, Stream] = {}
         self.guarantees: dict[Any, Guarantee] = {}
-        self.agreements: dict[Any, Agreement] = {}
+        self.inputs: dict[Any, InputSpec] = {}  # of all the batches so far
         self.kept: list[bytes | int] = []  # the batches themselves, if widened sets must be measured afterwards
 
-    def add(self, scores: Any, labels: Any, clusters: Any = None) -> None:
+    def add(self, scores: Data, labels: Data, clusters: Any = None) -> None:
         check_indexes(scores=scores, labels=labels, clusters=clusters)
-        names = names_of(self.scorer.loss, scores, labels)
+        names = names_of(self.scorer.classes, scores, labels)
         is_first = not self.streams
         numbers = None
         if self.per_class and is_first:
@@ -72,7 +71,9 @@ class Batched:
             if is_first:
                 levels = one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha}
                 self._open(part._replace(rows=rows), levels, clustered=numbers is not None)
-            self.agreements[part.classes[0]].add(rows)
+            self.streams[part.classes[0]].source.spec.joined(rows.spec)
+            inputs = self.inputs[part.classes[0]].joined(rows.inputs, self.scorer.fixed_shape)
+            self.inputs |= dict.fromkeys(part.classes, inputs)
             self._deal(part, numbers)
         if predictor and predictor.widening:
             batch = as_array(scores, "scores"), as_array(labels, "labels"), part.codes, numbers
@@ -83,15 +84,14 @@ class Batched:
 
     def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
         rows = part.rows
-        agreement = Agreement(rows.origin)
         if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
             warn(doubt)
             self.doubt = doubt
-        self.scorer = scorer_of(rows.origin.loss)
+        self.scorer = scorer_of(rows.inputs.loss)
         spec = rows.spec._replace(binary=False) if clustered else rows.spec
         for key in part.classes:
             self.guarantees[key] = self.options.guarantee(spec, levels[key])
-            self.agreements[key] = agreement
+            self.inputs[key] = rows.inputs
             self.streams[key] = Stream(BatchSource(spec, self.guarantees[key].window(spec), self.spill))
 
     def _deal(self, part: ClassRows, clusters: Array | None) -> None:
@@ -100,17 +100,14 @@ class Batched:
             return
         steps = rows_of(part.rows.steps(), part.rows.spec)  # of all at once, so that an error names the first bad row
         for key, own in zip(part.classes, members(part.codes, len(part.classes)), strict=True):
-            try:
+            with renumbered(own):
                 self.streams[key].add(steps.cut(own), None if clusters is None else clusters[own])
-            except RowError as error:
-                error.row = int(own[error.row])
-                raise
 
-    def solve(self, curve: bool) -> dict[Any, Fit]:
+    def solve(self) -> dict[Any, Fit]:
         if not self.streams:
             raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
         found = {
-            key: solve_problem(stream.finish(self.agreements[key].origin), self.guarantees[key], curve)
+            key: solve_problem(stream.finish(self.inputs[key]), self.guarantees[key], self.options.curve)
             for key, stream in self.streams.items()
         }
         return self._remeasured(found) if self.kept else found
@@ -118,31 +115,68 @@ class Batched:
     def _remeasured(self, found: dict[Any, Fit]) -> dict[Any, Fit]:
         predictor = self._predictor()
         lams = [fit.lambda_hat for fit in found.values()]
-        losses, codes, clusters = zip(
-            *(
-                (predictor.remeasure(scores, labels, lams).losses, *rest)
-                for scores, labels, *rest in map(self.spill.read, self.kept)
-            ),
-            strict=True,
-        )
-        joined = np.concatenate(losses)
+        losses, codes, clusters = [], [], []
+        for scores, labels, own_codes, own_clusters in map(self.spill.read, self.kept):
+            losses.append(predictor.remeasure(scores, labels, lams).losses)
+            codes.append(own_codes)
+            clusters.append(own_clusters)
         options = replace(self.options, clusters=None if clusters[0] is None else np.concatenate(clusters))
-        return remeasured(found, Measured(joined, joined), np.concatenate(codes), options)
+        fits = remeasured(list(found.values()), np.concatenate(losses), np.concatenate(codes), options)
+        return dict(zip(found, fits, strict=True))
 
 
+class Batching(TypedDict, total=False):
+    """The options of `calibrate_batches`, for its overloads."""
+
+    curve: bool
+    workers: int | None
+    memory_limit: int
+    spill_dir: FilePath | None
+    progress: bool
+    delta: float | None
+    inequality: str | None
+    seed: int | None
+
+
+@overload
 def calibrate_batches(
-    batches: Iterable[Any],
+    batches: Iterable[Sequence[Data]],
     *,
     loss: Loss | str,
     alpha: float,
+    per_class: Literal[False] = False,
+    **options: Unpack[Batching],
+) -> Calibration: ...
+@overload
+def calibrate_batches(
+    batches: Iterable[Sequence[Data]],
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    per_class: Literal[True],
+    **options: Unpack[Batching],
+) -> PerClass: ...
+@overload
+def calibrate_batches(
+    batches: Iterable[Sequence[Data]], *, loss: Loss | str, alpha: Levels, per_class: bool, **options: Unpack[Batching]
+) -> Calibration | PerClass: ...
+def calibrate_batches(
+    batches: Iterable[Sequence[Data]],
+    *,
+    loss: Loss | str,
+    alpha: Levels,
     curve: bool = False,
     workers: int | None = None,
     memory_limit: int = 128 * 2**20,
-    spill_dir: "str | os.PathLike[str] | None" = None,
+    spill_dir: FilePath | None = None,
     progress: bool = False,
     per_class: bool = False,
-    **options: Any,
-) -> Any:
+    delta: float | None = None,
+    inequality: str | None = None,
+    seed: int | None = None,
+    weights: None = None,
+    clusters: None = None,
+) -> Calibration | PerClass:
     """`calibrate` on (scores, labels) pairs that are read once, with the same result bit for bit.
 
     Batches may differ in size and image shape, and their buffers may be reused. `delta` and `inequality`
@@ -161,6 +195,15 @@ def calibrate_batches(
     per_class
         Give the result of `calibrate_per_class`.
 
+    Returns
+    -------
+    Calibration
+        Or with `per_class`, a `PerClass`. Either has `evaluate_batches`.
+
+    See Also
+    --------
+    calibrate : For rows in memory, memory maps and Dask arrays.
+
     Examples
     --------
     >>> import crcx
@@ -169,8 +212,7 @@ def calibrate_batches(
     0.7
     """
     scorer = as_scorer(loss)
-    curve = flag(curve, "curve")
-    chosen = named_options(options)
+    chosen = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
     if chosen.clusters is not None:
         raise ValueError("clusters cannot be an option of batches: give each batch its rows' as a third entry")
     if chosen.needs_memory:
@@ -182,13 +224,10 @@ def calibrate_batches(
         batched = Batched(scorer, alpha, chosen, spill, flag(per_class, "per_class"))
         batches = _with_bar(batches, cleanup) if flag(progress, "progress") else batches
         for_each_batch(batches, ["scores", "labels"], batched.add)
-        found = batched.solve(curve)
-    if not per_class:
-        check(found[None], scorer.hints)
-        return Calibration(batched.scorer.loss, Fixed(found[None]))
-    rule = ByClass(found, batched.one_label_a_row)
-    warn_of_members(scorer, rule)
-    return PerClass(batched.scorer.loss, rule)
+        found = batched.solve()
+    if per_class:
+        return warned(of_classes(found, batched.one_label_a_row))
+    return Calibration(batched.scorer.loss, found[None].check(scorer.words))
 
 
 def _with_bar(batches: Iterable[Any], cleanup: ExitStack) -> Iterable[Any]:

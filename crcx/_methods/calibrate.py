@@ -1,53 +1,109 @@
 """Calibrating rows that are at hand: one threshold, or one for each group, class or ratio."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from crcx._guarantees.expected import Shift
-from crcx._guarantees.fit import (
-    Fit,
-    Options,
-    check,
-    find_fit,
-    fit_of,
-    named_options,
-    solve_groups,
-    walk_fit,
-    warn_of_single_items,
-)
-from crcx._input.arrays import Array, lazy_form
-from crcx._input.checks import announce, flag, seed_or_fresh, warn
-from crcx._input.keys import as_key, encode, named_keys, one_for_each
-from crcx._input.spec import check_indexes, names_of
-from crcx._input.threads import using
-from crcx._results.per_group import PerClass, PerGroup, remeasured, warn_of_members
-from crcx._results.results import Calibration, Shifted, calibrate_source
-from crcx._results.rules import ByClass, ByGroup, ByRatio, Fixed
-from crcx._solver.dask import DaskSource
-from crcx._solver.rows import Scorer, doubt_direction, has_one_label_a_row, scorer_of
+from crcx._guarantees.fit import Fit, Options, Starts, fit_all, fit_each, fit_of, fit_walk
+from crcx._guarantees.high_probability import Probable
+from crcx._input.arrays import Array, Data, lazy_form, row_count
+from crcx._input.checks import renumbered, warn
+from crcx._input.keys import Key, as_group, encode, members, named_keys, one_for_each
+from crcx._input.spec import InputSpec, check_indexes, names_of
+from crcx._input.threads import MOST_SAMPLES, using
+from crcx._results.evaluation import of_each, summarise
+from crcx._results.one_threshold import Calibration, Shifted
+from crcx._results.per_group import PerClass, PerGroup, of_classes, of_groups, warned
+from crcx._solver.budget import LossSpec, least_n
+from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, doubt_direction, has_one_label_a_row, scorer_of
 from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource, prepare
+from crcx._solver.sources import MemorySource
 from crcx.losses import FalseClaim
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
 
+Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
 
+
+class Calibrating(TypedDict, total=False):
+    """The options of `calibrate`, for its overloads."""
+
+    curve: bool
+    workers: int | None
+    delta: float | None
+    inequality: str | None
+    seed: int | None
+    weights: ArrayLike | None
+    clusters: Data | None
+
+
+class Testing(TypedDict, total=False):
+    """Those of `learn_then_test`."""
+
+    starts: Starts
+    inequality: str | None
+    clusters: Data | None
+    seed: int | None
+    workers: int | None
+
+
+def source_for(scorer: Scorer, scores: Data, labels: Data, needs_memory: str = "") -> Source:
+    """The one place that decides whether scores are worked on in memory or on Dask."""
+    lazy = lazy_form(scores, needs_memory)
+    names = names_of(scorer.classes, scores, labels)
+    if lazy is not None:
+        from crcx._solver.dask import DaskSource
+
+        return DaskSource(scorer, lazy, labels, names)
+    rows = scorer.read(scores, labels).named(names)
+    if doubt := doubt_direction(scorer, rows):
+        warn(doubt)
+    return MemorySource(rows)
+
+
+def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
+    """A mapping may name further groups, which then have no rows."""
+    if not hasattr(alpha, "items") and np.ndim(alpha):
+        raise TypeError("alpha must be one level, or a mapping from each group to its level")
+    seen = set(groups)
+    return one_for_each(
+        alpha, "alpha", groups + [as_group(key, "alpha") for key in named_keys(alpha) if key not in seen]
+    )
+
+
+def warn_of_single_items(scorer: Scorer, inputs: InputSpec) -> None:
+    if scorer.words.one_item and inputs.shape is not None and math.prod(inputs.shape) == 1:
+        warn(scorer.words.one_item)
+
+
+@overload
 def calibrate(
-    scores: Any,
-    labels: Any,
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, by: None = None, **options: Unpack[Calibrating]
+) -> Calibration: ...
+@overload
+def calibrate(
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: Data, **options: Unpack[Calibrating]
+) -> PerGroup[Calibration]: ...
+def calibrate(
+    scores: Data,
+    labels: Data,
     *,
     loss: Loss | str,
-    alpha: float,
+    alpha: Levels,
     curve: bool = True,
     workers: int | None = None,
     delta: float | None = None,
     inequality: str | None = None,
     seed: int | None = None,
-    weights: Any = None,
-    clusters: Any = None,
-) -> Calibration:
+    weights: ArrayLike | None = None,
+    clusters: Data | None = None,
+    by: Data | None = None,
+) -> Calibration | PerGroup[Calibration]:
     """Find the smallest sets whose expected loss is at most `alpha`.
 
     The threshold is inf {lambda : (sum of the n losses + B) / (n + 1) <= alpha}, exactly
@@ -77,11 +133,27 @@ def calibrate(
         For drift: a fixed weight in [0, 1] for each row, such as 0.99 ** age.
     clusters
         Each row's patient or document. A cluster then counts as one sample, with its rows' mean loss.
+    by
+        Each row's group, to make the promise within each. `alpha` may then be a mapping from group to level. Like
+        `clusters`, it may be a frame or a tuple of columns, and the keys are then tuples.
+
+    Returns
+    -------
+    Calibration
+        Or with `by`, a `PerGroup` of them, in which a group that fails gets the largest sets and a warning.
 
     Raises
     ------
     InfeasibleError
         If even the largest sets lose too much. Too few samples give them with a `CalibrationWarning`.
+
+    See Also
+    --------
+    calibrate_per_class : A threshold for each class.
+    calibrate_binary : Yes-or-no decisions, by recall, specificity, precision or npv.
+    learn_then_test : For a loss that is not monotone.
+    calibrate_batches, calibrate_shifted, calibrate_online : For large data, a known shift, and drift.
+    validate : See the promise hold on your own rows.
 
     Examples
     --------
@@ -92,29 +164,35 @@ def calibrate(
     >>> float(cal.lambda_hat), cal.predict([[0.65, 0.5]])
     (0.6, array([[ True, False]]))
     """
-    options = Options(delta=delta, inequality=inequality, seed=seed, weights=weights, clusters=clusters)
-    check_indexes(scores=scores, labels=labels, weights=weights, clusters=clusters)
+    scorer = as_scorer(loss)
+    options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
+    check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
     with using(workers):
-        source = source_for(as_scorer(loss), scores, labels, options.needs_memory)
-        return calibrate_source(source, alpha, curve, options)
+        source = source_for(scorer, scores, labels, options.needs_memory if by is None else "a calibration per group")
+        if by is None:
+            return Calibration(source.inputs.loss, fit_all(source, alpha, options).check(scorer.words))
+        groups, codes = encode(by, "by", source.size)
+        levels = levels_of_groups(alpha, groups)
+        fits = fit_each(source, codes, list(levels.values()), options.seeded())
+    return of_groups({key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)})
 
 
 def calibrate_per_group(
-    scores: Any,
-    labels: Any,
-    by: Any,
+    scores: Data,
+    labels: Data,
+    by: Data,
     *,
     loss: Loss | str,
-    alpha: Any,
+    alpha: Levels,
     curve: bool = True,
     workers: int | None = None,
-    **options: Any,
-) -> PerGroup:
-    """Calibrate within each group, so that the guarantee holds for each.
-
-    `by` names each row's group. `alpha` is one level, or a mapping from group to level. The other
-    options are those of `calibrate`. A group with too few samples gets the largest sets and a warning.
-    Returns a mapping from group to `Calibration`, with `predict(scores, by)`, `evaluate` and `save`.
+    delta: float | None = None,
+    inequality: str | None = None,
+    seed: int | None = None,
+    weights: ArrayLike | None = None,
+    clusters: Data | None = None,
+) -> PerGroup[Calibration]:
+    """Another spelling of `calibrate` with `by`. Returns a `PerGroup`: a mapping from each group to its `Calibration`.
 
     >>> import crcx
     >>> scores, labels = [[0.9], [0.8], [0.3], [0.2]], [[1]] * 4
@@ -122,46 +200,65 @@ def calibrate_per_group(
     >>> cal.predict([[0.5], [0.5]], ["a", "b"]).tolist()
     [[False], [True]]
     """
-    scorer = as_scorer(loss)
-    curve = flag(curve, "curve")
-    shared = _shared(options)
-    check_indexes(scores=scores, labels=labels, by=by, weights=shared.weights, clusters=shared.clusters)
-    with using(workers):
-        source = source_for(scorer, scores, labels, "calibrate_per_group")
-        groups, codes = encode(by, "by", source.size)
-        groups += _groups_without_rows(alpha, groups)
-        rule = ByGroup(_within(source, codes, one_for_each(alpha, "alpha", groups), curve, shared))
-    warn_of_members(scorer, rule)
-    return PerGroup(source.origin.loss, rule)
+    if by is None:
+        raise TypeError("by must name each row's group")
+    return calibrate(
+        scores,
+        labels,
+        loss=loss,
+        alpha=alpha,
+        by=by,
+        curve=curve,
+        workers=workers,
+        delta=delta,
+        inequality=inequality,
+        seed=seed,
+        weights=weights,
+        clusters=clusters,
+    )
 
 
-def _groups_without_rows(alpha: Any, groups: list[Any]) -> list[Any]:
-    if hasattr(alpha, "items"):
-        seen = set(groups)
-        return [as_key(group, "alpha") for group in named_keys(alpha) if group not in seen]
-    if np.ndim(alpha):
-        raise TypeError("alpha must be one level, or a mapping from each group to its level")
-    return []
-
-
+@overload
 def calibrate_per_class(
-    scores: Any,
-    labels: Any,
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: None = None, **options: Unpack[Calibrating]
+) -> PerClass: ...
+@overload
+def calibrate_per_class(
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: Data, **options: Unpack[Calibrating]
+) -> PerGroup[PerClass]: ...
+def calibrate_per_class(
+    scores: Data,
+    labels: Data,
     *,
     loss: Loss | str,
-    alpha: Any,
+    alpha: Levels,
     curve: bool = True,
     workers: int | None = None,
-    **options: Any,
-) -> PerClass:
+    delta: float | None = None,
+    inequality: str | None = None,
+    seed: int | None = None,
+    weights: ArrayLike | None = None,
+    clusters: Data | None = None,
+    by: Data | None = None,
+) -> PerClass | PerGroup[PerClass]:
     """Give each class its own threshold, so that a rare class is not missed while the mean holds.
 
     The classes are on axis 1 of the scores, or for detection those of the true boxes. With `FalseNegativeRate`, labels
     may also be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for
     each class, or a mapping. The other options are those of `calibrate`. A class with too few samples gets the sets
-    of least loss, with a warning. Returns a mapping from class to `Calibration`, with `predict`, `evaluate` and
-    `save`.
+    of least loss, with a warning.
 
+    Returns
+    -------
+    PerClass
+        A mapping from each class to its `Calibration`. With `by`, a `PerGroup` of those, which share their classes.
+
+    See Also
+    --------
+    calibrate : One threshold for all classes.
+
+    Examples
+    --------
     >>> import crcx
     >>> scores = [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3], [0.6, 0.4]]
     >>> cal = crcx.calibrate_per_class(scores, [0, 0, 1, 1], loss="miscoverage", alpha=0.4)
@@ -169,61 +266,94 @@ def calibrate_per_class(
     [0.8, 0.3]
     """
     scorer = as_scorer(loss)
-    curve = flag(curve, "curve")
-    shared = _shared(options)
+    options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve).seeded()
     lazy_form(scores, "calibrate_per_class")
-    check_indexes(scores=scores, labels=labels, weights=shared.weights, clusters=shared.clusters)
-    names = names_of(scorer.loss, scores, labels)
+    check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
     one_label_a_row = has_one_label_a_row(scores, labels)
-    members = {}
-    doubt = ""
+    predictor = scorer.per_class(one_label_a_row).among(named_keys(alpha))
+    groups, codes = ([None], None) if by is None else encode(by, "by", row_count(scores))
     with using(workers):
-        predictor = scorer.per_class(one_label_a_row).among(named_keys(alpha))
-        classes, parts = predictor.split(scores, labels)
-        levels = one_for_each(alpha, "alpha", classes)
-        for part in parts:
-            source = MemorySource(part.rows.named(names))
-            doubt = doubt or doubt_direction(scorer, part.rows)
-            if part.codes is None:
-                members[part.classes[0]] = find_fit(source, levels[part.classes[0]], curve, shared)
-            else:
-                members |= _within(source, part.codes, levels, curve, shared)
-                if predictor.widening:
-                    measured = predictor.remeasure(scores, labels, [fit.lambda_hat for fit in members.values()])
-                    members = remeasured(members, measured, part.codes, shared)
+        fits = _fit_classes(predictor, scores, labels, alpha, codes, len(groups), options)
+    results = {
+        group: of_classes({key: own[place] for key, own in fits.items()}, one_label_a_row)
+        for place, group in enumerate(groups)
+    }
+    return warned(results[None]) if by is None else of_groups(results)
+
+
+def _fit_classes(
+    predictor: PerClassPredictor,
+    scores: Data,
+    labels: Data,
+    alpha: Levels,
+    groups: Array | None,
+    count: int,
+    options: Options,
+) -> dict[Key, list[Fit]]:
+    """For each class, a fit for each of `count` groups."""
+    names = names_of(predictor.scorer.classes, scores, labels)
+    classes, parts = predictor.split(scores, labels)
+    levels = one_for_each(alpha, "alpha", classes)
+    fits: list[Fit] = []
+    doubt = ""
+    for part in parts:
+        source = MemorySource(part.rows.named(names))
+        doubt = doubt or doubt_direction(predictor.scorer, part.rows)
+        codes = groups
+        if part.codes is not None:
+            codes = part.codes if groups is None else part.codes * count + groups
+        if codes is None:
+            fits.append(fit_all(source, levels[part.classes[0]], options))
+        else:
+            fits += fit_each(source, codes, [levels[key] for key in part.classes for _ in range(count)], options)
+        if predictor.widening and codes is not None:
+            table = np.reshape([fit.lambda_hat for fit in fits], (len(classes), count))
+            losses = predictor.remeasure(scores, labels, [own[0 if groups is None else groups] for own in table]).losses
+            fits = remeasured(fits, losses, codes, options)
     if doubt:
         warn(doubt)
-    rule = ByClass(members, one_label_a_row)
-    warn_of_members(scorer, rule)
-    return PerClass(source.origin.loss, rule)
+    return {key: fits[place * count : (place + 1) * count] for place, key in enumerate(classes)}
 
 
-def _shared(options: dict[str, Any]) -> Options:
-    """One seed for all, so that it repeats the whole result."""
-    shared = named_options(options)
-    return shared if shared.delta is None else replace(shared, seed=seed_or_fresh(shared.seed))
+def remeasured(fits: list[Fit], losses: Array, codes: Array, options: Options) -> list[Fit]:
+    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
+    weights = options.drift_weights(len(codes))
+    losses = losses if weights is None else losses * weights
+    clusters = None if options.clusters is None else encode(options.clusters, "clusters", len(codes))[1]
+    parts = of_each(summarise, Measured(losses, losses), codes, len(fits), clusters)
+    risks = [part.risk * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, part in zip(fits, parts, strict=True)]
+    return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]
 
 
-def _within(source: Source, codes: Array, levels: dict[Any, Any], curve: bool, options: Options) -> dict[Any, Fit]:
-    problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
-    spec = problem.source.spec
-    alphas = [spec.check_alpha(alpha) for alpha in levels.values()]
-    guarantees = {alpha: options.guarantee(spec, alpha) for alpha in set(alphas)}
-    return dict(zip(levels, solve_groups(problem, [guarantees[alpha] for alpha in alphas], curve), strict=True))
-
-
+@overload
 def learn_then_test(
-    scores: Any,
-    labels: Any,
+    scores: Data,
+    labels: Data,
     *,
     loss: Loss | str,
     alpha: float,
     delta: float,
-    starts: Any = None,
+    by: None = None,
+    **options: Unpack[Testing],
+) -> Calibration: ...
+@overload
+def learn_then_test(
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, delta: float, by: Data, **options: Unpack[Testing]
+) -> PerGroup[Calibration]: ...
+def learn_then_test(
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    delta: float,
+    starts: Starts = None,
     inequality: str | None = None,
-    clusters: Any = None,
+    clusters: Data | None = None,
     seed: int | None = None,
-) -> Calibration:
+    workers: int | None = None,
+    by: Data | None = None,
+) -> Calibration | PerGroup[Calibration]:
     """Certify a threshold whose risk is at most `alpha` with probability 1 - `delta`, though the risk is not monotone.
 
     From a start, it tests every piece of the exact curve towards keeping more, and stops before the first
@@ -236,19 +366,31 @@ def learn_then_test(
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
         rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality and no `seed`,
-        fixed ranks, so that the same rows give the same answer. Otherwise a random tenth of the rows is set
-        aside to choose them.
+        "ranks", which are fixed, so that the same rows give the same answer. Otherwise a random tenth of the rows
+        is set aside to choose them.
     inequality
         "binomial" (the default for 0/1 losses), "hoeffding_bentkus" (for others) or "hoeffding".
     clusters
         As in `calibrate`. Not for `SelectiveRisk`.
     seed
         For choosing that tenth. Default: a fresh one, which the result records.
+    workers, by
+        As in `calibrate`. With `by`, delta holds for each group alone.
+
+    Returns
+    -------
+    Calibration
+        Or with `by`, a `PerGroup` of them, in which a group that fails keeps nothing, with a warning.
 
     Raises
     ------
     InfeasibleError
         If nothing is certified. The message says whether the model is too weak, the samples too few, or a start failed.
+
+    See Also
+    --------
+    calibrate_binary : Precision together with recall, and review in between.
+    calibrate : For a monotone loss, with or without delta.
 
     Examples
     --------
@@ -258,60 +400,109 @@ def learn_then_test(
     >>> float(cal.lambda_hat)
     27.0
     """
-    check_indexes(scores=scores, labels=labels, clusters=clusters)
+    check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
     scorer = as_scorer(loss)
-    rows = source_for(scorer, scores, labels, "learn_then_test").rows()
-    if type(rows.origin.loss) is FalseClaim:
+    options = Options(delta, inequality, seed, clusters=clusters)
+    with using(workers):
+        rows = source_for(scorer, scores, labels, "learn_then_test").rows()
+        _doubt_walk(scorer, rows.inputs)
+        if by is None:
+            fit = fit_walk(rows, options.walk(rows.spec, alpha, starts), clusters)
+            return Calibration(rows.inputs.loss, fit.check(scorer.words))
+        groups, codes = encode(by, "by", rows.size)
+        levels = levels_of_groups(alpha, groups)
+        cluster_of = None if clusters is None else encode(clusters, "clusters", rows.size)[1]
+        results = {}
+        for group, own in zip(groups, members(codes, len(groups)), strict=True):
+            walk = options.walk(rows.spec, levels[group], starts)
+            options = replace(options, seed=walk.seed)  # one for all, so that it repeats the whole result
+            with renumbered(own):
+                fit = fit_walk(rows.select(own), walk, None if cluster_of is None else cluster_of[own])
+            results[group] = Calibration(rows.inputs.loss, fit)
+    return of_groups(results)
+
+
+def _doubt_walk(scorer: Scorer, inputs: InputSpec) -> None:
+    if type(inputs.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    if (known := scorer_of(rows.origin.loss).spec) is not None and known.monotone:
+    if (known := scorer_of(inputs.loss).spec) is not None and known.monotone:
         warn(
-            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.hints.safest} sets. "
-            f"calibrate(delta=) gives the {scorer.hints.boldest} sets with this promise."
+            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.words.safest} sets. "
+            f"calibrate(delta=) gives the {scorer.words.boldest} sets with this promise."
         )
-    warn_of_single_items(rows.origin)
-    options = Options(delta=delta, inequality=inequality, seed=seed, clusters=clusters)
-    fit = walk_fit(rows, alpha, starts, options)
-    announce(scorer.hints.on(fit.counts))
-    return Calibration(rows.origin.loss, Fixed(fit))
+    warn_of_single_items(scorer, inputs)
 
 
 def calibrate_shifted(
-    scores: Any, labels: Any, ratios: Any, *, loss: Loss | str, alpha: float, workers: int | None = None, **options: Any
+    scores: Data,
+    labels: Data,
+    ratios: ArrayLike,
+    *,
+    loss: Loss | str,
+    alpha: float,
+    curve: bool = True,
+    workers: int | None = None,
+    delta: float | None = None,
+    inequality: str | None = None,
+    seed: int | None = None,
+    weights: ArrayLike | None = None,
+    clusters: Data | None = None,
 ) -> Shifted:
     """Keep the expected loss at most `alpha` when new inputs come from another distribution.
 
     `ratios` are the rows' likelihood ratios, the new density of their inputs over the old, on any one
     scale. A new sample of ratio w gets inf {lambda : (sum(w_i L_i) + w B) / (sum(w_i) + w) <= alpha}
-    (Angelopoulos et al. 2022, arXiv:2208.02814), or the largest set where there is none. The result has
-    `predict(scores, ratios)`, `lambda_hat(ratios)`, `evaluate` and `save`. No theorem covers the
-    further options of `calibrate`, so they are refused.
+    (Angelopoulos et al. 2022, arXiv:2208.02814), or the largest set where there is none. No theorem covers the
+    further options of `calibrate`, so all but `workers` are refused.
 
+    Returns
+    -------
+    Shifted
+        With `predict(scores, ratios)`, `lambda_hat(ratios)`, `evaluate` and `save`.
+
+    See Also
+    --------
+    calibrate : With `weights`, for drift whose ratios are not known.
+
+    Examples
+    --------
     >>> import crcx
     >>> scores, labels = [[0.9], [0.8], [0.3], [0.2]], [[1]] * 4
     >>> cal = crcx.calibrate_shifted(scores, labels, [4, 4, 1, 1], loss="false_negative_rate", alpha=0.3)
     >>> cal.lambda_hat([1, 4])
     array([0.8, 0.2])
     """
-    if options.pop("curve", True) is not True:
+    if curve is not True:
         raise ValueError("calibrate_shifted cannot take curve=False: each new sample looks up the weighted curve")
-    for name, value in vars(named_options(options)).items():
+    further = {"delta": delta, "inequality": inequality, "seed": seed, "weights": weights, "clusters": clusters}
+    for name, value in further.items():
         if value is not None:
             raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
     check_indexes(scores=scores, labels=labels, ratios=ratios)
+    scorer = as_scorer(loss)
     with using(workers):
-        rows = source_for(as_scorer(loss), scores, labels, "calibrate_shifted").rows()
+        rows = source_for(scorer, scores, labels, "calibrate_shifted").rows()
         problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, ratios)
-    fit = fit_of(problem, finding)._replace(curve=None)
-    check(fit, rows.origin.hints)
-    return Shifted(rows.origin.loss, ByRatio(fit, table))
+    return Shifted(rows.inputs.loss, fit_of(problem, finding)._replace(pieces=None).check(scorer.words), table)
 
 
-def source_for(scorer: Scorer, scores: Any, labels: Any, needs_memory: str = "") -> Source:
-    lazy = lazy_form(scores, needs_memory)
-    names = names_of(scorer.loss, scores, labels)
-    if lazy is not None:
-        return DaskSource(scorer, lazy, labels, names)
-    rows = scorer.read(scores, labels).named(names)
-    if doubt := doubt_direction(scorer, rows):
-        warn(doubt)
-    return MemorySource(rows)
+def required_n(alpha: float, *, delta: float | None = None, inequality: str | None = None) -> int:
+    """Returns the least number of calibration samples with which `calibrate` can meet a level `alpha`.
+
+    That is for a loss in [0, 1] that ends at 0: the least n with 1 / (n + 1) <= alpha, or with `delta` the least that
+    passes by `inequality`. With so few samples the sets are as large as the worst of them needs; useful sets take
+    several times as many.
+
+    >>> import crcx
+    >>> crcx.required_n(0.1), crcx.required_n(1 / 3), crcx.required_n(0.1, delta=0.1, inequality="hoeffding")
+    (9, 2, 116)
+    """
+    spec = LossSpec()
+    guarantee = Options(delta, inequality).guarantee(spec, alpha)
+    if isinstance(guarantee, Probable):
+        needed = least_n(lambda n: guarantee.passes(0.0, n, guarantee.alpha))
+    else:
+        needed = least_n(lambda n: guarantee.budget(spec, n) >= 0)
+    if needed is None:
+        raise ValueError(f"alpha = {alpha!r} needs more than the {MOST_SAMPLES:,} samples that crcx can take")
+    return needed

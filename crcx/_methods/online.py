@@ -1,35 +1,40 @@
 """A threshold that follows the data, after Gibbs and Candes (2021), arXiv:2106.00170."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from crcx._guarantees.expected import Expected
 from crcx._guarantees.fit import Fit, Options, solve_problem
-from crcx._input.arrays import Array, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
+from crcx._input.arrays import Array, Data, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
 from crcx._input.checks import Frozen, announce, whole_number
-from crcx._input.spec import RoundedTies, check_indexes
+from crcx._input.spec import UNKNOWN, RoundedTies, check_indexes
 from crcx._methods.calibrate import source_for
+from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import History
-from crcx._results.report import Columns, Report, Reporting, attributes, unbroken
-from crcx._results.results import Calibration, check_measured, check_scores
-from crcx._results.rules import Fixed, Rule
+from crcx._results.one_threshold import Calibration
+from crcx._results.report import Report, Reporting, Table, attributes, unbroken
+from crcx._results.results import Measuring, check_scores
 from crcx._results.saving import (
     VERSION,
     Form,
+    Record,
     check_version,
     member,
-    read_rule,
+    read_array,
+    read_fit,
     require,
-    result_record,
     write_file,
-    write_rule,
+    write_fit,
 )
-from crcx._solver.budget import Hints, LossSpec, mean_budget, rounded_up, tolerant_level
-from crcx._solver.rows import Origin, Scorer, counted_rows, rows_of, scorer_of
+from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
+from crcx._solver.rows import counted_rows, rows_of
+from crcx._solver.scorer import Scorer, scorer_of
 from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
+from crcx._support import FilePath
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
@@ -116,7 +121,7 @@ class Recent(Source):
     """It never changes, so a refused update leaves it whole."""
 
     limit = LEAST_LIMIT
-    origin = Origin()
+    inputs = UNKNOWN
 
     def __init__(self, spec: LossSpec, blocks: list[Steps], size: int) -> None:
         self.spec, self.blocks, self.size = spec, blocks, size
@@ -166,26 +171,21 @@ def counting(steps: Steps) -> tuple[Steps, Any]:
 
 
 def read_recent(record: dict[str, Any], spec: LossSpec) -> Recent:
-    def column(name: str, kind: Any) -> Any:
-        given = record.get(name)  # a pickle holds arrays
-        return np.array(given if isinstance(given, np.ndarray) else member(tuple[kind, ...], record, name), kind)
-
-    points = column("points", float)
-    values = column("values", float)
-    offsets = column("offsets", int)
+    points, values = (read_array(record, name, float) for name in ("points", "values"))
+    offsets = read_array(record, "offsets", int)
     require(len(offsets) > 1 and len(values) == len(points) + len(offsets) - 1, "recent")
     steps = build_steps(points, values, offsets, None, spec.bounds, spec.ends, False)
     refuse_rises(steps)
     return Recent(spec, [steps], len(steps))
 
 
-def _bound(fit: Fit, ledger: Ledger, hints: Hints) -> str:
+def _bound(fit: Fit, ledger: Ledger, words: Words) -> str:
     alpha, (least, most) = fit.guarantee.alpha, fit.spec.bounds
     bound = ledger.bound(alpha, (least, most))
     if bound is None:
         return (
             f"None: the promise is void. {ledger.unreachable:,} of the {ledger.n:,} samples cannot reach alpha even "
-            f"with the {hints.safest} set, and such losses have voided it. The threshold still follows the data."
+            f"with the {words.safest} set, and such losses have voided it. The threshold still follows the data."
         )
     if bound >= most:
         return "None yet that says anything: it takes more labelled samples."
@@ -198,33 +198,34 @@ def _bound(fit: Fit, ledger: Ledger, hints: Hints) -> str:
     )
 
 
-def _threshold(fit: Fit, ledger: Ledger, samples: int, hints: Hints) -> str:
+def _threshold(fit: Fit, ledger: Ledger, samples: int, words: Words) -> str:
     boldest, safest = map(fit.spec.mirror, fit.spec.ends)
-    sets = {boldest: f" (the {hints.boldest} sets)", safest: f" (the {hints.safest} sets)"}.get(fit.lambda_hat, "")
+    sets = {boldest: f" (the {words.boldest} sets)", safest: f" (the {words.safest} sets)"}.get(fit.lambda_hat, "")
     level = ledger.level(fit.guarantee.alpha)
     return f"lambda_hat = {float(fit.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
 
 
 def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, samples: int) -> Report:
-    words = scorer.words()
+    words = scorer.words
     promise = (
         f"The long-run mean loss over the samples given to update is at most alpha = {fit.guarantee.alpha:g}, plus a "
         "term that shrinks as they add up, however the data drift. Nothing is promised for the next sample, nor for "
         "any short stretch."
     )
     assumed = (
-        f"No sample's loss is above alpha with the {scorer.hints.safest} set. Each is given with the threshold that it "
+        f"No sample's loss is above alpha with the {scorer.words.safest} set. Each is given with the threshold that it "
         "was predicted with: pass used= if labels come late. Samples whose labels never come are not covered."
     )
     entries = [
         ("Promise", promise),
-        ("Bound", _bound(fit, ledger, scorer.hints)),
+        ("Bound", _bound(fit, ledger, scorer.words)),
         ("Seen", history.seen("sample")),
-        ("Threshold", _threshold(fit, ledger, samples, scorer.hints)),
+        ("Threshold", _threshold(fit, ledger, samples, scorer.words)),
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),
         ("Classes", words.classes),
+        ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
     ]
     return Report(f"Online risk control: {type(scorer.loss).__name__}", entries)
 
@@ -240,7 +241,12 @@ class State(NamedTuple):
 
 
 class Online(Frozen, Reporting):
-    """A threshold that follows the labelled samples given to `update`. Print it to read what is promised."""
+    """A threshold that follows the labelled samples given to `update`. Print it to read what is promised.
+
+    It comes from `calibrate_online`.
+    """
+
+    __module__ = "crcx"
 
     _loss: Any
     _scorer: Scorer
@@ -251,7 +257,7 @@ class Online(Frozen, Reporting):
     def __init__(self, loss: Any, start: Fit, window: int, state: State) -> None:
         vars(self).update(_loss=loss, _scorer=scorer_of(loss), _start=start, _window=window, _state=state)
 
-    def update(self, scores: Any, labels: Any, *, used: Any = None) -> Self:
+    def update(self, scores: Data, labels: Data, *, used: ArrayLike | None = None) -> Self:
         """Take labelled rows, and move the threshold. An update that is refused changes nothing.
 
         `used` is the threshold that the rows were predicted with, or one for each. The default is the present
@@ -261,12 +267,12 @@ class Online(Frozen, Reporting):
         lazy_form(scores, "an online threshold")
         if has_no_rows(scores, labels):
             return self
-        check_scores(self._scorer, start, scores, labels)
+        check_scores(self._scorer, start.inputs, scores, labels)
         check_indexes(scores=scores, labels=labels, used=used)
         rows = self._scorer.read(scores, labels)
         if rows.spec.geometry != spec.geometry:
             spec.joined(rows.spec)
-        check_measured(start, rows.origin)
+        start.inputs.check_labelled(rows.inputs)
         steps = rows.steps()
         refuse_rises(steps)
         steps, counted = counting(steps)
@@ -277,7 +283,7 @@ class Online(Frozen, Reporting):
         return self
 
     def _advanced(self, steps: Steps, ts: Any) -> State:
-        state, spec, alpha = self._state, self._start.spec, self._start.guarantee.alpha
+        state, spec, alpha = self._state, self._start.spec, self.alpha
         outcome = _outcome(steps, ts, spec, alpha)
         ledger = state.ledger.after(outcome, alpha, spec.bounds[1], largest_in_force=state.t == spec.ends[1])
         recent = state.recent.with_rows(steps, self._window)
@@ -290,6 +296,11 @@ class Online(Frozen, Reporting):
     def lambda_hat(self) -> np.float64:
         """The threshold now. Keep it with each prediction, if labels come late."""
         return np.float64(self._start.spec.mirror(self._state.t))
+
+    @property
+    def alpha(self) -> float:
+        """The long-run mean loss that was asked for."""
+        return self._start.guarantee.alpha
 
     @property
     def n(self) -> int:
@@ -305,19 +316,43 @@ class Online(Frozen, Reporting):
     @property
     def risk_bound(self) -> float | None:
         """What `risk` is at most, whatever the data. None once a loss has been above alpha with the largest set."""
-        return self._state.ledger.bound(self._start.guarantee.alpha, self._start.spec.bounds)
+        return self._state.ledger.bound(self.alpha, self._start.spec.bounds)
 
-    def _now(self) -> Fit:
-        return self._start._replace(lambda_hat=self.lambda_hat)
+    def _now(self) -> Calibration:
+        """The present threshold, as a result that forms and measures sets."""
+        now = vars(self).get("_last")
+        if now is None or now.lambda_hat != self.lambda_hat:
+            now = vars(self)["_last"] = Calibration(self._loss, self._start._replace(lambda_hat=self.lambda_hat))
+        return now
 
-    def predict(self, scores: Any, *, workers: int | None = None) -> Any:
-        """The sets for new scores at the present threshold."""
-        return Calibration(self._loss, Fixed(self._now())).predict(scores, workers=workers)
+    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
+        """Returns the sets for new scores at the present threshold."""
+        return self._now().predict(scores, workers=workers)
+
+    def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
+        """Returns the same as booleans in the scores' shape."""
+        return self._now().predict_mask(scores, workers=workers)
+
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Evaluation: ...
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> Breakdown: ...
+    def evaluate(
+        self,
+        scores: Data,
+        labels: Data,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> Evaluation:
+        """Returns an `Evaluation` of the present threshold, as `Calibration.evaluate` does. It does not move it."""
+        return self._now()._evaluate(scores, labels, None, by, clusters, workers)
 
     def _history(self) -> tuple[History, float]:
         """With alpha, for a plot."""
         state = self._state
-        return history_of(state.marks, state.ledger.mark(self.lambda_hat)), self._start.guarantee.alpha
+        return history_of(state.marks, state.ledger.mark(self.lambda_hat)), self.alpha
 
     def _record(self) -> dict[str, Any]:
         state = self._state
@@ -325,21 +360,24 @@ class Online(Frozen, Reporting):
         marks = list(map(list, state.marks))
         return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
 
-    def save(self, path: Any) -> None:
+    def save(self, path: FilePath) -> None:
         """Write it to a JSON file, atomically, with its window's breakpoints. `crcx.load` carries on from there."""
-        write_file(path, ONLINE, {"start": result_record(self._scorer, Fixed(self._start)), **self._record()})
+        start = Calibration(self._loss, self._start)._file_record()
+        write_file(path, {"kind": ONLINE, "start": start, **self._record()})
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"loss": self._loss, "start": write_rule(Fixed(self._start)), **self._record()}
+    def __getstate__(self) -> Record:
+        return {"loss": self._loss, "start": write_fit(self._start), **self._record()}
 
-    def __setstate__(self, record: dict[str, Any]) -> None:
-        vars(self).update(vars(read_online(record["loss"], read_rule(record["start"]), record)))
+    def __setstate__(self, record: Record) -> None:
+        loss = record["loss"]
+        vars(self).update(vars(read_online(Calibration(loss, read_fit(record["start"], loss)), record)))
 
-    def _table(self) -> tuple[None, Columns]:
-        return None, attributes([self], "lambda_hat n risk risk_bound")
+    def _table(self) -> Table:
+        return [], attributes([self], "lambda_hat n risk risk_bound")
 
     def _report(self) -> Report:
-        return _report_of(self._scorer, self._now(), self._state.ledger, self._history()[0], self._state.recent.size)
+        state, fit = self._state, self._start._replace(lambda_hat=self.lambda_hat)
+        return _report_of(self._scorer, fit, state.ledger, self._history()[0], state.recent.size)
 
     def __repr__(self) -> str:
         return f"<Online lambda_hat={float(self.lambda_hat)!r}, n={self.n}, risk={self.risk:.6g}; print it for more>"
@@ -372,10 +410,13 @@ def started(loss: Any, start: Fit, recent: Recent, window: int, horizon: int) ->
     return Online(loss, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
 
 
-def read_online(loss: Any, rule: Rule, record: dict[str, Any]) -> Online:
+def read_online(first: object, record: Record) -> Online:
     check_version(record)
-    start, spec = rule.fit, rule.fit.spec
-    require(loss is not None and isinstance(rule, Fixed) and type(start.guarantee) is Expected, "start")
+    require(isinstance(first, Calibration) and first.loss is not None, "start")
+    assert isinstance(first, Calibration)
+    loss, start = first.loss, first._fit
+    spec = start.spec
+    require(type(start.guarantee) is Expected, "start")
     lam = member(float, record, "lambda_hat")
     window = member(int, record, "window")
     ledger = member(LEDGER, record, "ledger")
@@ -391,7 +432,7 @@ def read_online(loss: Any, rule: Rule, record: dict[str, Any]) -> Online:
 
 
 def calibrate_online(
-    scores: Any, labels: Any, *, loss: Loss | str, alpha: float, window: int = 1000, horizon: int = 200
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, window: int = 1000, horizon: int = 200
 ) -> Online:
     """Start a threshold that keeps the long-run mean loss at `alpha`, however the data drift.
 
@@ -412,6 +453,15 @@ def calibrate_online(
         Over about how many samples an excess of loss is paid back. A short one reacts sooner, and makes the
         threshold jump more. It is raised to twice the largest update.
 
+    Returns
+    -------
+    Online
+        With `predict` and `update`.
+
+    See Also
+    --------
+    Calibration.monitor : Keep one threshold, and raise an alarm when its promise breaks.
+
     Examples
     --------
     >>> import crcx
@@ -422,7 +472,8 @@ def calibrate_online(
     window = whole_number(window, "window", 1)
     horizon = whole_number(horizon, "horizon", 1)
     check_indexes(scores=scores, labels=labels)
-    rows = prepare(source_for(as_scorer(loss), scores, labels, "calibrate_online")).source.rows()
+    scorer = as_scorer(loss)
+    rows = prepare(source_for(scorer, scores, labels, "calibrate_online")).source.rows()
     guarantee = Options().guarantee(rows.spec, alpha)
     steps = rows.steps()
     refuse_rises(steps)
@@ -430,10 +481,10 @@ def calibrate_online(
     require_samples(len(steps), rows.size)
     recent = Recent(rows.spec, [], 0).with_rows(steps, window)
     start = solve_problem(
-        prepare(MemorySource(rows_of(recent.blocks[0], rows.spec, rows.origin))), guarantee, curve=False
+        prepare(MemorySource(rows_of(recent.blocks[0], rows.spec, rows.inputs))), guarantee, curve=False
     )
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
-    if (concern := start.concern(rows.origin.hints)) and concern.fatal:
+    if (concern := start.concern(scorer.words)) and concern.fatal:
         announce(concern)
-    announce(rows.origin.hints.on(rows.counts(None)))
-    return started(rows.origin.loss, start, recent, window, horizon)
+    announce(scorer.words.on(rows.counts(None)))
+    return started(rows.inputs.loss, start, recent, window, horizon)

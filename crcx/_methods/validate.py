@@ -3,27 +3,42 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._guarantees.fit import Fit, Jumps, Options, find_fit, named_options, walk_fit, warn_of_single_items
-from crcx._input.arrays import Array, take_rows
-from crcx._input.checks import Concern, InfeasibleError, announce, between, seed_or_fresh, warn, whole_number
+from crcx._guarantees.fit import Fit, Jumps, Options, Starts, fit_all, fit_walk
+from crcx._guarantees.learn_then_test import Ranked
+from crcx._input.arrays import Array, Data, take_rows
+from crcx._input.checks import (
+    Concern,
+    announce,
+    between,
+    renumbered,
+    seed_or_fresh,
+    whole_number,
+)
+from crcx._input.keys import encode, members
 from crcx._input.spec import check_indexes
 from crcx._input.threads import using
-from crcx._methods.calibrate import source_for
-from crcx._results.report import Columns, Report, Reporting, cell
+from crcx._methods.calibrate import Levels, levels_of_groups, source_for, warn_of_single_items
+from crcx._results.evaluation import Parts
+from crcx._results.per_group import warn_of_all
+from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.budget import Summary
-from crcx._solver.rows import Rows, Scorer, counted_rows, rows_of, scorer_of
+from crcx._solver.rows import Rows, counted_rows, rows_of
+from crcx._solver.scorer import scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
 from crcx._support import unwrapped
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss, as_step_losses
-from crcx_ext.kernels import RowError, Subsets, permutation, refuse_rises
+from crcx_ext.kernels import RowError, Subsets, keyword, permutation, refuse_rises
 
+LIMIT = "Resplitting makes rows exchangeable. It cannot show that future data will be like them."
+BY_RANKS = "starts='ranks'"
 AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
 
 
@@ -33,7 +48,12 @@ class Validation(Reporting):
 
     `risk` is the mean of `risks` over the other splits, with its `standard_error`. `risk_lower_bound` is the mean of
     the splits' lower bounds, with the least loss for a split that has none; None with `delta`.
+
+    It comes from `validate`. With `by`, it is also a mapping from each group to its own, and `lambda_hats` has a
+    column for each.
     """
+
+    __module__ = "crcx"
 
     risks: Array
     sizes: Array
@@ -46,6 +66,7 @@ class Validation(Reporting):
     _notes: str
     _fraction: float = 0.5  # pickles of 0.1.0 lack these two
     _least_loss: float = 0.0
+    _starts: str = ""  # those of a walk, in words
 
     @property
     def risk(self) -> float:
@@ -56,23 +77,29 @@ class Validation(Reporting):
         risks = self.risks[~np.isnan(self.risks)]
         return float(risks.std(ddof=1) / math.sqrt(len(risks))) if len(risks) > 1 else math.nan
 
-    def _table(self) -> tuple[str, Columns]:
+    def _table(self) -> Table:
         columns = {
             "split": np.arange(len(self.risks)),
             "lambda_hat": self.lambda_hats,
             "risk": self.risks,
             "mean_size": self.sizes,
         }
-        return "split", {name: column.tolist() for name, column in columns.items()}
+        return ["split"], {name: column.tolist() for name, column in columns.items()}
 
-    def _verdict(self, above: int) -> str:
+    @property
+    def _above(self) -> int:
+        return int(np.count_nonzero(self.risks > self.alpha))
+
+    def _verdict(self) -> str:
+        if math.isnan(self.risk):
+            return "None: no split has a risk to judge."
         if self.delta is not None:
             # Held-out rows add noise, so more than delta of the splits show a risk above alpha.
             normal = statistics.NormalDist()
             splits = len(self.risks)
             share = normal.cdf(normal.inv_cdf(self.delta) * math.sqrt(1 - self._fraction))
             most = share * splits + 3 * math.sqrt(splits * share * (1 - share))
-            verdict = "Consistent with the promise" if above <= most else "NOT consistent with the promise"
+            verdict = "Consistent with the promise" if self._above <= most else "NOT consistent with the promise"
             return f"{verdict}: with the noise of held-out rows, up to {min(int(most), splits)} may be above alpha."
         if self.risk <= self.alpha:
             return "Consistent with the promise, which is for the mean over splits: that is at most alpha."
@@ -84,11 +111,10 @@ class Validation(Reporting):
 
     def _report(self) -> Report:
         splits = len(self.risks)
-        above = int(np.count_nonzero(self.risks > self.alpha))
         failed = int(np.isnan(self.lambda_hats).sum())
         sizes = self.sizes[~np.isnan(self.sizes)]
         mean = f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"
-        counts = f"{above} of {splits} splits are above alpha."
+        counts = f"{self._above} of {splits} splits are above alpha."
         if failed:
             of_all = np.where(np.isnan(self.risks), self._least_loss, self.risks).mean()
             mean += f", in the {splits - failed} splits that certified a threshold; {of_all:.6g} in all, with the "
@@ -102,15 +128,50 @@ class Validation(Reporting):
             ("Mean risk", mean),
             ("Promise", target),
             ("Splits", counts),
-            ("Verdict", "None: no split has a risk to judge." if math.isnan(self.risk) else self._verdict(above)),
+            ("Starts", self._starts),
+            ("Verdict", self._verdict()),
             ("Set size", f"mean {sizes.mean():.6g}, from {sizes.min():.6g} to {sizes.max():.6g}" if len(sizes) else ""),
-            ("Limit", "Resplitting makes rows exchangeable. It cannot show that future data will be like them."),
+            ("Limit", LIMIT),
             ("Warning", self._notes),
         ]
         return Report(f"Validation on {splits} random splits of {self._design}, seed={self.seed}", entries)
 
     def __repr__(self) -> str:
         return f"<Validation risk={self.risk:.6g}, alpha={self.alpha!r}, splits={len(self.risks)}; print it for more>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedValidation(Validation, Parts[Validation]):
+    """Over the held-out rows of all groups, and a mapping from each group to its own. `alpha` is the greatest."""
+
+    _groups: dict[Any, Validation] = field(default_factory=dict)
+
+    def _table(self) -> Table:
+        return stacked("group", {key: own._table() for key, own in self.items()})
+
+    def _report(self) -> Report:
+        groups = self.values()
+        columns = {
+            "group": list(self),
+            **attributes(groups, "alpha risk standard_error"),
+            "splits_above": [own._above for own in groups],
+            "certified": [int(np.count_nonzero(~np.isnan(own.lambda_hats))) for own in groups],
+            "mean_size": [mean_of_known(own.sizes) for own in groups],
+            "verdict": [own._verdict().partition(":")[0].partition(" with")[0] for own in groups],
+        }
+        chance = "on average" if self.delta is None else f"in all but a share delta = {self.delta:g} of calibrations"
+        entries = [
+            ("Mean risk", f"{cell(self.risk)} on the held-out rows of all groups"),
+            ("Promise", f"risk <= alpha {chance}, for each group alone. Print a group's own for its verdict in full."),
+            ("Starts", self._starts),
+            ("Limit", LIMIT),
+        ]
+        title = f"Validation on {len(self.risks)} random splits of each group, seed={self.seed}"
+        return Report(title, entries, columns, _notes_of(self._groups))
+
+
+def _notes_of(groups: dict[Any, Validation]) -> list[str]:
+    return [f"Group {key!r}: {own._notes}" for key, own in groups.items() if own._notes]
 
 
 def mean_of_known(values: Array) -> float:
@@ -136,7 +197,7 @@ def _as_steps(given: Rows, delta: float | None) -> Rows:
         if delta is None:
             raise
         spec = spec._replace(monotone=False)
-    return rows_of(steps, spec, given.origin)
+    return rows_of(steps, spec, given.inputs)
 
 
 class OneSort:
@@ -194,37 +255,57 @@ def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any]
 
 
 class Resplits:
-    def __init__(self, scorer: Scorer, scores: Any, labels: Any, alpha: Any, options: Options) -> None:
-        rows = source_for(scorer, scores, labels, "validate").rows()
-        given = _as_steps(rows, options.delta)
-        announce(scorer.hints.on(rows.counts(None)))
-        warn_of_single_items(given.origin)
+    """With `must_succeed`, rows that no threshold can serve are an error, as they are not for one group of many."""
+
+    def __init__(
+        self,
+        given: Rows,
+        scores: Data,
+        labels: Data,
+        alpha: object,
+        options: Options,
+        starts: Starts,
+        must_succeed: bool,
+    ) -> None:
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()
-        self.scorer = scorer_of(given.origin.loss)
-        self.scores, self.labels = unwrapped(scores, "scores"), unwrapped(labels, "labels")
+        self.scorer = scorer_of(given.inputs.loss)
+        self.scores, self.labels = scores, labels
         self.alpha = given.spec.check_alpha(alpha)
-        self.options = replace(options, clusters=None)
+        self.options = replace(options, clusters=None, curve=False)
+        self.starts, self.must_succeed = starts, must_succeed
 
     def _fit(self, chosen: Array, seed: int) -> Fit | None:
         samples = self.samples.cut(np.flatnonzero(chosen))
         options = replace(self.options, seed=seed)
         if samples.spec.monotone:
-            return find_fit(MemorySource(samples), self.alpha, False, options)
-        try:
-            return walk_fit(samples, self.alpha, None, options)
-        except InfeasibleError:
-            return None
+            return fit_all(MemorySource(samples), self.alpha, options)
+        fit = fit_walk(samples, options.walk(samples.spec, self.alpha, self.starts))
+        if self.must_succeed and chosen.all():
+            require_samples(fit.summary.n, samples.size)
+        return fit if fit.feasible else None
 
-    def _fitter(self) -> Callable[[Array, int], Fit | None]:
+    def _fitter(self, seed: int) -> Callable[[Array, int], Fit | None]:
         """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
-        whole = self._fit(np.ones(self.samples.size, bool), self.options.seed)
+        whole = self._fit(np.ones(self.samples.size, bool), seed)
         if whole is None:
             return self._fit
-        require_samples(whole.summary.n, self.samples.size)
-        if (concern := whole.concern(self.scorer.hints)) and concern.fatal:
-            raise InfeasibleError(concern.text)
+        if self.must_succeed:
+            require_samples(whole.summary.n, self.samples.size)
+            if (concern := whole.concern(self.scorer.words)) and concern.fatal:
+                announce(concern)
         return self._fit if whole.guarantee.needs_rows or whole.spec.pooled else OneSort(self.samples, whole).fit
+
+    def _starts(self) -> str:
+        spec = self.samples.spec
+        if spec.monotone:
+            return ""
+        if self.starts is not None:
+            return "At ranks." if isinstance(self.starts, str) else "Those that were given."
+        text = "From rows set aside, as learn_then_test takes them with a seed."
+        if isinstance(replace(self.options, seed=None).walk(spec, self.alpha, None), Ranked):
+            text += f" Without one it starts at ranks, which may certify less: to test those, pass {keyword(BY_RANKS)}."
+        return text
 
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.samples if len(samples) == self.samples.size else self.samples.cut(samples))(lam)
@@ -237,87 +318,147 @@ class Resplits:
         ]
         return self.scorer.measure(parts[0], parts[1], lam).sizes
 
-    def _risk(self, losses: Array, samples: Array) -> float:
+    def _risk(self, losses: Array, samples: Array) -> tuple[float, float]:
+        """With the weight of the samples that it is a mean over."""
         if not self.samples.spec.pooled:
-            return mean_of_known(losses)
+            return mean_of_known(losses), float(np.count_nonzero(losses == losses))
         weights = self.samples.steps().parts().firsts.take(samples)
-        return mean_of_known(losses * weights) / (mean_of_known(weights) or np.nan)
+        return mean_of_known(losses * weights) / (mean_of_known(weights) or np.nan), float(np.nansum(weights))
 
-    def _measure(self, fits: list[Split]) -> Array:
-        """Each split's risk and mean set size on its held-out samples."""
-        ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(fits) if split.fit)
+    def _measure(self, splits: list[Split]) -> Array:
+        """Each split's risk and mean set size on its held-out samples, each with its weight."""
+        ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit)
         lams = [lam for lam, _ in ordered]
         count = self.samples.size
         sample_of = self.problem.sample_of
         all_losses = _at_each(self._losses, count, lams, self.samples.spec.monotone)
         all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
-        found = np.full((len(fits), 2), np.nan)
+        found = np.full((len(splits), 4), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
-            held_out = np.unpackbits(fits[place].held_out, count=count).view(bool)
+            held_out = np.unpackbits(splits[place].held_out, count=count).view(bool)
             samples = np.flatnonzero(held_out)
             rows = samples if sample_of is None else np.flatnonzero(held_out[sample_of])
-            found[place] = self._risk(losses.take(samples), samples), mean_of_known(sizes.take(rows))
+            found[place] = *self._risk(losses.take(samples), samples), mean_of_known(sizes.take(rows)), len(rows)
         return found
 
-    def run(self, splits: int, fraction: float) -> Validation:
-        count, spec, seed = self.samples.size, self.samples.spec, self.options.seed
+    def run(self, splits: int, fraction: float, seed: int) -> tuple[Validation, Array]:
+        """Also gives the table of `_measure`."""
+        count, spec = self.samples.size, self.samples.spec
         taken = int(fraction * count)
-        if not taken:
-            raise ValueError(f"{count} samples are too few to split with fraction={fraction}")
-        fit_on = self._fitter()
+        too_few = f"{count} samples are too few to split with fraction={fraction}"
+        if not taken and self.must_succeed:
+            raise ValueError(too_few)
+        fit_on = self._fitter(seed) if taken else lambda chosen, seed: None
         rng = np.random.default_rng(seed)
         measured = []
         found: list[Fit | None] = []
         while len(found) < splits:
-            fits = []
+            some = []
             for _ in range(min(AT_ONCE, splits - len(found))):
                 held_out = permutation(rng, count) >= taken
                 fit = fit_on(~held_out, int(rng.integers(2**53)))
-                fits.append(Split(np.packbits(held_out), None if fit is None else fit._replace(curve=None)))
-            found += [split.fit for split in fits]
-            measured.append(self._measure(fits))
-        risks, sizes = np.concatenate(measured).T.copy()
-        lambda_hats = np.array([fit.lambda_hat if fit else np.nan for fit in found])
+                some.append(Split(np.packbits(held_out), None if fit is None else fit._replace(pieces=None)))
+            found += [split.fit for split in some]
+            measured.append(self._measure(some))
+        table = np.concatenate(measured)
         bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in found if fit]
-        concerns = [fit.concern(self.scorer.hints) if fit else Concern("Nothing was certified.") for fit in found]
-        notes = [concern.text for concern in concerns if concern]
-        note = f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else ""
-        if note:
-            warn(note)
-        for array in (risks, sizes, lambda_hats):
-            array.flags.writeable = False
-        return Validation(
-            risks=risks,
-            sizes=sizes,
-            lambda_hats=lambda_hats,
+        failure = Concern("Nothing was certified." if taken else f"{too_few}.")
+        notes = [concern.text for fit in found if (concern := fit.concern(self.scorer.words) if fit else failure)]
+        validation = Validation(
+            risks=_read_only(table[:, 0]),
+            sizes=_read_only(table[:, 2]),
+            lambda_hats=_read_only([fit.lambda_hat if fit else np.nan for fit in found]),
             alpha=self.alpha,
             delta=self.options.delta,
-            risk_lower_bound=float(np.mean(bounds)) if self.options.delta is None else None,
+            risk_lower_bound=float(np.mean(bounds)) if self.options.delta is None and bounds else None,
             seed=seed,
             _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
-            _notes=note,
+            _notes=f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else "",
             _fraction=fraction,
             _least_loss=spec.bounds[0],
+            _starts=self._starts(),
         )
+        return validation, table
 
 
+def _read_only(values: ArrayLike) -> Array:
+    array = np.array(values)
+    array.flags.writeable = False
+    return array
+
+
+def _together(groups: dict[Any, Validation], tables: list[Array]) -> GroupedValidation:
+    risks, masses, sizes, rows = np.transpose(tables)
+
+    def mean(values: Array, weights: Array) -> Array:
+        with np.errstate(invalid="ignore"):  # 0 / 0 marks a split in which no group has a value
+            return _read_only(np.nansum(values * weights, 1) / np.where(np.isnan(values), 0, weights).sum(1))
+
+    whole: dict[str, Any] = {
+        "risks": mean(risks, masses),
+        "sizes": mean(sizes, rows),
+        "lambda_hats": _read_only(np.transpose([own.lambda_hats for own in groups.values()])),
+        "alpha": max(own.alpha for own in groups.values()),
+        "risk_lower_bound": None,
+    }
+    return GroupedValidation(**vars(next(iter(groups.values()))) | whole, _groups=groups)
+
+
+class Validating(TypedDict, total=False):
+    """The options of `validate`, for its overloads."""
+
+    splits: int
+    fraction: float
+    seed: int | None
+    workers: int | None
+    delta: float | None
+    inequality: str | None
+    clusters: Data | None
+    starts: Starts
+
+
+@overload
 def validate(
-    scores: Any,
-    labels: Any,
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, by: None = None, **options: Unpack[Validating]
+) -> Validation: ...
+@overload
+def validate(
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: Data, **options: Unpack[Validating]
+) -> GroupedValidation: ...
+def validate(
+    scores: Data,
+    labels: Data,
     *,
     loss: Loss | str,
-    alpha: float,
+    alpha: Levels,
     splits: int = 100,
     fraction: float = 0.5,
     seed: int | None = None,
     workers: int | None = None,
-    **options: Any,
+    delta: float | None = None,
+    inequality: str | None = None,
+    weights: None = None,
+    clusters: Data | None = None,
+    starts: Starts = None,
+    by: Data | None = None,
 ) -> Validation:
     """Calibrate on a random `fraction` of the rows and measure on the rest, `splits` times. Print the result.
 
-    `delta`, `inequality` and `clusters` are those of `calibrate`, and clusters are kept whole. A loss that is
-    not monotone goes through `learn_then_test`. Each row's steps are computed once.
+    `delta`, `inequality`, `clusters` and `by` are those of `calibrate`. Clusters are kept whole, and each group is
+    split on its own. A loss that is not monotone goes through `learn_then_test`, with its `starts`. Each split has a
+    seed, so pass starts="ranks" to test what selective risk does without one.
 
+    Returns
+    -------
+    Validation
+        With `by`, it is also a mapping from each group to its own.
+
+    See Also
+    --------
+    Calibration.evaluate : The risk of one threshold on rows that were held out.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> import crcx
     >>> scores = np.random.default_rng(0).random((400, 3))
@@ -325,12 +466,36 @@ def validate(
     >>> round(check.risk, 1), check.risks.shape
     (0.1, (100,))
     """
-    chosen = named_options(options)
-    splits = whole_number(splits, "splits", 1)
-    seed = seed_or_fresh(seed)
-    if chosen.weights is not None:
+    if weights is not None:
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
-    check_indexes(scores=scores, labels=labels, clusters=chosen.clusters)
+    options = Options(delta, inequality, clusters=clusters)
+    plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
+    check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
+    scorer = as_scorer(loss)
     with using(workers):
-        resplits = Resplits(as_scorer(loss), scores, labels, alpha, replace(chosen, seed=seed))
-        return resplits.run(splits, between(fraction, "fraction"))
+        rows = source_for(scorer, scores, labels, "validate").rows()
+        given = _as_steps(rows, delta)
+        if starts is not None and given.spec.monotone:
+            raise ValueError("starts are for a loss that is not monotone, and this one is")
+        announce(scorer.words.on(rows.counts(None)))
+        warn_of_single_items(scorer, given.inputs)
+        scores, labels = unwrapped(scores, "scores"), unwrapped(labels, "labels")
+        if by is None:
+            validation, _ = Resplits(given, scores, labels, alpha, options, starts, must_succeed=True).run(*plan)
+            warn_of_all([validation._notes] if validation._notes else [])
+            return validation
+        groups, codes = encode(by, "by", given.size)
+        levels = levels_of_groups(alpha, groups)
+        cluster_of = None if clusters is None else encode(clusters, "clusters", given.size)[1]
+        found, tables = {}, []
+        for group, own in zip(groups, members(codes, len(groups)), strict=True):
+            options = replace(options, clusters=None if cluster_of is None else cluster_of[own])
+            data = take_rows(scores, own), take_rows(labels, own)
+            with renumbered(own):
+                resplits = Resplits(given.cut(own), *data, levels[group], options, starts, must_succeed=False)
+                found[group], table = resplits.run(*plan)
+            tables.append(table)
+    if not found:
+        raise ValueError("scores have no rows to calibrate on")
+    warn_of_all(_notes_of(found))
+    return _together(found, tables)

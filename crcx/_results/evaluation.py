@@ -1,40 +1,62 @@
 """Risk and set size on labelled rows. The sums are exact, so order and chunking change no bit."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NamedTuple
+from functools import reduce
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from crcx._input.arrays import Array, contiguous
-from crcx._input.keys import copied_keys, encode, members
-from crcx._results.report import Columns, Report, Reporting, attributes, cell
-from crcx._solver.dask import measure_blocks
-from crcx._solver.rows import Measured, Origin
+from crcx._input.arrays import Array, Data, contiguous
+from crcx._input.keys import cluster_means, members
+from crcx._input.spec import InputSpec
+from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
+from crcx._solver.scorer import Measured
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
-ATTRIBUTES = "n risk standard_error mean_size"
+Part = TypeVar("Part", bound=Reporting)
+
+
+class Parts(Mapping[Any, Part]):
+    """Makes what was found on all rows a mapping from each group to its own too."""
+
+    _groups: dict[Any, Part]
+
+    def __getitem__(self, group: object) -> Part:
+        return self._groups[group]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation(Reporting):
     """The mean loss `risk` of `n` samples or clusters with its `standard_error`, and the `mean_size` of all sets.
 
-    `losses` (NaN where skipped) and `sizes` have one entry a row; for Dask input they are lazy.
+    `losses` (NaN where skipped) and `sizes` have one entry a row; for Dask input they are lazy. It comes from a
+    result's `evaluate`. With `by`, or per group or class, it is also a mapping from each of those to its own.
     """
+
+    __module__ = "crcx"
 
     risk: float
     standard_error: float
     mean_size: float
     n: int
-    losses: Any = field(repr=False)
-    sizes: Any = field(repr=False)
+    losses: Array = field(repr=False)
+    sizes: Array = field(repr=False)
 
-    def _table(self) -> tuple[str | None, Columns]:
-        return None, attributes([self], ATTRIBUTES)
+    def _with_groups(self, groups: dict[Any, "Evaluation"]) -> "Breakdown":
+        return Breakdown(**vars(self), _groups=groups)
+
+    def _table(self) -> Table:
+        return [], attributes([self], "n risk standard_error mean_size")
 
     def _report(self) -> Report:
         return Report(
@@ -44,22 +66,13 @@ class Evaluation(Reporting):
 
 
 @dataclass(frozen=True, eq=False)
-class Breakdown(Evaluation, Mapping[Any, Evaluation]):
+class Breakdown(Evaluation, Parts[Evaluation]):
     """The evaluation of all rows, and a mapping from each group to its own."""
 
     _groups: dict[Any, Evaluation] = field(repr=False)
 
-    def __getitem__(self, group: Any) -> Evaluation:
-        return self._groups[group]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._groups)
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def _table(self) -> tuple[str | None, Columns]:
-        return "group", {"group": list(self), **attributes(self.values(), ATTRIBUTES)}
+    def _table(self) -> Table:
+        return stacked("group", {key: Evaluation._table(part) for key, part in self.items()})
 
     def _report(self) -> Report:
         columns = {name.replace("_", " "): column for name, column in self._table()[1].items()}
@@ -112,96 +125,51 @@ def _conclude(sums: list[Moments], of_sizes: Moments, losses: Any, sizes: Any) -
     return Evaluation(risk, error, of_sizes.mean, sums[0].known, losses, sizes)
 
 
-def cluster_means(losses: Array, clusters: Array) -> Array:
-    """Of the clusters that have a row which counts, in the order of their codes."""
-    counted = ~np.isnan(losses)
-    order = np.lexsort((losses[counted], clusters[counted]))  # one order, whatever the rows' own
-    _, starts, sizes = np.unique(clusters[counted][order], return_index=True, return_counts=True)
-    return np.add.reduceat(losses[counted][order], starts) / sizes
-
-
-def _summarise(measured: Measured, clusters: Array | None, rows: Any = slice(None)) -> Evaluation:
-    losses, sizes = measured.losses[rows], measured.sizes[rows]
-    weights = None if measured.weights is None else measured.weights[rows]
-    samples = losses if weights is None else losses * weights
+def summarise(measured: Measured, clusters: Array | None) -> Evaluation:
+    weights = measured.weights
+    samples = measured.losses if weights is None else measured.losses * weights
     if clusters is not None:
-        samples = cluster_means(samples, clusters[rows])
-        weights = None if weights is None else cluster_means(weights, clusters[rows])
-    return _conclude(_sums(samples, weights), _moments(sizes), losses, sizes)
+        samples = cluster_means(samples, clusters)[1]
+        weights = None if weights is None else cluster_means(weights, clusters)[1]
+    return _conclude(_sums(samples, weights), _moments(measured.sizes), measured.losses, measured.sizes)
 
 
-def evaluate(measured: Measured, by: Any = None, clusters: Any = None) -> Evaluation:
-    losses = contiguous(measured.losses, np.float64)
-    sizes = contiguous(measured.sizes, np.float64)
-    if losses.ndim != 1 or losses.shape != sizes.shape:
-        raise ValueError(f"measure must give one loss and one size a row, not shapes {losses.shape} and {sizes.shape}")
-    if not len(losses):
-        raise ValueError("scores have no rows to evaluate")
-    measured = measured._replace(losses=losses, sizes=sizes)
-    codes = None if clusters is None else encode(clusters, "clusters", len(losses))[1]
-    whole = _summarise(measured, codes)
-    by = measured.by if by is None else by
-    if by is not None:
-        names, groups = encode(by, "by", len(losses))
-        parts = [_summarise(measured, codes, rows) for rows in members(groups, len(names))]
-        return Breakdown(**vars(whole), _groups=dict(zip(names, parts, strict=True)))
-    if measured.channels:
-        of_classes = {key: evaluate(channel, clusters=codes) for key, channel in measured.channels.items()}
-        return Breakdown(**vars(whole), _groups=of_classes)
-    return whole
+def each_column(change: Callable[..., Array], *records: Any) -> Any:
+    """A record like the first, such as a `Measured`, whose arrays are `change` of theirs. So are its channels'."""
+    fields: dict[str, object] = {}
+    for name, *own in zip(records[0]._fields, *records, strict=True):
+        if isinstance(own[0], np.ndarray):
+            fields[name] = change(*own)
+        elif isinstance(own[0], dict):
+            fields[name] = {key: each_column(change, *(channels[key] for channels in own)) for key in own[0]}
+    return records[0]._replace(**fields)
 
 
-def _reduce_block(measured: Measured) -> tuple[list[Moments], Origin]:
+def of_each(
+    conclude: Callable[[Any, Array | None], Part], measured: Any, codes: Array, count: int, clusters: Array | None
+) -> list[Part]:
+    """For the rows of each code."""
+    return [
+        conclude(each_column(itemgetter(rows), measured), None if clusters is None else clusters[rows])
+        for rows in members(codes, count)
+    ]
+
+
+def _reduce_block(measured: Measured) -> tuple[list[Moments], InputSpec]:
     losses, weights = measured.losses, measured.weights
-    return [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)], measured.origin
+    return [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)], measured.inputs
 
 
-def evaluate_blocks(measure: Callable[[Any, Any], Measured], scores: Any, labels: Any) -> tuple[Evaluation, Origin]:
+def evaluate_blocks(
+    measure: Callable[[Any, Any], Measured], scores: Data, labels: Data
+) -> tuple[Evaluation, InputSpec]:
     """For Dask arrays, whose losses and sizes stay lazy."""
+    from crcx._solver.dask import measure_blocks
+
     measured, blocks = measure_blocks(measure, _reduce_block, scores, labels)
     if not blocks:
         raise ValueError("scores have no rows to evaluate")
-    of_blocks, origins = zip(*blocks, strict=True)
+    of_blocks, seen = zip(*blocks, strict=True)
     *sums, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
-    origin = next((origin for origin in origins if origin.positive or origin.negatives), origins[0])
-    return _conclude(sums, of_sizes, measured.losses, measured.sizes), origin
-
-
-def _as_table(measured: Measured) -> Array:
-    """A copy, with a row for each."""
-    columns = (measured.losses, measured.sizes, measured.weights)
-    return np.array([column for column in columns if column is not None], float).T
-
-
-def _from_table(table: Array) -> Measured:
-    return Measured(table[:, 0], table[:, 1], weights=table[:, 2] if table.shape[1] > 2 else None)
-
-
-class Gathered:
-    """What was measured on batch after batch, as copies, since their buffers may be reused."""
-
-    def __init__(self) -> None:
-        self.columns: dict[str, list[Array]] = defaultdict(list)
-        self.channels: dict[Any, list[Array]] = defaultdict(list)
-        self.positive: float | None = None
-
-    def add(self, measured: Measured, clusters: Any) -> None:
-        positive = measured.origin.positive
-        rows = len(measured.losses)
-        self.positive = self.positive or positive
-        if positive and positive != self.positive:
-            raise ValueError(f"the positive label must not change, but {positive:g} follows {self.positive:g}")
-        self.columns["measured"].append(_as_table(measured))
-        for key, channel in measured.channels.items():
-            self.channels[key].append(_as_table(channel))
-        for name, column in (("by", measured.by), ("clusters", clusters)):
-            if column is not None:
-                self.columns[name].append(copied_keys(column, name, rows))
-
-    def evaluate(self) -> Evaluation:
-        if not self.columns:
-            raise ValueError("batches gave no rows to evaluate. A generator can be read only once.")
-        whole = {name: np.concatenate(parts) for name, parts in self.columns.items()}
-        channels = {key: _from_table(np.concatenate(parts)) for key, parts in self.channels.items()}
-        measured = _from_table(whole["measured"])._replace(by=whole.get("by"), channels=channels)
-        return evaluate(measured, clusters=whole.get("clusters"))
+    inputs = reduce(InputSpec.joined, seen)
+    return _conclude(sums, of_sizes, measured.losses, measured.sizes), inputs

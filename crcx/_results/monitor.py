@@ -2,21 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._input.arrays import Array, contiguous, has_no_rows, lazy_form, refuse_first
-from crcx._input.checks import between, listing
-from crcx._input.keys import encode, one_for_each
+from crcx._input.arrays import Array, Data, contiguous, refuse_first
+from crcx._input.checks import between, listing, warn
+from crcx._input.keys import cluster_means, encode, one_for_each
 from crcx._input.spec import check_indexes
-from crcx._results.report import Columns, Report, Reporting, attributes
-from crcx._results.rules import ByKey, Rule
-from crcx._results.saving import VERSION, Form, check_version, member, require, result_record, typed, write_file
-from crcx._solver.rows import Measured, Scorer
+from crcx._results.report import Columns, Report, Reporting, Table, attributes
+from crcx._results.saving import VERSION, Form, Record, check_version, member, require, typed, write_file
+from crcx._support import FilePath
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword, number_by_appearance
 
@@ -33,6 +32,8 @@ NO_ALARM = (
 )
 MONITOR = "monitor"  # the kind in a saved file
 REMEMBERED_CLUSTERS = 1000  # all of them would make the memory grow
+
+Limits: TypeAlias = float | Sequence[float] | Mapping[Any, float] | None
 
 
 def _ratio(totals: Array, masses: Array) -> Array:
@@ -72,6 +73,7 @@ class Promise(NamedTuple):
     key: Any  # its group, class or target
     alpha: float
     limit: float | None  # the default, if there is one
+    share: str = ""  # what the risk is 1 minus, if the user asked in those terms
 
 
 class Observed(NamedTuple):
@@ -83,17 +85,23 @@ class Observed(NamedTuple):
 
 
 class Subject(NamedTuple):
-    result: Any
+    """What a result promises, as its monitor sees it."""
+
     name: str
     noun: str  # what a promise's key is, or nothing if there is one promise, which has no key
     promises: list[Promise]
-    observe: Callable[[Any, Any, Any], Observed]  # takes scores, labels, and the `argument`
-    record: Callable[[], dict[str, Any]]  # the result's saved form
     bounds: tuple[float, float] = (0.0, 1.0)
-    argument: str = ""  # what its predict takes beside the scores
     clustered: bool = False
     selective: bool = False  # some risk is a mean over the answers given
     note: str = ""  # for the report
+
+
+class Watched(Protocol):
+    _argument: ClassVar[str]  # what its predict takes beside the scores
+
+    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed: ...
+
+    def _file_record(self) -> Record: ...
 
 
 def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
@@ -117,9 +125,8 @@ def _of_each(values: Array, places: Array, count: int) -> Array:
 def _means(table: Array, places: Array, count: int) -> Array:
     means = np.full((count, table.shape[1]), np.nan)
     for column, values in enumerate(table.T):
-        known = ~np.isnan(values)
-        sizes = np.bincount(places[known], minlength=count)
-        np.divide(np.bincount(places[known], values[known], count), sizes, out=means[:, column], where=sizes > 0)
+        present, own = cluster_means(values, places)
+        means[present, column] = own
     return means
 
 
@@ -281,33 +288,43 @@ class Monitor(Reporting):
     """An alarm for when a risk has risen above its limit. It may be looked at after every sample. Print it for more.
 
     A result with several promises has each watched at an equal share of delta. `limit` and `risk` are then mappings
-    from each group, class or target.
+    from each group, class or target. It comes from a result's `monitor`; see also `calibrate_online`.
     """
 
-    def __init__(self, subject: Subject, limit: Any, delta: Any) -> None:
+    __module__ = "crcx"
+
+    def __init__(self, result: Watched, subject: Subject, limit: Limits, delta: float) -> None:
         if not subject.noun and hasattr(limit, "items"):
             raise TypeError("limit must be one number, since this calibration makes one promise")
         given = one_for_each(limit, "limit", [promise.key for promise in subject.promises], subject.noun)
-        self._subject = subject
+        self._result, self._subject = result, subject
         self._delta = between(delta, "delta")
         self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]
         least, most = subject.bounds
         self._bets = Bets((np.array(self._limits) - least) / (most - least), self._delta)
         self._clusters: list[str] = []
 
-    def update(self, scores: Any, labels: Any, by: Any = None, *, ratios: Any = None, clusters: Any = None) -> Self:
+    def update(
+        self,
+        scores: Data,
+        labels: Data,
+        by: Data | None = None,
+        *,
+        ratios: ArrayLike | None = None,
+        clusters: Data | None = None,
+    ) -> Self:
         """Take new labelled rows, in their order of arrival. An update that is refused changes nothing.
 
         `by` or `ratios` are needed where `predict` takes them. Each of `clusters` enters once, with its mean loss, so
         all its rows must come in one update. Skipped and unanswered samples are passed over.
         """
-        subject = self._subject
+        subject, argument = self._subject, self._result._argument
         given = {"by": by, "ratios": ratios}
-        if subject.argument == "ratios" and ratios is None:  # third, as in `evaluate`
+        if argument == "ratios" and ratios is None:  # third, as in `evaluate`
             given = {"ratios": by}
-        _check_arguments(subject, given, clusters)
+        _check_arguments(subject, argument, given, clusters)
         check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
-        observed = scaled(subject.observe(scores, labels, given.get(subject.argument)), subject.bounds)
+        observed = scaled(self._result._observe(scores, labels, given.get(argument)), subject.bounds)
         remembered = self._clusters
         if clusters is not None:
             observed, names = by_cluster(observed, clusters)
@@ -367,17 +384,20 @@ class Monitor(Reporting):
         settings = {"delta": self._delta, "limits": list(self._limits), "clusters": list(self._clusters)}
         return {"version": VERSION, **settings, **self._bets.write()}
 
-    def save(self, path: Any) -> None:
+    def save(self, path: FilePath) -> None:
         """Write it with its calibration to a JSON file, atomically. `crcx.load` carries on from there."""
-        write_file(path, MONITOR, {"calibration": self._subject.record(), **self._record()})
+        write_file(path, {"kind": MONITOR, "calibration": self._result._file_record(), **self._record()})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restored, (self._subject.result, self._record())
+    def __getstate__(self) -> tuple[Watched, Record]:
+        return self._result, self._record()
 
-    def _table(self) -> tuple[str | None, Columns]:
+    def __setstate__(self, state: tuple[Watched, Record]) -> None:
+        vars(self).update(vars(restored(*state)))
+
+    def _table(self) -> Table:
         if len(self._limits) == 1:
-            return None, attributes([self], "n risk limit evidence alarm alarm_at")
-        return self._subject.noun, by_promise(self._subject, self._bets, self._limits)
+            return [], attributes([self], "n risk limit evidence alarm alarm_at")
+        return [self._subject.noun], by_promise(self._subject, self._bets, self._limits)
 
     def _report(self) -> Report:
         return _monitor_report(self._subject, self._bets, self._limits, self._delta)
@@ -387,7 +407,7 @@ class Monitor(Reporting):
 
 
 def restored(result: Any, record: dict[str, Any]) -> Monitor:
-    """Pickles name this function."""
+    """Pickles of 0.2.0 name this function."""
     check_version(record)
     monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
     monitor._bets.read(record)
@@ -397,7 +417,11 @@ def restored(result: Any, record: dict[str, Any]) -> Monitor:
 
 def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:
     if given is not None:
-        return between(given, "limit", *bounds)
+        limit = between(given, "limit", *bounds)
+        if promise.share and promise.alpha < 0.5 < limit != promise.limit:  # probably meant as a share
+            argument, share = keyword(f"limit={limit:g}"), promise.share
+            warn(f"{argument} is a limit on 1 - {share}. For one on {share}, pass 1 - {limit:g}.")
+        return limit
     if promise.limit is None or promise.limit >= bounds[1]:
         raise ValueError(
             "no theorem says how high this calibration's risk can be without drift, so there is no default limit. "
@@ -407,12 +431,12 @@ def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:
     return promise.limit
 
 
-def _check_arguments(subject: Subject, given: dict[str, Any], clusters: Any) -> None:
+def _check_arguments(subject: Subject, argument: str, given: dict[str, Any], clusters: Any) -> None:
     for name, value in given.items():
-        if value is not None and name != subject.argument:
+        if value is not None and name != argument:
             raise TypeError(f"this calibration's predict takes no {name}, so its monitor takes none")
-    if subject.argument and given[subject.argument] is None:
-        raise TypeError(f"this calibration's predict takes {subject.argument}, so its monitor needs that too")
+    if argument and given[argument] is None:
+        raise TypeError(f"this calibration's predict takes {argument}, so its monitor needs that too")
     if subject.selective and clusters is not None:
         raise ValueError("clusters cannot be used with a risk among the answers given: keep one row of each cluster")
     if subject.clustered and clusters is None:
@@ -423,6 +447,8 @@ def _check_arguments(subject: Subject, given: dict[str, Any], clusters: Any) -> 
 
 def _cluster_name(key: Any) -> str:
     """One name in any type, since a column with a gap turns to floats, and a file to text."""
+    if isinstance(key, tuple):
+        return ", ".join(map(_cluster_name, key))
     if isinstance(key, (bool, float)) and float(key).is_integer():
         return str(int(key))
     if isinstance(key, datetime) and key.tzinfo is None:
@@ -437,50 +463,3 @@ def _with_new(remembered: list[str], names: list[str]) -> list[str]:
             "update, leave out those that come later, and never give a new cluster an old name."
         )
     return [*remembered, *names[-REMEMBERED_CLUSTERS:]][-REMEMBERED_CLUSTERS:]
-
-
-Measure = Callable[[Any, Any, Any], Measured]
-
-
-def subject_of(result: Any, scorer: Scorer, rule: Rule, measure: Measure) -> Subject:
-    if scorer.loss is None:
-        raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
-    members = rule.members if isinstance(rule, ByKey) else {None: rule.fit}
-    fit = rule.fit
-    return Subject(
-        result,
-        name=type(scorer.loss).__name__,
-        noun=rule.noun if isinstance(rule, ByKey) else "",
-        promises=[Promise(key, own.guarantee.alpha, own.limit) for key, own in members.items()],
-        observe=partial(_observe, measure, {key: place for place, key in enumerate(members)}),
-        record=partial(result_record, scorer, rule),
-        bounds=fit.spec.bounds,
-        argument=rule.argument,
-        clustered=fit.data.clustered,
-        selective=fit.spec.selective,
-        note=f"The promise is for {fit.scope.name} alone, so give it no other rows." if fit.scope else "",
-    )
-
-
-def _by_column(columns: list[Any], rows: int) -> Array:
-    table = np.asarray(columns[0], float)[:, None] if len(columns) == 1 else np.stack(columns, 1, dtype=float)
-    if table.shape != (rows, len(columns)):
-        raise ValueError(f"measure must give one loss for each of the {rows:,} rows, not shape {np.shape(columns[0])}")
-    return table
-
-
-def _observe(measure: Measure, places: dict[Any, int], scores: Any, labels: Any, given: Any) -> Observed:
-    lazy_form(scores, "a monitor")
-    if has_no_rows(scores, labels):
-        return Observed(np.empty((0, 1)))
-    measured = measure(scores, labels, given)
-    parts = list(measured.channels.values()) or [measured]
-    rows = len(measured.sizes)
-    losses = _by_column([part.losses for part in parts], rows)
-    weights = None if measured.weights is None else _by_column([part.weights for part in parts], rows)
-    if measured.by is None or None in places:
-        return Observed(losses, weights)
-    keys, codes = encode(measured.by, "by", rows)
-    firsts = np.array([places.get(key, -1) for key in keys], np.int64)[codes]
-    # Nothing was promised for a group that was never seen.
-    return Observed(np.where(firsts[:, None] < 0, np.nan, losses), weights, firsts.clip(0))

@@ -1,102 +1,366 @@
-"""Results with a threshold for each group, or for each class."""
+"""Results with a threshold for each class, or with a result for each group."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from crcx._guarantees.fit import Fit, Options
-from crcx._input.arrays import Array
-from crcx._input.checks import listing, warn
-from crcx._results.evaluation import Breakdown, Evaluation, evaluate
-from crcx._results.report import Columns, attributes, member_concerns
-from crcx._results.results import ATTRIBUTES, Calibration, Result
-from crcx._results.rules import ByClass, ByGroup, ByKey, Fixed
-from crcx._solver.rows import Measured, Scorer
+from crcx._guarantees.fit import Fit
+from crcx._input.arrays import Array, Data, lazy_form, row_count
+from crcx._input.checks import listing, one_of, warn
+from crcx._input.keys import Key, as_group, ascending, encode
+from crcx._input.spec import InputSpec
+from crcx._results.evaluation import Breakdown, of_each, summarise
+from crcx._results.monitor import Observed, Subject
+from crcx._results.one_threshold import Calibration
+from crcx._results.report import Report, Table, report_of_members, stacked
+from crcx._results.results import KINDS, Curves, Measuring, Result
+from crcx._results.saving import Added, Record, member, require
+from crcx._solver.budget import Words
+from crcx._solver.curve import RiskCurve
+from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds
+from crcx._support import cached
 
 MOST_WARNINGS = 20
+APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from crcx._results.decisions import Binary, BinaryBreakdown
+
+    Member = typing_extensions.TypeVar("Member", default=Any)
+else:
+    Member = TypeVar("Member")
+AnyKeyed = TypeVar("AnyKeyed", bound="Keyed[Any]")
 
 
-class Keyed(Result, Mapping[Any, Calibration]):
-    _rule: ByKey
+class Keyed(Result[Any], Mapping[Any, Member]):
+    """Holds other results. Each has `_within`, which gives it a scope so that it can stand alone, and `_concerns`."""
 
-    def __getitem__(self, key: Any) -> Calibration:
-        return Calibration(
-            self.loss, Fixed(self._rule.member(key.item() if isinstance(key, np.generic) else key, self._scorer))
-        )
+    _noun: ClassVar[str]
+    _members: dict[Any, Any]
+    _first: Any
+
+    def __init__(self, members: dict[Any, Any]) -> None:
+        first = next(iter(members.values()))
+        vars(self).update(_members=members, _first=first, _loss=first._loss)
+
+    @property
+    def loss(self) -> Any:
+        """The loss, or None after `calibrate_binary`."""
+        return self._loss
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._rule.members)
+        return iter(self._members)
 
     def __len__(self) -> int:
-        return len(self._rule.members)
+        return len(self._members)
 
-    def _table(self) -> tuple[str, Columns]:
-        return self._rule.noun, {self._rule.noun: list(self), **attributes(self.values(), ATTRIBUTES)}
+    @cached
+    def _scorer(self) -> Scorer:
+        return self._first._scorer
+
+    def _cutoffs(self) -> list[tuple[float, bool]]:
+        return [cutoff for own in self._members.values() for cutoff in own._cutoffs()]
+
+    def _concerns(self, words: Words) -> list[str]:
+        noun = self._noun.capitalize()
+        return [f"{noun} {key!r}: {text}" for key, own in self._members.items() for text in own._concerns(words)]
+
+    def _subject(self) -> Subject:
+        subjects = {key: own._subject() for key, own in self._members.items()}
+        first = next(iter(subjects.values()))
+        promises = [
+            promise._replace(key=(key, promise.key) if first.noun else key)
+            for key, subject in subjects.items()
+            for promise in subject.promises
+        ]
+        return first._replace(noun=" and ".join(filter(None, (self._noun, first.noun))), promises=promises)
+
+    def _record(self) -> Record:
+        return {"members": [{"key": key, **own._record()} for key, own in self._members.items()]}
+
+    def _file_record(self) -> Record:
+        record = super()._file_record()
+        for entry in record["members"]:
+            entry["key"] = as_group(entry["key"], "groups")
+        return record
+
+    def _curves(self) -> list[RiskCurve | None]:
+        return [curve for own in self._members.values() for curve in own._curves()]
+
+    @classmethod
+    def _read_members(cls, kind: type[Result[Any]], loss: Any, record: Record, curves: Curves) -> dict[Any, Any]:
+        members: dict[Any, Any] = {}
+        for entry in member(list, record, "members"):
+            result = kind._read(loss, entry, curves)
+            key = entry.get("key")
+            members[as_group(key, "members") if key is None or isinstance(key, (list, dict)) else key] = result
+        require(
+            len(members) == len(record["members"]) and len({own._likeness() for own in members.values()}) == 1,
+            "members",
+        )
+        return members
+
+    @classmethod
+    def _migrated(cls, state: Record) -> Self:
+        return cls(state["_members"])
+
+    def _table(self) -> Table:
+        return stacked(self._noun, {key: own._table() for key, own in self.items()})  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
-        return f"<Calibration per {self._rule.noun}, for {listing(self)}; print it for more>"
+        return f"<Calibration per {self._noun}, for {listing(self)}; print it for more>"
 
 
-class PerGroup(Keyed):
-    """A mapping from each group to its `Calibration`. A group that was never seen gets the largest sets."""
-
-    _kind = ByGroup.kind
-
-    def predict(self, scores: Any, by: Any, *, workers: int | None = None) -> Any:
-        """Each row's set, at the threshold of its group."""
-        return self._predict(scores, by, workers)
-
-    def predict_mask(self, scores: Any, by: Any, *, workers: int | None = None) -> Any:
-        """The same as booleans in the scores' shape."""
-        return self._predict(scores, by, workers, as_mask=True)
-
-    def evaluate(
-        self, scores: Any, labels: Any, by: Any, *, clusters: Any = None, workers: int | None = None
-    ) -> Evaluation:
-        """Risk and set size over all rows, and as a mapping for each group."""
-        return self._evaluate(scores, labels, by, by, clusters, workers)
+def warn_of_all(concerns: list[str]) -> None:
+    if len(concerns) > MOST_WARNINGS:
+        concerns = [*concerns[:MOST_WARNINGS], f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
+    if concerns:
+        warn("\n".join(concerns))
 
 
-class PerClass(Keyed):
-    """A mapping from each class to its `Calibration`, in the order of axis 1, or ascending for detection."""
+def _plain(key: object) -> object:
+    return key.item() if isinstance(key, np.generic) else key
 
-    _kind = ByClass.kind
 
-    def predict(self, scores: Any, *, workers: int | None = None) -> Any:
-        """The sets, in which each class joins at its own threshold."""
+class PerClass(Keyed[Calibration]):
+    """A mapping from each class to its `Calibration`, in the order of axis 1, or ascending for detection.
+
+    It comes from `calibrate_per_class`.
+    """
+
+    __module__ = "crcx"
+    _kind = "per_class"
+    _noun = "class"
+    _one_label_a_row: bool  # which says how a user's own loss is split
+
+    def __init__(self, members: dict[Any, Calibration], one_label_a_row: bool = False) -> None:
+        super().__init__(members)
+        vars(self)["_one_label_a_row"] = one_label_a_row
+
+    def __getitem__(self, key: object) -> Calibration:
+        own = self._members[_plain(key)]
+        name = f"class {_plain(key)!r}" + (self._group and f" of {self._group}")
+        return own._within(name, widened=bool(self._predictor.widening))
+
+    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
+        """Returns the sets, in which each class joins at its own threshold."""
         return self._predict(scores, None, workers)
 
-    def predict_mask(self, scores: Any, *, workers: int | None = None) -> Any:
-        """The same as booleans in the scores' shape."""
+    def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
+        """Returns the same as booleans in the scores' shape."""
         return self._predict(scores, None, workers, as_mask=True)
 
     def evaluate(
-        self, scores: Any, labels: Any, *, by: Any = None, clusters: Any = None, workers: int | None = None
-    ) -> Evaluation:
-        """Risk and set size over all rows, and as a mapping for each class, or for each group of `by`.
+        self,
+        scores: Data,
+        labels: Data,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> Breakdown:
+        """Returns an `Evaluation` of all rows, which is also a mapping for each class, or for each group of `by`.
 
         For the false negative rate, a row's loss is the mean over the classes that it counts for.
         """
-        return self._evaluate(scores, labels, None, by, clusters, workers, whole="evaluate per class")
+        lazy_form(scores, "evaluate per class")
+        return self._evaluate(scores, labels, None, by, clusters, workers)
+
+    @property
+    def _group(self) -> str:
+        """The one that it is for, if any."""
+        scope = self._first._fit.scope
+        return scope.name if scope else ""
+
+    @cached
+    def _predictor(self) -> PerClassPredictor:
+        return self._scorer.per_class(self._one_label_a_row).among(list(self))
+
+    @cached
+    def _inputs(self) -> InputSpec:
+        """With the labels that any class saw."""
+        seen = [own._inputs for own in self._members.values()]
+        negatives = ascending({label for inputs in seen for label in inputs.negatives})
+        return seen[0]._replace(
+            negatives=tuple(negatives), positive=next(filter(None, (own.positive for own in seen)), None)
+        )
+
+    def _thresholds(self, scores: Data, given: None) -> list[np.float64]:
+        return [own.lambda_hat for own in self._members.values()]
+
+    def _fallback(self) -> list[float]:
+        return [self._first._fallback()] * len(self)
+
+    def _unseen(self) -> str:
+        return self._first._unseen()
+
+    def _in_detail(self, measured: Measured, clusters: Array | None) -> Breakdown:
+        if measured.classes is None:
+            parts = {key: summarise(channel, clusters) for key, channel in measured.channels.items()}
+        else:
+            _, *found = of_each(summarise, measured, measured.classes + 1, len(self) + 1, clusters)
+            present = {key: part for key, part in zip(self, found, strict=True) if len(part.losses)}
+            parts = {key: present[key] for key in ascending(present)}
+        return summarise(measured, clusters)._with_groups(parts)
+
+    def _observed(self, measured: Measured) -> Observed:
+        if measured.classes is not None:
+            return super()._observed(measured)._replace(first_promises=measured.classes.clip(0))
+        channels = measured.channels.values()
+        weights = None if measured.weights is None else np.stack([own.weights for own in channels], 1)
+        return Observed(np.stack([own.losses for own in channels], 1), weights)
+
+    def _within(self, name: str) -> "PerClass":
+        return PerClass({key: own._within(name) for key, own in self._members.items()}, self._one_label_a_row)
+
+    def _likeness(self) -> Hashable:
+        return self._first._likeness(), tuple(self), self._one_label_a_row
+
+    def _note(self) -> str:
+        predictor = self._predictor
+        return f"Each class joins at its own lambda_hat. {APART if predictor.apart else predictor.widening}".strip()
+
+    def _record(self) -> Record:
+        return super()._record() | ({"one_label_a_row": True} if self._one_label_a_row else {})
+
+    @classmethod
+    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
+        require(loss is not None, "loss")
+        members = cls._read_members(Calibration, loss, record, curves)
+        result = cls(members, member(Added(bool, False), record, "one_label_a_row"))
+        require(result._predictor.can_have(list(members), result._inputs.shape), "members")
+        return result
+
+    def _fits(self) -> list[Fit]:
+        return [own._fit._replace(inputs=self._inputs) for own in self.values()]
+
+    def _report(self) -> Report:
+        report = report_of_members(self._scorer, {"class": list(self)}, self._fits(), self._note(), self._group)
+        return report._replace(warnings=self._concerns(self._scorer.words))
+
+    def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
+        keys = {"group": [group for group in groups for _ in self], "class": list(self) * len(groups)}
+        return report_of_members(self._scorer, keys, [fit for own in groups.values() for fit in own._fits()], note)
 
 
-def remeasured(members: dict[Any, Fit], measured: Measured, codes: Array, options: Options) -> dict[Any, Fit]:
-    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
-    weights = options.drift_weights(len(codes))
-    losses = measured.losses if weights is None else measured.losses * weights
-    parts = evaluate(Measured(losses, measured.sizes), codes, options.clusters)
-    assert isinstance(parts, Breakdown)
-    found = {}
-    for code, (key, fit) in enumerate(members.items()):
-        risk = parts[code].risk * (fit.summary.n / fit.summary.mass) if fit.summary.mass else np.nan
-        found[key] = fit._replace(empirical_risk=risk, remeasured=True)
-    return found
+class PerGroup(Keyed[Member]):
+    """A mapping from each group to its own result: what the call with `by` gives without it, on that group's rows.
+
+    A group that was never seen gets the largest sets. After `learn_then_test` it gets the smallest, and after
+    `calibrate_binary` its cases go to review.
+    """
+
+    __module__ = "crcx"
+    _kind = "per_group"
+    _noun = "group"
+    _argument = "by"
+
+    def __getitem__(self, key: object) -> Member:
+        return self._members[_plain(key)]._within(f"group {_plain(key)!r}")
+
+    def predict(self, scores: Data, by: Data, *, workers: int | None = None) -> Array:
+        """Returns each row's set or decision, at the thresholds of its group."""
+        return self._predict(scores, by, workers)
+
+    def predict_mask(self, scores: Data, by: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
+        """Returns the same sets as booleans in the scores' shape."""
+        return self._predict(scores, by, workers, as_mask=True)
+
+    @overload
+    def evaluate(  # type: ignore[overload-overlap]  # No member is both a Binary and another result.
+        self: "PerGroup[Binary]", scores: Data, labels: Data, by: Data, **options: Unpack[Measuring]
+    ) -> "BinaryBreakdown": ...
+    @overload
+    def evaluate(self, scores: Data, labels: Data, by: Data, **options: Unpack[Measuring]) -> Breakdown: ...
+    def evaluate(
+        self, scores: Data, labels: Data, by: Data, *, clusters: Data | None = None, workers: int | None = None
+    ) -> Any:
+        """Returns the evaluation of all rows, which is also a mapping from each group to that of its member."""
+        return self._evaluate(scores, labels, by, by, clusters, workers)
+
+    @property
+    def _predictor(self) -> Predictor:
+        return self._first._predictor
+
+    @cached
+    def _inputs(self) -> InputSpec:
+        return self._first._inputs
+
+    @cached
+    def _places(self) -> dict[Any, int]:
+        return {key: place for place, key in enumerate(self)}
+
+    @cached
+    def _table_of_thresholds(self) -> Array:
+        """A row for each group, and a last one for those that were never seen."""
+        return np.array(
+            [*(own._thresholds((), None) for own in self._members.values()), self._first._fallback()], float
+        )
+
+    def _thresholds(self, scores: Data, given: Data) -> Thresholds:
+        groups, codes = encode(given, "by", row_count(scores))
+        if unseen := [group for group in groups if group not in self._places]:
+            warn(f"The groups {listing(unseen)} had no calibration samples, so {self._first._unseen()}.")
+        table = self._table_of_thresholds[[self._places.get(group, -1) for group in groups]]
+        return table[codes] if table.ndim == 1 else [column[codes] for column in table.T]
+
+    def _total(self, measured: Any, clusters: Array | None) -> Any:
+        return self._first._total(measured, clusters)
+
+    def _in_detail(self, measured: Any, clusters: Array | None) -> Any:
+        return self._first._in_detail(measured, clusters)
+
+    def _observed(self, measured: Any) -> Observed:
+        return self._first._observed(measured)
+
+    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
+        observed = super()._observe(scores, labels, given)
+        groups, codes = encode(given, "by", len(observed.losses))
+        places = np.array([self._places.get(group, -1) for group in groups], np.int64)[codes]
+        firsts = places.clip(0) * self._promises_a_group
+        if observed.first_promises is not None:
+            firsts += observed.first_promises
+        # Nothing was promised for a group that was never seen.
+        return Observed(np.where(places[:, None] < 0, np.nan, observed.losses), observed.weights, firsts)
+
+    @cached
+    def _promises_a_group(self) -> int:
+        return len(self._first._subject().promises)
+
+    def _note(self) -> str:
+        return f"Each group has its own {'lambda_hat' if self._loss else 'thresholds'}. {self._first._note()}".strip()
+
+    def _record(self) -> Record:
+        return ({} if isinstance(self._first, Calibration) else {"of": self._first._kind}) | super()._record()
+
+    def __getstate__(self) -> Record:
+        return super().__getstate__() | {"of": type(self._first)}  # so that its module is imported before it is read
+
+    @classmethod
+    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
+        kind = one_of(record.get("of", "calibration"), "of", ("calibration", "per_class", "binary"))
+        return cls(cls._read_members(KINDS[kind], loss, record, curves))
+
+    def _report(self) -> Report:
+        report = self._first._report_of_groups(dict(self), self._note())
+        return report._replace(warnings=self._concerns(self._scorer.words))
 
 
-def warn_of_members(scorer: Scorer, rule: ByKey) -> None:
-    concerns = member_concerns(scorer, rule)
-    if len(concerns) > MOST_WARNINGS:
-        concerns[MOST_WARNINGS:] = [f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
-    if concerns:
-        warn("\n".join(concerns))
+def warned(result: AnyKeyed) -> AnyKeyed:
+    """A member that fails is no error, since the others stand."""
+    warn_of_all(result._concerns(result._scorer.words))
+    return result
+
+
+def of_groups(members: dict[Any, Member]) -> PerGroup[Member]:
+    if not members:
+        raise ValueError("scores have no rows to calibrate on")
+    return warned(PerGroup(members))
+
+
+def of_classes(fits: dict[Key, Fit], one_label_a_row: bool) -> PerClass:
+    return PerClass({key: Calibration(fit.inputs.loss, fit) for key, fit in fits.items()}, one_label_a_row)

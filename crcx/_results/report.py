@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._guarantees.expected import Terms
+from crcx._guarantees.expected import RatioTable, Terms
 from crcx._guarantees.fit import Fit
 from crcx._guarantees.inequalities import USUAL_DELTA
-from crcx._results.rules import ByClass, ByKey, ByRatio, Rule
-from crcx._solver.budget import Hints, rounded_up
-from crcx._solver.rows import Scorer, added
+from crcx._guarantees.learn_then_test import Walked
+from crcx._solver.budget import Words, rounded_up
+from crcx._solver.rows import added
+from crcx._solver.scorer import Scorer
 from crcx._support import optional_module
 
 WIDTH = 100
@@ -22,6 +23,7 @@ LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 Entries = list[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
 Columns = Mapping[str, Sequence[Any]]  # the first holds names
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
+Table = tuple[list[str], Columns]  # the columns that name the rows, if there are several, and all
 
 
 class Report(NamedTuple):
@@ -117,8 +119,7 @@ class Reporting:
     def _report(self) -> Report:
         raise NotImplementedError
 
-    def _table(self) -> tuple[str | None, Columns]:
-        """The column that names the rows, if there are several, and all columns."""
+    def _table(self) -> Table:
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -134,41 +135,42 @@ class Reporting:
         return frame.set_index(index) if index else frame
 
 
-def report(scorer: Scorer, rule: Rule) -> Report:
-    fit = rule.fit
-    scope = f", per {rule.noun}" if isinstance(rule, ByKey) else ""
-    scope = f", for {fit.scope.name}" if fit.scope else scope
-    title = fit.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
-    if isinstance(rule, ByKey):
-        return _of_members(title, scorer, rule)
+def _title(scorer: Scorer, fit: Fit, scope: str) -> str:
+    return fit.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
+
+
+def report_of_fit(scorer: Scorer, fit: Fit, ratios: RatioTable | None = None) -> Report:
     terms = _terms(scorer, fit)
-    concern = fit.concern(scorer.hints)
+    concern = fit.concern(scorer.words)
     entries = _opening(scorer, fit, terms, _promise(fit, terms))
     entries.append(("Reach", _reach(fit, terms) if fit.weakened else ""))
-    if scorer.words().counts_lossless and fit.summary.lossless is not None:
+    if scorer.words.counts_lossless and fit.summary.lossless is not None:
         zeros = f"{fit.summary.lossless:,} of the {fit.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
-    entries += _by_ratio(rule) if isinstance(rule, ByRatio) else _of_threshold(fit, terms)
-    return Report(title, [*entries, ("Seen", _census(scorer, [fit])), ("Warning", concern.text if concern else "")])
+    entries += _by_ratio(fit, ratios) if ratios else _of_threshold(fit, terms)
+    entries += [("Seen", _census(scorer, [fit])), ("Warning", concern.text if concern else "")]
+    return Report(_title(scorer, fit, f", for {fit.scope.name}" if fit.scope else ""), entries)
 
 
 def _census(scorer: Scorer, members: list[Fit]) -> str:
-    census = scorer.words().census
+    census = scorer.words.census
     return census(added(fit.counts for fit in members)) if census else ""
 
 
 def _terms(scorer: Scorer, fit: Fit) -> Terms:
     alpha = fit.guarantee.alpha
-    in_units = scorer.words().in_units
+    in_units = scorer.words.in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
-    unit = "cluster" if fit.data.clustered else "sample"
+    unit = "cluster" if fit.clustered else "sample"
     subgroup = "a narrower subgroup" if fit.scope else "one subgroup"
-    return Terms(level=level, unit=unit, subgroup=subgroup, spec=fit.spec, hints=scorer.hints, weakened=fit.weakened)
+    return Terms(level=level, unit=unit, subgroup=subgroup, spec=fit.spec, words=scorer.words, weakened=fit.weakened)
 
 
 def _promise(fit: Fit, terms: Terms) -> str:
+    if not fit.feasible and not fit.spec.monotone:
+        return f"None: no threshold is certified at {terms.level}. The sets that keep least are given."
     if not fit.feasible:
-        given = f"No threshold meets {terms.level}: infeasible. The {terms.hints.safest} sets are given"
+        given = f"No threshold meets {terms.level}: infeasible. The {terms.words.safest} sets are given"
         if fit.spec.vanishes and not fit.summary.end:
             return f"{given}, whose loss is the least possible as long as scores are finite."
         return f"{given}, and nothing is promised unless their loss is always at most alpha."
@@ -179,15 +181,15 @@ def _promise(fit: Fit, terms: Terms) -> str:
 def _reach(fit: Fit, terms: Terms) -> str:
     count = "Some" if fit.summary.unreachable is None else f"{fit.summary.unreachable:,}"
     return (
-        f"{count} of the {fit.summary.n:,} {terms.unit}s cannot reach alpha, even with the {terms.hints.safest} "
+        f"{count} of the {fit.summary.n:,} {terms.unit}s cannot reach alpha, even with the {terms.words.safest} "
         f"set. The least risk within reach is {fit.least_risk:.6g}. The further that is below alpha, the nearer P "
         "is to 1."
     )
 
 
 def _opening(scorer: Scorer, fit: Fit, terms: Terms, promise: str, rule_note: str = "") -> Entries:
-    words = scorer.words()
-    clusters = " A cluster's loss is the mean of its rows' losses." if fit.data.clustered else ""
+    words = scorer.words
+    clusters = " A cluster's loss is the mean of its rows' losses." if fit.clustered else ""
     return [
         ("Promise", promise),
         ("Assumes", fit.guarantee.assumption(terms)),
@@ -195,33 +197,34 @@ def _opening(scorer: Scorer, fit: Fit, terms: Terms, promise: str, rule_note: st
         ("Sets", words.sets),
         ("", rule_note),
         ("Classes", words.classes),
+        ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
         ("Method", fit.guarantee.method(terms)),
     ]
 
 
 def _data(fit: Fit) -> str:
-    n, rows = fit.summary.n, fit.data.rows
-    shaped = "" if fit.data.shape is None else f" of shape {fit.data.shape}"
-    if fit.data.clustered:
+    n, rows = fit.summary.n, fit.rows
+    shaped = "" if fit.inputs.shape is None else f" of shape {fit.inputs.shape}"
+    if fit.clustered:
         return f"{n:,} clusters, from {rows:,} rows{shaped}"
     skipped = f"; {rows - n:,} more of the {rows:,} rows were skipped" if rows > n else ""
     return f"{n:,} samples{shaped}{skipped}"
 
 
-def _by_ratio(rule: ByRatio) -> Entries:
-    total = rule.fit.summary.mass * rule.table.unit
-    if rule.fit.spec.pooled:
-        return [("Data", _data(rule.fit)), ("Threshold", "Each new sample has its own, from its ratio.")]
-    [typical] = rule.table.thresholds(np.array([total / rule.fit.summary.n]), warns=False).tolist()
+def _by_ratio(fit: Fit, table: RatioTable) -> Entries:
+    total = fit.summary.mass * table.unit
+    if fit.spec.pooled:
+        return [("Data", _data(fit)), ("Threshold", "Each new sample has its own, from its ratio.")]
+    [typical] = table.thresholds(np.array([total / fit.summary.n]), warns=False).tolist()
     return [
-        ("Data", f"{_data(rule.fit)}; their likelihood ratios total {total:.6g}"),
+        ("Data", f"{_data(fit)}; their likelihood ratios total {total:.6g}"),
         ("Threshold", f"Each new sample has its own, from its ratio. At the mean ratio, lambda_hat = {typical!r}"),
     ]
 
 
 def _of_threshold(fit: Fit, terms: Terms) -> Entries:
     weight = f"; total weight {fit.summary.mass:.6g}" if fit.guarantee.weighted or fit.spec.pooled else ""
-    state = f" (saturated: the {terms.hints.boldest} sets are good enough)" if fit.saturated else ""
+    state = f" (saturated: the {terms.words.boldest} sets are good enough)" if fit.saturated else ""
     return [
         ("Data", _data(fit) + weight),
         ("Threshold", f"lambda_hat = {float(fit.lambda_hat)!r}{state}"),
@@ -262,15 +265,15 @@ def _tightness(fit: Fit, terms: Terms) -> Entries:
     span = "(B-A)" if fit.spec.bounds[0] else "B"
     bound = unbroken(f"(M+1){span}/n = {fit.jump_bound:.6g}")
     largest = f"The largest jump in risk is {fit.jumps.largest:.6g}; its" if fit.jumps else "The largest jump's"
-    tightness = _lower_bound(fit, span, terms.hints)
+    tightness = _lower_bound(fit, span, terms.words)
     return [("Ties", ties), ("Jumps", f"{largest} bound is {bound}."), ("Tightness", tightness)]
 
 
-def _lower_bound(fit: Fit, span: str, hints: Hints) -> str:
+def _lower_bound(fit: Fit, span: str, words: Words) -> str:
     if not fit.feasible:
         return "The lower bound does not apply, since no threshold is feasible."
     if fit.saturated:
-        move = "grow" if hints.shrinks else "shrink"
+        move = "grow" if words.shrinks else "shrink"
         return f"The lower bound does not apply: the sets cannot {move}, so the risk may be far below alpha."
     inequality = f"{fit.lower_bound:.6g} <= risk" + ("" if fit.weakened else f" <= {fit.guarantee.alpha:g}")
     text = f"{unbroken(inequality)} in expectation. The lower bound is {unbroken(f'alpha - (M+2){span}/(n+1)')}"
@@ -279,36 +282,33 @@ def _lower_bound(fit: Fit, span: str, hints: Hints) -> str:
     text += "; with M observed, it holds on average over calibration sets." if fit.declared_M is None else "."
     if fit.near_saturation:
         text += f" It {unbroken('may not apply')}: "
-        text += f"the {hints.boldest} sets' risk is within three standard errors of alpha."
+        text += f"the {words.boldest} sets' risk is within three standard errors of alpha."
     return text
 
 
-def member_concerns(scorer: Scorer, rule: ByKey) -> list[str]:
-    concerns = ((key, fit.concern(scorer.hints)) for key, fit in rule.members.items())
-    return [f"{rule.noun.capitalize()} {key!r}: {concern.text}" for key, concern in concerns if concern]
-
-
-def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
-    members = [rule.member(key, scorer) for key in rule.members]
-    first = members[0]
-    terms = _terms(scorer, first)._replace(weakened=False)
+def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: str, within: str = "") -> Report:
+    """`keys` name each member's group or class, or both. `within` is the group that all are for, if there is one."""
+    first, noun = members[0], " and ".join(keys)
+    terms = _terms(scorer, first)._replace(weakened=False, several=True)
     if len({fit.guarantee.alpha for fit in members}) > 1:
         terms = terms._replace(level="its alpha")
-    promise = f"Within each {rule.noun} marked ok or saturated, taken alone: {first.guarantee.promise(terms)}"
-    entries = _opening(scorer, first, terms, promise, rule.note(scorer))
+    promise = f"Within each {noun}{within and f' of {within}'} marked ok or saturated, taken alone: "
+    entries = _opening(scorer, first, terms, promise + first.guarantee.promise(terms), note)
     columns = {
-        rule.noun: list(rule.members),
+        **keys,
         "n": [fit.summary.n for fit in members],
         "alpha": [fit.guarantee.alpha for fit in members],
         "lambda_hat": [fit.lambda_hat for fit in members],
         "empirical_risk": [fit.empirical_risk for fit in members],
     }
+    if isinstance(first.guarantee, Walked):
+        columns["share_kept"] = [getattr(fit.guarantee, "share_kept", None) for fit in members]
     bounds = [fit.upper_bound(USUAL_DELTA) for fit in members]
     if any(bound is not None for bound in bounds):
         columns["at_worst"] = [rounded_up(bound) if bound else bound for bound in bounds]
-        each = f"With probability {1 - USUAL_DELTA:g} for each {rule.noun}, either no threshold is found or its risk is"
+        each = f"With probability {1 - USUAL_DELTA:g} for each {noun}, either no threshold is found or its risk is"
         entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
-    if scorer.words().counts_lossless:
+    if scorer.words.counts_lossless:
         columns["count_as_0"] = [fit.summary.lossless for fit in members]
     if any(fit.weakened for fit in members):
         columns["cannot_reach"] = [fit.summary.unreachable for fit in members]
@@ -324,20 +324,28 @@ def _of_members(title: str, scorer: Scorer, rule: ByKey) -> Report:
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
     seen = _census(scorer, members)
-    if seen and isinstance(rule, ByClass):
+    if seen and "class" in keys:
         seen = f"Added up over the classes, {seen}"
     entries.append(("Seen", seen))
     columns["state"] = [_state(scorer, fit) for fit in members]
-    return Report(title, entries, columns, member_concerns(scorer, rule))
+    return Report(_title(scorer, first, f", per {noun}{within and f', for {within}'}"), entries, columns)
 
 
 def _state(scorer: Scorer, fit: Fit) -> str:
     if not fit.feasible:
-        return "infeasible"
-    if fit.concern(scorer.hints):
+        return "infeasible" if fit.spec.monotone else "not certified"
+    if fit.concern(scorer.words):
         return "weaker; see warning" if fit.weakened else "see warning"
     if fit.weakened:
         return "weaker"
     if fit.saturated:
         return "saturated"
     return "ok; lower bound may not apply" if fit.lower_bound is not None and fit.near_saturation else "ok"
+
+
+def stacked(noun: str, tables: Mapping[Any, Table]) -> Table:
+    """One below the other, each with its key in a first column."""
+    index, first = next(iter(tables.values()))
+    keys = [key for key, (_, own) in tables.items() for _ in next(iter(own.values()))]
+    columns = {name: [cell for _, own in tables.values() for cell in own[name]] for name in first}
+    return [noun, *index], {noun: keys, **columns}

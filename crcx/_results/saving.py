@@ -11,25 +11,26 @@ import re
 import reprlib
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from crcx._guarantees.expected import GUARANTEES, RatioTable, Shift
-from crcx._guarantees.fit import Data, Fit, Inputs, Jumps, Scope
+from crcx._guarantees.expected import GUARANTEES, Guarantee, RatioTable
+from crcx._guarantees.fit import Fit, Jumps, Scope
+from crcx._input.arrays import Array
 from crcx._input.checks import between, one_of
-from crcx._input.keys import Key, as_key, distinct_keys
-from crcx._input.spec import Names
+from crcx._input.keys import Key, distinct_keys
+from crcx._input.spec import InputSpec
 from crcx._input.threads import MOST_SAMPLES
-from crcx._results.rules import ByClass, ByGroup, ByKey, ByRatio, Fixed, Rule
 from crcx._solver.budget import LossSpec, Summary, checked_spec
-from crcx._solver.rows import BY_NAME, Scorer, parameters_of, scorer_of, with_order
-from crcx._support import replacing
+from crcx._solver.scorer import BY_NAME, parameters_of, with_order
+from crcx._support import FilePath, replacing
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 VERSION = 1
+Record = dict[str, Any]
 Pair = tuple[float, float]
 Texts = tuple[str, ...]
 # Files always hold these. Any other parameter of a built-in loss is left out where it has its default.
@@ -45,12 +46,12 @@ T = TypeVar("T")
 MOST_BYTES = 1 << 28
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, nan: str | None = "nan") -> Any:
     """Numbers, strings, lists and objects. What has no such form raises TypeError."""
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
     if isinstance(value, float):
-        return value if math.isfinite(value) else repr(value)
+        return value if math.isfinite(value) else nan if math.isnan(value) else repr(value)
     if value is None or isinstance(value, (str, int)):
         return value
     if hasattr(value, "_asdict"):
@@ -58,9 +59,9 @@ def plain(value: Any) -> Any:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = vars(value)
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(item, nan) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
+        return [plain(item, nan) for item in value]
     raise TypeError(f"{value!r} has no JSON form")
 
 
@@ -81,10 +82,10 @@ class Form:
     def __init__(self, make: Callable[..., Any], /, **fields: Any) -> None:
         self.make, self.fields = make, fields
 
-    def write(self, record: Any) -> dict[str, Any]:
+    def write(self, record: Any) -> Record:
         written = {}
         for name, kind in self.fields.items():
-            value = getattr(record, name)
+            value = record[name] if isinstance(record, dict) else getattr(record, name)
             if isinstance(kind, Added) and value == kind.default:
                 continue
             form = kind.kind if isinstance(kind, (Added, Nullable)) else kind
@@ -135,7 +136,7 @@ def parse(data: bytes | bytearray) -> Any:
     def refuse_constant(word: str) -> None:
         raise ValueError(f"{word} is not strict JSON")
 
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Record:
         if len(record := dict(pairs)) < len(pairs):
             raise ValueError("an object has one field twice")
         return record
@@ -145,8 +146,6 @@ def parse(data: bytes | bytearray) -> Any:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
-
-KINDS = [rule.kind for rule in (Fixed, ByGroup, ByClass, ByRatio)]
 
 LOSS_SPEC = Form(
     LossSpec,
@@ -170,10 +169,12 @@ SUMMARY = Form(
     lossless=Added(int),
     unreachable=Added(int),
 )
-NAMES = Form(Names, columns=Added(Texts), label_columns=Added(Texts), axes=Added(Texts))
+DATA = Form(dict, rows=int, shape=tuple[int, ...] | None, clustered=bool)
+NO_NAMES = dict.fromkeys(("columns", "label_columns", "axes"))
+NAMES = Form(dict, **dict.fromkeys(NO_NAMES, Added(Texts)))
 INPUTS = Form(
-    Inputs,
-    names=Added(NAMES, Names()),
+    dict,
+    names=Added(NAMES, NO_NAMES),
     rank=Added(int),
     positive=Added(float),
     by_sample=Added(bool, False),
@@ -186,32 +187,44 @@ FIT = Form(
     feasible=bool,
     frame=LOSS_SPEC,
     summary=SUMMARY,
-    data=Form(Data, rows=int, shape=tuple[int, ...] | None, clustered=bool),
+    data=DATA,
     jumps=Nullable(Form(Jumps, most_ties=int, largest=float)),
     declared_M=int | None,
-    inputs=Added(INPUTS, Inputs()),
+    inputs=Added(INPUTS, INPUTS.read({})),
     remeasured=Added(bool, False),
     counts=Added(tuple[int, ...], ()),
     scope=Added(Form(Scope, name=str, widened=bool)),
 )
 
 
-def _write_fit(fit: Fit) -> dict[str, Any]:
-    guarantee = fit.guarantee
-    fields = Form(type(guarantee), **guarantee.saved).write(guarantee)
-    return {
-        "guarantee": {"name": guarantee.name, **fields},
-        **FIT.write(SimpleNamespace(**fit._asdict(), frame=fit.spec)),
-    }
+@cache
+def _form_of(kind: type[Guarantee]) -> Form:
+    added = {name: Added(own, getattr(kind, name)) for name, own in kind.added.items()}
+    return Form(kind, **kind.saved, **added)
 
 
-def _read_fit(record: Any) -> Fit:
+def write_fit(fit: Fit) -> Record:
+    seen = fit.inputs._asdict()
+    seen["names"] = {name: seen[name] for name in NO_NAMES}
+    data = {"rows": fit.rows, "shape": fit.inputs.shape, "clustered": fit.clustered}
+    fields = fit._asdict() | {"frame": fit.spec, "data": data, "inputs": {name: seen[name] for name in INPUTS.fields}}
+    guarantee = {"name": fit.guarantee.name, **_form_of(type(fit.guarantee)).write(fit.guarantee)}
+    return {"guarantee": guarantee, **FIT.write(fields)}
+
+
+def read_fit(record: Record, loss: Any) -> Fit:
     fields = dict(member(dict, record, "guarantee"))
     kind = GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)]
     values = FIT.read(record)
-    values["spec"] = values.pop("frame")
-    values["lambda_hat"] = np.float64(values["lambda_hat"])
-    fit = Fit(guarantee=typed(Form(kind, **kind.saved), fields, "guarantee"), **values)
+    data, seen = values.pop("data"), dict(values.pop("inputs"))
+    fit = Fit(
+        lambda_hat=np.float64(values.pop("lambda_hat")),
+        guarantee=typed(_form_of(kind), fields, "guarantee"),
+        spec=values.pop("frame"),
+        inputs=InputSpec(data.pop("shape"), **seen.pop("names"), **seen, loss=loss),
+        **data,
+        **values,
+    )
     spec, summary = fit.spec, fit.summary
     checked_spec(*spec.geometry).check_alpha(fit.guarantee.alpha)
     require(spec.domain[0] <= fit.lambda_hat <= spec.domain[1], "lambda_hat")
@@ -223,64 +236,35 @@ def _read_fit(record: Any) -> Fit:
     return fit
 
 
-def all_fits(rule: Rule) -> list[Fit]:
-    return list(rule.members.values()) if isinstance(rule, ByKey) else [rule.fit]
-
-
-def write_rule(rule: Rule) -> dict[str, Any]:
-    """Keys and arrays are left as they are."""
-    if not isinstance(rule, ByKey):
-        record = _write_fit(rule.fit)
-    else:
-        record = {"members": [{"key": key, **_write_fit(fit)} for key, fit in rule.members.items()]}
-    if isinstance(rule, ByClass) and rule.one_label_a_row:
-        record["one_label_a_row"] = True
-    if isinstance(rule, ByRatio):
-        record |= {"unit": rule.table.unit, "points": rule.table.points, "sums": rule.table.sums}
-    return {"version": VERSION, "kind": rule.kind, **record}
-
-
-def check_version(record: dict[str, Any]) -> None:
+def check_version(record: Record) -> None:
     if (version := member(int, record, "version")) != VERSION:
         raise ValueError(
             f"it has format version {version}, and this release reads {VERSION}. A newer one needs an upgrade."
         )
 
 
-def read_rule(record: dict[str, Any], curves: Sequence[Any] = ()) -> Rule:
-    check_version(record)
-    kind = one_of(record.get("kind"), "kind", KINDS)
-    entries = member(list, record, "members") if kind in (ByGroup.kind, ByClass.kind) else [record]
-    found = [_read_fit(entry) for entry in entries]
-    require(len({(fit.spec, fit.guarantee.name, not fit.jumps) for fit in found}) == 1, "members")
-    require((kind == ByRatio.kind) == isinstance(found[0].guarantee, Shift), "kind")
-    if curves:
-        found = [fit._replace(curve=curve) for fit, curve in zip(found, curves, strict=True)]
-    if kind == Fixed.kind:
-        return Fixed(found[0])
-    if kind == ByRatio.kind:
-        return by_ratio(found[0], record)
-    members = {entry.get("key"): fit for entry, fit in zip(entries, found, strict=True)}
-    require(len(members) == len(entries), "members")
-    if kind == ByGroup.kind:
-        return ByGroup(members)
-    return ByClass(members, member(Added(bool, False), record, "one_label_a_row"))
-
-
-def by_ratio(fit: Fit, record: dict[str, Any]) -> ByRatio:
-    points, sums = (
-        record[name] if isinstance(record.get(name), np.ndarray) else np.array(member(tuple[float, ...], record, name))
-        for name in ("points", "sums")
-    )
+def read_ratio_table(fit: Fit, record: Record) -> RatioTable:
+    points, sums = (read_array(record, name, float) for name in ("points", "sums"))
     finite = np.isfinite(points).all() and np.isfinite(sums).all() and len(sums) == len(points) + 1
     require(finite and (points[1:] > points[:-1]).all() and (sums[1:] <= sums[:-1]).all(), "points and sums")
     require(fit.summary.mass > 0, "summary")
     unit = between(member(float, record, "unit"), "unit", 0, math.inf)
-    start = fit.spec.mirror(fit.lambda_hat)
-    return ByRatio(fit, RatioTable(fit.spec, fit.summary, fit.guarantee.alpha, start, unit, points, sums))
+    return RatioTable(fit.spec, fit.summary, fit.guarantee.alpha, fit.spec.mirror(fit.lambda_hat), unit, points, sums)
 
 
-def loss_record(loss: Any) -> dict[str, Any] | None:
+def read_array(record: Record, name: str, kind: Any) -> Array:
+    given = record.get(name)  # a pickle holds an array, and a file a list
+    return np.asarray(given if isinstance(given, np.ndarray) else member(tuple[kind, ...], record, name), kind)
+
+
+def restored_ignore(value: Any) -> Any:
+    """JSON has text for the numbers that are not finite."""
+    if isinstance(value, list):
+        return list(map(restored_ignore, value))
+    return NOT_FINITE.get(value, value) if isinstance(value, str) else value
+
+
+def loss_record(loss: Any) -> Record | None:
     if loss is None:
         return None
     parameters = {key: _parameter(value) for key, value in parameters_of(loss).items()}
@@ -317,7 +301,7 @@ def _parameter(value: Any) -> Any:
     return {"object": re.sub(r" at 0x\w+", "", repr(value))}
 
 
-def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
+def recorded_loss(record: Record | None, given: Any) -> Any:
     if record is None:
         if given is not None:
             raise ValueError("it came from StepLosses, so there is no loss to check yours against")
@@ -330,7 +314,7 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
         if loss_record(given) != record and loss_record(_like(given, parameters)) != record:
             raise ValueError(f"it was calibrated with the loss {name} and the parameters {parameters}, not {given!r}")
         return _like(given, parameters)
-    nan = {"ignore": float(parameters["ignore"])} if parameters.get("ignore") in list(NOT_FINITE) else {}
+    nan = {"ignore": restored_ignore(parameters["ignore"])} if "ignore" in parameters else {}
     inner = {"loss": recorded_loss(member(dict, parameters, "loss"), _wrapped(given))} if "loss" in parameters else {}
     loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan | inner)
     require(loss_record(loss) == record, "loss")
@@ -339,7 +323,7 @@ def recorded_loss(record: dict[str, Any] | None, given: Any) -> Any:
     return loss
 
 
-def _like(given: Any, parameters: dict[str, Any]) -> Any:
+def _like(given: Any, parameters: Record) -> Any:
     """Calibration fills in an ordinal loss's order, which the user's copy may lack."""
     if (inner := _wrapped(given)) is not None and isinstance(record := parameters.get("loss"), dict):
         return dataclasses.replace(given, loss=_like(inner, member(dict, record, "parameters")))
@@ -349,21 +333,17 @@ def _like(given: Any, parameters: dict[str, Any]) -> Any:
     return given
 
 
-def fits(loss: Any, spec: LossSpec) -> bool:
-    """Whether the bounds, domain and direction are the loss's own, where those are known without data."""
-    own = None if loss is None else scorer_of(loss).spec
-    return own is None or own.geometry == spec.geometry
-
-
-def write_file(path: Any, kind: str, record: dict[str, Any]) -> None:
-    text = json.dumps(plain({"format": "crcx", "version": VERSION, "kind": kind, **record}), indent=1, allow_nan=False)
+def write_file(path: FilePath, record: Record) -> None:
+    text = json.dumps(
+        plain({"format": "crcx", "version": VERSION, "kind": record["kind"], **record}), indent=1, allow_nan=False
+    )
     if len(text) >= MOST_BYTES:
         raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
     with replacing(path) as draft:
         draft.write_text(text + "\n", "ascii")
 
 
-def read_file(path: Any, read: Callable[[dict[str, Any]], T]) -> T:
+def read_file(path: FilePath, read: Callable[[Record], T]) -> T:
     data = bytearray()
     with open(os.fspath(path), "rb") as file:
         too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
@@ -380,45 +360,3 @@ def read_file(path: Any, read: Callable[[dict[str, Any]], T]) -> T:
         return read(record)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"cannot load {os.fspath(path)} as a crcx calibration: {error}") from None
-
-
-def result_record(scorer: Scorer, rule: Rule) -> dict[str, Any]:
-    record = write_rule(rule)
-    for entry in record.get("members", ()):
-        entry["key"] = as_key(entry["key"], "groups")
-    sets = f"{scorer.words().sets} {rule.note(scorer)}".strip()
-    return {"loss": loss_record(scorer.loss), "sets": sets, **record}
-
-
-def read_result(record: dict[str, Any], given_loss: Any) -> tuple[Any, Rule]:
-    rule = read_rule(record)
-    loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
-    require(fits(loss, rule.fit.spec), "frame")
-    if isinstance(rule, ByKey):
-        for key in rule.members:
-            as_key(key, "members")
-    if isinstance(rule, ByClass):
-        require(loss is not None, "loss")
-        predictor = scorer_of(loss).per_class(rule.one_label_a_row)
-        require(predictor.can_have(list(rule.members), rule.fit.data.shape), "members")
-    return loss, rule
-
-
-def write_state(loss: Any, rule: Rule) -> dict[str, Any]:
-    return {"loss": loss, "rule": write_rule(rule), "curves": [fit.curve for fit in all_fits(rule)]}
-
-
-def read_state(state: dict[str, Any], kind: str) -> tuple[Any, Rule]:
-    if "rule" in state:
-        return state["loss"], read_rule(state["rule"], state["curves"])
-    # 0.1.0 pickled its private fields. A result inside another has been migrated by now.
-    if kind == Fixed.kind:
-        public = {name: state[name] for name in ("lambda_hat", "empirical_risk", "feasible")}
-        private = {name: state[f"_{name}"] for name in ("guarantee", "summary", "data", "jumps", "curve")}
-        private["spec"] = state["_frame"]
-        return state["loss"], Fixed(Fit(declared_M=state["_declared"], **public, **private))
-    if kind == ByRatio.kind:
-        table = {name: state[f"_{name}"] for name in ("unit", "points", "sums")}
-        return state["_base"].loss, by_ratio(state["_base"]._rule.fit, table)
-    members = {key: member._rule.fit for key, member in state["_members"].items()}
-    return next(iter(state["_members"].values())).loss, ByGroup(members) if kind == ByGroup.kind else ByClass(members)

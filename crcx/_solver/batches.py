@@ -9,10 +9,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from crcx._input.arrays import Array, flat
+from crcx._input.checks import renumbered
 from crcx._input.keys import encode
+from crcx._input.labels import Marks
+from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import CHUNK
-from crcx._solver.budget import LossSpec
-from crcx._solver.rows import Counter, Counts, Origin, Rows, added, check_traits, no_census, rows_of
+from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.rows import Counter, Rows, added, no_census, rows_of
 from crcx._solver.solver import PILOTS, Guess, Source, Window, guess
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, Problem, mean_by_cluster
 from crcx_ext.kernels import EVENT_BYTES, RowError, Steps, Tally, concatenate_steps, refuse_rises
@@ -59,27 +62,6 @@ class Spill:
         return pickle.load(self.file)
 
 
-class Agreement:
-    """What all batches must share, and what they say of their origin together."""
-
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
-        self.traits = Tally()
-        self.count = 0
-
-    def add(self, rows: Rows) -> None:
-        self.origin.names.check(rows.origin.names, "of the first batch")
-        rows.note_traits(self.traits, self.count)
-        try:
-            self.origin = check_traits(self.traits.seen, self.origin)
-        except RowError as error:
-            error.row -= self.count
-            raise
-        if rows.origin.shape != self.origin.shape:
-            self.origin = self.origin._replace(shape=None)
-        self.count += rows.size
-
-
 class BatchSource(Source):
     """Its samples are added through the widest window. After `finish`, it can be folded."""
 
@@ -87,17 +69,14 @@ class BatchSource(Source):
         self.spec, self.window, self.spill = spec, window, spill
         self.size = 0
         self.limit = 4 * LEAST_LIMIT
-        self.origin = Origin()
+        self.inputs = UNKNOWN
         self.segment = Tally(*window)
         self.segments: list[bytes | int] = []
 
     def add(self, rows: Rows) -> None:
         for part in rows.chunks(4 * CHUNK):
-            try:
+            with renumbered(part.start):
                 self.segment.absorb(MemorySource(rows.cut(part), self.size + part.start).fold(self.window))
-            except RowError as error:
-                error.row += part.start
-                raise
             if self.segment.events >= SEGMENT_EVENTS or self.segment.blocks >= SEGMENT_BLOCKS:
                 self.set_aside()
         self.size += rows.size
@@ -106,9 +85,9 @@ class BatchSource(Source):
         self.segments.append(self.spill.add(self.segment, self.segment.events * EVENT_BYTES))
         self.segment = Tally(*self.window)
 
-    def finish(self, origin: Origin) -> None:
+    def finish(self, inputs: InputSpec) -> None:
         self.set_aside()
-        self.origin = origin
+        self.inputs = inputs
 
     def fold(self, window: Window) -> Tally:
         tally = Tally(*window)
@@ -158,7 +137,8 @@ class Census:
         self.counter_at = rows.census
         for chunk in rows.chunks():
             parts = rows.cut(chunk).parts
-            self.kept.append(self.spill.add(parts, sum(flat(part).nbytes for part in parts)))
+            size = sum(flat(part.labels if isinstance(part, Marks) else part).nbytes for part in parts)
+            self.kept.append(self.spill.add(parts, size))
 
     def counts(self, lam: float | None) -> Counts:
         count = self.counter_at(lam)
@@ -199,8 +179,8 @@ class Stream:
         self.source.add(mean_by_cluster(rows, codes, len(names)))
         self.waiting = []
 
-    def finish(self, origin: Origin) -> Problem:
+    def finish(self, inputs: InputSpec) -> Problem:
         if self.waiting:
             self._release(concatenate_steps([]), np.empty(0, np.int64))
-        self.source.finish(origin)
+        self.source.finish(inputs)
         return Problem(self.source, self.rows, self.census.counts, self.clustered)

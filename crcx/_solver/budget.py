@@ -15,6 +15,8 @@ NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control p
 # room for rounding on either side, between 1e-15, always accepted, and 1e-14, never accepted.
 TOLERANCE = 4e-15
 
+Counts = tuple[int, ...]  # what a loss counts in its rows for the report; empty if that is not known
+
 
 class LossSpec(NamedTuple):
     """The solver works on t, along which sets grow: t = lambda, or -lambda for a cut-off."""
@@ -100,13 +102,19 @@ class Summary(NamedTuple):
         return not self.worst_end or self.worst_end <= tolerant_level(spec, alpha)
 
 
-class Hints(NamedTuple):
-    """What a loss adds to a concern."""
+class Words(NamedTuple):
+    """A loss in plain words, for reports, warnings and saved files."""
 
+    loss: str = ""
+    sets: str = ""
+    classes: str = ""
+    in_units: Callable[[float], str] | None = None  # a risk in the user's terms
+    counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
+    census: Callable[[Counts], str] | None = None  # what the counts of `Scorer.census` say, if anything
+    doubt: Callable[[Counts], str] | None = None  # a warning from those counts, if there is one
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
     one_item: str = ""  # a warning for when each sample is a single item
-    doubt: Callable[[tuple[int, ...]], str] | None = None  # a warning from the counts of the census, if there is one
     shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
 
     @property
@@ -121,7 +129,7 @@ class Hints(NamedTuple):
     def at(self, spec: LossSpec, lam: float) -> Concern | None:
         return Concern(self.at_the_end) if self.at_the_end and spec.mirror(lam) == spec.ends[1] else None
 
-    def on(self, counts: tuple[int, ...]) -> Concern | None:
+    def on(self, counts: Counts) -> Concern | None:
         text = self.doubt(counts) if self.doubt and counts else ""
         return Concern(text) if text else None
 
@@ -155,7 +163,7 @@ def rounded_up(value: float) -> str:
     return f"{shown:.6g}"
 
 
-def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool, hints: Hints) -> Concern | None:
+def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool, words: Words) -> Concern | None:
     """The theorem needs every loss to end at or below alpha, and enough samples."""
     ends_low = summary.ends_low(spec, alpha)
     if feasible and ends_low:
@@ -173,12 +181,12 @@ def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool,
             "sets may find no threshold, so among those that do the expected loss may be well above alpha. The "
             f"guarantee with {keyword('delta=')} needs no such condition."
         )
-    worst = f"a sample's loss is {spec.unscale(summary.worst_end):.6g} even with the {hints.safest} set"
+    worst = f"a sample's loss is {spec.unscale(summary.worst_end):.6g} even with the {words.safest} set"
     least_alpha = rounded_up(spec.unscale((summary.end + 1) / (summary.mass + 1)))
     within_bounds = float(least_alpha) < spec.bounds[1]
     if not ends_low:
         risk = spec.unscale(floor)
-        why = hints.out_of_reach.format(1 - risk)
+        why = words.out_of_reach.format(1 - risk)
         return Concern(
             f"No threshold reaches alpha = {alpha:g}: {worst}, where the risk is {risk:.6g}{why}. "
             + (f"The least alpha within reach is {least_alpha}." if within_bounds else "No alpha is within reach."),
@@ -195,22 +203,4 @@ def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool,
     if within_bounds:
         remedies.append(f"alpha = {least_alpha}")
     remedy = f"It takes {', or '.join(remedies)}" if remedies else "No number of such samples would do"
-    return Concern(f"{have} for alpha = {alpha:g}, so lambda_hat is that of the {hints.safest} sets. {remedy}.")
-
-
-def required_n(alpha: float) -> int:
-    """The least number of calibration samples with which a level `alpha` can be met.
-
-    For a loss in [0, 1] that ends at 0, this is the least n with 1 / (n + 1) <= alpha. With so few
-    samples the sets are as large as the worst of them needs; useful sets take several times as many.
-
-    >>> import crcx
-    >>> crcx.required_n(0.1), crcx.required_n(1 / 3)
-    (9, 2)
-    """
-    spec = LossSpec()
-    alpha = spec.check_alpha(alpha)
-    needed = least_n(lambda n: mean_budget(spec, alpha, n) >= 0)
-    if needed is None:
-        raise ValueError(f"alpha = {alpha!r} needs more than the {MOST_SAMPLES:,} samples that crcx can take")
-    return needed
+    return Concern(f"{have} for alpha = {alpha:g}, so lambda_hat is that of the {words.safest} sets. {remedy}.")

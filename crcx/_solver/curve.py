@@ -7,7 +7,7 @@ import numpy as np
 from crcx._input.arrays import Array, as_numbers
 from crcx._input.checks import Frozen, announce
 from crcx._input.threads import run, thread_count, using
-from crcx._solver.budget import NOT_MONOTONE, Hints, LossSpec, Summary, mean_budget, mean_concern
+from crcx._solver.budget import NOT_MONOTONE, LossSpec, Summary, Words, mean_budget, mean_concern
 from crcx._support import cached
 from crcx_ext.kernels import Merger, Tally
 
@@ -110,25 +110,27 @@ class RiskCurve(Frozen):
     __module__ = "crcx"
 
     _pieces: Pieces
-    _hints: Hints
+    _words: Words
     _refusal: str  # why lambda_hat cannot be given, if it cannot
 
-    def __init__(self, pieces: Pieces, hints: Hints, refusal: str = "") -> None:
-        vars(self).update(_pieces=pieces, _hints=hints, _refusal=refusal if pieces.spec.monotone else NOT_MONOTONE)
+    def __init__(self, pieces: Pieces, words: Words, refusal: str = "") -> None:
+        vars(self).update(_pieces=pieces, _words=words, _refusal=refusal if pieces.spec.monotone else NOT_MONOTONE)
 
     def __getstate__(self) -> dict[str, Any]:
         # The public arrays are made again on demand, since unpickled arrays are writeable.
-        pieces = self._pieces
+        pieces, words = self._pieces, self._words
         state = {"frame": tuple(pieces.spec), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
         return {f"_{name}": value for name, value in state.items()} | {
-            "_hints": tuple(self._hints._replace(doubt=None)),
+            "_hints": (words.out_of_reach, words.at_the_end, "", "", words.shrinks),
             "_rises": self._refusal,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         points = Points(*(state[f"_{name}"] for name in Points._fields))
         pieces = Pieces(LossSpec(*state["_frame"]), Summary(*state["_summary"]), points)
-        RiskCurve.__init__(self, pieces, Hints(*state.get("_hints", ()))._replace(doubt=None), state["_rises"] or "")
+        out_of_reach, at_the_end, *_, shrinks = state.get("_hints", ("", "", False))
+        words = Words(out_of_reach=out_of_reach, at_the_end=at_the_end, shrinks=shrinks)
+        RiskCurve.__init__(self, pieces, words, state["_rises"] or "")
 
     def __repr__(self) -> str:
         return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {self._pieces.size:,} breakpoints>"
@@ -177,8 +179,8 @@ class RiskCurve(Frozen):
         if isinstance(alpha, float):
             budget = mean_budget(spec, spec.check_alpha(alpha), summary.mass)
             lam = spec.mirror(self._pieces.first_within(budget)[0])
-            concern = mean_concern(spec, alpha, summary, summary.mass > 0 and summary.end <= budget, self._hints)
-            announce(concern or self._hints.at(spec, lam))
+            concern = mean_concern(spec, alpha, summary, summary.mass > 0 and summary.end <= budget, self._words)
+            announce(concern or self._words.at(spec, lam))
             return np.float64(lam)
         levels = _numbers(alpha, "alpha")
         whole = self._pieces.whole
@@ -186,3 +188,7 @@ class RiskCurve(Frozen):
             spec.check_alpha(levels.max())
             self.lambda_hat(float(levels.min()))  # whatever is amiss at some level is so at the least
         return spec.mirror(first_within(spec.ends, whole.points, whole.sums, mean_budget(spec, levels, summary.mass)))
+
+
+def pieces_of(curve: RiskCurve | None) -> Pieces | None:
+    return None if curve is None else curve._pieces

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import as_array, check_lengths, dask_array_in
-from crcx._input.checks import warn
-from crcx._input.spec import Names
+from crcx._input.arrays import Array, as_array, check_lengths, dask_array_in
+from crcx._input.checks import renumbered, warn
+from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
-from crcx._solver.budget import LossSpec
-from crcx._solver.rows import Counts, Measured, Origin, Scorer, added, check_traits, doubt_direction, scorer_of
+from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.rows import added
+from crcx._solver.scorer import Measured, Scorer, doubt_direction, scorer_of
 from crcx._solver.solver import PILOTS, Guess, Source, Window
 from crcx._solver.sources import MemorySource, guess_from
 from crcx._support import optional_module
@@ -21,6 +22,8 @@ from crcx_ext.kernels import RowError, Tally
 TRAVELLING_EVENTS = 1 << 15  # a tally that holds more turns coarse, so none is above 0.8 MB
 CURVE_EVENTS = 50_000_000
 FAN_IN = 8
+
+Scanned = tuple[Tally, InputSpec] | RowError
 
 
 class Block(NamedTuple):
@@ -61,12 +64,9 @@ def _blocks(scores: Any, *others: Any) -> list[Block]:
     return [Block(start, size, own) for start, size, *own in zip(starts, sizes, *parts, strict=True) if size]
 
 
-def _placed(first_row: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
+def _placed(first_row: int, function: Callable[..., Any], *arguments: object) -> Any:
+    with renumbered(first_row):
         return function(*arguments)
-    except RowError as error:
-        error.row += first_row
-        raise
 
 
 def _delayed(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
@@ -78,9 +78,9 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[LossSpec, Origin, str]:
+def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[LossSpec, InputSpec, str]:
     rows = scorer.read(scores, labels)
-    return rows.spec, rows.origin, doubt_direction(scorer, rows)
+    return rows.spec, rows.inputs, doubt_direction(scorer, rows)
 
 
 def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
@@ -88,25 +88,30 @@ def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Count
         return scorer.read(scores, labels).counts(lam)
 
 
-def _scan(scorer: Scorer, window: Window, first_row: int, scores: Any, labels: Any) -> Tally | RowError:
+def _scan(scorer: Scorer, spec: LossSpec, window: Window, first_row: int, scores: Array, labels: Array) -> Scanned:
     """An error is returned, not raised, so that the first bad row wins whichever block is done first."""
     try:
-        with using(1):  # Dask has threads of its own
+        with using(1), renumbered(first_row):  # Dask has threads of its own
             rows = scorer.read(scores, labels)
+            spec.joined(rows.spec)
             tally = MemorySource(rows, first_row).fold(window)
     except RowError as error:
-        return RowError(error.argument, error.row + first_row, error.problem)
-    rows.note_traits(tally, first_row)
-    return tally
+        return error.with_traceback(None)
+    return tally, rows.inputs._replace(loss=None, label_row=first_row + rows.inputs.label_row)
 
 
-def _add(window: Window, *tallies: Tally | RowError) -> Tally | RowError:
+def _add(window: Window, *parts: Scanned) -> Scanned:
     total = Tally(*window)  # a new one, since Dask may run a task again on the same inputs
-    for tally in tallies:
-        if isinstance(tally, RowError):
-            return tally
-        total.absorb(tally)
-    return total
+    inputs = None
+    for part in parts:
+        if isinstance(part, RowError):
+            return part
+        total.absorb(part[0])
+        try:
+            inputs = part[1] if inputs is None else inputs.joined(part[1])
+        except RowError as error:
+            return error.with_traceback(None)
+    return total, inputs or UNKNOWN
 
 
 def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
@@ -120,27 +125,30 @@ def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: An
 
 
 class DaskSource(Source):
-    def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: Names) -> None:
+    def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: InputSpec) -> None:
         self.blocks = _blocks(scores, labels)
         self.limit = TRAVELLING_EVENTS
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.spec, origin, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
-        self.scorer = scorer_of(origin.loss)
-        self.origin = origin._replace(names=names)
+        [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        self.scorer = scorer_of(inputs.loss)
+        self.inputs = inputs.named(names)
         if doubt:
             warn(doubt)
 
     def fold(self, window: Window) -> Tally:
         capped = window._replace(limit=window.limit or CURVE_EVENTS)
-        tasks = [_delayed(_scan, self.scorer, capped, block.first_row)(*block.parts) for block in self.blocks]
+        tasks = [
+            _delayed(_scan, self.scorer, self.spec, capped, block.first_row)(*block.parts) for block in self.blocks
+        ]
         while len(tasks) > 1:
             tasks = [_delayed(_add, capped)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
-        [tally] = _compute(*tasks)
-        if isinstance(tally, RowError):
-            raise tally
-        self.origin = check_traits(tally.seen, self.origin)
+        [scanned] = _compute(*tasks)
+        if isinstance(scanned, RowError):
+            raise scanned
+        tally, seen = scanned
+        self.inputs = self.inputs.joined(seen)
         if tally.coarse and not window.limit:
             raise ValueError(
                 f"the curve has more than {CURVE_EVENTS:,} breakpoints, too many to gather. Pass curve=False, "

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from crcx._solver.budget import LossSpec, Summary
+from crcx._input.spec import InputSpec
+from crcx._solver.budget import Counts, LossSpec, Summary
 from crcx._solver.curve import Pieces, merged
-from crcx._solver.rows import Counts, Origin, Rows
+from crcx._solver.rows import Rows
 from crcx_ext.kernels import Tally
 
 FAR = sys.float_info.max
@@ -34,7 +35,7 @@ class Source(Protocol):
 
     spec: LossSpec
     size: int  # rows
-    origin: Origin
+    inputs: InputSpec
     limit: int | None  # how many events a tally may hold when there is no curve
 
     def fold(self, window: Window) -> Tally:

@@ -12,7 +12,8 @@ import numpy as np
 from crcx._input.arrays import Array
 from crcx._input.keys import encode, members
 from crcx._input.threads import MOST_SAMPLES, over_chunks, row_costs, run, thread_count
-from crcx._solver.rows import Counts, Rows, rows_of
+from crcx._solver.budget import Counts
+from crcx._solver.rows import Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
 from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refuse_rises, split_groups
 
@@ -38,7 +39,7 @@ class MemorySource(Source):
 
     def __init__(self, rows: Rows, first_row: int = 0) -> None:
         self._rows, self.first_row = rows, first_row
-        self.spec, self.size, self.origin = rows.spec, rows.size, rows.origin
+        self.spec, self.size, self.inputs = rows.spec, rows.size, rows.inputs
         self.chunks = rows.chunks()
         self.costs = row_costs(rows.parts[0])
         if rows.picked is not None and not isinstance(self.costs, int):
@@ -108,7 +109,7 @@ class GroupSource(Source):
     limit = None
 
     def __init__(self, whole: Source, tally: Tally, size: int, rows: Callable[[], Rows]) -> None:
-        self.spec, self.origin = whole.spec, whole.origin
+        self.spec, self.inputs = whole.spec, whole.inputs
         self.tally, self.size, self._rows = tally, size, rows
 
     def fold(self, window: Window) -> Tally:
@@ -228,7 +229,7 @@ def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
         refuse_rises(steps)
     order, offsets = order_by_code(codes, count)
     means = cluster_means(steps.take(order), rows.spec.bounds, offsets)
-    return rows_of(means, rows.spec._replace(binary=False), rows.origin)
+    return rows_of(means, rows.spec._replace(binary=False), rows.inputs)
 
 
 def require_samples(n: int, rows: int) -> None:

@@ -3,23 +3,36 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._input.arrays import Array, Items, as_numbers, flat, floats, offsets_of, refuse_first, refuse_long_table
-from crcx._input.checks import real
+from crcx._input.arrays import (
+    Array,
+    Data,
+    Items,
+    as_array,
+    as_numbers,
+    flat,
+    floats,
+    offsets_of,
+    refuse_first,
+    refuse_long_table,
+)
+from crcx._input.labels import Coding, Marks, listed, numbers_or_advice
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Hints, LossSpec
-from crcx._solver.rows import Counter, Counts, Measured, Origin, Rows, Scorer, Trait, Words, set_parameters
-from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits
+from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.rows import Counter, Rows, skipping
+from crcx._solver.scorer import Measured, Scorer, Thresholds
+from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Positive, measure_rows, number, row_limits
 from crcx.losses._items import CUTOFF_SETS, ItemScorer
-from crcx.losses._labels import Coding, Marks, check_positive, find_marks, numbers_or_advice
 from crcx.losses._own import build
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
 
+SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
 ONE_ITEM = (
     "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
     'of the kept items that are false. For that, use loss="selective_risk". If the rows are those of a long table, '
@@ -50,10 +63,7 @@ class BestCandidate(BuiltinLoss, name="best_candidate"):
     (array([0.5]), array([2.]))
     """
 
-    lower_is_better: bool = False
-
-    def __post_init__(self) -> None:
-        check_flags(self, "lower_is_better")
+    lower_is_better: LowerIsBetter = False
 
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
@@ -83,35 +93,33 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
     This bounds the chance that a filtered text holds any false claim. For the share of the claims
     kept that are false, use `FalseDiscoveryRate`. `positive` names the label of a true claim, if it is not 1.
     With `lower_is_better`, the claims with score < lambda are kept. With a `tolerance`, the loss is 1 if more than
-    that share of the kept claims is false, at lambda or at any stricter cut.
+    that share of the kept claims is false, at lambda or at any stricter cut. Claims with a label in `ignore` are
+    neither true nor false.
 
     >>> from crcx.losses import FalseClaim
     >>> FalseClaim().predict([[0.9, 0.5, 0.2]], 0.5)
     array([[ True, False, False]])
     """
 
-    positive: Any = None
-    lower_is_better: bool = False
-    tolerance: float = 0
-
-    def __post_init__(self) -> None:
-        check_positive(self)
-        check_flags(self, "lower_is_better")
-        set_parameters(self, tolerance=real(self.tolerance, "tolerance"))
-        if not 0 <= self.tolerance < 1:
-            raise ValueError(f"tolerance is a share of the kept claims, at least 0 and below 1, not {self.tolerance:g}")
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    tolerance: Annotated[
+        float, number("the share of kept claims that may be false", "at least 0 and below 1", lambda x: 0 <= x < 1)
+    ] = 0
+    ignore: Ignore = None
 
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
             spec=LossSpec(binary=True, vanishes=True),
-            read_labels=_zero_or_one if self.positive is None else partial(find_marks, positive=self.positive),
-            steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, marks.truth(), offsets),
+            coding=(coding := Coding(self.positive, self.ignore)),
+            read_labels=partial(_one_for_right, coding),
+            steps=lambda scores, marks, offsets: kernels.false_claim_steps(scores, _harmless_claims(marks), offsets),
             cost=_any_false,
-            hints=Hints(shrinks=True),
             description=Words(
                 "1 if any false claim of the sample is kept, else 0.",
                 "The claims with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf.",
+                shrinks=True,
             ),
         )
         return oriented(
@@ -124,12 +132,10 @@ def _tolerant(strict: ItemScorer, tolerance: float) -> ItemScorer:
     """Counts as false only the claim, with its ties, at which the share of false ones first passes the tolerance."""
 
     def relabel(scores: Array, marks: Marks, offsets: Array) -> Marks:
-        firsts, points, _, starts = kernels.exceeds(
-            kernels.discovery_steps(scores, marks.truth(), offsets), tolerance
-        ).parts()
+        firsts, points, _, starts = kernels.exceeds(_discovery_steps(scores, marks, offsets), tolerance).parts()
         first_points = np.where(np.diff(starts) > 0, np.append(points, 0)[starts[:-1]], np.nan)
         tipping = np.where(firsts > 0, np.inf, -first_points)
-        return Marks(scores != tipping.repeat(np.diff(offsets)), Coding())
+        return Marks(scores != tipping.repeat(np.diff(offsets)), Coding(positive=1, negative=0))
 
     loss = (
         f"1 if more than {100 * tolerance:.6g}% of the sample's kept claims are false, at this cut or a stricter one."
@@ -142,16 +148,22 @@ def _tolerant(strict: ItemScorer, tolerance: float) -> ItemScorer:
     )
 
 
-def _zero_or_one(labels: Any) -> tuple[Marks, tuple[()]]:
-    return Marks(numbers_or_advice(labels), Coding()), ()
+def _one_for_right(coding: Coding, labels: Data) -> Marks:
+    """Unless another is named, the label of what is right is 1, and no other number beside 0."""
+    if coding.positive is not None:
+        return coding.read(labels)
+    if 1 in listed(coding.ignore):
+        raise ValueError("ignore cannot be 1, which marks what is right")
+    return Marks(numbers_or_advice(labels), coding._replace(positive=1, negative=0))
+
+
+def _harmless_claims(marks: Marks) -> Array:
+    return marks.truth() if marks.coding.ignore is None else ~marks.falsity()
 
 
 def _any_false(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
-    sizes, _, true = kernels.overlaps(kept, marks.truth(), offsets)
-    return sizes > true, sizes
-
-
-SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
+    sizes, _, harmless = kernels.overlaps(kept, _harmless_claims(marks), offsets)
+    return sizes > harmless, sizes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -161,26 +173,26 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
     Each sample has one score and one label, 1 for a right answer and 0 for a wrong one. For labels in
     between, pass inequality="hoeffding_bentkus". `measure` gives NaN for the samples not answered.
     `positive` names the label of a right answer, if it is not 1. With `lower_is_better`, score <= lambda is answered.
+    Samples with a label in `ignore` are skipped.
 
     >>> from crcx.losses import SelectiveRisk
     >>> SelectiveRisk().measure([0.9, 0.8, 0.3], [1, 0, 0], 0.5)
     (array([ 0.,  1., nan]), array([1., 1., 0.]))
     """
 
-    positive: Any = None
-    lower_is_better: bool = False
-
-    def __post_init__(self) -> None:
-        check_positive(self)
-        check_flags(self, "lower_is_better")
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    ignore: Ignore = None
 
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
             spec=SELECTIVE,
-            read_labels=partial(_one_a_sample, positive=self.positive),
-            steps=_answer_steps,
-            cost=lambda kept, labels, _: (np.where(kept, 1 - _rightness(labels), np.nan), kept),
+            reads="cases",
+            coding=(coding := Coding(self.positive, self.ignore)),
+            read_labels=partial(_one_a_sample, coding),
+            steps=partial(_answer_steps, coding),
+            cost=lambda kept, labels, _: (np.where(kept, _errors(coding, labels), np.nan), kept),
             description=Words(
                 "The error among the answers given: 1 minus the mean label of those kept.",
                 CUTOFF_SETS,
@@ -190,65 +202,79 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
         return oriented(scorer)
 
 
-def _one_a_sample(given: Any, positive: Any) -> tuple[Any, tuple[Trait, ...]]:
-    marks, traits = (None, ()) if positive is None else find_marks(given, positive)
-    labels = marks.labels if marks else numbers_or_advice(given)
+def _one_a_sample(coding: Coding, given: Data) -> Items | Marks:
+    found = numbers_or_advice(given) if coding.positive is None else coding.read(given)
+    labels = found.labels if isinstance(found, Marks) else found
     if labels.size != len(labels) if isinstance(labels, np.ndarray) else (labels.sizes != 1).any():
         raise ValueError(
             "SelectiveRisk takes one score and one label a sample, of shape (n,): the items of one sample are "
             "not independent. For several items a sample, use FalseDiscoveryRate."
         )
-    return marks or labels, traits
+    return found
 
 
-def _rightness(labels: Items | Marks) -> Array:
-    return qualities(labels, f", or name that of a right answer with {keyword('positive=')}")
+def _errors(coding: Coding, labels: Items | Marks) -> Array:
+    """NaN for the answers that are set aside."""
+    advice = f", or name that of a right answer with {keyword('positive=')}"
+    if coding.ignore is None:
+        return 1 - qualities(labels, advice)
+    if isinstance(labels, Marks):
+        return np.where(labels.ignored(), np.nan, ~labels.truth())
+    ignored = coding.is_ignored(flat(labels))
+    return np.where(ignored, np.nan, 1 - qualities(np.where(ignored, 0, flat(labels)), advice))
 
 
-def _answer_steps(scores: Array, labels: Items, offsets: Array) -> kernels.Steps:
+def _answer_steps(coding: Coding, scores: Array, labels: Items | Marks, offsets: Array) -> kernels.Steps:
     # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
     points = np.minimum(scores, sys.float_info.max, dtype=np.float64)
     refuse_first(points != points, points, None, "scores", "a score is NaN. Mend the score or remove the row.")
     values = np.zeros((len(points), 2))
-    values[:, 0] = 1 - _rightness(labels)
-    return build(points, values.ravel(), offsets, SELECTIVE)
+    values[:, 0] = errors = _errors(coding, labels)
+    return build(points, values.ravel(), offsets, SELECTIVE, None if coding.ignore is None else errors == errors)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     """The share of a sample's items with score >= lambda that are false, or 0 if there is none.
 
-    Labels are booleans, or 0 and one other value for the true positives, or any two with `positive`.
-    With `lower_is_better`, the items with score <= lambda are kept.
+    Labels are booleans, or 0 and one other value for the true positives, or any with `positive`. Items with a label
+    in `ignore` count neither way. With `lower_is_better`, the items with score <= lambda are kept.
 
     >>> from crcx.losses import FalseDiscoveryRate
     >>> FalseDiscoveryRate().measure([[0.9, 0.2, 0.6]], [[1, 1, 0]], 0.5)
     (array([0.5]), array([2.]))
     """
 
-    positive: Any = None
-    lower_is_better: bool = False
-
-    def __post_init__(self) -> None:
-        check_positive(self)
-        check_flags(self, "lower_is_better")
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    ignore: Ignore = None
 
     def _make_scorer(self) -> Scorer:
         scorer = ItemScorer(
             self,
             spec=LossSpec(cutoff=True, monotone=False),
-            read_labels=partial(find_marks, positive=self.positive),
-            steps=lambda scores, marks, offsets: kernels.discovery_steps(scores, marks.truth(), offsets),
+            coding=Coding(self.positive, self.ignore),
+            steps=_discovery_steps,
             cost=_false_share,
-            hints=Hints(one_item=ONE_ITEM),
-            description=Words("The share of a sample's kept items that are false, or 0 if none is kept.", CUTOFF_SETS),
+            description=Words(
+                "The share of a sample's kept items that are false, or 0 if none is kept.",
+                CUTOFF_SETS,
+                one_item=ONE_ITEM,
+            ),
         )
         return oriented(scorer)
 
 
+def _discovery_steps(scores: Array, marks: Marks, offsets: Array) -> kernels.Steps:
+    if marks.coding.ignore is not None:
+        scores = np.where(marks.ignored() & (scores == scores), -np.inf, scores)  # a NaN is still refused
+    return kernels.discovery_steps(scores, marks.truth(), offsets)
+
+
 def _false_share(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:
     sizes, _, true = kernels.overlaps(kept, marks.truth(), offsets)
-    return (sizes - true) / np.maximum(sizes, 1), sizes
+    counted = sizes if marks.coding.ignore is None else sizes - kernels.overlaps(kept, marks.ignored(), offsets)[2]
+    return (counted - true) / np.maximum(counted, 1), sizes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -259,17 +285,21 @@ class Cascade(BuiltinLoss, name="cascade"):
     The loss is 1 if the last is right and an earlier one with confidence > lambda is wrong. Scores are the
     confidences of all but the last, (n, k - 1), or (n,) for two models. Labels are (n, k), with 1 for right.
     `predict` gives the index of the model that answers, and a set's size is the number of models asked.
+    `positive` names the label for right, if it is not 1. A row in which any model has a label in `ignore` is skipped.
 
     >>> from crcx.losses import Cascade
     >>> Cascade().predict([[0.9, 0.1], [0.4, 0.8], [0.4, 0.3]], 0.5)
     array([0, 1, 2])
     """
 
+    positive: Positive = None
+    ignore: Ignore = None
+
     def _make_scorer(self) -> Scorer:
         return CascadeScorer(self)
 
 
-def _confidences(scores: Any) -> Array:
+def _confidences(scores: Data) -> Array:
     refuse_long_table(scores)
     scores = as_numbers(scores, "scores")
     if scores.ndim not in (1, 2) or scores.shape[1:] == (0,):
@@ -277,15 +307,15 @@ def _confidences(scores: Any) -> Array:
     return scores if scores.ndim == 2 else scores[:, None]
 
 
-def _right(labels: Array) -> Array:
-    values = labels.reshape(-1)
-    refuse_first(
-        (values != 0) & (values != 1), values, offsets_of(labels), "labels", "{} is neither 1, for right, nor 0."
-    )
-    return labels != 0
+def _right(labels: Marks) -> Array:
+    return labels.truth().reshape(np.shape(labels.labels))
 
 
-def _harmless(labels: Array) -> Array:
+def _skipped(labels: Marks) -> Array:
+    return np.asarray(labels.ignored().reshape(np.shape(labels.labels)).any(1))
+
+
+def _harmless(labels: Marks) -> Array:
     """For each model but the last, whether its answer loses nothing."""
     right = _right(labels)
     return np.ascontiguousarray(right[:, :-1] | ~right[:, -1:])
@@ -297,14 +327,16 @@ def _sure(scores: Array, limits: Array) -> Array:
     return np.column_stack([scores > np.minimum(limits, sys.float_info.max), np.ones(len(scores), bool)])
 
 
-def _steps(scores: Array, labels: Array) -> kernels.Steps:
-    return kernels.false_claim_steps(floats(scores).reshape(-1), _harmless(labels).reshape(-1), offsets_of(scores))
+def _steps(scores: Array, labels: Marks) -> kernels.Steps:
+    steps = kernels.false_claim_steps(floats(scores).reshape(-1), _harmless(labels).reshape(-1), offsets_of(scores))
+    return steps if labels.coding.ignore is None else skipping(steps, _skipped(labels))
 
 
-def _count(lam: float, scores: Array, labels: Array) -> Counts:
+def _count(lam: float, scores: Array, labels: Marks) -> Counts:
     """How many rows each model answers; then how many answers are right, and how many of the last model's."""
-    chosen = _sure(scores, np.array([[lam]])).argmax(1)
-    right = _right(labels)
+    counted = slice(None) if labels.coding.ignore is None else ~_skipped(labels)
+    chosen = _sure(scores, np.array([[lam]])).argmax(1)[counted]
+    right = _right(labels)[counted]
     answers = np.bincount(chosen, minlength=right.shape[1])
     return *answers.tolist(), int(right[np.arange(len(right)), chosen].sum()), int(right[:, -1].sum())
 
@@ -321,40 +353,45 @@ def _shares(counts: Counts) -> str:
 
 class CascadeScorer(Scorer):
     spec: LossSpec = LossSpec(binary=True, vanishes=True)
-    fixed_shape = True
+    reads = "models"
+    coding: Coding
 
     def __init__(self, loss: Cascade) -> None:
         self.loss, self.cut_scores = loss, _confidences
+        self.coding = Coding(loss.positive, loss.ignore)
 
-    def read(self, scores: Any, labels: Any) -> Rows:
+    def read(self, scores: Data, labels: Data) -> Rows:
         scores = _confidences(scores)
-        labels = as_numbers(labels, "labels")
+        labels = as_numbers(labels, "labels") if self.coding.positive is None else as_array(labels, "labels")
         if labels.shape != (needed := (len(scores), scores.shape[1] + 1)):
             raise ValueError(
                 f"scores give the confidences of {scores.shape[1]} of the models, so labels must have shape {needed}, "
                 f"not {labels.shape}. The last model has a column of labels, and none of scores."
             )
-        origin = Origin(self.loss, scores.shape[1:])
-        models = Trait("the number of models", labels.shape[1])
-        return Rows(self.spec, (scores, labels), _steps, census=self.census, origin=origin, traits=(models,))
+        marks = _one_for_right(self.coding, labels)
+        inputs = marks.seen._replace(loss=self.loss, shape=scores.shape[1:])
+        return Rows(self.spec, (scores, marks), _steps, census=self.census, inputs=inputs)
 
     def census(self, lam: float | None) -> Counter | None:
         return None if lam is None else partial(_count, lam)
 
-    def sets(self, scores: Any, lam: Any) -> Array:
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
         scores = _confidences(scores)
         return np.concatenate(
             over_chunks(lambda rows: _sure(scores[rows], row_limits(lam, rows)).argmax(1), chunks(scores))
         )
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Any, Array]:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        def measure_chunk(chunk: slice, scores: Array, labels: Marks) -> tuple[ArrayLike, Array]:
             sure = _sure(scores, row_limits(lam, chunk))
-            return (sure[:, :-1] & ~_harmless(labels)).any(1), sure.argmax(1) + 1
+            losses = (sure[:, :-1] & ~_harmless(labels)).any(1)
+            return losses if self.coding.ignore is None else np.where(_skipped(labels), np.nan, losses), sure.argmax(
+                1
+            ) + 1
 
         return measure_rows(self.read(scores, labels), measure_chunk)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         return Words(
             "1 if the last model is right and an earlier one with confidence > lambda_hat is wrong, else 0. That is at "
             "least the accuracy lost against always asking the last.",

@@ -1,20 +1,24 @@
 """What the built-in losses share: each holds parameters, and has a scorer that works a chunk at a time."""
 
+import dataclasses
 import math
+import typing
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from inspect import signature
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array
+from crcx._input.arrays import Array, Data
 from crcx._input.checks import flag, one_of, real
+from crcx._input.labels import Coding, Labels, checked_ignore, checked_positive
 from crcx._input.spec import names_of
 from crcx._input.threads import CHUNK, ROW_COST, over_chunks
-from crcx._solver.rows import BY_NAME, Measured, Rows, Scorer, scorer_of, set_parameters
-from crcx.losses._own import Loss, OwnScorer, StepLosses, as_step_losses, overridden
+from crcx._solver.rows import Rows
+from crcx._solver.scorer import BY_NAME, Measured, Scorer, Thresholds, scorer_of
+from crcx.losses._own import Loss, StepLosses, SubclassScorer, as_step_losses, overridden
 from crcx.losses._per_class import ClassThreshold
 from crcx_ext.kernels import ranking
 
@@ -25,8 +29,63 @@ LEAST_ROWS = 8  # unless they are huge: the pixels of one image say little of th
 _last_scorer: list[Scorer] = []
 
 
+class Parameter(NamedTuple):
+    """Declares a parameter of a loss, in its annotation. Its flag on the command line follows from this too."""
+
+    check: Callable[[Any, str], Any]  # from a value and its name to the value that is kept
+    help: str = ""  # for its flag; without any, it has none
+    form: Literal["", "labels", "list", "numbers", "table"] = ""  # of its flag's value, unless that is its type
+
+    def __repr__(self) -> str:
+        return "..."  # in the signature that `help` shows
+
+
+def choice(choices: Collection[str], meaning: str) -> Parameter:
+    return Parameter(partial(one_of, choices=choices), f"{meaning} ({', '.join(choices)})")
+
+
+def number(meaning: str, rule: str, holds: Callable[[float], bool]) -> Parameter:
+    """`rule` says in words for which numbers it `holds`."""
+
+    def check(value: object, name: str) -> float:
+        if not holds(found := real(value, name)):
+            raise ValueError(f"{name} must be {rule}, not {found:g}")
+        return found
+
+    return Parameter(check, meaning)
+
+
+Positive = Annotated[Labels, Parameter(checked_positive, "a label that counts as 1", "labels")]
+Ignore = Annotated[Labels, Parameter(checked_ignore, "a label to set aside; nan for empty cells", "labels")]
+LowerIsBetter = Annotated[bool, Parameter(flag, "the scores are distances")]
+
+
+@cache
+def declared(kind: type) -> dict[str, tuple[Any, Parameter]]:
+    """The type and the declaration of each parameter. A user's subclass may give one a plain annotation."""
+    fields = [
+        field for base in reversed(kind.__mro__) if dataclasses.is_dataclass(base) for field in dataclasses.fields(base)
+    ]
+    annotations = {
+        field.name: typing.get_args(field.type) for field in fields if typing.get_origin(field.type) is Annotated
+    }
+    return {name: (parts[0], parts[-1]) for name, parts in annotations.items() if isinstance(parts[-1], Parameter)}
+
+
 class BuiltinLoss(Loss):
-    """A subclass is a frozen dataclass, with name="snake_case" in its class line."""
+    """A subclass is a frozen dataclass, with name="snake_case" in its class line, and a `Parameter` for each field."""
+
+    def __post_init__(self) -> None:
+        for name, (annotation, parameter) in declared(type(self)).items():
+            value = getattr(self, name)
+            if value is not None or type(None) not in typing.get_args(annotation):
+                vars(self)[name] = parameter.check(value, name)
+        if "positive" in vars(self):
+            Coding(vars(self)["positive"], vars(self).get("ignore")).check()
+        self._check()
+
+    def _check(self) -> None:
+        """What its parameters must meet together."""
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
@@ -35,34 +94,37 @@ class BuiltinLoss(Loss):
     @abstractmethod
     def _make_scorer(self) -> Scorer: ...
 
-    def steps(self, scores: Any, labels: Any) -> StepLosses:
-        names_of(self, scores, labels)
-        return as_step_losses(self._make_scorer().read(scores, labels))
+    def steps(self, scores: Data, labels: Data) -> StepLosses:
+        """The loss of each input row as a function of lambda."""
+        scorer = self._make_scorer()
+        names_of(scorer.classes, scores, labels)
+        return as_step_losses(scorer.read(scores, labels))
 
-    def predict(self, scores: Any, lam: float) -> Any:
+    def predict(self, scores: Data, lam: float) -> Any:
         """The sets at `lam`, one for each row, in the form that the class describes."""
         return self._make_scorer().sets(scores, _threshold(lam))
 
-    def measure(self, scores: Any, labels: Any, lam: float) -> tuple[Array, Array]:
+    def measure(self, scores: Data, labels: Data, lam: float) -> tuple[Array, Array]:
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
         own = overridden(self, BuiltinLoss)
         if "steps" in own:
             return super().measure(scores, labels, lam)
         if own == {"predict"}:
             raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
-        names_of(self, scores, labels)
-        measured = self._make_scorer().measure(scores, labels, _threshold(lam))
+        scorer = self._make_scorer()
+        names_of(scorer.classes, scores, labels)
+        measured = scorer.measure(scores, labels, _threshold(lam))
         return measured.losses, measured.sizes
 
 
-def _threshold(lam: Any) -> Any:
+def _threshold(lam: Thresholds) -> Any:
     return lam.of_all if isinstance(lam, ClassThreshold) else real(lam, "lam")
 
 
 @scorer_of.register
 def _scorer_of_builtin(loss: BuiltinLoss) -> Scorer:
     own = overridden(loss, BuiltinLoss)  # a user's subclass, whose methods our kernels would bypass
-    return OwnScorer(loss, own, loss._make_scorer()) if own else _kept_scorer(loss)
+    return SubclassScorer(loss, loss._make_scorer(), own) if own else _kept_scorer(loss)
 
 
 def _kept_scorer(loss: BuiltinLoss) -> Scorer:
@@ -88,11 +150,7 @@ def as_scorer(loss: Any) -> Scorer:
     return _with_defaults(BY_NAME[one_of(loss, "loss", BY_NAME)])
 
 
-def check_flags(loss: Loss, *names: str) -> None:
-    set_parameters(loss, **{name: flag(getattr(loss, name), name) for name in names})
-
-
-def row_limits(lam: Any, chunk: slice) -> Array:
+def row_limits(lam: Thresholds, chunk: slice) -> Array:
     """A chunk's thresholds as the kernels take them: a column of one, or of one for each row."""
     return np.array(lam[chunk] if isinstance(lam, np.ndarray) else lam, np.float64).reshape(-1, 1)
 
@@ -106,7 +164,7 @@ def measure_rows(rows: Rows, measure: Callable[..., tuple[Any, ...]]) -> Measure
             column[chunk] = values
 
     over_chunks(fill, rows.chunks())
-    return Measured(found[0], found[1], origin=rows.origin, weights=found[2] if rows.spec.pooled else None)
+    return Measured(found[0], found[1], inputs=rows.inputs, weights=found[2] if rows.spec.pooled else None)
 
 
 def some_rows(rows: Rows, items: int) -> Rows:

@@ -4,19 +4,31 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._input.arrays import Array, as_column, as_numbers, as_table, floats, refuse_long_table
-from crcx._input.checks import listing, one_of
+from crcx._input.arrays import Array, Data, as_column, as_numbers, as_table, contiguous, floats, refuse_long_table
+from crcx._input.checks import flag, listing
 from crcx._input.keys import Key, as_key, distinct_keys
-from crcx._input.spec import Advising
+from crcx._input.labels import Coding, Layout
+from crcx._input.spec import Advising, InputSpec
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Hints, LossSpec
-from crcx._solver.rows import Measured, Origin, PerClassPredictor, Rows, Scorer, Trait, Words, set_parameters
-from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits, some_rows, standard_errors_above
-from crcx.losses._labels import Layout
+from crcx._solver.budget import LossSpec, Words
+from crcx._solver.rows import Rows, skipping
+from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
+from crcx.losses._base import (
+    BuiltinLoss,
+    Ignore,
+    LowerIsBetter,
+    Parameter,
+    choice,
+    measure_rows,
+    row_limits,
+    some_rows,
+    standard_errors_above,
+)
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
@@ -57,7 +69,7 @@ class Columns:
     def order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
         return classes
 
-    def read(self, scores: Any) -> tuple[Array, Layout]:
+    def read(self, scores: Data) -> tuple[Array, Layout]:
         refuse_long_table(scores)
         scores = as_table(scores, "scores")
         if scores.ndim != 2:
@@ -90,27 +102,27 @@ class Columns:
 
 
 UNIT = LossSpec(domain=(0.0, 1.0), vanishes=True)  # that of entry points made from probabilities
-AT_ONE = Hints(
-    at_the_end="lambda_hat is 1, at which every class joins: too many true classes have a probability under "
-    "about 1e-16, and join only then. Soften the probabilities, or raise alpha."
+AT_ONE = (
+    "lambda_hat is 1, at which every class joins: too many true classes have a probability under about 1e-16, and join "
+    "only then. Soften the probabilities, or raise alpha."
 )
 
 
-def check_class_parameters(loss: Any) -> None:
-    check_flags(loss, "logits")
-    set_parameters(loss, classes=None if loss.classes is None else distinct_keys(loss.classes, "classes"))
-    if getattr(loss, "class_weights", None) is not None:
-        set_parameters(loss, class_weights=_checked_weights(loss.class_weights))
-
-
-def _checked_weights(class_weights: Any) -> tuple[float, ...]:
+def _checked_weights(class_weights: Any, name: str) -> tuple[float, ...]:
     keys = list(class_weights.keys()) if hasattr(class_weights, "keys") else []
     if isinstance(class_weights, dict) or keys != list(range(len(keys))):
         raise TypeError("class_weights must be a list in the order of the columns, not keyed by class")
-    weights = as_numbers(class_weights, "class_weights")
+    weights = as_numbers(class_weights, name)
     if weights.ndim != 1 or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise ValueError(f"class_weights must be finite, not negative and not all 0, not {weights.tolist()}")
     return tuple(weights.astype(float).tolist())
+
+
+Classes = Annotated[ArrayLike | None, Parameter(distinct_keys, "the labels in column order, unless 0 to K-1", "list")]
+ClassWeights = Annotated[
+    ArrayLike | None, Parameter(_checked_weights, "one for each class, in column order", "numbers")
+]
+Logits = Annotated[bool, Parameter(flag, "the scores are logits, not probabilities")]
 
 
 def coverage(risk: float) -> str:
@@ -134,11 +146,12 @@ class ClassScorer(Scorer):
     """Its `columns` turn scores into tiles, which a subclass's kernels turn into steps and sets."""
 
     spec: LossSpec | None = UNIT
-    hints = AT_ONE
-    fixed_shape = True
+    reads = "classes"
 
     def __init__(self, columns: Columns) -> None:
         self.loss, self.columns = columns.loss, columns
+        self.classes = self.loss.classes
+        self.coding = None if self.loss.ignore is None else Coding(ignore=self.loss.ignore)
         self._blanks: dict[Layout, Rows] = {}
 
     @abstractmethod
@@ -159,14 +172,14 @@ class ClassScorer(Scorer):
     def spec_for(self, layout: Layout) -> LossSpec:
         return (self.spec or UNIT)._replace(binary=self.is_binary(layout))
 
-    def read(self, scores: Any, labels: Any) -> Rows:
+    def read(self, scores: Data, labels: Data) -> Rows:
         return self.settled(labels)._read(scores, labels)[0]
 
-    def settled(self, labels: Any) -> "ClassScorer":
+    def settled(self, labels: Data) -> "ClassScorer":
         return self
 
-    def _read(self, scores: Any, labels: Any) -> tuple[Rows, Layout]:
-        with Advising(self.loss, scores, labels):
+    def _read(self, scores: Data, labels: Data) -> tuple[Rows, Layout]:
+        with Advising(self.reads, scores, labels):
             scores, layout = self.columns.read(scores)
             labels = as_column(labels, "labels", len(scores))
         if layout not in self._blanks:
@@ -177,33 +190,43 @@ class ClassScorer(Scorer):
         kernel = self.kernel(layout)
         steps = kernel.steps if isinstance(kernel, OneDrop) else kernel
 
-        def inputs(scores: Array, labels: Array) -> tuple[Tiles, Array]:
-            return self.columns.tiles(layout, scores), layout.positions(labels)
+        def to_steps(scores: Array, labels: Array) -> Steps:
+            ignored = self.ignored(labels)
+            made = steps(self.columns.tiles(layout, scores), layout.positions(labels, ignored))
+            return made if ignored is None else skipping(made, ignored)
 
-        return Rows(
-            self.spec_for(layout),
-            (),
-            lambda *parts: steps(*inputs(*parts)),
-            fused=(lambda tally, *parts: kernel.scan(*inputs(*parts), tally)) if isinstance(kernel, OneDrop) else None,
-            origin=Origin(self.columns.loss_with(layout), (columns,), self.hints),
-            traits=(Trait("the number of columns", columns),),
-        )
+        def fused(tally: Tally, scores: Array, labels: Array) -> None:
+            assert isinstance(kernel, OneDrop)
+            kernel.scan(self.columns.tiles(layout, scores), layout.positions(labels), tally)
 
-    def _choose_chunk(self, layout: Layout, scores: Array, lam: Any, chunk: slice) -> Array:
-        limits = np.array(lam, np.float64)[None, layout.columns] if isinstance(lam, list) else row_limits(lam, chunk)
+        can_fuse = isinstance(kernel, OneDrop) and self.coding is None
+        inputs = InputSpec((columns,), loss=self.columns.loss_with(layout))
+        return Rows(self.spec_for(layout), (), to_steps, fused if can_fuse else None, inputs=inputs)
+
+    def ignored(self, labels: Array) -> Array | None:
+        return None if self.coding is None else self.coding.is_ignored(labels)
+
+    def _choose_chunk(self, layout: Layout, scores: Array, lam: Thresholds, chunk: slice) -> Array:
+        if isinstance(lam, list):
+            by_column = np.array([own[chunk] for own in lam] if np.ndim(lam[0]) else lam, np.float64)
+            limits = contiguous(by_column.reshape(len(lam), -1)[layout.columns].T, np.float64)
+        else:
+            limits = row_limits(lam, chunk)
         return self.choose(layout, self.columns.tiles(layout, scores), limits)
 
-    def chosen(self, scores: Any, lam: Any) -> tuple[Array, Layout]:
+    def chosen(self, scores: Data, lam: Thresholds) -> tuple[Array, Layout]:
         """`lam` may also be a list, with a threshold for each column."""
         scores, layout = self.columns.read(scores)
         parts = over_chunks(lambda chunk: self._choose_chunk(layout, scores[chunk], lam, chunk), chunks(scores))
         return parts[0] if len(parts) == 1 else np.concatenate(parts), layout
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         rows, layout = self.settled(labels)._read(scores, labels)
 
         def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
-            return self.cost(layout, self._choose_chunk(layout, scores, lam, chunk), layout.positions(labels))
+            chosen, ignored = self._choose_chunk(layout, scores, lam, chunk), self.ignored(labels)
+            losses, sizes = self.cost(layout, chosen, layout.positions(labels, ignored))
+            return losses if ignored is None else np.where(ignored, np.nan, losses), sizes
 
         return measure_rows(rows, measure_chunk)
 
@@ -213,8 +236,8 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
     """1 if the true class is not in the set, times the class's weight if there are weights.
 
     `rule` is "cutoff" for {score >= lambda}, on any real scores; "nonempty" for the same with the top
-    class always in; or "aps" for adaptive sets, on probabilities. `class_weights`, `classes` and
-    `logits` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape. With `lower_is_better`,
+    class always in; or "aps" for adaptive sets, on probabilities. `class_weights`, `classes`, `logits`
+    and `ignore` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape. With `lower_is_better`,
     for distances, they are {score <= lambda}.
 
     >>> from crcx.losses import Miscoverage
@@ -222,17 +245,15 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
     array([[False,  True,  True]])
     """
 
-    class_weights: Any = None
+    class_weights: ClassWeights = None
     _: KW_ONLY
-    rule: str = "cutoff"
-    classes: Any = None
-    logits: bool = False
-    lower_is_better: bool = False
+    rule: Annotated[str, choice(SETS, "how sets grow")] = "cutoff"
+    classes: Classes = None
+    logits: Logits = False
+    lower_is_better: LowerIsBetter = False
+    ignore: Ignore = None
 
-    def __post_init__(self) -> None:
-        check_class_parameters(self)
-        set_parameters(self, rule=one_of(self.rule, "rule", SETS))
-        check_flags(self, "lower_is_better")
+    def _check(self) -> None:
         if self.lower_is_better and (self.rule == "aps" or self.logits):
             raise ValueError('lower_is_better is for a cut-off on distances, so not for rule="aps" or logits')
 
@@ -248,7 +269,6 @@ class MiscoverageScorer(ClassScorer):
         self.rule = loss.rule
         if loss.rule != "aps":
             self.spec = LossSpec(cutoff=True, vanishes=True)
-            self.hints = Hints()
             self.cut_scores = None if loss.logits else partial(as_table, name="scores")
 
     def kernel(self, layout: Layout) -> OneDrop:
@@ -263,7 +283,7 @@ class MiscoverageScorer(ClassScorer):
         covered = chosen[np.arange(len(chosen)), positions]
         return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1)
 
-    def sets(self, scores: Any, lam: Any) -> Array:
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
         return self.chosen(scores, lam)[0]
 
     def ranking(self, rows: Rows) -> float:
@@ -271,12 +291,14 @@ class MiscoverageScorer(ClassScorer):
             return 0.0
         scores, labels = some_rows(rows, rows.parts[0].size).parts
         _, layout = self.columns.read(scores)
-        return standard_errors_above(floats(scores), layout.positions(labels)[:, None] == layout.columns)
+        counted = slice(None) if self.coding is None else ~self.coding.is_ignored(labels)
+        truth = layout.positions(labels[counted])[:, None] == layout.columns
+        return standard_errors_above(floats(scores[counted]), truth)
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         return ByTrueClass(self)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         scores = ", where scores are the row's softmax" if self.loss.logits else ", and never one scored -inf"
         scores = f"; {self.columns.probabilities()}" if self.rule == "aps" else scores
         return Words(
@@ -284,6 +306,7 @@ class MiscoverageScorer(ClassScorer):
             f"{SETS[self.rule]}{scores}.",
             classes=f"By column: {listing(self.loss.classes)}" if self.loss.classes else "",
             in_units=None if self.columns.weights else coverage,
+            at_the_end=AT_ONE if self.rule == "aps" else "",
         )
 
 
@@ -330,13 +353,24 @@ class Tree:
 _tree = lru_cache(maxsize=16)(Tree)
 
 
+def _checked_parents(tree: Any, name: str) -> tuple[tuple[Key, Key], ...]:
+    try:
+        nodes, parents = zip(*(tree.items() if hasattr(tree, "items") else tree), strict=True)
+    except (TypeError, ValueError):
+        error = ValueError if isinstance(tree, Mapping) else TypeError
+        raise error(f"{name} must be a tree: a mapping from each node but the root to its parent") from None
+    above = (as_key(parent, f"{name} (one for each node of a tree)") for parent in parents)
+    return tuple(sorted(zip(distinct_keys(nodes, name), above, strict=True), key=repr))
+
+
 @dataclass(frozen=True, eq=False)
 class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
     """How far up the tree one must go from the predicted subtree to reach the true leaf, over the tree's height.
 
     The set is the leaves under the deepest ancestor of the top leaf whose mass is above lambda.
     `parents` maps each node but the root to its parent. The columns are the leaves, listed by
-    `classes` unless they are 0 to K - 1. After Angelopoulos et al. (2022), arXiv:2208.02814.
+    `classes` unless they are 0 to K - 1. `logits` and `ignore` are as in `OrdinalWeighted`. After
+    Angelopoulos et al. (2022), arXiv:2208.02814.
 
     >>> from crcx.losses import HierarchicalDistance
     >>> tree = {"cat": "pet", "dog": "pet", "pet": "all", "car": "all"}
@@ -344,22 +378,14 @@ class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
     array([[ True,  True, False]])
     """
 
-    parents: Any
+    parents: Annotated[Any, Parameter(_checked_parents)]
     _: KW_ONLY
-    classes: Any = None
-    logits: bool = False
+    classes: Classes = None
+    logits: Logits = False
+    ignore: Ignore = None
 
-    def __post_init__(self) -> None:
-        check_class_parameters(self)
-        try:
-            pairs = self.parents.items() if hasattr(self.parents, "items") else self.parents
-            nodes, parents = zip(*pairs, strict=True)
-        except (TypeError, ValueError):
-            error = ValueError if isinstance(self.parents, Mapping) else TypeError
-            raise error("parents must be a tree: a mapping from each node but the root to its parent") from None
-        above = (as_key(parent, "parents (one for each node of a tree)") for parent in parents)
-        set_parameters(self, parents=tuple(sorted(zip(distinct_keys(nodes, "parents"), above, strict=True), key=repr)))
-        _tree(self.parents, self.classes)
+    def _check(self) -> None:
+        _tree(self.parents, vars(self)["classes"])
 
     def _make_scorer(self) -> Scorer:
         return TreeScorer(LeafColumns(self))
@@ -391,7 +417,7 @@ class TreeScorer(ClassScorer):
         kernels.hierarchy_nodes(tiles, self.tree.parents, limits, nodes)
         return nodes
 
-    def sets(self, scores: Any, lam: Any) -> Array:
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
         nodes, layout = self.chosen(scores, lam)
         return self.tree.holds(nodes[:, None], layout.columns)
 
@@ -406,11 +432,12 @@ class TreeScorer(ClassScorer):
         sizes = np.searchsorted(visits, tree.last, "right") - np.searchsorted(visits, tree.first)
         return climbed / tree.height, sizes[chosen]
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         return Words(
             "The levels from the predicted subtree up to one that holds the true leaf, over the tree's height.",
             "The leaves under the deepest ancestor of the first top leaf whose subtree has mass > lambda_hat, or else "
             f"all. A leaf is its own ancestor, and mass is the sum of p, at most 1; {self.columns.probabilities()}.",
             classes=f"By column: {listing(self.loss.classes)}" if self.loss.classes else "",
             in_units=lambda risk: f"{risk * self.tree.height:.6g} levels",
+            at_the_end=AT_ONE,
         )

@@ -4,29 +4,20 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from crcx._input.arrays import Array, Runs, contiguous
+from crcx._input.arrays import Array, Data, Runs, contiguous
 from crcx._input.boxes import CLASS, DETECTIONS, EXTRA, Boxes, read_boxes, read_scene, shaped_like
-from crcx._input.checks import listing, real, warn
+from crcx._input.checks import listing, warn
 from crcx._input.keys import ascending, distinct_keys
-from crcx._solver.budget import Hints, LossSpec
-from crcx._solver.rows import (
-    ClassRows,
-    Counter,
-    Counts,
-    Measured,
-    Origin,
-    PerClassPredictor,
-    Rows,
-    Scorer,
-    Words,
-    set_parameters,
-)
-from crcx.losses._base import BuiltinLoss, measure_rows, row_limits
-from crcx.losses._recall import MissedShare, check_pooled
+from crcx._input.spec import InputSpec
+from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.rows import Counter, Rows
+from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
+from crcx.losses._base import BuiltinLoss, measure_rows, number, row_limits
+from crcx.losses._recall import MissedShare, Pooled
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
 
@@ -49,7 +40,7 @@ class ByBoxClass(PerClassPredictor):
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
         return True
 
-    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+    def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         detections, objects = read_scene(scores, labels)
         present = objects.classes()[0]
         classes = ascending(distinct_keys(self.classes, "alpha") or present)
@@ -64,18 +55,21 @@ class ByBoxClass(PerClassPredictor):
             ClassRows([key], self.scorer.read(detections.of_class(key), objects.of_class(key))) for key in classes
         )
 
-    def _of_each_box(self, detections: Boxes, lam: Any) -> Runs:
-        calibrated = dict(zip(self.classes, lam, strict=True))
+    def _of_each_box(self, detections: Boxes, lam: Thresholds) -> Runs:
+        column_of = {key: column for column, key in enumerate(self.classes)}
         present, places = detections.classes()
-        if unseen := [key for key in present if key not in calibrated]:
+        if unseen := [key for key in present if key not in column_of]:
             warn(f"The classes {listing(unseen)} were not calibrated, so their sets are the largest.")
-        return detections.holding(np.array([calibrated.get(key, self.largest) for key in present], float)[places])
+        columns = np.array([column_of.get(key, -1) for key in present], int)[places]
+        table = np.column_stack(np.broadcast_arrays(*lam, self.largest))  # one row, or one for each image
+        images = np.arange(len(detections)).repeat(np.diff(detections.offsets)) if len(table) > 1 else 0
+        return detections.holding(table[images, columns])
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
         return shaped_like(scores, self.scorer.sets(detections, self._of_each_box(detections, lam)))
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         detections, objects = read_scene(scores, labels)
         of_classes = {
             key: self.scorer.measure(detections.of_class(key), objects.of_class(key), own)
@@ -85,10 +79,7 @@ class ByBoxClass(PerClassPredictor):
         return whole._replace(channels=of_classes)
 
 
-def _check_iou(loss: Any) -> None:
-    set_parameters(loss, iou=real(loss.iou, "iou"))
-    if not 0 < loss.iou <= 1:
-        raise ValueError(f"iou must be above 0 and at most 1, not {loss.iou:g}")
+IoU = Annotated[float, number("the least overlap of a match", "above 0 and at most 1", lambda iou: 0 < iou <= 1)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,12 +98,8 @@ class MissedObjects(BuiltinLoss, name="missed_objects"):
     (array([0.5]), array([1.]))
     """
 
-    iou: float = 0.5
-    pooled: int | None = None
-
-    def __post_init__(self) -> None:
-        _check_iou(self)
-        check_pooled(self)
+    iou: IoU = 0.5
+    pooled: Pooled = None
 
     def _make_scorer(self) -> Scorer:
         return MissedScorer(self)
@@ -129,10 +116,7 @@ class FalseDetections(BuiltinLoss, name="false_detections"):
     (array([0.5]), array([2.]))
     """
 
-    iou: float = 0.5
-
-    def __post_init__(self) -> None:
-        _check_iou(self)
+    iou: IoU = 0.5
 
     def _make_scorer(self) -> Scorer:
         return FalseScorer(self)
@@ -151,10 +135,7 @@ class BoxMiss(BuiltinLoss, name="box_miss"):
     [array([[ 9.,  8., 21., 32.]])]
     """
 
-    iou: float = 0.5
-
-    def __post_init__(self) -> None:
-        _check_iou(self)
+    iou: IoU = 0.5
 
     def _make_scorer(self) -> Scorer:
         return GrowthScorer(self)
@@ -168,7 +149,7 @@ def _confidences(detections: Runs) -> Array:
     return contiguous(detections.values[:, EXTRA], np.float64)
 
 
-def _narrowest_confidences(scores: Any) -> Array:
+def _narrowest_confidences(scores: Data) -> Array:
     """As float32 if they came from that, which the table of boxes does not remember."""
     confidences = _confidences(read_boxes(scores, DETECTIONS, {}))
     with np.errstate(over="ignore"):
@@ -181,7 +162,7 @@ def _single(objects: Runs) -> Array:
     return objects.values[:, EXTRA] == 0
 
 
-def _limits(lam: Any, chunk: slice, detections: Runs) -> Array:
+def _limits(lam: Thresholds, chunk: slice, detections: Runs) -> Array:
     """A column with one threshold for all of a chunk's detections, or with one for each."""
     if isinstance(lam, Runs):
         return lam[chunk].values.reshape(-1, 1)
@@ -230,6 +211,7 @@ class DetectionScorer(Scorer):
     """
 
     spec: LossSpec
+    reads = "boxes"
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss
@@ -253,7 +235,7 @@ class DetectionScorer(Scorer):
         )
         return detections, objects, matches
 
-    def read(self, scores: Any, labels: Any) -> Rows:
+    def read(self, scores: Data, labels: Data) -> Rows:
         detections, objects = read_scene(scores, labels)
         classes = objects.values[:, CLASS]
         mixed = bool((classes != classes[:1]).any())
@@ -264,9 +246,7 @@ class DetectionScorer(Scorer):
             (detections, objects, detections.blank),
             lambda detections, objects, _: self.steps(*self._matched(detections, objects)),
             census=self.census,
-            origin=Origin(
-                self.loss, hints=self.hints, by_sample=detections.by_sample, mixes_classes=mixed, doubt=doubt
-            ),
+            inputs=InputSpec(loss=self.loss, by_sample=detections.by_sample, mixes_classes=mixed, doubt=doubt),
         )
 
     def count(self, detections: Runs, objects: Runs) -> Counts:
@@ -277,12 +257,12 @@ class DetectionScorer(Scorer):
     def census(self, lam: float | None) -> Counter:
         return lambda detections, objects, blank: (*self.count(detections, objects), *_count_blank(objects, blank))
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
         chosen = self.choose(detections, _limits(lam, slice(None), detections))
         return shaped_like(scores, detections.holding(chosen))
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         def measure_chunk(chunk: slice, detections: Runs, objects: Runs, _: Array) -> tuple[Array, ...]:
             chosen = self.choose(detections, _limits(lam, chunk, detections))
             return self.cost(chosen, *self._matched(detections, objects))
@@ -294,12 +274,6 @@ class DetectionScorer(Scorer):
 
 
 class MissedScorer(DetectionScorer):
-    hints = Hints(
-        ". Objects that match no detection are never found, so no recall above {:.6g} is within reach. Lower the "
-        "detector's own cut-off, and check that scores and labels number the classes alike",
-        doubt=lambda counts: _doubt_blank(counts[2:]),
-    )
-
     def __init__(self, loss: MissedObjects) -> None:
         super().__init__(loss)
         self.share = MissedShare("objects", loss.pooled)
@@ -318,16 +292,21 @@ class MissedScorer(DetectionScorer):
     def count(self, detections: Runs, objects: Runs) -> Counts:
         return self.share.count(_single(objects), objects.offsets) if self.loss.pooled else (0, 0)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         share = f"the share of an image's objects without a kept match at an IoU of {self.loss.iou:g}"
         words = self.share.words(share, KEPT_DETECTIONS)
         over_cap = words.census or (lambda counts: "")
-        return words._replace(census=lambda counts: f"{over_cap(counts)} {_blank_images(counts[2:])}".strip())
+        return words._replace(
+            census=lambda counts: f"{over_cap(counts)} {_blank_images(counts[2:])}".strip(),
+            doubt=lambda counts: _doubt_blank(counts[2:]),
+            out_of_reach=". Objects that match no detection are never found, so no recall above {:.6g} is "
+            "within reach. "
+            "Lower the detector's own cut-off, and check that scores and labels number the classes alike",
+        )
 
 
 class FalseScorer(DetectionScorer):
     spec = LossSpec(cutoff=True, monotone=False)
-    hints = Hints(doubt=_doubt_false)
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
         confidences = np.where(matches == IGNORED, -np.inf, _confidences(detections))
@@ -337,18 +316,17 @@ class FalseScorer(DetectionScorer):
         counted, _, false = kernels.overlaps(sets & (matches != IGNORED), matches == UNMATCHED, detections.offsets)
         return false / np.maximum(counted, 1), _per_image(sets, detections)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         loss = (
             f"The share of an image's kept detections that match no object at an IoU of {self.loss.iou:g}, or 0 if "
             "none is kept. Those on a crowd do not count."
         )
-        return Words(loss, KEPT_DETECTIONS, census=_matched_objects)
+        return Words(loss, KEPT_DETECTIONS, census=_matched_objects, doubt=_doubt_false)
 
 
 class GrowthScorer(DetectionScorer):
     spec = LossSpec(domain=(0.0, math.inf), vanishes=True)
     share = MissedShare("objects", cap=None)
-    hints = Hints(doubt=_doubt_growth)
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
@@ -384,14 +362,14 @@ class GrowthScorer(DetectionScorer):
         sizes = totals / np.where(boxes, boxes, np.nan)
         return self.share.cost(_per_image(outside, detections), _per_image(_single(objects), objects), sizes)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         loss = (
             f"The share of an image's objects that are matched at an IoU of {self.loss.iou:g}, at any confidence, but "
             "not inside their grown box. Objects that are not matched are no miss here. Images with no object are "
             "skipped."
         )
         sets = "Each box, with every side moved out by lambda_hat times its width or height, in float64."
-        return Words(loss, sets, census=_matched_objects)
+        return Words(loss, sets, census=_matched_objects, doubt=_doubt_growth)
 
 
 def _matched_objects(counts: Counts) -> str:

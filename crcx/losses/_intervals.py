@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from crcx._input.arrays import (
     Array,
+    Data,
     Items,
     Runs,
     as_items,
@@ -20,21 +21,12 @@ from crcx._input.arrays import (
     sample_rank,
     sample_shape,
 )
-from crcx._input.checks import one_of
-from crcx._input.spec import Advising
-from crcx._solver.budget import LossSpec
-from crcx._solver.rows import (
-    Counter,
-    Counts,
-    Measured,
-    PerClassPredictor,
-    Rows,
-    Scorer,
-    Words,
-    origin_of,
-    set_parameters,
-)
-from crcx.losses._base import BuiltinLoss, check_flags, measure_rows, row_limits
+from crcx._input.checks import flag
+from crcx._input.spec import UNKNOWN, Advising
+from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.rows import Counter, Rows
+from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
+from crcx.losses._base import BuiltinLoss, Parameter, choice, measure_rows, row_limits
 from crcx.losses._items import fill_rows, unflatten
 from crcx.losses._per_class import ByChannel, class_count
 from crcx_ext import kernels
@@ -57,13 +49,9 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
     array([[ 7., 13.]])
     """
 
-    quantiles: bool = False
-    scaled: bool = False
-    side: str = "both"
-
-    def __post_init__(self) -> None:
-        check_flags(self, "quantiles", "scaled")
-        set_parameters(self, side=one_of(self.side, "side", SIDES))
+    quantiles: Annotated[bool, Parameter(flag, "the scores are a lower and an upper quantile")] = False
+    scaled: Annotated[bool, Parameter(flag, "the last score is a scale")] = False
+    side: Annotated[str, choice(SIDES, "which ends are bounded")] = "both"
 
     def _make_scorer(self) -> Scorer:
         return IntervalScorer(self)
@@ -71,6 +59,7 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
 
 class IntervalScorer(Scorer):
     spec = LossSpec(vanishes=True)
+    reads = "outputs"
 
     def __init__(self, loss: IntervalMiss) -> None:
         self.loss = loss
@@ -79,26 +68,26 @@ class IntervalScorer(Scorer):
         self.columns = ["lower", "upper"] if loss.quantiles else ["point"]
         if loss.scaled:
             self.columns.append("scale")
-        self.width = len(self.columns)
-        self.last_axis = (self.width,) if self.width > 1 else ()
+        self.band = len(self.columns)
+        self.last_axis = (self.band,) if self.band > 1 else ()
 
-    def _scores(self, scores: Any) -> Items:
+    def _scores(self, scores: Data) -> Items:
         scores = as_items(scores, "scores")
         table = scores.values if isinstance(scores, Runs) else scores
         shapes = {table.shape[1:]} if hasattr(table, "shape") else {row.shape for row in table}
         for shape in shapes:
             if self.last_axis and shape[-1:] != self.last_axis:
                 names = ", ".join(self.columns)
-                raise ValueError(f"scores must have a last axis of {self.width} ({names}), but a row has shape {shape}")
+                raise ValueError(f"scores must have a last axis of {self.band} ({names}), but a row has shape {shape}")
         return scores
 
-    def read(self, scores: Any, labels: Any) -> Rows:
-        with Advising(self.loss, scores, labels):
+    def read(self, scores: Data, labels: Data) -> Rows:
+        with Advising(self.reads, scores, labels):
             scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         spec = LossSpec(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
-        origin = origin_of(self.loss, scores, self.hints)
-        return Rows(spec, (scores, labels), self._steps, census=self.census, origin=origin)
+        inputs = UNKNOWN.of(self.loss, scores)
+        return Rows(spec, (scores, labels), self._steps, census=self.census, inputs=inputs)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
         return kernels.interval_steps(
@@ -107,18 +96,21 @@ class IntervalScorer(Scorer):
 
     def _widen(self, scores: Items, limits: Array, out: Array) -> None:
         kernels.widen_intervals(
-            floats(flat(scores)), offsets_of(scores) // self.width, *self.flags, limits, out, self.side
+            floats(flat(scores)), offsets_of(scores) // self.band, *self.flags, limits, out, self.side
         )
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Any, lam: Thresholds) -> Any:
+        is_pair = isinstance(scores, tuple) and len(scores) == 2 and all(hasattr(part, "shape") for part in scores)
+        if is_pair and self.loss.quantiles and tuple(scores[0].shape)[-1:] != (2,):
+            raise ValueError("scores must have a last axis of 2. For (lower, upper), pass np.stack(scores, -1).")
         scores = self._scores(scores)
-        offsets = offsets_of(scores) // self.width * 2
+        offsets = offsets_of(scores) // self.band * 2
         ends = fill_rows(
             scores, offsets, float, lambda rows, out: self._widen(scores[rows], row_limits(lam, rows), out)
         )
         return unflatten(ends, offsets, scores, lambda shape: (*(shape[:-1] if self.last_axis else shape), 2))
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return measure_rows(self.read(scores, labels), lambda chunk, *parts: self._cost(row_limits(lam, chunk), *parts))
 
     def _cost(self, limits: Array, scores: Items, labels: Items) -> tuple[Array, Array]:
@@ -147,7 +139,7 @@ class IntervalScorer(Scorer):
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         return ByOutput(self, last_axis=self.last_axis)
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         lower, upper = ("lower", "upper") if self.loss.quantiles else ("point", "point")
         margin = "lambda_hat * scale" if self.loss.scaled else "lambda_hat"
         low = "-inf" if self.side > 0 else f"{lower} - {margin}"
@@ -175,7 +167,7 @@ class ByOutput(ByChannel):
 
     last_axis: tuple[int, ...]
 
-    def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
+    def pairs(self, scores: Data, labels: Data, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         scores, labels = paired(as_items(scores, "scores"), as_items(labels, "labels"), self.last_axis)
         if sample_rank(labels) == 0:
             raise ValueError(
@@ -184,6 +176,6 @@ class ByOutput(ByChannel):
         count = class_count(labels, expected)
         return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         measured = super().measure(scores, labels, lam)
         return measured._replace(sizes=measured.sizes / len(lam))

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from crcx._input.arrays import Array, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
-from crcx._input.spec import Advising
+from crcx._input.arrays import Array, Data, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
+from crcx._input.labels import Coding, Marks
+from crcx._input.spec import UNKNOWN, Advising
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Hints, LossSpec
-from crcx._solver.rows import Counter, Counts, Measured, PerClassPredictor, Rows, Scorer, Trait, Words, origin_of
+from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.rows import Counter, Rows
+from crcx._solver.scorer import Measured, PerClassPredictor, Reads, Scorer, Thresholds
 from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
-from crcx.losses._labels import Marks
+from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."
@@ -41,10 +43,6 @@ def unflatten(out: Array, offsets: Array, scores: Items, shape_of: Callable[...,
     return [out[starts[i] : starts[i + 1]].reshape(shape_of(row.shape)) for i, row in enumerate(scores)]
 
 
-def plain_labels(labels: Any) -> tuple[Any, tuple[Trait, ...]]:
-    return as_items(labels, "labels"), ()
-
-
 @dataclass
 class ItemScorer(Scorer):
     """Scores and labels have one shape (n, ...), or are lists of arrays whose shapes differ.
@@ -58,10 +56,10 @@ class ItemScorer(Scorer):
     steps: Callable[[Array, Any, Array], kernels.Steps]
     cost: Callable[[Array, Any, Array], tuple[Array, ...]]  # as `measure_rows` takes it
     description: Words
-    read_labels: Callable[[Any], tuple[Any, tuple[Trait, ...]]] = plain_labels
+    coding: Coding | None = None  # if labels say yes or no. The functions then get `Marks`.
+    read_labels: Callable[[Data], Items | Marks] | None = None  # if they are not read by that, or as numbers
+    reads: Reads = "items"
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
-    by_class: Callable[[Scorer], PerClassPredictor] | None = None
-    hints: Hints = Scorer.hints
     keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
@@ -71,7 +69,7 @@ class ItemScorer(Scorer):
         self.whole_samples = self.keep is not None
         self.cut_scores = None if self.whole_samples else self._items
 
-    def _items(self, scores: Any) -> Items:
+    def _items(self, scores: Data) -> Items:
         scores = as_items(scores, "scores")
         if self.whole_samples and sample_rank(scores) == 0:
             raise ValueError(
@@ -80,27 +78,28 @@ class ItemScorer(Scorer):
             )
         return scores
 
-    def read(self, scores: Any, labels: Any) -> Rows:
-        with Advising(self.loss, scores, labels):
+    def read(self, scores: Data, labels: Data) -> Rows:
+        with Advising(self.reads, scores, labels):
             scores = self._items(scores)
-            labels, traits = self.read_labels(labels)
-            paired(scores, labels.labels if isinstance(labels, Marks) else labels)
-        origin = origin_of(self.loss, scores, self.hints)
+            if self.read_labels:
+                found = self.read_labels(labels)
+            else:
+                found = as_items(labels, "labels") if self.coding is None else self.coding.read(labels)
+            paired(scores, found.labels if isinstance(found, Marks) else found)
         return Rows(
             self.spec,
-            (scores, labels),
+            (scores, found),
             self._to_steps,
             fused=self._fused if self.scan else None,
             count_kept=self._count_kept,
             census=self.census,
-            origin=origin.with_labels({trait.name: trait.value for trait in traits}),
-            traits=traits,
+            inputs=(found.seen if isinstance(found, Marks) else UNKNOWN).of(self.loss, scores),
         )
 
-    def _to_steps(self, scores: Items, labels: Any) -> kernels.Steps:
+    def _to_steps(self, scores: Items, labels: Data) -> kernels.Steps:
         return self.steps(floats(flat(scores)), labels, offsets_of(scores))
 
-    def _fused(self, tally: kernels.Tally, scores: Items, labels: Any) -> None:
+    def _fused(self, tally: kernels.Tally, scores: Items, labels: Data) -> None:
         assert self.scan is not None
         self.scan(floats(flat(scores)), labels, offsets_of(scores), tally)
 
@@ -108,7 +107,7 @@ class ItemScorer(Scorer):
         kept = self._keep(scores, row_limits(lam, slice(None)))
         return int(np.count_nonzero(kept)), len(kept)
 
-    def _least_kept(self, lam: Any) -> Any:
+    def _least_kept(self, lam: Thresholds) -> Any:
         if self.spec.cutoff:
             return lam
         with np.errstate(over="ignore"):  # the sets are {score > lambda}
@@ -128,14 +127,14 @@ class ItemScorer(Scorer):
             kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
         return out
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         scores = self._items(scores)
         offsets = offsets_of(scores)
         kept = fill_rows(scores, offsets, bool, lambda rows, out: self._keep(scores[rows], row_limits(lam, rows), out))
         return unflatten(kept, offsets, scores)
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        def measure_chunk(chunk: slice, scores: Items, labels: Any) -> tuple[Array, ...]:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        def measure_chunk(chunk: slice, scores: Items, labels: Data) -> tuple[Array, ...]:
             kept = self._keep(scores, row_limits(lam, chunk))
             offsets = offsets_of(scores)
             if self.relabel:
@@ -155,8 +154,8 @@ class ItemScorer(Scorer):
         errors = standard_errors_above(floats(flat(scores)), truth)
         return errors if self.rising else -errors
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         return self.description
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        return self.by_class(self) if self.by_class else super().per_class(one_label_a_row)
+        return ByChannel(self)

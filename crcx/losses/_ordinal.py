@@ -4,19 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._input.arrays import Array, as_numbers, refuse_first
-from crcx._input.checks import between, listing, one_of, real
+from crcx._input.arrays import Array, Data, as_numbers, refuse_first
+from crcx._input.checks import flag, listing
 from crcx._input.keys import Key, distinct_keys
-from crcx._solver.budget import LossSpec
-from crcx._solver.rows import PerClassPredictor, Scorer, Words, set_parameters, with_order
+from crcx._input.labels import Layout
+from crcx._solver.budget import LossSpec, Words
+from crcx._solver.scorer import PerClassPredictor, Scorer, Thresholds, with_order
 from crcx._support import ordered_categories
-from crcx.losses._base import BuiltinLoss, check_flags
-from crcx.losses._classes import UNIT, ClassScorer, Columns, OneDrop, check_class_parameters, coverage
-from crcx.losses._labels import Layout
+from crcx.losses._base import BuiltinLoss, Ignore, Parameter, choice, number
+from crcx.losses._classes import AT_ONE, UNIT, Classes, ClassScorer, ClassWeights, Columns, Logits, OneDrop, coverage
 from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
 from crcx_ext.kernels import Tiles, keyword
@@ -33,7 +34,7 @@ ENTRY_POINTS = {
 }
 
 
-def order_of_labels(labels: Any, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
+def order_of_labels(labels: Data, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
     """What the labels' type says of the order, if anything."""
     categories = None if type(labels) is np.ndarray else ordered_categories(labels)
     if categories is None:
@@ -100,16 +101,12 @@ class OrderedColumns(Columns):
         return beyond[:, :-1] - beyond[:, 1:]
 
 
-def _check_parameters(loss: Any, family: str) -> None:
-    set_parameters(loss, rule=one_of(loss.rule, "rule", [rule for its, rule in ENTRY_POINTS if its == family]))
-    check_ordinal_parameters(loss)
+Order = Annotated[ArrayLike | None, Parameter(distinct_keys, "ordinal labels from low to high", "list")]
+Cumulative = Annotated[bool, Parameter(flag, "the scores are P(y > k)")]
 
 
-def check_ordinal_parameters(loss: Any) -> None:
-    check_class_parameters(loss)
-    check_flags(loss, "cumulative")
+def _check_order(loss: Any) -> None:
     if loss.order is not None:
-        set_parameters(loss, order=distinct_keys(loss.order, "order"))
         OrderedColumns(loss).order(loss.classes or tuple(range(len(loss.order))))
 
 
@@ -132,6 +129,8 @@ class OrdinalWeighted(BuiltinLoss, name="ordinal_weighted"):
         The scores are logits, not probabilities.
     cumulative
         The scores are K - 1 columns of P(y > k), from the lowest class up.
+    ignore
+        A label, such as -100 or NaN, or a list of them, for rows to skip.
 
     Examples
     --------
@@ -140,16 +139,17 @@ class OrdinalWeighted(BuiltinLoss, name="ordinal_weighted"):
     array([[1, 2]])
     """
 
-    class_weights: Any = None
+    class_weights: ClassWeights = None
     _: KW_ONLY
-    rule: str = "hull"
-    classes: Any = None
-    order: Any = None
-    logits: bool = False
-    cumulative: bool = False
+    rule: Annotated[str, choice(("hull", "greedy"), "how sets grow")] = "hull"
+    classes: Classes = None
+    order: Order = None
+    logits: Logits = False
+    cumulative: Cumulative = False
+    ignore: Ignore = None
 
-    def __post_init__(self) -> None:
-        _check_parameters(self, WeightedScorer.family)
+    def _check(self) -> None:
+        _check_order(self)
 
     def _make_scorer(self) -> Scorer:
         return WeightedScorer(self)
@@ -167,14 +167,15 @@ class OrdinalDivergence(BuiltinLoss, name="ordinal_divergence"):
     [['worse', 'severe']]
     """
 
-    rule: str = "quantile"
-    classes: Any = None
-    order: Any = None
-    logits: bool = False
-    cumulative: bool = False
+    rule: Annotated[str, choice(("quantile", "greedy"), "how sets grow")] = "quantile"
+    classes: Classes = None
+    order: Order = None
+    logits: Logits = False
+    cumulative: Cumulative = False
+    ignore: Ignore = None
 
-    def __post_init__(self) -> None:
-        _check_parameters(self, DivergenceScorer.family)
+    def _check(self) -> None:
+        _check_order(self)
 
     def _make_scorer(self) -> Scorer:
         return DivergenceScorer(self)
@@ -201,7 +202,7 @@ class OrdinalScorer(ClassScorer):
         """What the rule's kernel weighs the probabilities with."""
         return layout.weights
 
-    def settled(self, labels: Any) -> "OrdinalScorer":
+    def settled(self, labels: Data) -> "OrdinalScorer":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
         return self if order is None else type(self)(with_order(self.loss, order))
 
@@ -214,11 +215,11 @@ class OrdinalScorer(ClassScorer):
         kernels.ordinal_intervals(tiles, self.rule, self.weights(layout), *self.sides(limits), ends)
         return ends
 
-    def sets(self, scores: Any, lam: Any) -> Array:
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
         ends, layout = self.chosen(scores, lam)
         return ends if layout.plain and layout.labels.dtype == ends.dtype else layout.labels[ends]
 
-    def mask(self, scores: Any, lam: Any) -> Array:
+    def mask(self, scores: Data, lam: Thresholds) -> Array:
         ends, layout = self.chosen(scores, lam)
         positions = np.argsort(layout.columns)
         return (ends[:, :1] <= positions) & (positions <= ends[:, 1:])
@@ -229,7 +230,9 @@ class OrdinalScorer(ClassScorer):
     def _words(self, loss: str, in_units: Callable[[float], str] | None) -> Words:
         sets = "An interval of classes: a start class, and each class k with e_k <= lambda_hat. "
         sets += f"{self.entry_points}; {self.columns.probabilities()}."
-        return Words(loss, sets, f"From low to high: {listing(self.loss.order or (), ' < ')}", in_units)
+        return Words(
+            loss, sets, f"From low to high: {listing(self.loss.order or (), ' < ')}", in_units, at_the_end=AT_ONE
+        )
 
 
 class WeightedScorer(OrdinalScorer):
@@ -245,7 +248,7 @@ class WeightedScorer(OrdinalScorer):
         low, high = chosen.T
         return np.where((positions < low) | (positions > high), layout.weights[positions], 0), high - low + 1
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         loss = f"h if the true class lies outside the interval, else 0. {self.columns.weighting()}"
         return self._words(loss, None if self.columns.weights else coverage)
 
@@ -271,9 +274,18 @@ class DivergenceScorer(OrdinalScorer):
         low, high = chosen.T
         return np.maximum(np.maximum(low - positions, positions - high), 0) / (len(layout.order) - 1), high - low + 1
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         loss, order = "How many grades the true one lies outside the interval, over the most possible.", self.loss.order
         return self._words(loss, (lambda risk: f"{risk * (len(order) - 1):.6g} grades") if order else None)
+
+
+def _cost(meaning: str) -> Parameter:
+    return number(meaning, "finite and not negative", lambda cost: 0 <= cost < math.inf)
+
+
+def _as_given(costs: object, name: str) -> object:
+    """A table is checked together with the classes, which its own labels must agree with."""
+    return costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -286,7 +298,7 @@ class OrdinalCost(BuiltinLoss, name="ordinal_cost"):
         A table costs[true][said], in the order of `classes`. It is 0 on the diagonal, and never falls away from it.
     under, over, power
         Without a table, saying d grades too low costs under * d ** power, and too high over * d ** power.
-    classes, order, logits, cumulative
+    classes, order, logits, cumulative, ignore
         As in `OrdinalWeighted`.
 
     Examples
@@ -296,27 +308,26 @@ class OrdinalCost(BuiltinLoss, name="ordinal_cost"):
     (array([6., 2.]), array([1., 1.]))
     """
 
-    costs: Any = None
+    costs: Annotated[ArrayLike | None, Parameter(_as_given, "for each true class, such as 0,1,2", "table")] = None
     _: KW_ONLY
-    under: float = 1
-    over: float = 1
-    power: float = 1
-    classes: Any = None
-    order: Any = None
-    logits: bool = False
-    cumulative: bool = False
+    under: Annotated[float, _cost("the cost of one grade too low")] = 1
+    over: Annotated[float, _cost("the cost of one grade too high")] = 1
+    power: Annotated[float, number("of the distance in grades", "finite and above 0", lambda x: 0 < x < math.inf)] = 1
+    classes: Classes = None
+    order: Order = None
+    logits: Logits = False
+    cumulative: Cumulative = False
+    ignore: Ignore = None
 
-    def __post_init__(self) -> None:
-        check_ordinal_parameters(self)
-        under, over = real(self.under, "under"), real(self.over, "over")
-        if not (min(under, over) >= 0 and 0 < under + over < math.inf):
-            raise ValueError(f"under and over must be finite, not negative and not both 0, not {under:g} and {over:g}")
-        set_parameters(self, under=under, over=over, power=between(self.power, "power", 0, math.inf))
+    def _check(self: Any) -> None:
+        _check_order(self)
+        if not self.under + self.over:
+            raise ValueError("under and over must be finite, not negative and not both 0")
         if self.costs is None:
             return
-        if not under == over == self.power == 1:
+        if not self.under == self.over == self.power == 1:
             raise ValueError("give either costs, or under, over and power")
-        set_parameters(self, costs=_checked_table(self.costs, self.classes))
+        vars(self)["costs"] = _checked_table(self.costs, self.classes)
         if self.order or not any(isinstance(label, str) for label in self.classes or ()):
             classes = self.classes or tuple(range(len(self.costs)))
             _by_position(self, Layout(classes, self.order or tuple(sorted(classes)), None))
@@ -344,7 +355,7 @@ def _checked_table(costs: Any, classes: Any) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, table.tolist()))
 
 
-def _by_position(loss: OrdinalCost, layout: Layout) -> Array:
+def _by_position(loss: Any, layout: Layout) -> Array:
     """The table, with its classes from low to high."""
     count = len(layout.order)
     too_high = np.arange(count) - np.arange(count)[:, None]
@@ -377,7 +388,7 @@ class CostScorer(DivergenceScorer):
         "step between neighbours in a row of costs)"
     )
 
-    def __init__(self, loss: OrdinalCost) -> None:
+    def __init__(self, loss: Any) -> None:
         super().__init__(loss)
         self.tables: dict[Layout, Array] = {}
         self.spec = None  # the greatest cost depends on the number of classes, which calibration fills in
@@ -397,7 +408,7 @@ class CostScorer(DivergenceScorer):
         low, high = chosen.T
         return self.weights(layout)[positions, positions.clip(low, high)], high - low + 1
 
-    def words(self) -> Words:
+    def describe(self) -> Words:
         loss = self.loss
         power = "" if loss.power == 1 else f"^{loss.power:g}"
         costs = f"{loss.under:g} d{power} for d grades too low, and {loss.over:g} d{power} for d too high"

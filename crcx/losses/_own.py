@@ -3,16 +3,17 @@
 import dataclasses
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from crcx._guarantees.fit import named_options, walk_fit
+from crcx._guarantees.fit import Options, Starts, fit_all, fit_walk
 from crcx._input.arrays import (
     Array,
+    Data,
     Items,
     Runs,
     as_column,
@@ -24,24 +25,20 @@ from crcx._input.arrays import (
     refuse_first,
 )
 from crcx._input.checks import real
+from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, using
-from crcx._results.results import Calibration, calibrate_source
-from crcx._results.rules import Fixed
-from crcx._solver.budget import EVERYWHERE, Hints, LossSpec, checked_spec
+from crcx._results.one_threshold import Calibration
+from crcx._solver.budget import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx._solver.curve import RiskCurve, merged
-from crcx._solver.rows import (
+from crcx._solver.rows import Counter, Rows, StepRows, counted_rows, no_census, rows_of
+from crcx._solver.scorer import (
     Measured,
-    Origin,
     PerClassPredictor,
-    Rows,
     Scorer,
-    StepRows,
-    Words,
-    counted_rows,
+    Thresholds,
+    Wrapper,
     hashable,
-    no_census,
     parameters_of,
-    rows_of,
     scorer_of,
 )
 from crcx._solver.solver import Window
@@ -88,13 +85,13 @@ class StepLosses:
 
     def __init__(
         self,
-        breakpoints: Any,
-        values: Any,
+        breakpoints: Data,
+        values: Data,
         *,
         bounds: Pair = (0, 1),
         domain: Pair = EVERYWHERE,
         cutoff: bool = False,
-        counted: Any = None,
+        counted: ArrayLike | None = None,
     ) -> None:
         points = as_items(breakpoints, "breakpoints")
         losses = as_items(values, "values")
@@ -116,14 +113,14 @@ class StepLosses:
     @classmethod
     def from_flat(
         cls,
-        breakpoints: Any,
-        values: Any,
-        offsets: Any,
+        breakpoints: Data,
+        values: Data,
+        offsets: ArrayLike,
         *,
         bounds: Pair = (0, 1),
         domain: Pair = EVERYWHERE,
         cutoff: bool = False,
-        counted: Any = None,
+        counted: ArrayLike | None = None,
     ) -> "StepLosses":
         """From all rows end to end. Row i has `breakpoints[offsets[i]:offsets[i + 1]]`, and one more value."""
         points = _vector(breakpoints, "breakpoints")
@@ -141,7 +138,13 @@ class StepLosses:
 
     @classmethod
     def from_table(
-        cls, table: Any, lambdas: Any, *, bounds: Pair = (0, 1), cutoff: bool = False, counted: Any = None
+        cls,
+        table: ArrayLike,
+        lambdas: ArrayLike,
+        *,
+        bounds: Pair = (0, 1),
+        cutoff: bool = False,
+        counted: ArrayLike | None = None,
     ) -> "StepLosses":
         """From losses (n, m) at m distinct `lambdas`, in any order, which span the domain.
 
@@ -160,7 +163,7 @@ class StepLosses:
         return cls(points, table[:, order], bounds=bounds, domain=domain, cutoff=cutoff, counted=counted)
 
     @classmethod
-    def from_scores(cls, scores: Any) -> "StepLosses":
+    def from_scores(cls, scores: Data) -> "StepLosses":
         """The losses 1{lambda < score} of split conformal prediction, from one nonconformity score a sample."""
         scores = as_numbers(scores, "scores")
         scores = as_column(scores, "scores", len(scores) if scores.ndim else 1)
@@ -218,12 +221,12 @@ class StepLosses:
             index = np.array([range(len(self))[operator.index(index)]]) if single else np.arange(len(self))[index]
         return self._of(StepRows(self._steps)[index].steps, self._spec)
 
-    def concatenate(self: "StepLosses | Iterable[StepLosses]", *others: Any) -> "StepLosses":
+    def concatenate(self: "StepLosses | Iterable[StepLosses]", *others: "StepLosses") -> "StepLosses":
         """All the rows of several, as `StepLosses.concatenate([a, b])` or `a.concatenate(b)`."""
         many, spec = _gather(self, *others)
         return StepLosses._of(kernels.concatenate_steps(many), spec)
 
-    def maximum(self: "StepLosses | Iterable[StepLosses]", *others: Any) -> "StepLosses":
+    def maximum(self: "StepLosses | Iterable[StepLosses]", *others: "StepLosses") -> "StepLosses":
         """Each sample's worst of several losses, as `StepLosses.maximum([a, b])` or `a.maximum(b)`."""
         many, spec = _gather(self, *others)
         _require_mean_of_samples(spec, "maximum")
@@ -256,21 +259,40 @@ class StepLosses:
         pieces = merged(tally, self._spec)
         if not pieces.summary.n:
             raise ValueError("there are no rows that count, so there is no risk")
-        return RiskCurve(pieces, Hints(), rises)
+        return RiskCurve(pieces, Words(), rises)
 
-    def calibrate(self, *, alpha: float, **options: Any) -> Calibration:
-        """Find the threshold for these losses. Takes the options of `crcx.calibrate`."""
-        curve = options.pop("curve", True)
-        with using(options.pop("workers", None)):
-            return calibrate_source(MemorySource(as_rows(self)), alpha, curve, named_options(options))
+    def calibrate(
+        self,
+        *,
+        alpha: float,
+        curve: bool = True,
+        workers: int | None = None,
+        delta: float | None = None,
+        inequality: str | None = None,
+        seed: int | None = None,
+        weights: ArrayLike | None = None,
+        clusters: Data | None = None,
+    ) -> Calibration:
+        """Returns the `Calibration` of these losses. The options are those of `crcx.calibrate`."""
+        options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
+        with using(workers):
+            return Calibration(None, fit_all(MemorySource(as_rows(self)), alpha, options).check(Words()))
 
-    def learn_then_test(self, *, alpha: float, delta: float, **options: Any) -> Calibration:
-        """Certify a threshold for losses that need not be monotone. Takes the options of `crcx.learn_then_test`."""
-        starts = options.pop("starts", None)
-        if "weights" in options:
-            raise TypeError("got an unexpected keyword argument 'weights'")
-        fit = walk_fit(as_rows(self), alpha, starts, named_options(options | {"delta": delta}))
-        return Calibration(None, Fixed(fit))
+    def learn_then_test(
+        self,
+        *,
+        alpha: float,
+        delta: float,
+        starts: Starts = None,
+        inequality: str | None = None,
+        clusters: Data | None = None,
+        seed: int | None = None,
+        workers: int | None = None,
+    ) -> Calibration:
+        """Returns a `Calibration` for losses that need not be monotone, as `crcx.learn_then_test` does."""
+        walk = Options(delta, inequality, seed, clusters=clusters).walk(self._spec, alpha, starts)
+        with using(workers):
+            return Calibration(None, fit_walk(as_rows(self), walk, clusters).check(Words()))
 
 
 def as_rows(losses: StepLosses) -> Rows:
@@ -281,7 +303,9 @@ def as_step_losses(rows: Rows) -> StepLosses:
     return StepLosses._of(rows.steps(), rows.spec)
 
 
-def build(points: Array, values: Array, offsets: Array, spec: LossSpec, counted: Any = None) -> kernels.Steps:
+def build(
+    points: Array, values: Array, offsets: Array, spec: LossSpec, counted: ArrayLike | None = None
+) -> kernels.Steps:
     if counted is not None:
         counted = as_column(counted, "counted", len(offsets) - 1)
         refuse_first((counted != 0) & (counted != 1), counted, None, "counted", "{} is neither True nor False.")
@@ -323,81 +347,95 @@ def _require_mean_of_samples(spec: LossSpec, name: str) -> None:
 
 
 class OwnScorer(Scorer):
-    """`own` names the methods that the user wrote. For a subclass of a built-in loss, `parent` does the rest."""
+    """Goes through the methods that the user wrote, which `own` names."""
 
-    def __init__(self, loss: Any, own: set[str], parent: Scorer | None = None) -> None:
-        self.loss, self.own, self.parent = loss, own, parent
+    reads = "own"
+    sizes_grow = False
+
+    def __init__(self, loss: Any, own: set[str]) -> None:
+        self.loss = loss
         self.has_sizes = "measure" in own
-        self.sizes_grow = False
-        self.fixed_shape = parent is not None and parent.fixed_shape
-        self.whole_samples = parent is not None and parent.whole_samples
-        if same := self._inherited("steps", "predict"):
-            self.hints, self.cut_scores = same.hints, same.cut_scores
+        classes = getattr(loss, "classes", None)
+        self.classes = tuple(classes) if isinstance(classes, Iterable) else None
 
-    def _inherited(self, *methods: str) -> Scorer | None:
-        return self.parent if self.own.isdisjoint(methods) else None
-
-    def settled(self, labels: Any) -> Scorer:
-        return self if self.parent is None else scorer_of(self.parent.settled(labels).loss)
+    def describe(self) -> Words:
+        return Words(f"Your own: {self.loss!r}.", f"Those of {type(self.loss).__name__}.predict at lambda_hat.")
 
     def read(self, scores: Any, labels: Any) -> Rows:
         """Large arrays go through `steps` a chunk at a time; anything else goes whole, as the user gave it."""
-        if parent := self._inherited("steps"):
-            rows = parent.read(scores, labels)
-            if "predict" in self.own:  # the parent's words for its sets no longer hold
-                rows = rows._replace(count_kept=None, census=no_census, origin=rows.origin._replace(hints=self.hints))
-            return rows
-        loss = self.settled(labels).loss
-        origin = _origin(loss, scores)
+        inputs = self._inputs(scores)
         arrays = all(isinstance(part, np.ndarray) and part.ndim for part in (scores, labels))
         if arrays and len(scores) == len(labels) and len(parts := chunks(scores)) > 1:
-            spec = _checked_rows(loss, scores[parts[0]], labels[parts[0]]).spec
-            return Rows(spec, (scores, labels), partial(_steps_within, loss, spec), origin=origin)
-        return _checked_rows(loss, scores, labels)._replace(origin=origin)
+            spec = _checked_rows(self.loss, scores[parts[0]], labels[parts[0]]).spec
+            return Rows(spec, (scores, labels), partial(_steps_within, self.loss, spec), inputs=inputs)
+        return _checked_rows(self.loss, scores, labels)._replace(inputs=inputs)
 
-    def sets(self, scores: Any, lam: Any) -> Any:
-        if parent := self._inherited("predict"):
-            return parent.sets(scores, lam)
+    def _inputs(self, scores: Data) -> InputSpec:
+        shape = tuple(scores.shape[1:]) if hasattr(scores, "shape") else None
+        return InputSpec(shape, by_sample=isinstance(scores, Runs), loss=self.loss)
+
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         return predict_each(self.loss.predict, lam, scores) if np.ndim(lam) else self.loss.predict(scores, lam)
 
-    def mask(self, scores: Any, lam: Any) -> Any:
-        parent = self._inherited("predict")
-        return parent.mask(scores, lam) if parent else super().mask(scores, lam)
-
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        if np.ndim(lam):
-            measured = measure_each(self.loss.measure, lam, scores, labels)
-        else:
-            losses, sizes = self.loss.measure(scores, labels, lam)
-            measured = Measured(losses, sizes)
-        if not (parent := self._inherited("steps")):
-            return measured._replace(origin=_origin(self.loss, scores))
-        if parent.spec and parent.spec.pooled:
-            measured = measured._replace(weights=parent.measure(scores, labels, lam).weights)
-        return measured._replace(origin=parent.read(scores, labels).origin)
-
-    def words(self) -> Words:
-        if parent := self._inherited("steps", "predict"):
-            return parent.words()
-        return Words(f"Your own: {self.loss!r}.", f"Those of {type(self.loss).__name__}.predict at lambda_hat.")
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        return measure_each(self.loss.measure, lam, scores, labels)._replace(inputs=self._inputs(scores))
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        if self.parent is None:
-            return ByMembership(self) if one_label_a_row else ByChannel(self, keeps_axis=True)
-        inherited = self.parent.per_class(one_label_a_row)
+        return ByMembership(self) if one_label_a_row else ByChannel(self, keeps_axis=True)
+
+
+class SubclassScorer(Wrapper):
+    """For a user's subclass of a built-in loss. The parent's scorer does what the methods in `own` leave to it."""
+
+    def __init__(self, loss: Any, inner: Scorer, own: set[str]) -> None:
+        super().__init__(loss, inner)
+        self.own, self.theirs = own, OwnScorer(loss, own)
+        self.has_sizes, self.sizes_grow = self.theirs.has_sizes, False
+        self.forms_sets = self.theirs if "predict" in own else inner
+        if own != {"measure"}:  # what the parent says of its steps and sets no longer holds
+            self.spec, self.cut_scores = None, None
+
+    def describe(self) -> Words:
+        return (self.inner if self.own == {"measure"} else self.theirs).words
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        if "steps" in self.own:
+            return OwnScorer(self.settled(labels).loss, self.own).read(scores, labels)
+        rows = self.inner.read(scores, labels)
+        return rows._replace(count_kept=None, census=no_census) if "predict" in self.own else rows
+
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
+        return self.forms_sets.sets(scores, lam)
+
+    def mask(self, scores: Data, lam: Thresholds) -> Any:
+        return self.forms_sets.mask(scores, lam)
+
+    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
+        return self.forms_sets.shortcut(lam)
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        measured = self.theirs.measure(scores, labels, lam)
+        if "steps" in self.own:
+            return measured
+        rows = self.inner.read(scores, labels)
+        weights = self.inner.measure(scores, labels, lam).weights if rows.spec.pooled else None
+        return measured._replace(inputs=rows.inputs, weights=weights)
+
+    def census(self, lam: float | None) -> Counter | None:
+        return self.inner.census(lam) if self.own == {"measure"} else None
+
+    def ranking(self, rows: Rows) -> float:
+        return 0.0 if "steps" in self.own else self.inner.ranking(rows)
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        inherited = self.inner.per_class(one_label_a_row)
         if isinstance(inherited, ByChannel):
-            return replace(inherited, scorer=self)
+            return super().per_class(one_label_a_row)
         if not isinstance(inherited, ByTrueClass):
             raise ValueError("calibrate_per_class is not for a subclass of a detection loss with methods of its own")
         if self.own != {"measure"}:
             return ByMembership(self)
-        return ByOwnMeasure(self.parent, inherited.widening, own_measure=self.loss.measure)
-
-
-def _origin(loss: Any, scores: Any) -> Origin:
-    return Origin(
-        loss, tuple(scores.shape[1:]) if hasattr(scores, "shape") else None, by_sample=isinstance(scores, Runs)
-    )
+        return ByOwnMeasure(self.inner, inherited.widening, own_measure=self.loss.measure)
 
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
@@ -415,7 +453,7 @@ def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
     return as_rows(steps)
 
 
-def _steps_within(loss: Any, spec: LossSpec, scores: Any, labels: Any) -> Steps:
+def _steps_within(loss: Any, spec: LossSpec, scores: Data, labels: Data) -> Steps:
     rows = _checked_rows(loss, scores, labels)
     spec.joined(rows.spec)
     return rows.steps()

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from crcx._input.arrays import (
     Array,
+    Data,
     DeviceRows,
     Items,
     Ragged,
@@ -16,6 +18,7 @@ from crcx._input.arrays import (
     as_column,
     as_items,
     check_lengths,
+    contiguous,
     flat,
     offsets_of,
     paired,
@@ -24,11 +27,13 @@ from crcx._input.arrays import (
     row_count,
     take_rows,
 )
-from crcx._input.keys import members
-from crcx._input.spec import Advising
+from crcx._input.checks import renumbered
+from crcx._input.keys import Key, members
+from crcx._input.labels import Coding, Layout, listed
+from crcx._input.spec import Advising, InputSpec
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.rows import ClassRows, Measured, PerClassPredictor, Scorer
-from crcx.losses._labels import Layout, find_marks, is_ignored
+from crcx._solver.rows import Rows
+from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
 from crcx_ext.kernels import RowError, keyword
 
 CHECKED_THRESHOLDS = 8
@@ -39,9 +44,10 @@ def _each_threshold(method: Callable[..., Any], lams: Array, *inputs: Any) -> li
     done, errors = [], []
     for lam, rows in zip(distinct, members(codes, len(distinct)), strict=True):
         try:
-            done.append((rows, method(*(take_rows(part, rows) for part in inputs), lam)))
+            with renumbered(rows):
+                done.append((rows, method(*(take_rows(part, rows) for part in inputs), lam)))
         except RowError as error:
-            errors.append(RowError(error.argument, int(rows[error.row]), error.problem))
+            errors.append(error)
     if errors:
         raise min(errors, key=lambda error: error.row)
     return done
@@ -61,23 +67,24 @@ def _in_row_order(done: list[tuple[Array, Any]]) -> Any:
     return [together[index] for index in order]
 
 
-def predict_each(predict: Callable[..., Any], lams: Array, scores: Any) -> Any:
+def predict_each(predict: Callable[..., Any], lams: Array, scores: Data) -> Any:
     return _in_row_order(_each_threshold(predict, lams, scores)) if len(lams) else predict(scores, 0.0)
 
 
-def measure_each(measure: Callable[..., Any], lams: Array, scores: Any, labels: Any) -> Measured:
-    if not len(lams) or row_count(labels) != len(lams):
-        raise ValueError(
-            f"there must be rows to evaluate, and labels for each: not {row_count(labels)} for {len(lams)}"
-        )
-    done = _each_threshold(measure, lams, scores, labels)
-    losses = _in_row_order([(rows, np.asarray(losses)) for rows, (losses, _) in done])
-    return Measured(losses, _in_row_order([(rows, np.asarray(sizes)) for rows, (_, sizes) in done]))
-
-
-def _true_columns(loss: Any, labels: Any, rows: int, count: int) -> tuple[Sequence[Any], Array]:
-    classes = tuple(getattr(loss, "classes", None) or range(count))
-    return classes, Layout(classes, classes, None).positions(as_column(labels, "labels", rows))
+def measure_each(measure: Callable[..., Any], lam: Thresholds, scores: Data, labels: Data) -> Measured:
+    """What a user's `measure` gives, checked."""
+    if not np.ndim(lam):
+        losses, sizes = measure(scores, labels, lam)
+    elif not len(lam) or row_count(labels) != len(lam):
+        raise ValueError(f"there must be rows to evaluate, and labels for each: not {row_count(labels)} for {len(lam)}")
+    else:
+        done = _each_threshold(measure, lam, scores, labels)
+        losses = _in_row_order([(rows, np.asarray(own)) for rows, (own, _) in done])
+        sizes = _in_row_order([(rows, np.asarray(own)) for rows, (_, own) in done])
+    losses, sizes = contiguous(losses, np.float64), contiguous(sizes, np.float64)
+    if losses.ndim != 1 or losses.shape != sizes.shape:
+        raise ValueError(f"measure must give one loss and one size a row, not shapes {losses.shape} and {sizes.shape}")
+    return Measured(losses, sizes)
 
 
 @dataclass
@@ -87,25 +94,37 @@ class ByTrueClass(PerClassPredictor):
     scorer: Scorer
     widening: str = ""
 
+    def _classes(self, count: int) -> tuple[Key, ...]:
+        return tuple(self.scorer.classes or range(count))
+
+    def true_columns(self, labels: Data, rows: int, count: int) -> Array:
+        """-1 for a label that is set aside."""
+        column, coding = as_column(labels, "labels", rows), self.scorer.coding
+        ignored = coding and coding.is_ignored(column)
+        codes = Layout(self._classes(count), self._classes(count), None).positions(column, ignored)
+        return codes if ignored is None else np.where(ignored, -1, codes)
+
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
-        loss = self.scorer.loss
-        count = len(getattr(loss, "order", None) or ()) or (shape or (len(classes),))[0]
-        return classes == list(getattr(loss, "classes", None) or range(count))
+        count = len(getattr(self.scorer.loss, "order", None) or ()) or (shape or (len(classes),))[0]
+        return tuple(classes) == self._classes(count)
 
-    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+    def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Key], Iterator[ClassRows]]:
+        codes = self.true_columns(labels, rows.size, count).clip(0)  # a row that is set aside counts for no class
+        return self._classes(count), iter([ClassRows(self._classes(count), rows, codes)])
+
+    def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
-        count = self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1]
-        classes, codes = _true_columns(rows.origin.loss, labels, rows.size, count)
-        return classes, iter([ClassRows(classes, rows, codes)])
+        return self._split(rows, labels, self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1])
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         return self.scorer.sets(scores, lam)
 
-    def mask(self, scores: Any, lam: Any) -> Any:
+    def mask(self, scores: Data, lam: Thresholds) -> Any:
         return self.scorer.mask(scores, lam)
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        return self.scorer.measure(scores, labels, lam)._replace(by=labels)
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        measured = self.scorer.measure(scores, labels, lam)
+        return measured._replace(classes=self.true_columns(labels, len(measured.losses), len(lam)))
 
 
 class ClassThreshold(float):
@@ -120,17 +139,21 @@ class ByOwnMeasure(ByTrueClass):
 
     own_measure: Callable[..., Any]
 
-    def remeasure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def remeasure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return self.scorer.measure(scores, labels, lam)
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
-        def of_class(scores: Any, labels: Any, code: int) -> Any:
-            threshold = ClassThreshold(lam[code])
-            threshold.of_all = lam
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        codes = self.true_columns(labels, row_count(scores), len(lam))
+        table = np.broadcast_to(np.transpose(lam), (len(codes), len(lam)))
+        cases, places = np.unique(np.column_stack([codes.clip(0), table]), axis=0, return_inverse=True)
+
+        def of_class(scores: Data, labels: Data, place: int) -> Any:
+            code, *of_all = cases[place].tolist()
+            threshold = ClassThreshold(of_all[int(code)])
+            threshold.of_all = of_all
             return self.own_measure(scores, labels, threshold)
 
-        _, codes = _true_columns(self.scorer.loss, labels, row_count(scores), len(lam))
-        return measure_each(of_class, codes, scores, labels)._replace(by=labels)
+        return measure_each(of_class, places.ravel(), scores, labels)._replace(classes=codes)
 
 
 class ByMembership(ByTrueClass):
@@ -139,32 +162,33 @@ class ByMembership(ByTrueClass):
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
         return super().can_have(classes, None)  # its sets need not have the scores' columns
 
-    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+    def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
         steps = rows.steps()
         ends = rows.spec.ends
         points = np.sort(np.append(steps.parts().points, ends[0]))
         for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
             mask = as_array(self.scorer.settled(labels).mask(scores, rows.spec.mirror(t)), "sets")
-            classes, codes = _true_columns(rows.origin.loss, labels, rows.size, mask.shape[1])
+            codes = self.true_columns(labels, rows.size, mask.shape[1])
             covered = mask[np.arange(rows.size), codes]
             least = steps.at(ends[1])
             # Only then does class k's loss stay what it is when the other classes get other thresholds.
             wrong = np.abs(steps.at(t) - np.where(covered, least, steps.parts().firsts)) > 0
             problem = "per class, your own loss must depend only on whether the true class is in the set."
             refuse_first(wrong, codes, None, "losses", problem)
-        return classes, iter([ClassRows(classes, rows, codes)])
+        return self._split(rows, labels, mask.shape[1])
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         return np.stack([as_array(self.scorer.mask(scores, own), "sets")[:, k] for k, own in enumerate(lam)], 1)
 
     mask = sets
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         sets = self.sets(scores, lam)
-        _, codes = _true_columns(self.scorer.loss, labels, *sets.shape)
-        losses = self.scorer.measure(scores, labels, np.array(lam)[codes]).losses
-        return Measured(losses, np.count_nonzero(sets, 1), by=labels)
+        codes = self.true_columns(labels, *sets.shape)
+        own = np.broadcast_to(np.transpose(lam), sets.shape)[np.arange(len(sets)), codes]
+        measured = self.scorer.measure(scores, labels, own)
+        return Measured(measured.losses, np.count_nonzero(sets, 1).astype(float), classes=codes)
 
 
 @dataclass
@@ -173,8 +197,6 @@ class ByChannel(PerClassPredictor):
 
     apart = True
     scorer: Scorer
-    positive: Any = None
-    ignore: Any = None
     keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
 
     def channel(self, items: Items, index: int) -> Items:
@@ -187,11 +209,13 @@ class ByChannel(PerClassPredictor):
         return rows if self.keeps_axis else Ragged(rows)
 
     def _of_class(self, labels: Items, index: int) -> Items:
+        coding = self.scorer.coding or Coding()
+        yes = np.uint8(next(label for label in range(1, 256) if label not in listed(coding.ignore)))
+
         def marks(values: Array, axis: int) -> Array:
             truth = np.asarray(values == index)
-            if self.ignore is not None:
-                yes = np.uint8(2 if self.ignore == 1 else 1)  # 1 would be read as ignored
-                truth = np.where(is_ignored(values, self.ignore), values, np.where(truth, yes, np.uint8(0)))
+            if coding.ignore is not None:
+                truth = np.where(coding.is_ignored(values), values, np.where(truth, yes, np.uint8(0)))
             return np.expand_dims(truth, axis) if self.keeps_axis else truth
 
         if isinstance(labels, DeviceRows) and not self.keeps_axis:
@@ -201,19 +225,19 @@ class ByChannel(PerClassPredictor):
     def _check_map(self, labels: Items, count: int) -> None:
         values = flat(labels)
         known = np.isin(values, np.arange(count))
-        known |= self.ignore is not None and is_ignored(values, self.ignore)
+        known |= (self.scorer.coding or Coding()).is_ignored(values)
         problem = f"{{}} is not a class from 0 to {count - 1}. Set other labels aside with {keyword('ignore=')}."
         refuse_first(~known, values, offsets_of(labels), "labels", problem)
 
-    def pairs(self, scores: Any, labels: Any, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
+    def pairs(self, scores: Data, labels: Data, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
         scores = as_items(scores, "scores")
         labels = as_items(labels, "labels", as_array)
-        with Advising(self.scorer.loss, scores.rows if type(scores) is Ragged else scores, labels):
+        with Advising(self.scorer.reads, scores.rows if type(scores) is Ragged else scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
-            if self.positive is not None:
+            if self.scorer.coding and self.scorer.coding.positive is not None:
                 raise ValueError(
                     f"{keyword('positive=')} is for yes-or-no labels in the scores' shape, not for a map of classes"
                 )
@@ -221,16 +245,16 @@ class ByChannel(PerClassPredictor):
             over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
             return count, ((self.channel(scores, k), self._of_class(labels, k)) for k in range(count))
         paired(scores, labels)
-        if not self.keeps_axis:  # all classes must agree on what a positive looks like
-            marks, _ = find_marks(labels, self.positive, self.ignore)
+        if self.scorer.coding:  # all classes must agree on what a positive looks like
+            marks = self.scorer.coding.read(labels)
             over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
         return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
 
-    def split(self, scores: Any, labels: Any) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+    def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         count, pairs = self.pairs(scores, labels, None)
         return range(count), (ClassRows([k], self.scorer.read(*pair)) for k, pair in enumerate(pairs))
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         scores = as_items(scores, "scores")
         join = np.concatenate if self.keeps_axis else np.stack
         class_count(scores, len(lam))
@@ -241,7 +265,7 @@ class ByChannel(PerClassPredictor):
             raise
         return [join(row) for row in zip(*sets, strict=True)] if isinstance(sets[0], list) else join(sets, 1)
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         _, pairs = self.pairs(scores, labels, len(lam))
         parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
         losses = np.array([part.losses for part in parts], float)
@@ -251,8 +275,8 @@ class ByChannel(PerClassPredictor):
         counts = ~np.isnan(weights).all(0)
         totals = np.nansum(weights, 0)
         means = np.where(counts, np.nansum(losses * weights, 0) / np.where(totals, totals, 1), np.nan)
-        origin = next((part.origin for part in parts if part.origin.positive or part.origin.negatives), parts[0].origin)
-        whole = Measured(means, sizes.sum(0), channels=dict(enumerate(parts)), origin=origin)
+        inputs = reduce(InputSpec.joined, (part.inputs for part in parts))
+        whole = Measured(means, sizes.sum(0), channels=dict(enumerate(parts)), inputs=inputs)
         return whole._replace(weights=np.where(counts, totals / len(parts), np.nan)) if pooled else whole
 
 

@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 
 from crcx._input.arrays import Array
-from crcx._input.checks import one_of, real, whole_number
-from crcx._solver.budget import Hints, LossSpec
-from crcx._solver.rows import Counts, Scorer, Words, set_parameters
+from crcx._input.checks import whole_number
+from crcx._input.labels import Coding, Marks
+from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.scorer import Scorer
 from crcx._support import optional_module
-from crcx.losses._base import BuiltinLoss, check_flags
+from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Parameter, Positive, choice, number
 from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer
-from crcx.losses._labels import Marks, check_ignore, check_positive, find_marks
-from crcx.losses._per_class import ByChannel
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 
@@ -29,20 +28,15 @@ LONG_ROW = 256  # items: in shorter rows, it is faster to divide every positive 
 ROUNDING = 1 - 1e-15  # 0.1 of 30 pixels is 3, although the product of the doubles is a little more
 
 
-def check_pooled(loss: Any) -> None:
-    if loss.pooled is not None:
-        set_parameters(loss, pooled=whole_number(loss.pooled, "pooled, the most that one sample counts for,", 1))
-        if loss.pooled > GREATEST_CAP:
-            raise ValueError(f"pooled must be at most {GREATEST_CAP:,}, not {loss.pooled:,}")
+def _checked_cap(value: object, name: str) -> int:
+    cap = whole_number(value, f"{name}, the most that one sample counts for,", 1)
+    if cap > GREATEST_CAP:
+        raise ValueError(f"{name} must be at most {GREATEST_CAP:,}, not {cap:,}")
+    return cap
 
 
-def check_rate_parameters(loss: Any) -> None:
-    """Those that the false negative rate and the false positive rate share."""
-    check_positive(loss)
-    check_flags(loss, "lower_is_better")
-    set_parameters(loss, empty=one_of(loss.empty, "empty", ("skip", "zero")))
-    check_ignore(loss)
-    check_pooled(loss)
+Pooled = Annotated[int | None, Parameter(_checked_cap, "a share of all items, of which a sample has at most so many")]
+Empty = Annotated[str, choice(("skip", "zero"), "for rows with nothing to miss or to flag falsely")]
 
 
 def all_true(values: Array) -> Array:
@@ -184,9 +178,10 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         "skip" leaves out samples with no positive, so the guarantee is for samples that have one.
         "zero" counts them with a loss of 0, so that the risk is no longer one minus recall.
     ignore
-        A label, such as 255 or NaN, for items that count as neither positive nor negative.
+        A label, such as 255 or NaN, or a list of them, for items that count as neither positive nor negative.
     positive
         The label that counts as 1, such as "spam", or 1 among -1 and 1. There may be one other, besides `ignore`.
+        With a list, such as the grades [2, 3], every other label is negative.
     lower_is_better
         For distances: the sets are {score <= lambda}, and +inf marks a positive that can never be found.
     rule
@@ -203,16 +198,14 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     (array([0.5]), array([2.]))
     """
 
-    empty: str = "skip"
-    ignore: float | str | None = None
-    positive: Any = None
-    lower_is_better: bool = False
-    rule: str = "cutoff"
-    pooled: int | None = None
+    empty: Empty = "skip"
+    ignore: Ignore = None
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    rule: Annotated[str, choice(RULES, "how sets grow")] = "cutoff"
+    pooled: Pooled = None
 
-    def __post_init__(self) -> None:
-        check_rate_parameters(self)
-        set_parameters(self, rule=one_of(self.rule, "rule", RULES))
+    def _check(self) -> None:
         if self.rule == "adaptive" and self.lower_is_better:
             raise ValueError("the rule 'adaptive' needs probabilities, so it cannot take lower_is_better")
 
@@ -222,14 +215,14 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         scorer = ItemScorer(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
-            read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
+            coding=Coding(self.positive, self.ignore),
             steps=lambda scores, marks, offsets: share.steps(scores, marks.truth(), offsets),
             scan=lambda scores, marks, offsets, tally: share.scan(scores, marks.truth(), offsets, tally),
             cost=partial(_missed, share),
             count_labels=(lambda marks, offsets: share.count(marks.truth(), offsets)) if self.pooled else None,
-            by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
-            description=share.words("the share of a sample's positives left out", CUTOFF_SETS),
-            hints=Hints(never + ", so no recall above {:.6g} is within reach" if share.skips else never),
+            description=share.words("the share of a sample's positives left out", CUTOFF_SETS)._replace(
+                out_of_reach=never + ", so no recall above {:.6g} is within reach" if share.skips else never
+            ),
         )
         return RULES[self.rule](scorer, share)
 
@@ -251,14 +244,11 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     (array([0.5]), array([2.]))
     """
 
-    empty: str = "skip"
-    ignore: float | str | None = None
-    positive: Any = None
-    lower_is_better: bool = False
-    pooled: int | None = None
-
-    def __post_init__(self) -> None:
-        check_rate_parameters(self)
+    empty: Empty = "skip"
+    ignore: Ignore = None
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    pooled: Pooled = None
 
     def _make_scorer(self) -> Scorer:
         # A negative with score > lambda is one that the set {-score >= -lambda} misses.
@@ -266,14 +256,14 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
         scorer = ItemScorer(
             self,
             spec=share.spec(LossSpec(vanishes=True)),
-            read_labels=partial(find_marks, positive=self.positive, ignore=self.ignore),
+            coding=Coding(self.positive, self.ignore),
             steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
             scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
             cost=partial(_raised, share),
             count_labels=(lambda marks, offsets: share.count(marks.falsity(), offsets)) if self.pooled else None,
-            by_class=partial(ByChannel, positive=self.positive, ignore=self.ignore),
-            description=share.words("the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"),
-            hints=Hints(shrinks=True),
+            description=share.words(
+                "the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"
+            )._replace(shrinks=True),
         )
         return oriented(scorer, BELOW_SETS)
 
@@ -294,8 +284,8 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
     ----------
     overlap
         The share of a region's pixels that must be kept for it to be found. It always takes at least one.
-    pooled, positive, lower_is_better
-        As in `FalseNegativeRate`. The cap counts regions.
+    pooled, positive, lower_is_better, ignore
+        As in `FalseNegativeRate`. The cap counts regions, and pixels that are set aside belong to none.
 
     Examples
     --------
@@ -304,18 +294,11 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
     (array([0.5]), array([1.]))
     """
 
-    overlap: float = 0
-    pooled: int | None = None
-    positive: Any = None
-    lower_is_better: bool = False
-
-    def __post_init__(self) -> None:
-        check_pooled(self)
-        check_positive(self)
-        check_flags(self, "lower_is_better")
-        set_parameters(self, overlap=real(self.overlap, "overlap"))
-        if not 0 <= self.overlap <= 1:
-            raise ValueError(f"overlap is a share of a region's pixels, from 0 to 1, not {self.overlap:g}")
+    overlap: Annotated[float, number("the share of a region that finds it", "from 0 to 1", lambda x: 0 <= x <= 1)] = 0
+    pooled: Pooled = None
+    positive: Positive = None
+    lower_is_better: LowerIsBetter = False
+    ignore: Ignore = None
 
     def _make_scorer(self) -> Scorer:
         share = MissedShare("regions", self.pooled)
@@ -334,17 +317,15 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
         scorer = ItemScorer(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
-            read_labels=partial(find_marks, positive=self.positive),
+            coding=Coding(self.positive, self.ignore),
             steps=lambda *chunk: share.steps(*regions(*chunk)),
             scan=lambda scores, marks, offsets, tally: share.scan(*regions(scores, marks, offsets), tally),
             cost=cost,
             count_labels=count if self.pooled else None,
-            by_class=partial(ByChannel, positive=self.positive),
             description=share.words(
                 f"the share of a mask's connected regions that are missed, where keeping {enough} finds a region",
                 CUTOFF_SETS,
-            ),
-            hints=Hints(". Pixels with an infinitely bad score are never kept"),
+            )._replace(out_of_reach=". Pixels with an infinitely bad score are never kept"),
         )
         return oriented(scorer)
 

@@ -2,29 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from crcx._input.arrays import DeviceRows, Items, Ragged, Runs, as_items, floats
+from crcx._input.arrays import Array, Data, DeviceRows, Items, Ragged, Runs, as_items, floats
 from crcx._input.checks import real
-from crcx._solver.budget import LossSpec
-from crcx._solver.rows import (
-    Counter,
-    Measured,
-    PerClassPredictor,
-    Rows,
-    Scorer,
-    Words,
-    parameters_of,
-    scorer_of,
-    set_parameters,
-)
-from crcx.losses._base import BuiltinLoss, as_scorer
+from crcx._solver.budget import LossSpec, Words
+from crcx._solver.rows import Rows
+from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
+from crcx.losses._base import BuiltinLoss, Parameter, as_scorer
+from crcx.losses._own import Loss
 from crcx.losses._per_class import ByOwnMeasure
 from crcx_ext import kernels
 
 AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_hat, and never one scored +inf."
+FEW_SCORES = 1 << 14  # which are negated whole, not a chunk at a time
 
 
 def _negated(scores: Items) -> Items:
@@ -35,21 +28,23 @@ def _negated(scores: Items) -> Items:
     return -floats(scores) if isinstance(scores, np.ndarray) else Ragged([np.asarray(-floats(row)) for row in scores])
 
 
-def _mirrored(lam: Any) -> Any:
+def _mirrored(lam: Thresholds) -> Any:
     return [-own for own in lam] if isinstance(lam, list) else -lam
 
 
-class Distances(Scorer):
-    """Negation is exact, and leaves t as it is. So the steps are the same, and lambda runs the other way."""
+class Distances(Wrapper):
+    """The option `lower_is_better`. Negation is exact, so the steps are the same, and lambda runs the other way."""
 
-    def __init__(self, inner: Scorer, sets: str = AT_MOST) -> None:
+    def __init__(self, inner: Scorer, sets: str) -> None:
+        super().__init__(inner.loss, inner)
         assert inner.spec is not None
-        self.inner, self.description = inner, sets
-        self.loss, self.hints, self.fixed_shape = inner.loss, inner.hints, inner.fixed_shape
-        self.cut_scores = inner.cut_scores
         self.spec = inner.spec._replace(cutoff=not inner.spec.cutoff)
+        self.sets_in_words = sets
 
-    def read(self, scores: Any, labels: Any) -> Rows:
+    def describe(self) -> Words:
+        return self.inner.words._replace(sets=self.sets_in_words)
+
+    def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
         fused, count_kept = rows.fused, rows.count_kept
         return rows._replace(
@@ -59,24 +54,25 @@ class Distances(Scorer):
             count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
         )
 
-    def sets(self, scores: Any, lam: Any) -> Any:
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
         return self.inner.sets(_negated(as_items(scores, "scores")), _mirrored(lam))
 
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    mask = sets
+
+    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
+        quick = self.inner.shortcut(-lam)
+
+        def keep(scores: Any) -> Array | None:
+            is_few = type(scores) is np.ndarray and scores.size <= FEW_SCORES and scores.dtype.kind == "f"
+            return quick(-scores) if is_few else None
+
+        return keep
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))
-
-    def census(self, lam: float | None) -> Counter | None:
-        return self.inner.census(None)  # what it counts without a threshold does not depend on the scores
-
-    def words(self) -> Words:
-        return self.inner.words()._replace(sets=self.description)
 
     def ranking(self, rows: Rows) -> float:
         return -self.inner.ranking(rows)
-
-    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        inherited: Any = self.inner.per_class(one_label_a_row)
-        return replace(inherited, scorer=self)
 
 
 def oriented(scorer: Scorer, sets: str = AT_MOST) -> Scorer:
@@ -97,14 +93,11 @@ class Exceeds(BuiltinLoss, name="exceeds"):
     (array([1., 0.]), array([1., 2.]))
     """
 
-    loss: Any
-    above: float = 0
+    loss: Annotated[Loss | str, Parameter(lambda loss, _: as_scorer(loss).loss)]
+    above: Annotated[float, Parameter(real)] = 0
 
-    def __post_init__(self) -> None:
-        inner = as_scorer(self.loss)
-        set_parameters(self, loss=inner.loss, above=real(self.above, "above"))
-        if inner.spec is not None:
-            _spec(inner.spec, self.above)
+    def _check(self) -> None:
+        self._make_scorer()
 
     def __getattr__(self, name: str) -> Any:
         """Such as `classes`, by which columns are checked."""
@@ -124,63 +117,41 @@ def _spec(inner: LossSpec, above: float) -> LossSpec:
     return inner._replace(bounds=(0.0, 1.0), binary=True)
 
 
-class ExceedsScorer(Scorer):
+class ExceedsScorer(Wrapper):
     def __init__(self, loss: Exceeds, inner: Scorer) -> None:
-        self.loss, self.inner, self.above = loss, inner, loss.above
+        super().__init__(loss, inner)
+        self.above = loss.above
         self.spec = None if inner.spec is None else _spec(inner.spec, self.above)
-        self.hints = inner.hints._replace(out_of_reach="")
-        self.fixed_shape, self.whole_samples = inner.fixed_shape, inner.whole_samples
-        self.cut_scores = inner.cut_scores
-        self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
 
-    def _round(self, inner_loss: Any) -> Exceeds:
+    def describe(self) -> Words:
+        inner = self.inner
+        above = repr(self.above).removesuffix(".0")  # every digit: 1 - 0.8 is below 0.2, so a loss of 0.2 is above it
+        return inner.words._replace(
+            loss=f"1 if the following is above {above}, else 0. {inner.words.loss}",
+            in_units=lambda risk: f"a chance of {1 - risk:.6g} that the inner loss is at most {above}",
+            out_of_reach="",
+        )
+
+    def holding(self, inner_loss: Loss) -> Exceeds:
         return self.loss if inner_loss is self.loss.loss else replace(self.loss, loss=inner_loss)
 
-    def settled(self, labels: Any) -> Scorer:
-        inner = self.inner.settled(labels)
-        return ExceedsScorer(self._round(inner.loss), inner)
-
-    def read(self, scores: Any, labels: Any) -> Rows:
+    def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
         return rows._replace(
             spec=_spec(rows.spec, self.above),
             to_steps=lambda *parts: kernels.exceeds(rows.to_steps(*parts), self.above),
             fused=None,
-            origin=rows.origin._replace(loss=self._round(rows.origin.loss), hints=self.hints),
+            inputs=rows.inputs._replace(loss=self.holding(rows.inputs.loss)),
         )
 
-    def sets(self, scores: Any, lam: Any) -> Any:
-        return self.inner.sets(scores, lam)
-
-    def mask(self, scores: Any, lam: Any) -> Any:
-        return self.inner.mask(scores, lam)
-
-    def shortcut(self, lam: float) -> Callable[[Any], Any]:
-        return self.inner.shortcut(lam)
-
-    def measure(self, scores: Any, labels: Any, lam: Any) -> Measured:
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         measured = self.inner.measure(scores, labels, lam)
         losses = np.asarray(measured.losses, float)
         return measured._replace(losses=np.where(np.isnan(losses), np.nan, losses > self.above))
 
-    def census(self, lam: float | None) -> Counter | None:
-        return self.inner.census(lam)
-
-    def ranking(self, rows: Rows) -> float:
-        return self.inner.ranking(rows)
-
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        inherited: Any = self.inner.per_class(one_label_a_row)
-        if isinstance(inherited, ByOwnMeasure):
+        if isinstance(predictor := super().per_class(one_label_a_row), ByOwnMeasure):
             raise ValueError(
                 "per class, Exceeds cannot hold a subclass of a built-in loss that overrides measure alone"
             )
-        return replace(inherited, scorer=self)
-
-    def words(self) -> Words:
-        inner = self.inner.words()
-        above = repr(self.above).removesuffix(".0")  # every digit: 1 - 0.8 is below 0.2, so a loss of 0.2 is above it
-        return inner._replace(
-            loss=f"1 if the following is above {above}, else 0. {inner.loss}",
-            in_units=lambda risk: f"a chance of {1 - risk:.6g} that the inner loss is at most {above}",
-        )
+        return predictor

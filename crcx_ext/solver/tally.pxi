@@ -67,7 +67,6 @@ cdef class Tally:
     cdef readonly bint monotone, binary
     cdef int64_t first_row  # of the current scan, to tell samples apart when ties are counted
     cdef Indices groups  # of the current scan's rows
-    cdef public dict seen  # what checks across rows saw: each value, and its first row
     cdef KeyRange keys
     cdef Sums sums
     cdef list sealed
@@ -90,7 +89,7 @@ cdef class Tally:
         self.low, self.high, self.monotone, self.binary = low, high, monotone, binary
         self.limit = UNLIMITED if limit is None else limit
         self.keys.least, self.keys.most = to_key(low), to_key(high)
-        self.sealed, self.packets, self.seen = [], [], {}
+        self.sealed, self.packets = [], []
         self.packs = packs and limit is None and not isinstance(levels, ndarray)
         if not isinstance(levels, ndarray):
             self.sums.level = levels
@@ -240,8 +239,6 @@ cdef class Tally:
         add_sums(&self.sums, &other.sums)
         for i in range(self.group_count):
             add_sums(self.group_sums + i, other.group_sums + i)
-        for value, row in other.seen.items():
-            self.seen[value] = min(row, self.seen.get(value, row))
         self.seal()
         other.seal()
         self.sealed += other.sealed
@@ -308,11 +305,11 @@ cdef class Tally:
         levels = self.sums.level if self.group_sums == NULL else zeros(self.group_count)  # the state has theirs
         window = self.low, self.high, self.limit, self.monotone, self.binary, levels, self.packs
         sums = (<char*>&self.sums)[:sizeof(Sums)]
-        return Tally, window, (sums, self.seen, self.first_row, self.sealed, self.bin_memory, self.group_memory)
+        return Tally, window, (sums, self.first_row, self.sealed, self.bin_memory, self.group_memory)
 
     def __setstate__(self, state):
         cdef bytes sums
-        sums, self.seen, self.first_row, blocks, bin_memory, group_memory = state
+        sums, self.first_row, blocks, bin_memory, group_memory = state
         require(len(sums) == sizeof(Sums), "the state of a tally")
         memcpy(&self.sums, <char*>sums, sizeof(Sums))
         self.sealed = [np.require(block, UINT64, "CAW").reshape(-1, EVENT_WORDS) for block in blocks]

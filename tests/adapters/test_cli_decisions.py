@@ -29,7 +29,7 @@ def test_triage_from_the_file_to_decisions(command, label):
     assert pd.read_csv("decided.csv")["crcx_decision"].tolist() == expected.predict(TABLE["score"]).tolist()
     assert command("evaluate triage.json cases.csv --json")["npv"] == expected.evaluate(TABLE["score"], TRUTH).npv
     assert "of clusters" in command("evaluate triage.json cases.csv --clusters patient")
-    assert "--by does not apply" in command("evaluate triage.json cases.csv --by kind", fails=True)
+    assert command("evaluate triage.json cases.csv --by kind --json")["members"]["spam"]["precision"] == 1
 
 
 def test_plots(command):
@@ -46,7 +46,7 @@ def test_plots(command):
         ("--scores score sign --recall 0.9", "one column"),
         ("--scores score --recall 0.9 --alpha 0", "--alpha cannot be used with --recall"),
         ("--scores score --recall 0.9 --lower-is-better", "--lower-is-better cannot"),
-        ("--scores score --recall 0.9 --by kind", "--by cannot"),
+        ("--scores score --recall 0.9 --per-class", "--per-class cannot"),
     ],
 )
 def test_flags_that_do_not_fit(command, flags, message):

@@ -8,8 +8,8 @@ from cases import CASES, COSTS
 
 import crcx
 from crcx import losses
-from crcx._cli.inputs import LOSSES
-from crcx._solver.rows import BY_NAME
+from crcx._cli import loss_flags
+from crcx._solver.scorer import BY_NAME
 
 pd = pytest.importorskip("pandas")
 SCENES = scenes.scenes(np.random.default_rng(0), 300)
@@ -101,4 +101,4 @@ def test_coco_errors(command):
 
 
 def test_each_loss_has_one_name_on_the_command_line():
-    assert set(LOSSES) == set(BY_NAME) - {"exceeds", "hierarchical_distance"}
+    assert set(loss_flags.losses()) == set(BY_NAME) - {"exceeds", "hierarchical_distance"}

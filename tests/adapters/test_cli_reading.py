@@ -178,4 +178,4 @@ def test_the_images_that_a_detector_saw(command, capsys):
     assert command(f"{line} --images seen.txt --json")["lambda_hat"] == pytest.approx(0.2)
     assert command("evaluate cal.json found.json --annotations truth.json --images seen.txt --json")["n"] == 50
     Path("deep.json").write_text("[" * 200_000)
-    assert "deep.json must be a list of detections" in command("predict cal.json deep.json", fails=True)
+    assert "deep.json is not JSON" in command("predict cal.json deep.json", fails=True)

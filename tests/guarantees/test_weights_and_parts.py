@@ -189,8 +189,8 @@ def test_per_channel_recall(form):
 def test_what_per_class_refuses():
     with pytest.raises(ValueError, match="labels, row 1: 3 is not a class"):
         crcx.calibrate_per_class(np.ones((2, 3)), [0, 3], loss="false_negative_rate", alpha=0.1)
-    with pytest.raises(ValueError, match="not for FalseClaim"):
-        crcx.calibrate_per_class([[1]], [[1]], loss="false_claim", alpha=0.1)
+    with pytest.raises(ValueError, match="not for Cascade"):
+        crcx.calibrate_per_class([[1]], [[1, 1]], loss="cascade", alpha=0.1)
     with pytest.raises(ValueError, match=r"each output needs labels of shape \(n, outputs"):
         crcx.calibrate_per_class([1], [1], loss="interval_miss", alpha=0.1)
     with pytest.raises(ValueError, match="each of the 2 classes"):

@@ -73,7 +73,7 @@ def test_the_estimators_refuse_a_missing_cluster(form):
 
     from crcx.sklearn import RiskControlClassifier
 
-    with pytest.raises(ValueError, match="clusters(, row 1: | .*masked entries)"):
+    with pytest.raises((TypeError, ValueError), match="clusters(, row 1: | .*masked entries)"):
         RiskControlClassifier(NearestMean()).fit(P, Y, clusters=WITH_GAPS[form](["a", None, "b"] * 20))
 
 

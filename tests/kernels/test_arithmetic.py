@@ -83,11 +83,10 @@ def test_a_tally_comes_back_whole_from_a_pickle():
         kernels.Tally(1, 8, 99, False, True, np.full(2, 0.5)),
         StepLosses.from_scores([*range(9), math.inf])._steps,
     )
-    tally.seen = {("trait", 1): 3}
     tally.begin(0, np.arange(10) % 2)
     kernels.scan_steps(steps, (0, 1), None, False, tally)
     copy = pickle.loads(pickle.dumps(tally))
-    for name in ("low", "high", "limit", "monotone", "binary", "seen", "events"):
+    for name in ("low", "high", "limit", "monotone", "binary", "events"):
         assert getattr(copy, name) == getattr(tally, name)
     total = kernels.Tally(1, 8, levels=np.zeros(2))
     total.absorb(copy)

@@ -1,11 +1,22 @@
 """Yes-or-no labels by any names."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
-from cases import facts, items
+from cases import CASES, facts, items
 
 import crcx
-from crcx.losses import FalseClaim, FalseDiscoveryRate, FalseNegativeRate, SelectiveRisk
+from crcx.losses import (
+    Cascade,
+    FalseClaim,
+    FalseDiscoveryRate,
+    FalseNegativeRate,
+    FalsePositiveRate,
+    MissedRegions,
+    SelectiveRisk,
+)
 
 SCORES, TRUTH = items(np.random.default_rng(0), 600)
 FORMS = {
@@ -127,3 +138,109 @@ def test_a_missing_label_says_how_and_when_to_leave_it_out(loss, gap):
     for call in (cal.evaluate, lambda *data: crcx.calibrate(*data, loss=loss, alpha=0.5)):
         with pytest.raises(ValueError, match=r"row 29: .*labels\[known\].*only if labels are missing whatever"):
             call(scores, [1] * 29 + [gap])
+
+
+GRADED = np.where(TRUTH, 2 + np.arange(7) % 2, np.arange(7) % 2)
+YES_OR_NO = [
+    FalseNegativeRate,
+    FalsePositiveRate,
+    FalseClaim,
+    FalseDiscoveryRate,
+    SelectiveRisk,
+    MissedRegions,
+    Cascade,
+]
+
+
+def shaped(kind, scores, labels):
+    if kind is MissedRegions:
+        return scores[:, None], labels[:, None]
+    if kind is SelectiveRisk:
+        return scores.ravel(), labels.ravel()
+    return (scores[:, :1], labels[:, :2]) if kind is Cascade else (scores, labels)
+
+
+@pytest.mark.parametrize(
+    "names", [np.arange(4), np.arange(4, dtype="u1"), np.array(["no", "hardly", "fairly", "very"])]
+)
+@pytest.mark.parametrize("kind", YES_OR_NO)
+def test_a_list_of_positive_labels(small_chunks, tmp_path, kind, names):
+    pytest.importorskip("scipy")
+    data, plain = shaped(kind, SCORES, names[GRADED]), shaped(kind, SCORES, TRUTH)
+    fit(kind(positive=list(names[2:])), *data).save(tmp_path / "cal.json")
+    cal, expected = crcx.load(tmp_path / "cal.json"), fit(kind(), *plain)
+    assert facts(cal) == facts(expected)
+    assert repr(cal.evaluate(*data)) == repr(expected.evaluate(*plain))
+    yes, no = (", ".join(map(repr, sorted(own.tolist()))) for own in (names[2:], names[:2]))
+    assert f"Positive: {yes}. Negative: {no}." in str(cal)
+    with pytest.warns(crcx.CalibrationWarning, match="counts as negative here"):
+        cal.evaluate(data[0], np.full(data[1].shape, names[0] * 2 or 9))
+
+
+def test_a_list_of_positives_in_batches_on_dask_and_with_gaps():
+    options = {"loss": FalseNegativeRate(positive={3, 2}), "alpha": 0.1}
+    cal = crcx.calibrate(SCORES, GRADED, **options)
+    batches = [(SCORES[:300], np.where(GRADED < 2, 0, GRADED)[:300]), (SCORES[300:], GRADED[300:].clip(1))]
+    assert str(crcx.calibrate_batches(batches, curve=True, **options)) == str(cal)
+    for label, message in ((np.nan, "row 0: nan stands for no label"), ("2", "row 0: '2' is not of the type")):
+        with pytest.raises(ValueError, match=message):
+            cal.evaluate(SCORES, np.full(GRADED.shape, label))
+    with pytest.raises(ValueError, match="over 1,000 values"):
+        crcx.calibrate(SCORES, np.arange(SCORES.size).reshape(SCORES.shape), **options)
+    lazy = pytest.importorskip("dask.array").from_array(SCORES, 300)
+    assert str(crcx.calibrate(lazy, np.concatenate([labels for _, labels in batches]), **options)) == str(cal)
+
+
+@pytest.mark.parametrize("positive", [None, 1, [1]])
+@pytest.mark.parametrize("kind", [*YES_OR_NO[:5], partial(FalseClaim, tolerance=0.3)])
+def test_items_that_are_set_aside_count_as_if_they_were_not_there(small_chunks, tmp_path, kind, positive):
+    aside = np.random.default_rng(1).random(TRUTH.shape) < 0.2
+    labels = np.where(aside, np.where(np.arange(7) % 2, np.nan, -1), TRUTH)
+    data, without = (
+        (SCORES, labels),
+        [[row[~own] for row, own in zip(part, aside, strict=True)] for part in (SCORES, TRUTH)],
+    )
+    if kind is SelectiveRisk:
+        data, without = (SCORES.ravel(), labels.ravel()), (SCORES[~aside], TRUTH[~aside])
+    loss = kind(positive=positive, ignore=[-1, np.nan])
+    for lam in (-1, 0, 0.5, 2):
+        expected = kind().steps(*without).risk_curve()(lam)
+        assert loss.steps(*data).risk_curve()(lam) == expected == pytest.approx(np.nanmean(loss.measure(*data, lam)[0]))
+    fit(loss, *data).save(tmp_path / "cal.json")
+    assert crcx.load(tmp_path / "cal.json").loss == loss
+    assert "Set aside: -1, nan." in str(crcx.load(tmp_path / "cal.json"))
+
+
+def test_pixels_that_are_set_aside_belong_to_no_region():
+    pytest.importorskip("scipy")
+    assert MissedRegions(ignore=255).measure([[[0.9, 0.9, 0.1]]], [[[1, 255, 1]]], 0.5)[0] == 0.5
+
+
+@pytest.mark.parametrize("name", ["cutoff", "aps", "hull", "quantile", "cost", "hierarchy", "cascade"])
+def test_rows_that_are_set_aside_are_skipped(small_chunks, name):
+    (scores, labels), aside = CASES[name].make(400), np.arange(400) % 3 == 0
+    given = np.array(labels, int)
+    given.reshape(400, -1)[aside, 0] = -100
+    plain, ignoring = ({"loss": replace(CASES[name].loss, ignore=own), "alpha": 0.2} for own in (None, -100))
+    kept = scores[~aside], labels[~aside]
+    for curve in (True, False):
+        assert facts(crcx.calibrate(scores, given, curve=curve, **ignoring)) == facts(crcx.calibrate(*kept, **plain))
+    if name not in ("hierarchy", "cascade"):
+        ours, theirs = crcx.calibrate_per_class(scores, given, **ignoring), crcx.calibrate_per_class(*kept, **plain)
+        assert list(map(facts, ours.values())) == list(map(facts, theirs.values()))
+        assert ours.evaluate(scores, given)[0].risk == theirs.evaluate(*kept)[0].risk
+        assert ours.monitor().update(scores, given).risk == theirs.monitor().update(*kept).risk
+    assert crcx.calibrate(scores, given, **ignoring).evaluate(scores, given).n == len(kept[0])
+
+
+def test_decisions_take_lists_and_set_cases_aside(tmp_path):
+    scores, grades = SCORES.ravel(), np.where(np.arange(SCORES.size) % 5, GRADED.ravel(), -1)
+    kept = scores[grades >= 0], grades[grades >= 0] >= 2
+    crcx.calibrate_binary(scores, grades, recall=0.9, positive=[2, 3], ignore=-1).save(tmp_path / "cal.json")
+    ours, theirs = crcx.load(tmp_path / "cal.json"), crcx.calibrate_binary(*kept, recall=0.9)
+    assert (ours.lower, ours.n, ours.positive) == (theirs.lower, theirs.n, (2, 3))
+    assert ours.evaluate(scores, grades) == theirs.evaluate(*kept)
+    assert ours.monitor().update(scores, grades).evidence == theirs.monitor().update(*kept).evidence
+    assert "Positive: 2, 3. Negative: 0, 1. Set aside: -1." in str(ours)
+    with pytest.raises(ValueError, match="The labels here are -1, 0, 1. .*ignore=.*positive="):
+        crcx.calibrate_binary([1, 2, 3], [-1, 0, 1], recall=0.5)

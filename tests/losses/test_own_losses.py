@@ -8,7 +8,7 @@ from cases import CASES, Overrun
 
 import crcx
 from crcx import losses
-from crcx._solver.rows import BY_NAME
+from crcx._solver.scorer import BY_NAME
 
 
 @pytest.mark.parametrize("name", ["misses", "hull"])

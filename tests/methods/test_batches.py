@@ -197,7 +197,7 @@ def test_bad_batches_per_class_and_in_evaluate():
         (lambda: crcx.calibrate_batches([(np.eye(k), range(k)) for k in (3, 4)], **options), "batch 1.*columns"),
         (lambda: crcx.calibrate_batches([(spoiled(GOOD[0], np.nan), [0, 1] * 10)], **options), "batch 0, row 13"),
         (lambda: cal.evaluate_batches([GOOD, (spoiled(GOOD[0], np.nan), GOOD[1])]), "scores, batch 1, row 13"),
-        (lambda: cal.evaluate_batches([GOOD, (GOOD[0], GOOD[1] * 255)]), "batch 1: the positive label"),
+        (lambda: cal.evaluate_batches([GOOD, (GOOD[0], GOOD[1] * 255)]), "batch 1, row 0: the positive label"),
         (lambda: cal.evaluate_batches([]), "no rows"),
     ):
         with pytest.raises(ValueError, match=message):

@@ -7,7 +7,8 @@ import slow_binary
 
 import crcx
 from crcx import CalibrationWarning, InfeasibleError, calibrate_binary
-from crcx._methods.binary import Certified, Side, join
+from crcx._methods.binary import Certified, join
+from crcx._results.decisions import Side
 
 
 def cases(n, seed=0, gap=2.0, decimals=None):

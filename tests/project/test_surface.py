@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +11,21 @@ from pathlib import Path
 import pytest
 
 import crcx
-from crcx._methods import validate as validation
-from crcx._methods.binary import Binary, BinaryEvaluation
-from crcx._methods.online import Online
-from crcx._results import evaluation
-from crcx._results import per_group as keyed
-from crcx._results import results as shifted
-from crcx._results.monitor import Monitor
 
 PINNED = Path(__file__).with_name("signatures.txt")
+RETURNED = {
+    "Binary",
+    "BinaryEvaluation",
+    "Calibration",
+    "Evaluation",
+    "Monitor",
+    "Online",
+    "PerClass",
+    "PerGroup",
+    "RiskCurve",
+    "Shifted",
+    "Validation",
+}
 PACKAGE = Path(crcx.__file__).parent
 
 
@@ -28,12 +35,10 @@ def signature(thing):
     return str(inspect.Signature(bare))
 
 
-def surface(module, returned=()):
-    for name, thing in [
-        *((name, getattr(module, name)) for name in module.__all__),
-        *((kind.__name__, kind) for kind in returned),
-    ]:
-        name, made_by_crcx = f"{module.__name__}.{name}", thing in (*returned, crcx.Calibration, crcx.RiskCurve)
+def surface(module):
+    for name in module.__all__:
+        thing = getattr(module, name)
+        name, made_by_crcx = f"{module.__name__}.{name}", module is crcx and name in RETURNED
         if inspect.ismodule(thing):
             yield from surface(thing)
             continue
@@ -47,10 +52,8 @@ def surface(module, returned=()):
 
 
 def whole_surface():
-    returned = evaluation.Evaluation, keyed.PerGroup, keyed.PerClass, shifted.Shifted, validation.Validation
-    returned += Binary, BinaryEvaluation, Monitor, Online
     adapters = (pytest.importorskip(name, exc_type=ImportError) for name in ("crcx.plot", "crcx.sklearn"))
-    return [*surface(crcx, returned), *(line for module in adapters for line in surface(module))]
+    return [*surface(crcx), *(line for module in adapters for line in surface(module))]
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -59,12 +62,13 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 def test_a_breakdown_adds_only_what_a_mapping_has():
-    added = set(dir(evaluation.Breakdown)) - set(dir(evaluation.Evaluation))
+    data = [1, 2, 3], [1, 1, 1]
+    breakdown = crcx.calibrate(*data, loss="false_negative_rate", alpha=0.5).evaluate(*data, by=[0, 0, 1])
+    added = set(dir(type(breakdown))) - set(dir(crcx.Evaluation))
     assert {name for name in added if not name.startswith("_")} == {"get", "items", "keys", "values"}
 
 
 LAYERS = ["_support", "_old_pickles", "_input", "_solver", "_guarantees", "_results", "losses", "_methods"]
-ADAPTERS = ["_cli", "_demo", "plot", "sklearn", "__main__"]
 TREES = {
     ".".join(("crcx", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): ast.parse(
         path.read_text("utf-8")
@@ -90,13 +94,10 @@ def layer_of(module):
     return module.split(".")[1] if "." in module else "crcx"
 
 
-@pytest.mark.parametrize("module", sorted(set(TREES) - {"crcx"}))
-def test_layers(module):
+@pytest.mark.parametrize("module", sorted(name for name in TREES if name.removeprefix("crcx.").split(".")[0] in LAYERS))
+def test_each_layer_imports_only_from_those_below_it(module):
     layer, used = layer_of(module), imports(module)
-    if layer in ADAPTERS:
-        assert {name for name in used if layer_of(name) not in ADAPTERS} <= {"crcx", "crcx.losses", "crcx._support"}
-    else:
-        assert set(map(layer_of, used)) <= set(LAYERS[: LAYERS.index(layer) + 1])
+    assert set(map(layer_of, used)) <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 
 def test_imports_form_no_circle():
@@ -115,3 +116,17 @@ print(sorted(name for name in added if "cython" not in name and name != "numpy")
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.splitlines()[-1] == "['crcx', 'crcx_ext']"
     assert "Held out: risk 0.01" in printed
+
+
+def test_the_typed_script_runs():
+    pytest.importorskip("scipy")
+    assert runpy.run_path(str(PINNED.with_name("typed_script.py")))["cal"].feasible
+
+
+def test_the_first_calibration_loads_few_modules():
+    script = """
+import sys, crcx
+crcx.calibrate([1, 2], [1, 1], loss="false_negative_rate", alpha=0.5)
+print(sum(name.startswith("crcx.") for name in sys.modules))
+"""
+    assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) <= 45

@@ -12,7 +12,7 @@ from saved_kinds import FOLDER, answer, results
 
 import crcx
 from crcx._results import saving as saved
-from crcx._solver.rows import BY_NAME
+from crcx._solver.scorer import BY_NAME
 
 PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
 

@@ -5,7 +5,7 @@ import pytest
 from cases import CASES
 
 from crcx._solver.budget import Summary
-from crcx._solver.rows import scorer_of
+from crcx._solver.scorer import scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, split
 

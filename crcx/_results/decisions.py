@@ -1,0 +1,586 @@
+"""The result of `calibrate_binary`: two thresholds that call a case positive or negative, or send it to review."""
+
+import math
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Self, Unpack, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crcx._guarantees.inequalities import USUAL_DELTA, highest_mean
+from crcx._input.arrays import Array, Data, as_column, as_numbers, floats, refuse_first
+from crcx._input.checks import between, one_of
+from crcx._input.keys import Key, as_key
+from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
+from crcx._input.spec import UNKNOWN, InputSpec
+from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, using
+from crcx._results.evaluation import Parts
+from crcx._results.monitor import Limits, Monitor, Observed, Promise, Subject
+from crcx._results.report import Columns, Entries, Report, Reporting, Table, attributes, cell, stacked, unbroken
+from crcx._results.results import Curves, Measuring, Result
+from crcx._results.saving import Added, Form, Record, check_version, member, plain, require, restored_ignore, typed
+from crcx._solver.budget import LossSpec, Words, mean_budget
+from crcx._solver.rows import Rows
+from crcx._solver.scorer import Scorer, Thresholds
+
+POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
+CASES_A_CHUNK = 1 << 20  # a case is so little work that threads pay only from here on
+
+
+def read_scores(given: Data) -> Array:
+    """Finite, so that an infinite threshold leaves every case on one side."""
+    scores = as_numbers(given, "scores")
+    if scores.ndim == 0 or scores.shape[1:] not in ((), (1,)):
+        advice = "For several items a sample, use calibrate with a loss."
+        if scores.shape[1:] == (2,):
+            advice = "Of a classifier's two columns, pass that of the positive class, such as scores[:, 1]."
+        elif scores.ndim == 0:
+            advice = "For one case, pass [score]."
+        raise ValueError(f"scores must have shape (n,), with one score a case, not {scores.shape}. {advice}")
+    scores = floats(scores.reshape(-1))
+    if np.isfinite(scores).all():
+        return scores
+    refuse_first(np.isnan(scores), scores, None, "scores", "a score is NaN. Mend the score or remove the row.")
+    return scores.astype(np.float64).clip(-sys.float_info.max, sys.float_info.max)
+
+
+def decide(scores: Array, lower: Thresholds, upper: Thresholds) -> NDArray[np.int8]:
+    """`lower` is at most `upper`. As float64, they round nothing when they are compared with float32 scores."""
+    if len(scores) > CASES_A_CHUNK and not np.ndim(lower):
+        parts = chunks(scores, CASES_A_CHUNK * row_costs(scores))
+        return np.concatenate(over_chunks(lambda part: decide(scores[part], lower, upper), parts))
+    not_negative = scores >= np.asarray(lower, float)
+    positive = scores >= np.asarray(upper, float)
+    # Twice the positives, less all that are not negative, gives the three codes without a branch.
+    return 2 * positive.view(np.int8) - not_negative.view(np.int8)
+
+
+class Decided(NamedTuple):
+    decisions: Array
+    truth: Array
+    ignored: Array | None = None
+    inputs: InputSpec = UNKNOWN
+
+
+class Decisions(Scorer):
+    """Its `lam` is the lower and the upper threshold."""
+
+    reads = "cases"
+    coding: Coding
+
+    def __init__(self, coding: Coding) -> None:
+        self.loss, self.coding = None, coding
+        self.cut_scores = partial(as_numbers, name="scores")
+
+    def describe(self) -> Words:
+        return Words(sets="A case is negative if its score is below lower, and positive if it is at least upper.")
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        raise TypeError("each side of a decision is calibrated with a loss of its own")
+
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
+        return decide(read_scores(scores), *lam)
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Any:
+        decisions = self.sets(scores, lam)
+        column = as_column(labels, "labels", len(decisions))
+        marks = self.coding.read(column) if self.coding.takes_any_negative else Marks(column, self.coding)
+        return Decided(decisions, marks.truth(), None if self.coding.ignore is None else marks.ignored(), marks.seen)
+
+
+class Target(NamedTuple):
+    name: str
+    side: str  # the threshold that it sets: "lower" or "upper"
+    monotone: bool  # a share of one true class, so it does not depend on the prevalence
+    meaning: str
+    among: Callable[[Array, Array], Array]  # from decisions and truth: the cases that it is a share of
+    good: Callable[[Array, Array], Array]  # and of those, the ones that count towards it
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "recall",
+            side="lower",
+            monotone=True,
+            meaning="the share of positives that are not called negative",
+            among=lambda decisions, truth: truth,
+            good=lambda decisions, truth: decisions != NEGATIVE,
+        ),
+        Target(
+            "specificity",
+            side="upper",
+            monotone=True,
+            meaning="the share of negatives that are not called positive",
+            among=lambda decisions, truth: ~truth,
+            good=lambda decisions, truth: decisions != POSITIVE,
+        ),
+        Target(
+            "precision",
+            side="upper",
+            monotone=False,
+            meaning="the share of the cases called positive that are positive",
+            among=lambda decisions, truth: decisions == POSITIVE,
+            good=lambda decisions, truth: truth,
+        ),
+        Target(
+            "npv",
+            side="lower",
+            monotone=False,
+            meaning="the share of the cases called negative that are negative",
+            among=lambda decisions, truth: decisions == NEGATIVE,
+            good=lambda decisions, truth: ~truth,
+        ),
+    )
+}
+
+RATES = (*TARGETS, "reviewed")
+
+
+class Share(NamedTuple):
+    value: float
+    standard_error: float
+    n: int  # the cases or clusters that it rests on
+
+
+def _share(among: Array, good: Array, clusters: Array | None, by_cluster: bool) -> Share:
+    """With `by_cluster`, each cluster weighs the same. Otherwise clusters change only the standard error."""
+    n = int(np.count_nonzero(among))
+    hits = int(np.count_nonzero(among & good))
+    if clusters is None or not n:
+        value = hits / n if n else math.nan
+        return Share(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
+    counts = np.bincount(clusters[among])
+    sizes = counts[counts > 0]
+    sums = np.bincount(clusters[among], good[among])[counts > 0].astype(float)
+    if by_cluster:
+        sums = sums / sizes
+        sizes = np.ones(len(sizes), int)
+    n = len(sizes)
+    value = math.fsum(sums) / int(sizes.sum())
+    squares = math.fsum((sums - value * sizes) ** 2)
+    return Share(value, math.sqrt(squares * n / (n - 1)) / int(sizes.sum()) if n > 1 else math.nan, n)
+
+
+@dataclass(frozen=True)
+class BinaryEvaluation(Reporting):
+    """The shares on `n` labelled cases; NaN where no case counts. Print it for their standard errors.
+
+    A case that goes to review counts towards `recall` and `specificity`, and not in `precision` or `npv`. It comes
+    from `Binary.evaluate`. With `by`, or per group, it is also a mapping from each group to its own.
+    """
+
+    __module__ = "crcx"
+
+    recall: float
+    specificity: float
+    precision: float
+    npv: float
+    reviewed: float
+    n: int
+    _errors: tuple[float, ...]  # in the order of RATES, as are the counts
+    _counts: tuple[int, ...]
+    _unit: str
+
+    def _with_groups(self, groups: dict[Any, "BinaryEvaluation"]) -> "BinaryBreakdown":
+        return BinaryBreakdown(**vars(self), _groups=groups)
+
+    def _table(self) -> Table:
+        return [], attributes([self], " ".join([*RATES, "n"]))
+
+    def _report(self) -> Report:
+        columns: Columns = {
+            "": RATES,
+            "share": [getattr(self, name) for name in RATES],
+            "standard error": ["-" if math.isnan(error) else f"{error:.2g}" for error in self._errors],
+            f"of {self._unit}s": self._counts,
+        }
+        return Report(f"On {self.n:,} cases", columns=columns)
+
+    def __repr__(self) -> str:
+        return f"<BinaryEvaluation {', '.join(f'{name}={getattr(self, name):.6g}' for name in RATES)}, n={self.n}>"
+
+
+@dataclass(frozen=True)
+class BinaryBreakdown(BinaryEvaluation, Parts[BinaryEvaluation]):
+    """The evaluation of all cases, and a mapping from each group to its own."""
+
+    _groups: dict[Any, BinaryEvaluation] = field(hash=False)
+
+    __repr__ = BinaryEvaluation.__repr__
+
+    def _table(self) -> Table:
+        return stacked("group", {key: part._table() for key, part in self.items()})
+
+    def _report(self) -> Report:
+        shares = ", ".join(f"{name} {cell(getattr(self, name))}" for name in RATES)
+        return Report(f"On {self.n:,} cases: {shares}", columns=self._table()[1])
+
+
+def evaluate_decisions(decided: Decided, clusters: Array | None) -> BinaryEvaluation:
+    decisions, truth, ignored, _ = decided
+    if ignored is not None:
+        decisions, truth, clusters = (
+            decisions[~ignored],
+            truth[~ignored],
+            None if clusters is None else clusters[~ignored],
+        )
+    shares = {
+        name: _share(target.among(decisions, truth), target.good(decisions, truth), clusters, target.monotone)
+        for name, target in TARGETS.items()
+    }
+    shares["reviewed"] = _share(np.ones(len(truth), bool), decisions == REVIEW, clusters, by_cluster=False)
+    return BinaryEvaluation(
+        **{name: share.value for name, share in shares.items()},
+        n=len(truth),
+        _errors=tuple(share.standard_error for share in shares.values()),
+        _counts=tuple(share.n for share in shares.values()),
+        _unit="case" if clusters is None else "cluster",
+    )
+
+
+class Side(NamedTuple):
+    name: str  # of its target
+    level: float
+    delta: float | None  # its share of the whole
+    n: int  # the samples that it was calibrated on
+    idle: str = ""  # why it decides nothing, if it does not
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.name]
+
+    def least_share(self, clustered: bool) -> float:
+        """With high probability: the level itself after a promise with delta, else at the usual delta."""
+        if self.delta is not None:
+            return self.level
+        return 1 - highest_mean(mean_budget(LossSpec(), 1 - self.level, self.n), self.n, USUAL_DELTA, not clustered)
+
+
+class Seen(NamedTuple):
+    """On the calibration cases."""
+
+    cases: int
+    positives: int
+    clusters: int | None
+    rates: tuple[float, ...]  # in the order of RATES
+
+
+class Cuts(NamedTuple):
+    lower: float
+    upper: float
+    delta: float | None
+    sides: tuple[Side, ...]
+    seen: Seen
+    coding: Coding
+    negatives: tuple[Key, ...]  # the labels that were seen to be
+    scope: str = ""  # the group that they are for, if any
+
+
+SIDE = Form(Side, name=str, level=float, delta=float | None, n=int, idle=str)
+SEEN = Form(Seen, cases=int, positives=int, clusters=int | None, rates=tuple[float, ...])
+CUTS = Form(dict, lower=float, upper=float, delta=float | None, seen=SEEN, scope=Added(str, ""))
+
+
+def _write_cuts(cuts: Cuts) -> Record:
+    coding = cuts.coding
+    labels = {"positive": coding.positive, "negative": cuts.negatives if coding.takes_any_negative else coding.negative}
+    if coding.ignore is not None:
+        labels["ignore"] = coding.ignore
+    return {**CUTS.write(cuts), **plain(labels), "sides": list(map(SIDE.write, cuts.sides))}
+
+
+def _read_cuts(record: Record) -> Cuts:
+    ignore = checked_ignore(restored_ignore(record["ignore"]), "ignore") if "ignore" in record else None
+    coding = Coding(checked_positive(record.get("positive"), "positive"), ignore, source="calibrated")
+    if coding.takes_any_negative:
+        negatives = member(tuple[Key, ...], record, "negative")
+    else:
+        coding = coding._replace(negative=as_key(record.get("negative"), "negative"))
+        negatives = (coding.negative,)
+    sides = tuple(typed(SIDE, side, "sides") for side in member(list, record, "sides"))
+    cuts = Cuts(**CUTS.read(record), sides=sides, coding=coding, negatives=negatives)
+    for side in cuts.sides:
+        one_of(side.name, "a side's name", TARGETS)
+        between(side.level, "level")
+        require((side.delta is None) == (cuts.delta is None) and side.n <= MOST_SAMPLES, "sides")
+        require(side.idle or side.n, "sides")
+        if cuts.delta is not None:
+            between(side.delta, "delta")
+            between(cuts.delta, "delta")
+    require(0 < len(cuts.sides) == len({side.target.side for side in cuts.sides}), "sides")
+    require(not all(side.idle for side in cuts.sides) or (cuts.lower, cuts.upper) == (-math.inf, math.inf), "sides")
+    require(cuts.lower <= cuts.upper, "lower")
+    require(len(cuts.seen.rates) == len(RATES), "seen")
+    return cuts
+
+
+def idleness(side: Side) -> str:
+    decision = "negative" if side.target.side == "lower" else "positive"
+    return f"No case is called {decision}, since {side.name} {side.level:.15g} is not certified there. {side.idle}"
+
+
+def _promise(side: Side, cuts: Cuts) -> str:
+    target = side.target
+    meaning = f"{target.meaning}, as a mean over clusters" if cuts.seen.clusters else target.meaning
+    claim = f"{side.name} is at least {side.level:.15g}"
+    if side.delta is None:
+        return (
+            f"On average, {claim}: that is {meaning}. The average is over calibration sets too, so this one may land "
+            "a little below."
+        )
+    claim = claim if target.monotone else f"either nothing is certified or {claim}"
+    return f"With probability at least {1 - side.delta:.15g} over calibration sets, {claim}: that is {meaning}."
+
+
+def _comparisons(cut: float) -> tuple[str, str]:
+    """When a score is below the cut, and when it is not. Infinite scores count as the nearest finite ones."""
+    if cut <= -sys.float_info.max:
+        return "Never.", "Always."
+    if cut == math.inf:
+        return "Always.", "Never."
+    return unbroken(f"score < {cut!r}"), unbroken(f"score >= {cut!r}")
+
+
+def _decisions(cuts: Cuts) -> Entries:
+    negative, _ = _comparisons(cuts.lower)
+    _, positive = _comparisons(cuts.upper)
+    share = cuts.seen.rates[RATES.index("reviewed")]
+    review = f"All others: {share:.1%} of the calibration cases." if cuts.lower < cuts.upper else "None: 0% of cases."
+    return [("Positive", positive), ("Negative", negative), ("Review", review)]
+
+
+def _promises(cuts: Cuts) -> Entries:
+    deciding = [side for side in cuts.sides if not side.idle]
+    entries = [("Promise", _promise(side, cuts)) for side in deciding]
+    if cuts.delta is not None and len(deciding) == 2:
+        entries.append(
+            ("", f"Both hold together with probability at least {1 - cuts.delta:.15g} (delta = {cuts.delta:g}).")
+        )
+    return entries
+
+
+def _assumption(cuts: Cuts) -> str:
+    units = "clusters" if cuts.seen.clusters else "cases"
+    drawn = "exchangeable (drawn alike)" if cuts.delta is None else "independent and drawn alike (i.i.d.)"
+    assumed = f"The calibration {units} and new ones are {drawn}, and none was used to fit the model."
+    if walked := [side.name for side in cuts.sides if not side.idle and not side.target.monotone]:
+        assumed += f" The promise on {' and '.join(walked)} holds only while the prevalence stays the same: that is "
+        assumed += "the share of cases that are positive."
+    return assumed
+
+
+def _report_of(cuts: Cuts) -> Report:
+    seen = cuts.seen
+    entries = _promises(cuts)
+    chance, units = f"With probability {1 - USUAL_DELTA:g}", "clusters" if seen.clusters else "cases"
+    for side in cuts.sides:
+        if cuts.delta is None and not side.idle:
+            least = math.floor(side.least_share(bool(seen.clusters)) * 1e4) / 1e4
+            entries.append(("At worst", f"{chance}, {side.name} is at least {least:g}, if {units} are i.i.d."))
+    data = f"{seen.cases:,} cases" + (f" in {seen.clusters:,} clusters" if seen.clusters else "")
+    rates = [f"{name} {rate:.4g}" for name, rate in zip(RATES[:-1], seen.rates, strict=False) if not math.isnan(rate)]
+    entries += [
+        *_decisions(cuts),
+        ("Assumes", _assumption(cuts)),
+        ("Data", f"{data}; {seen.positives:,} are positive"),
+        ("Labels", cuts.coding.describe(InputSpec(negatives=cuts.negatives))),
+        ("Seen", f"On those: {', '.join(rates)}."),
+        *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
+    ]
+    return Report("Yes-or-no decisions" + (cuts.scope and f", for {cuts.scope} alone"), entries)
+
+
+class Binary(Result[BinaryEvaluation]):
+    """Two thresholds with their promises, from `calibrate_binary`. Print it to read them."""
+
+    __module__ = "crcx"
+    _kind = "binary"
+    _cuts: Cuts
+
+    def __init__(self, cuts: Cuts) -> None:
+        inputs = InputSpec(negatives=cuts.negatives)
+        vars(self).update(_cuts=cuts, _loss=None, _scorer=Decisions(cuts.coding), _inputs=inputs)
+
+    @property
+    def lower(self) -> np.float64:
+        """A case is called negative if its score is below this; -inf if none is."""
+        return np.float64(self._cuts.lower)
+
+    @property
+    def upper(self) -> np.float64:
+        """A case is called positive if its score is at least this; +inf if none is, not even one scored +inf."""
+        return np.float64(self._cuts.upper)
+
+    @property
+    def positive(self) -> Any:
+        """The label of a positive case, or a tuple of them."""
+        return self._cuts.coding.positive
+
+    @property
+    def delta(self) -> float | None:
+        """The chance that the targets do not hold together, or None where they hold on average."""
+        return self._cuts.delta
+
+    @property
+    def n(self) -> int:
+        """How many cases counted, or clusters where there are clusters."""
+        return self._cuts.seen.clusters or self._cuts.seen.cases
+
+    def predict(self, scores: Data, *, workers: int | None = None) -> NDArray[np.int8]:
+        """Returns for each case 1 for positive, 0 for negative, and -1 for review."""
+        with using(workers):
+            decisions = decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
+            self._ties.doubt(scores)
+        return decisions
+
+    @overload
+    def evaluate(
+        self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]
+    ) -> BinaryEvaluation: ...
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> BinaryBreakdown: ...
+    def evaluate(
+        self,
+        scores: Data,
+        labels: Data,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> BinaryEvaluation:
+        """Returns a `BinaryEvaluation`: `recall`, `specificity`, `precision`, `npv` and the share `reviewed`.
+
+        `by` names each case's group, for a breakdown. With `clusters`, the first two are means over clusters, and all
+        standard errors go by cluster.
+        """
+        return self._evaluate(scores, labels, None, by, clusters, workers)
+
+    def monitor(self, *, limit: Limits = None, delta: float = 0.05) -> Monitor:
+        """Returns a `Monitor`: an alarm for when a target is no longer met, as `Calibration.monitor`.
+
+        A target's risk and `limit` are 1 minus its share: {"recall": 0.1} watches for a recall below 0.9.
+        """
+        deciding = tuple(side for side in self._cuts.sides if not side.idle)
+        return Monitor(self, self._subject(deciding), limit, delta)
+
+    def _subject(self, sides: tuple[Side, ...] = ()) -> Subject:
+        """Of these sides, or of all, as a group's monitor has them so that every group has as many."""
+        cuts = self._cuts
+        sides = sides or cuts.sides
+        clustered = bool(cuts.seen.clusters)
+        limits = [1 - (side.level if side.idle else side.least_share(clustered)) for side in sides]
+        return Subject(
+            name="yes-or-no decisions",
+            noun="target",
+            promises=[
+                Promise(side.name, 1 - side.level, limit, side.name) for side, limit in zip(sides, limits, strict=True)
+            ],
+            clustered=clustered,
+            selective=not all(side.target.monotone for side in sides),
+            note=f"Risks and limits are {' and '.join(f'1 - {side.name}' for side in sides)}.",
+        )
+
+    def _observed(self, measured: Decided) -> Observed:
+        targets = [side.target for side in self._cuts.sides]
+        among = np.stack([target.among(measured.decisions, measured.truth) for target in targets], 1)
+        good = np.stack([target.good(measured.decisions, measured.truth) for target in targets], 1)
+        if measured.ignored is not None:
+            among[measured.ignored] = False
+        with np.errstate(invalid="ignore"):  # 0 / 0 marks a case that does not count
+            return Observed(np.divide(among & ~good, among, dtype=float))
+
+    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
+        observed = super()._observe(scores, labels, given)
+        deciding = [not side.idle for side in self._cuts.sides]
+        return Observed(observed.losses[:, deciding]) if len(observed.losses) and len(set(deciding)) > 1 else observed
+
+    def _total(self, measured: Decided, clusters: Array | None) -> BinaryEvaluation:
+        return evaluate_decisions(measured, clusters)
+
+    def _lazy_form(self, scores: Data, needs_memory: str) -> None:
+        """One score a case is little, so a Dask array is loaded."""
+
+    def _thresholds(self, scores: Data, given: None) -> list[float]:
+        return [self._cuts.lower, self._cuts.upper]
+
+    def _fallback(self) -> list[float]:
+        return [-math.inf, math.inf]
+
+    def _unseen(self) -> str:
+        return "their cases go to review"
+
+    def _cutoffs(self) -> list[tuple[float, bool]]:
+        cuts = [(getattr(self._cuts, side.target.side), side.name) for side in self._cuts.sides if not side.idle]
+        # Specificity and npv cut just above a score.
+        return [
+            (cut, True) if name in ("recall", "precision") else (math.nextafter(cut, -math.inf), False)
+            for cut, name in cuts
+        ]
+
+    def _within(self, name: str) -> "Binary":
+        return Binary(self._cuts._replace(scope=name))
+
+    def _concerns(self, words: Words) -> list[str]:
+        return [idleness(side) for side in self._cuts.sides if side.idle]
+
+    def _likeness(self) -> Hashable:
+        return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
+
+    def _record(self) -> Record:
+        return _write_cuts(self._cuts)
+
+    def _file_record(self) -> Record:
+        return self._versioned()
+
+    @classmethod
+    def _read(cls, loss: None, record: Record, curves: Curves) -> Self:
+        return cls(_read_cuts(record))
+
+    def __getstate__(self) -> Record:
+        return self._versioned()
+
+    def __setstate__(self, state: Record) -> None:
+        check_version(state)
+        Binary.__init__(self, _read_cuts(state))
+
+    def _identity(self) -> Record:
+        """Less what a group learns from the labels of the others."""
+        return _write_cuts(self._cuts._replace(scope="", negatives=()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Binary) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash((self._cuts.lower, self._cuts.upper, self._cuts.sides))
+
+    def _table(self) -> Table:
+        return [], attributes([self], "lower upper positive delta n")
+
+    def _report(self) -> Report:
+        return _report_of(self._cuts)
+
+    def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
+        cuts = [own._cuts for own in groups.values()]
+        first = cuts[0]._replace(sides=tuple(side._replace(idle="") for side in cuts[0].sides))
+        entries = [
+            ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
+            *_promises(first),
+            ("Decisions", self._scorer.words.sets + " The others go to review."),
+            ("Assumes", _assumption(first)),
+            ("Labels", first.coding.describe(self._inputs)),
+        ]
+        columns = {
+            "group": list(groups),
+            **attributes(groups.values(), "n lower upper"),
+            **{name: [own.seen.rates[place] for own in cuts] for place, name in enumerate(RATES)},
+            "state": ["see warning" if any(side.idle for side in own.sides) else "ok" for own in cuts],
+        }
+        return Report("Yes-or-no decisions, per group", entries, columns)
+
+    def __repr__(self) -> str:
+        return f"<Binary lower={self._cuts.lower!r}, upper={self._cuts.upper!r}; print it for more>"

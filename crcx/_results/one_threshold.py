@@ -1,0 +1,412 @@
+"""The results of a single calibration: one threshold for all rows, or one for each likelihood ratio."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NoReturn, Self, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from crcx._guarantees.expected import RatioTable, Shift
+from crcx._guarantees.fit import Fit, Scope
+from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
+from crcx._input.checks import between, warn, whole_number
+from crcx._input.spec import InputSpec, RoundedTies
+from crcx._results.evaluation import Breakdown, Evaluation
+from crcx._results.monitor import Promise, Subject
+from crcx._results.report import Report, Table, attributes, report_of_fit, report_of_members
+from crcx._results.results import Curves, Measuring, Result
+from crcx._results.saving import Record, read_fit, read_ratio_table, require, write_fit
+from crcx._solver.budget import LossSpec, Words
+from crcx._solver.curve import RiskCurve, pieces_of
+from crcx._solver.scorer import Scorer, scorer_of
+from crcx._support import cached
+
+ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
+
+
+class WithoutLoss(Scorer):
+    """Stands in where a result came from `StepLosses`."""
+
+    reads = "own"
+
+    def __init__(self, spec: LossSpec) -> None:
+        self.loss, self.own_spec = None, spec
+
+    def describe(self) -> Words:
+        spec = self.own_spec
+        return Words(
+            f"Your StepLosses, in [{spec.bounds[0]:g}, {spec.bounds[1]:g}].",
+            f"Your own. They grow as lambda {'falls' if spec.cutoff else 'rises'}.",
+        )
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            "this calibration came from StepLosses, so it has no loss to form sets with. Apply lambda_hat yourself, "
+            "or calibrate with a crcx.Loss."
+        )
+
+    read = sets = measure = _refuse
+
+
+class OneFit(Result[Evaluation]):
+    """What the results of a single calibration share."""
+
+    _fit: Fit
+
+    def __init__(self, loss: Any, fit: Fit) -> None:
+        vars(self).update(_loss=loss, _fit=fit, _inputs=fit.inputs)
+
+    @classmethod
+    def _read_fit(cls, loss: Any, record: Record) -> Fit:
+        fit = read_fit(record, loss)
+        own = None if loss is None else scorer_of(loss).spec
+        require(own is None or own.geometry == fit.spec.geometry, "frame")
+        require(isinstance(fit.guarantee, Shift) == (cls._argument == "ratios"), "kind")
+        return fit
+
+    @cached
+    def _scorer(self) -> Scorer:
+        return WithoutLoss(self._fit.spec) if self._loss is None else scorer_of(self._loss)
+
+    @property
+    def loss(self) -> Any:
+        """The loss, or None after `StepLosses.calibrate`."""
+        return self._loss
+
+    @property
+    def alpha(self) -> float:
+        """The level of risk that was asked for."""
+        return self._fit.guarantee.alpha
+
+    @property
+    def n(self) -> int:
+        """How many samples counted: clusters, where there are clusters, and none skipped or set aside."""
+        return self._fit.summary.n
+
+    def risk_upper_bound(self, delta: float = 0.05) -> float | None:
+        """How high the risk of this one threshold can be: at most this, with probability 1 - delta, for i.i.d. samples.
+
+        None where no theorem gives a bound: if infeasible, with weights, and after betting or `learn_then_test` for a
+        delta below their own.
+
+        >>> import crcx
+        >>> round(crcx.StepLosses.from_scores(range(1000)).calibrate(alpha=0.1).risk_upper_bound(), 6)
+        0.115925
+        """
+        return self._fit.upper_bound(between(delta, "delta"))
+
+    def _cutoffs(self) -> list[tuple[float, bool]]:
+        return [(self._fit.lambda_hat, self._fit.spec.cutoff)]
+
+    def _subject(self) -> Subject:
+        if self._loss is None:
+            raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
+        fit = self._fit
+        return Subject(
+            name=type(self._loss).__name__,
+            noun="",
+            promises=[Promise(None, self.alpha, fit.limit)],
+            bounds=fit.spec.bounds,
+            clustered=fit.clustered,
+            selective=fit.spec.selective,
+            note=f"The promise is for {fit.scope.name} alone, so give it no other rows." if fit.scope else "",
+        )
+
+    def _identity(self) -> tuple[object, ...]:
+        return self._loss, self._fit.essentials()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+
+class Calibration(OneFit):
+    """A threshold with its guarantee, from `calibrate` or `learn_then_test`. Print it to read what is promised."""
+
+    __module__ = "crcx"
+    _kind = "calibration"
+
+    @property
+    def lambda_hat(self) -> np.float64:
+        """The threshold, an `np.float64`, so that comparing float32 scores with it rounds nothing."""
+        return self._fit.lambda_hat
+
+    @property
+    def empirical_risk(self) -> float:
+        """The mean loss of the calibration samples at the threshold."""
+        return self._fit.empirical_risk
+
+    @property
+    def feasible(self) -> bool:
+        """False if the samples were too few, and `lambda_hat` is that of the sets of least loss."""
+        return self._fit.feasible
+
+    @property
+    def delta(self) -> float | None:
+        """The chance that the guarantee may fail, or None for a guarantee on the expected loss."""
+        return getattr(self._fit.guarantee, "delta", None)
+
+    @property
+    def inequality(self) -> str | None:
+        """The inequality behind `delta`."""
+        return getattr(self._fit.guarantee, "inequality", None)
+
+    @property
+    def seed(self) -> int | None:
+        """The seed that repeats this result, if rows were shuffled."""
+        return getattr(self._fit.guarantee, "seed", None)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and greatest possible loss, (A, B)."""
+        return self._fit.spec.bounds
+
+    @property
+    def saturated(self) -> bool:
+        """Whether the sets of greatest loss, which for most losses are the smallest, are good enough already."""
+        return self._fit.saturated
+
+    @cached
+    def curve(self) -> RiskCurve:
+        """The empirical risk at every lambda."""
+        if self._fit.pieces is None:
+            raise AttributeError("curve needs a calibration made with curve=True, and is not kept in a saved file")
+        return RiskCurve(self._fit.pieces, self._scorer.words)
+
+    def _from_the_curve(self, name: str, fact: Any) -> Any:
+        if fact is None:
+            raise AttributeError(f"{name} comes from the curve: calibrate with curve=True")
+        return fact
+
+    @property
+    def M(self) -> int:
+        """The most samples whose losses jump at one lambda: as observed, unless declared with `assuming`."""
+        return self._from_the_curve("M", self._fit.M)
+
+    @property
+    def max_jump(self) -> float:
+        """The largest fall of the empirical risk at one lambda."""
+        return self._from_the_curve("max_jump", self._fit.jumps).largest
+
+    @property
+    def jump_bound(self) -> float | None:
+        """(M + 1)(B - A) / n, which bounds `max_jump`; None with `delta`, weights or pooling."""
+        self._from_the_curve("jump_bound", self._fit.M)
+        return self._fit.jump_bound
+
+    @property
+    def risk_lower_bound(self) -> float | None:
+        """alpha - (M + 2)(B - A) / (n + 1), at least A.
+
+        None if saturated or infeasible, with `delta`, weights or pooling, and for a class whose sets are then widened.
+        """
+        self._from_the_curve("risk_lower_bound", self._fit.M)
+        return self._fit.lower_bound
+
+    def assuming(self, *, M: int) -> "Calibration":
+        """A copy that takes it as known that at most M + 1 samples ever share a breakpoint: 0 for continuous scores."""
+        M = whole_number(M, "M", 0)
+        fit = self._fit
+        if not fit.has_jump_bounds:
+            raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
+        if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
+            raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
+        return Calibration(self.loss, fit._replace(declared_M=M))
+
+    @cached
+    def _shortcut(self) -> Callable[[Any], Array | None]:
+        return self._scorer.shortcut(self.lambda_hat)
+
+    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
+        """Returns the sets for new scores, as the loss forms them: a list where rows differ in shape.
+
+        For a Dask array they are lazy.
+        """
+        sets = self._shortcut(scores) if workers is None else None
+        if sets is None:
+            return self._predict(scores, None, workers)
+        if self._ties.known.get(scores.dtype, ()) is not None:  # type: ignore[union-attr]
+            self._ties.doubt(scores)
+        return sets
+
+    def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
+        """Returns the sets as booleans in the scores' shape, for any sets of classes or items."""
+        return self._predict(scores, None, workers, as_mask=True)
+
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Evaluation: ...
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> Breakdown: ...
+    def evaluate(
+        self,
+        scores: Data,
+        labels: Data,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> Evaluation:
+        """Returns an `Evaluation`: the risk and set size on labelled rows.
+
+        `by` names each row's group, for a breakdown. `clusters` names its patient or document: the risk
+        is then a mean over clusters, with an honest standard error.
+        """
+        return self._evaluate(scores, labels, None, by, clusters, workers)
+
+    def _thresholds(self, scores: Data, given: None) -> np.float64:
+        return self._fit.lambda_hat
+
+    def _fallback(self) -> float:
+        return self._fit.fallback
+
+    def _unseen(self) -> str:
+        words = self._scorer.words
+        return f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
+
+    def _likeness(self) -> Hashable:
+        return self._fit.spec, self._fit.guarantee.name, not self._fit.jumps
+
+    def _check_labelled(self, new: InputSpec) -> None:
+        super()._check_labelled(new)
+        scope = self._fit.scope
+        if scope and scope.is_class and self._inputs.is_one_class_of(new):
+            warn(
+                f"This threshold is for {scope.name} alone, but is measured here on every class of the input. Give it "
+                "that class's part, or use the result that holds all the classes."
+            )
+
+    def _within(self, name: str, widened: bool = False) -> "Calibration":
+        return Calibration(self._loss, self._fit._replace(scope=Scope(name, widened)))
+
+    def _concerns(self, words: Words) -> list[str]:
+        concern = self._fit.concern(words)
+        return [concern.text] if concern else []
+
+    def _record(self) -> Record:
+        return write_fit(self._fit)
+
+    def _curves(self) -> list[RiskCurve | None]:
+        return [None if self._fit.pieces is None else self.curve]
+
+    @classmethod
+    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
+        return cls(loss, cls._read_fit(loss, record)._replace(pieces=pieces_of(next(curves, None))))
+
+    @classmethod
+    def _migrated(cls, state: Record) -> Self:
+        rows, shape, clustered = state["_data"]
+        fit = Fit(
+            **{name: state[name] for name in ("lambda_hat", "empirical_risk", "feasible")},
+            **{name: state[f"_{name}"] for name in ("guarantee", "summary", "jumps")},
+            spec=state["_frame"],
+            inputs=InputSpec(shape),
+            rows=rows,
+            clustered=clustered,
+            declared_M=state["_declared"],
+            pieces=pieces_of(state["_curve"]),
+        )
+        return cls(state["loss"], fit)
+
+    def _table(self) -> Table:
+        return [], attributes([self], ATTRIBUTES)
+
+    def _report(self) -> Report:
+        return report_of_fit(self._scorer, self._fit)
+
+    def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
+        return report_of_members(self._scorer, {"group": list(groups)}, [own._fit for own in groups.values()], note)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Calibration lambda_hat={float(self.lambda_hat)!r}, alpha={self.alpha!r}, n={self.n}; print it for more>"
+        )
+
+
+class Shifted(OneFit):
+    """Thresholds for samples of any likelihood ratio, from `calibrate_shifted`."""
+
+    __module__ = "crcx"
+    _kind = "shifted"
+    _argument = "ratios"
+    _ratios: RatioTable
+
+    def __init__(self, loss: Any, fit: Fit, ratios: RatioTable) -> None:
+        super().__init__(loss, fit)
+        vars(self)["_ratios"] = ratios
+
+    def lambda_hat(self, ratios: ArrayLike) -> Any:
+        """Returns the threshold for a new sample of this likelihood ratio, or an array for many, in O(log N) each."""
+        given = as_numbers(ratios, "ratios")
+        rows = given.reshape(-1)
+        return self._thresholds(rows, rows).reshape(given.shape)[()]
+
+    def predict(self, scores: Data, ratios: ArrayLike, *, workers: int | None = None) -> Array:
+        """Returns each row's set, given its likelihood ratio on the scale of the calibration ratios."""
+        return self._predict(scores, ratios, workers)
+
+    def predict_mask(self, scores: Data, ratios: ArrayLike, *, workers: int | None = None) -> NDArray[np.bool_]:
+        """Returns the same as booleans in the scores' shape."""
+        return self._predict(scores, ratios, workers, as_mask=True)
+
+    @overload
+    def evaluate(
+        self, scores: Data, labels: Data, ratios: ArrayLike, *, by: None = None, **options: Unpack[Measuring]
+    ) -> Evaluation: ...
+    @overload
+    def evaluate(
+        self, scores: Data, labels: Data, ratios: ArrayLike, *, by: Data, **options: Unpack[Measuring]
+    ) -> Breakdown: ...
+    def evaluate(
+        self,
+        scores: Data,
+        labels: Data,
+        ratios: ArrayLike,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> Evaluation:
+        """Returns an `Evaluation` on labelled rows from the shifted distribution. The ratios choose thresholds only."""
+        return self._evaluate(scores, labels, ratios, by, clusters, workers)
+
+    def _thresholds(self, scores: Data, given: ArrayLike) -> Array:
+        return self._ratios.thresholds(as_weights(given, "ratios", row_count(scores)))
+
+    @cached
+    def _ties(self) -> RoundedTies:
+        spec = self._fit.spec
+        thresholds = np.append(spec.mirror(self._ratios.points), self._fit.lambda_hat)
+        return RoundedTies(thresholds, spec.cutoff, self._scorer.cut_scores)
+
+    def _note(self) -> str:
+        return "Each sample's lambda_hat comes from its ratio and the table of points and sums."
+
+    def _record(self) -> Record:
+        table = self._ratios
+        return {**write_fit(self._fit), "unit": table.unit, "points": table.points, "sums": table.sums}
+
+    @classmethod
+    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
+        fit = cls._read_fit(loss, record)
+        return cls(loss, fit, read_ratio_table(fit, record))
+
+    @classmethod
+    def _migrated(cls, state: Record) -> Self:
+        base = state["_base"]
+        table = read_ratio_table(base._fit, {name: state[f"_{name}"] for name in ("unit", "points", "sums")})
+        return cls(base.loss, base._fit, table)
+
+    def _identity(self) -> tuple[object, ...]:
+        table = self._ratios
+        return *super()._identity(), table.unit, table.points.tobytes(), table.sums.tobytes()
+
+    def _table(self) -> Table:
+        return [], attributes([self], "alpha n")
+
+    def _report(self) -> Report:
+        return report_of_fit(self._scorer, self._fit, self._ratios)
+
+    def __repr__(self) -> str:
+        return f"<Calibration under covariate shift, alpha={self.alpha!r}, n={self.n}; print it for more>"

@@ -1,0 +1,254 @@
+"""What crcx needs of a loss. Users' `Loss` objects hold parameters; each has a `Scorer`, which does the work."""
+
+import copy
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, singledispatch
+from types import MemberDescriptorType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from crcx._input.arrays import Array, Data, Items, Runs, as_array, is_on_device
+from crcx._input.keys import Key
+from crcx._input.labels import Coding
+from crcx._input.spec import UNKNOWN, InputSpec
+from crcx._solver.budget import LossSpec, Words
+from crcx._solver.rows import Counter, Rows
+from crcx._support import cached, unwrapped
+from crcx_ext.kernels import keyword
+
+BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
+CLEARLY = 4  # standard errors
+
+Thresholds: TypeAlias = Any  # one; an array with one for each row; or for classes a list of either
+Reads = Literal["items", "cases", "classes", "outputs", "models", "boxes", "own"]
+
+
+class Measured(NamedTuple):
+    """Each row's loss, NaN where it is skipped, and the size of its set."""
+
+    losses: Array
+    sizes: Array
+    classes: Array | None = None  # each row's true class by its place, or -1, where each has its own threshold
+    channels: Mapping[Key, Any] = {}  # each class's own `Measured`, where a row counts for several
+    inputs: InputSpec = UNKNOWN
+    weights: Array | None = None  # each row's weight in the risk, if that is pooled over items
+
+
+class Predictor(ABC):
+    """Forms sets, and measures them."""
+
+    @abstractmethod
+    def sets(self, scores: Data, lam: Thresholds) -> Any: ...
+
+    @abstractmethod
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured: ...
+
+    def mask(self, scores: Data, lam: Thresholds) -> Any:
+        """The sets as booleans in the scores' shape."""
+        sets = self.sets(scores, lam)
+        parts = sets if isinstance(sets, list) else [sets.values if isinstance(sets, Runs) else sets]
+        if any(np.asarray(part).dtype != bool for part in parts):
+            raise TypeError("the sets of this loss are not sets of classes or items. Use predict.")
+        return sets
+
+
+class ClassRows(NamedTuple):
+    """The rows that calibrate some classes."""
+
+    classes: Sequence[Any]
+    rows: Rows
+    codes: Array | None = None  # each row's place in `classes`, if there are several
+
+
+class PerClassPredictor(Predictor):
+    """Its `lam` is a list, with a threshold for each class, in their order."""
+
+    scorer: "Scorer"
+    widening = ""  # how a set grows beyond the classes that join it, if it does
+    apart = False  # a sample counts for several classes, each by its own part of the sample
+
+    def among(self, classes: Sequence[Any]) -> "PerClassPredictor":
+        """Told the classes, if they are known. It needs that only where axis 1 does not show them."""
+        return self
+
+    def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
+        return classes == list(range(len(classes)))
+
+    def remeasure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        """The losses that were calibrated, on the widened sets, whatever a user's own `measure` would say."""
+        return self.measure(scores, labels, lam)
+
+    @abstractmethod
+    def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        """All the classes, and then their rows."""
+
+
+class Scorer(Predictor):
+    """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
+
+    loss: Any
+    spec: LossSpec | None = None  # if its bounds, domain and direction are known without data
+    reads: Reads = "items"  # what a row of scores holds; "cases" are one score each
+    coding: Coding | None = None  # of its labels, if they say yes or no, or some may be set aside
+    classes: Sequence[Key] | None = None  # the labels of the columns, if the user gave them
+    band = 1  # score columns for one output
+    whole_samples = False  # an item's place in the set depends on the other items of its sample
+    has_sizes = True
+    sizes_grow = True  # a set's size is known to be monotone in lambda
+    cut_scores: Callable[[Any], Items] | None = None  # reads the scores that are compared with lambda as they are
+
+    @property
+    def fixed_shape(self) -> bool:
+        """Whether new rows must have the calibrated shape."""
+        return self.reads in ("classes", "models")
+
+    @abstractmethod
+    def read(self, scores: Data, labels: Data) -> Rows:
+        """Check the form of the input, and say how a chunk of it becomes steps."""
+
+    @abstractmethod
+    def describe(self) -> Words: ...
+
+    @cached
+    def words(self) -> Words:
+        return self.describe()
+
+    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
+        """A quicker `sets` for the few rows that a server passes. It gives None where it does not apply."""
+        return lambda scores: None
+
+    def census(self, lam: float | None) -> Counter | None:
+        """How to count in the calibration rows what the report should say of them. `lam` is None if it is not known."""
+        return None
+
+    def ranking(self, rows: Rows) -> float:
+        """By how many standard errors a sample of positives outranks one of negatives; 0 if that is not clear."""
+        return 0.0
+
+    def settled(self, labels: Data) -> "Scorer":
+        """With what the labels' type says filled in, before they are cut into plain arrays."""
+        return self
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        raise ValueError(
+            f"calibrate_per_class is not for {type(self.loss).__name__}, whose scores have no classes or outputs on "
+            "axis 1 that could be taken apart. For groups that are known when predicting, use calibrate_per_group."
+        )
+
+
+class Wrapper(Scorer):
+    """Holds another scorer, and does as that does in all that it does not override."""
+
+    def __init__(self, loss: Any, inner: Scorer) -> None:
+        self.loss, self.inner = loss, inner
+        self.spec, self.reads = inner.spec, inner.reads
+        self.coding, self.classes, self.band = inner.coding, inner.classes, inner.band
+        self.whole_samples, self.cut_scores = inner.whole_samples, inner.cut_scores
+        self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
+
+    def describe(self) -> Words:
+        return self.inner.words
+
+    def holding(self, inner_loss: Any) -> Any:
+        """Its own loss, for an inner one that the input has settled."""
+        return inner_loss
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        return self.inner.read(scores, labels)
+
+    def sets(self, scores: Data, lam: Thresholds) -> Any:
+        return self.inner.sets(scores, lam)
+
+    def mask(self, scores: Data, lam: Thresholds) -> Any:
+        return self.inner.mask(scores, lam)
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        return self.inner.measure(scores, labels, lam)
+
+    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
+        return self.inner.shortcut(lam)
+
+    def census(self, lam: float | None) -> Counter | None:
+        return self.inner.census(lam)
+
+    def ranking(self, rows: Rows) -> float:
+        return self.inner.ranking(rows)
+
+    def settled(self, labels: Data) -> Scorer:
+        inner = self.inner.settled(labels)
+        return self if inner is self.inner else scorer_of(self.holding(inner.loss))
+
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        predictor = copy.copy(self.inner.per_class(one_label_a_row))
+        predictor.scorer = self
+        return predictor
+
+
+def has_one_label_a_row(scores: Any, labels: Data) -> bool:
+    """As a classifier's labels are, beside scores of shape (n, K)."""
+    labels = unwrapped(labels, "labels")
+    is_list = isinstance(labels, (list, tuple))
+    if is_list and labels and isinstance(labels[0], Mapping):  # an image's boxes
+        return False
+    first = labels[:1] if is_list or is_on_device(labels) else labels
+    if as_array(first, "labels").shape[1:] not in ((), (1,)):
+        return False
+    return (len(scores.shape) if hasattr(scores, "shape") else np.ndim(scores[:1])) == 2
+
+
+def doubt_direction(scorer: Scorer, rows: Rows) -> str:
+    """A warning, if the scores seem to run the other way than the loss takes them to."""
+    try:
+        if not rows.size or scorer.ranking(rows) > -CLEARLY:
+            return ""
+    except (TypeError, ValueError):  # the full pass will name the first bad row
+        return ""
+    if getattr(scorer.loss, "lower_is_better", False):
+        return (
+            f"Positives score clearly higher than negatives. If higher is better, leave out "
+            f"{keyword('lower_is_better=True')}."
+        )
+    return (
+        "Positives score clearly lower than negatives, so the sets will be poor. If the scores are distances, pass "
+        f"{keyword('lower_is_better=True')} to the loss; or else check which label is the positive one."
+    )
+
+
+@singledispatch
+def scorer_of(loss: Any) -> Scorer:
+    """Each kind of loss registers how it gives its scorer."""
+    hint = f". Call the class: {loss.__name__}()" if isinstance(loss, type) else ""
+    raise TypeError(f"loss must be a crcx.Loss or the name of one, not {loss!r}{hint}")
+
+
+def parameters_of(loss: Any) -> dict[str, Any]:
+    """Dataclass fields, slots and other attributes, but not what is only cached."""
+    kind = type(loss)
+    names = [field.name for field in dataclasses.fields(loss)] if dataclasses.is_dataclass(loss) else []
+    for base in kind.__mro__:
+        names += [name for name, value in vars(base).items() if isinstance(value, MemberDescriptorType)]
+    names += [name for name in vars(loss) if not isinstance(getattr(kind, name, None), cached_property)]
+    return {name: getattr(loss, name) for name in names if hasattr(loss, name)}
+
+
+def with_order(loss: Any, order: tuple[Key, ...]) -> Any:
+    ordered = copy.copy(loss)
+    vars(ordered)["order"] = order
+    return ordered
+
+
+def hashable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return frozenset((key, hashable(item)) for key, item in value.items())
+    if getattr(value, "ndim", 0):
+        return hashable(np.asarray(value).tolist())
+    if isinstance(value, (list, tuple)):
+        return tuple(map(hashable, value))
+    if isinstance(value, set):
+        return frozenset(value)
+    return math.nan if isinstance(value, float) and math.isnan(value) else value  # one NaN, which is itself
