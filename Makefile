@@ -17,6 +17,7 @@ lint: .venv/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter %.pyx %.pxd %.pxi,$(KERNELS))
 	$(BIN)/mypy
+	$(BIN)/mypy tests/project/typed_script.py
 	$(BIN)/python -m mypy.stubtest crcx_ext.kernels
 
 build: .venv/built
