@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from crcx._input import threads
-from crcx._solver import sources as source
+from crcx._solver import sources
 from crcx_ext import kernels
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -25,10 +25,10 @@ def cpu_path(request):
 def small_chunks(monkeypatch):
     """Makes small input take the road of large input: many chunks, pilots, threads, pieces and coarse tallies."""
     monkeypatch.setattr(threads, "CHUNK", 128)
-    monkeypatch.setattr(source, "PILOT_STRIDE", 11)
-    monkeypatch.setattr(source, "LARGE_PILOT_STRIDE", 7)
-    monkeypatch.setattr(source, "LEAST_LIMIT", 8)
-    monkeypatch.setattr(source, "COST_AN_EVENT", 128)
+    monkeypatch.setattr(sources, "PILOT_STRIDE", 11)
+    monkeypatch.setattr(sources, "LARGE_PILOT_STRIDE", 7)
+    monkeypatch.setattr(sources, "LEAST_LIMIT", 8)
+    monkeypatch.setattr(sources, "COST_AN_EVENT", 128)
     usual = kernels.use_sizes(
         piece_events=4, most_pieces=400, task_events=8, run_events=1, block_events=64, stretch_items=70
     )

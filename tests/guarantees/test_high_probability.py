@@ -12,8 +12,7 @@ from p_values import P_VALUES
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import high_probability as betting
-from crcx._guarantees import inequalities
+from crcx._guarantees import high_probability, inequalities
 
 ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
 
@@ -55,7 +54,7 @@ def test_the_threshold_is_the_least_that_passes(inequality, rows, alpha, delta, 
 
 @given(ROWS, oracle.LEVELS, st.integers(0, 5), st.booleans())
 def test_betting_equals_its_twin(monkeypatch, rows, level, seed, curve):
-    monkeypatch.setattr(betting, "SEARCH_SAMPLE", [2, 5, 1000][seed % 3])
+    monkeypatch.setattr(high_probability, "SEARCH_SAMPLE", [2, 5, 1000][seed % 3])
     alpha, delta, n = float(level), 0.21, len(rows)
     cal = quietly(
         StepLosses(*oracle.as_floats(rows)), alpha=alpha, delta=delta, inequality="betting", seed=seed, curve=curve
@@ -140,5 +139,5 @@ def test_without_scipy_the_error_says_what_to_install(monkeypatch):
 def test_betting_on_many_rows_finds_what_a_search_of_all_points_finds(monkeypatch):
     steps = StepLosses.from_scores(np.random.default_rng(0).random(200_000).round(5))
     found = steps.calibrate(alpha=0.1, delta=0.1, inequality="betting", seed=0)
-    monkeypatch.setattr(betting, "SEARCH_SAMPLE", 10**9)
+    monkeypatch.setattr(high_probability, "SEARCH_SAMPLE", 10**9)
     assert found == steps.calibrate(alpha=0.1, delta=0.1, inequality="betting", seed=0)

@@ -9,9 +9,8 @@ from simulation import at_most, trials
 
 import crcx
 from crcx import StepLosses
-from crcx._guarantees import expected as base
-from crcx._guarantees import high_probability as betting
-from crcx._guarantees import learn_then_test as sequence
+from crcx._guarantees import expected as expected_risk
+from crcx._guarantees import high_probability, learn_then_test
 from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
@@ -38,10 +37,10 @@ def test_the_upper_bound_lemma_1_and_theorem_4(monkeypatch, levels):
     assert at_most(risks, 0.2)
     assert at_most(lower_bounds - risks, 0)
     assert slack.min() >= 0
-    budget = base.mean_budget
-    monkeypatch.setattr(base, "mean_budget", lambda *given: budget(*given) + 1)  # no + B
+    budget = expected_risk.mean_budget
+    monkeypatch.setattr(expected_risk, "mean_budget", lambda *given: budget(*given) + 1)  # no + B
     assert not at_most(trials(1500, trial)[:, 0], 0.2)
-    monkeypatch.setattr(base, "mean_budget", lambda *given: budget(*given) - 5)  # needless caution
+    monkeypatch.setattr(expected_risk, "mean_budget", lambda *given: budget(*given) - 5)  # needless caution
     risks, lower_bounds, _ = trials(1500, trial).T
     assert not at_most(lower_bounds - risks, 0)
 
@@ -69,7 +68,7 @@ def test_betting_on_sorted_rows_needs_its_shuffle(monkeypatch):
         )
 
     assert at_most(trials(200, trial) > 0.2, 0.1)
-    monkeypatch.setattr(betting, "shuffled", lambda rows, seed: rows)
+    monkeypatch.setattr(high_probability, "shuffled", lambda rows, seed: rows)
     assert not at_most(trials(200, trial) > 0.2, 0.1)
 
 
@@ -173,7 +172,7 @@ def test_a_walk_that_skips_failed_pieces_does_not(monkeypatch, starts):
         passing = np.flatnonzero(self.p(self.sums[piece:], self.counts[piece:], self.alpha) <= delta)
         return piece + (passing[-1] + 1 if len(passing) else 0)
 
-    monkeypatch.setattr(sequence.Walk, "first_failure", past_the_last_pass)
+    monkeypatch.setattr(learn_then_test.Walk, "first_failure", past_the_last_pass)
     assert not at_most(broken_promises(lambda s: 0.205 + 0 * s, 1000, 200, starts=starts), 0.1)
 
 

@@ -10,8 +10,7 @@ from p_values import P_VALUES
 
 import crcx
 from crcx import InfeasibleError, StepLosses
-from crcx._guarantees import inequalities
-from crcx._guarantees import learn_then_test as sequence
+from crcx._guarantees import inequalities, learn_then_test
 
 SCORES = np.arange(1, 41)
 RIGHT = ~np.isin(SCORES, [*range(1, 9), 20, 21, 22, 33])
@@ -56,7 +55,7 @@ LEVELS = st.sampled_from([0.21, 0.43, 0.67])
 @pytest.mark.parametrize("inequality", P_VALUES)
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 4)), min_size=1, max_size=90), STARTS, LEVELS, LEVELS)
 def test_selective_risk_equals_the_slow_walk(monkeypatch, inequality, answers, starts, alpha, delta):
-    monkeypatch.setattr(sequence, "AT_ONCE", 1)
+    monkeypatch.setattr(learn_then_test, "AT_ONCE", 1)
     scores, quality = np.transpose(answers)
     right = np.minimum(quality, 1) if inequality == "binomial" else np.minimum(quality, 2) / 2
 
@@ -70,7 +69,7 @@ def test_selective_risk_equals_the_slow_walk(monkeypatch, inequality, answers, s
 
 @given(oracle.step_rows(monotone=False, points=st.integers(0, 30).map(float)), STARTS, LEVELS, st.booleans())
 def test_step_losses_equal_the_slow_walk(monkeypatch, rows, starts, delta, cutoff):
-    monkeypatch.setattr(sequence, "AT_ONCE", 2)
+    monkeypatch.setattr(learn_then_test, "AT_ONCE", 2)
 
     def passes(lam, count):
         return P_VALUES["hoeffding_bentkus"](oracle.risk(rows, lam, True) * len(rows), len(rows), 0.67) <= delta / count
@@ -85,7 +84,7 @@ def test_step_losses_equal_the_slow_walk(monkeypatch, rows, starts, delta, cutof
 
 
 def test_delta_is_handed_on_only_by_a_walk_that_passes_the_next_start():
-    class Pieces(sequence.Walk):
+    class Pieces(learn_then_test.Walk):
         def __init__(self, p_values):
             self.points, self.sums = np.arange(len(p_values) - 1.0), np.array(p_values)
             self.counts, self.alpha, self.p = self.sums, 0, lambda p, *_: p
@@ -144,7 +143,7 @@ def test_too_few_labels_say_how_many_would_do(starts):
         certify(np.ones(5), np.ones(5), starts=starts)
     needed = int(re.search(r"n = (\d+)", str(caught.value))[1])
     assert certify(np.ones(needed), np.ones(needed), starts=starts).feasible
-    assert needed == sequence.fewest_passing(inequalities.binomial, 0.25, 0.1) == 9
+    assert needed == learn_then_test.fewest_passing(inequalities.binomial, 0.25, 0.1) == 9
 
 
 @pytest.mark.parametrize("starts", [None, 0.5])

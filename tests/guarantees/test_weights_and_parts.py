@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import CalibrationWarning, StepLosses, losses
-from crcx._solver import sources as groups
+from crcx._solver import sources
 
 ROWS = oracle.step_rows(points=st.integers(0, 9).map(float))
 
@@ -225,8 +225,8 @@ def test_a_widened_class_has_its_own_promise_and_no_lower_bound(tmp_path):
 @pytest.mark.parametrize("unlike", [0, 2, 30])
 @pytest.mark.parametrize("loss", ["false_negative_rate", "miscoverage"])
 def test_many_groups_without_the_curve_whether_or_not_they_are_alike(monkeypatch, loss, unlike):
-    rng, passes, tallies = np.random.default_rng(0), [], groups._tallies
-    monkeypatch.setattr(groups, "_tallies", lambda rows, *rest: passes.append(rows.size) or tallies(rows, *rest))
+    rng, passes, tallies = np.random.default_rng(0), [], sources._tallies
+    monkeypatch.setattr(sources, "_tallies", lambda rows, *rest: passes.append(rows.size) or tallies(rows, *rest))
     by = rng.integers(0, 40, 120_000)
     scores = rng.random((len(by), 4)).round(4) + np.where(by < unlike, by + 1, 0)[:, None]
     labels = rng.integers(0, 4, len(by)) if loss == "miscoverage" else rng.random(scores.shape) < 0.5

@@ -9,10 +9,10 @@ SCRIPT = """
 import sys, threading, warnings
 import numpy as np
 import crcx
-from crcx._solver import sources as source
+from crcx._solver import sources
 
 warnings.simplefilter("ignore")
-source.LEAST_LIMIT, source.COST_AN_EVENT = 8, 10**9  # coarse tallies, whose bins are indexed by the scores
+sources.LEAST_LIMIT, sources.COST_AN_EVENT = 8, 10**9  # coarse tallies, whose bins are indexed by the scores
 rng, n = np.random.default_rng(0), 40_000
 p, codes, offsets = rng.dirichlet(np.ones(4), n), np.arange(n) % 4, np.arange(n + 1)
 scores, points, values = rng.random((n, 32)), rng.random(n), np.tile([1.0, 0.0], n)

@@ -7,7 +7,7 @@ from cases import CASES
 from simulation import at_most, trials
 
 from crcx import losses
-from crcx._guarantees import expected as base
+from crcx._guarantees import expected as expected_risk
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 
@@ -34,8 +34,8 @@ def test_the_expected_loss(monkeypatch, name):
         return risk(steps[rng.integers(len(steps), size=int(1.1 / alpha))].calibrate(alpha=alpha).lambda_hat)
 
     assert at_most(trials(500, trial), alpha)
-    budget = base.mean_budget
-    monkeypatch.setattr(base, "mean_budget", lambda *given: budget(*given) + 2)
+    budget = expected_risk.mean_budget
+    monkeypatch.setattr(expected_risk, "mean_budget", lambda *given: budget(*given) + 2)
     assert not at_most(trials(500, trial), alpha)
 
 

@@ -8,9 +8,8 @@ import pytest
 from simulation import at_most, trials
 
 import crcx
-from crcx._guarantees import expected as base
-from crcx._guarantees import high_probability as probable
-from crcx._guarantees import learn_then_test as ranks
+from crcx._guarantees import expected as expected_risk
+from crcx._guarantees import high_probability, learn_then_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 FINE, COARSE = np.linspace(0, 1, 2001), np.linspace(0, 1, 8)
@@ -62,8 +61,10 @@ def broken(population, names):
 
 def without_inequalities(monkeypatch):
     """Whatever is seen to be good enough passes."""
-    monkeypatch.setattr(probable.Probable, "budget", lambda self, frame, mass: self.alpha * mass)
-    monkeypatch.setattr(ranks, "binomial", lambda total, n, alpha: np.where((total <= alpha * n) & (n > 9), 0.0, 1.0))
+    monkeypatch.setattr(high_probability.Probable, "budget", lambda self, frame, mass: self.alpha * mass)
+    monkeypatch.setattr(
+        learn_then_test, "binomial", lambda total, n, alpha: np.where((total <= alpha * n) & (n > 9), 0.0, 1.0)
+    )
 
 
 @pytest.mark.parametrize("population", POPULATIONS)
@@ -93,6 +94,8 @@ def test_recall_and_specificity_hold_on_average(monkeypatch, population):
         return LEVEL - simulate(population, decide, ["recall", "specificity"], n=150, count=300).T
 
     assert all(at_most(own, 0) for own in shortfalls())
-    budget = base.mean_budget
-    monkeypatch.setattr(base, "mean_budget", lambda *given: budget(*given) + 1 + 0.15 * given[-1])  # too generous
+    budget = expected_risk.mean_budget
+    monkeypatch.setattr(
+        expected_risk, "mean_budget", lambda *given: budget(*given) + 1 + 0.15 * given[-1]
+    )  # too generous
     assert not all(at_most(own, 0) for own in shortfalls())

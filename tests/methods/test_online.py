@@ -10,8 +10,7 @@ import slow_streams
 from cases import CASES, Overrun, items
 
 import crcx
-from crcx._methods import online as ledger
-from crcx._methods import online as recent
+from crcx._methods import online as online_module
 from crcx.losses import FalseNegativeRate
 
 RNG = np.random.default_rng(0)
@@ -28,8 +27,8 @@ def state(online):
 
 @pytest.mark.parametrize("name", [*CASES, "own"])
 def test_any_loss_equals_the_twin_with_batches_late_labels_and_restarts(monkeypatch, tmp_path, name):
-    monkeypatch.setattr(recent, "BLOCK_POINTS", 12)
-    monkeypatch.setattr(recent.Recent, "limit", 8)
+    monkeypatch.setattr(online_module, "BLOCK_POINTS", 12)
+    monkeypatch.setattr(online_module.Recent, "limit", 8)
     loss, rng = Overrun() if name == "own" else CASES[name].loss, np.random.default_rng(0)
     scores, labels = rng.random((2, 90)) if name == "own" else CASES[name].make(90)
     options = {"alpha": 2 if name == "own" else 0.2, "window": 12, "horizon": 6}
@@ -143,7 +142,7 @@ def test_a_damaged_file_is_refused(tmp_path, part, damage):
 
 
 def test_memory_stays_flat(monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_MARKS", 16)
+    monkeypatch.setattr(online_module, "MOST_MARKS", 16)
     batch, online, held = (np.zeros(700), RNG.random(700)), covering(RNG.random(10**5)), []
     tracemalloc.start()
     for updates in (50, 350):
@@ -190,6 +189,6 @@ def test_the_bound_holds_for_any_sequence(monkeypatch, sequence, delay):
         return max(excesses) > 0
 
     assert not broken()
-    monkeypatch.setattr(ledger.Ledger, "level", lambda self, alpha: alpha)  # the window alone
-    monkeypatch.setattr(ledger.Ledger, "bound", lambda self, *given: 0.1 + (5 + 0.9 * (delay + 1)) / self.n)
+    monkeypatch.setattr(online_module.Ledger, "level", lambda self, alpha: alpha)  # the window alone
+    monkeypatch.setattr(online_module.Ledger, "bound", lambda self, *given: 0.1 + (5 + 0.9 * (delay + 1)) / self.n)
     assert broken()

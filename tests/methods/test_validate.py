@@ -7,7 +7,7 @@ import pytest
 from cases import CASES
 
 import crcx
-from crcx._methods import validate as _resplit
+from crcx._methods import validate
 
 
 def by_hand(scores, labels, splits, clusters=None, **options):
@@ -47,7 +47,7 @@ def check(scores, labels, splits, **options):
     ids=lambda options: "-".join([str(options["alpha"]), *list(options)[1:]]),
 )
 def test_every_split_is_a_calibration_of_its_own(small_chunks, monkeypatch, name, options):
-    monkeypatch.setattr(_resplit, "AT_ONCE", 3)
+    monkeypatch.setattr(validate, "AT_ONCE", 3)
     check(*CASES[name].make(300), 5, loss=CASES[name].loss, **options)
 
 

@@ -11,7 +11,7 @@ from cases import CASES, Overrun
 from saved_kinds import FOLDER, answer, results
 
 import crcx
-from crcx._results import saving as saved
+from crcx._results import saving
 from crcx._solver.scorer import BY_NAME
 
 PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
@@ -117,7 +117,7 @@ def test_any_damaged_field_is_refused_or_leaves_a_result_that_prints(tmp_path, n
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
-        file.truncate(saved.MOST_BYTES + 1)
+        file.truncate(saving.MOST_BYTES + 1)
     with pytest.raises(ValueError, match="larger than"):
         crcx.load(tmp_path / "huge.json")
 

@@ -6,7 +6,7 @@ import pytest
 from cases import CASES, Overrun, curve_facts
 
 import crcx
-from crcx._solver import dask as source
+from crcx._solver import dask as dask_source
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -15,7 +15,7 @@ FNR = {"loss": "false_negative_rate", "alpha": 0.1}
 
 @pytest.fixture
 def local(monkeypatch):
-    monkeypatch.setattr(source, "TRAVELLING_EVENTS", 8)
+    monkeypatch.setattr(dask_source, "TRAVELLING_EVENTS", 8)
     with dask.config.set(scheduler="synchronous"):
         yield
 
@@ -59,7 +59,7 @@ def test_errors_and_refusals(local, monkeypatch):
     scores, truth = CASES["misses"].make()
     cal, lazy = crcx.calibrate(scores, truth, **FNR), da.from_array(scores, 20)
     spoiled = da.from_array(np.where(np.arange(150)[:, None] > 66, np.nan, scores), 20)
-    monkeypatch.setattr(source, "CURVE_EVENTS", 100)
+    monkeypatch.setattr(dask_source, "CURVE_EVENTS", 100)
     for call, message in (
         (lambda: crcx.calibrate(spoiled, truth, curve=False, **FNR), "scores, row 67"),
         (lambda: cal.predict(spoiled[:80]).compute(), "scores, row 67"),
@@ -78,9 +78,11 @@ def test_errors_and_refusals(local, monkeypatch):
 
 
 def test_tallies_stay_small(monkeypatch):
-    scores, sizes, scan = np.random.default_rng(0).random((400, 1000)), [], source._scan
-    monkeypatch.setattr(source.DaskSource, "guesses", lambda *_: [])
-    monkeypatch.setattr(source, "_scan", lambda *given: sizes.append(len(pickle.dumps(tally := scan(*given)))) or tally)
+    scores, sizes, scan = np.random.default_rng(0).random((400, 1000)), [], dask_source._scan
+    monkeypatch.setattr(dask_source.DaskSource, "guesses", lambda *_: [])
+    monkeypatch.setattr(
+        dask_source, "_scan", lambda *given: sizes.append(len(pickle.dumps(tally := scan(*given)))) or tally
+    )
     with dask.config.set(scheduler="threads"):
         cal = crcx.calibrate(da.from_array(scores, (200, -1)), scores > 0, curve=False, **FNR)
     assert cal == crcx.calibrate(scores, scores > 0, curve=False, **FNR)

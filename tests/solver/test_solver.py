@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import crcx
 from crcx import StepLosses
-from crcx._solver import solver
-from crcx._solver import sources as source
+from crcx._solver import solver, sources
 from crcx._solver.sources import MemorySource
 
 DOMAINS = st.sampled_from([oracle.EVERYWHERE, (0.0, 1.0), (-2.0, math.inf), (0.3, 0.3)])
@@ -115,8 +114,8 @@ def test_a_tally_keeps_to_its_limit_whatever_the_ties(monkeypatch, shape):
         held.append((tally := fold(self, window)).events)
         return tally
 
-    monkeypatch.setattr(source, "LEAST_LIMIT", 100)
-    monkeypatch.setattr(source, "COST_AN_EVENT", 10**9)
+    monkeypatch.setattr(sources, "LEAST_LIMIT", 100)
+    monkeypatch.setattr(sources, "COST_AN_EVENT", 10**9)
     monkeypatch.setattr(MemorySource, "fold", watched)
     assert facts(calibrate(curve=False)) == facts(expected)
     assert max(held) <= 2048
