@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from cases import CASES
 
+from crcx import losses
 from crcx._solver.budget import Summary
-from crcx._solver.scorer import scorer_of
+from crcx._solver.scorer import Scorer, Wrapper, scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, split
 
@@ -33,3 +34,9 @@ def test_selected_rows_keep_their_weights_and_their_steps(small_chunks):
     expected = rows_for("misses", chosen)._replace(weights=weights[chosen])
     assert seen(MemorySource(selected).fold(Window())) == seen(MemorySource(expected).fold(Window()))
     np.testing.assert_equal(selected.steps().parts(), expected.steps().parts())
+
+
+def test_a_wrapper_forwards_every_hook():
+    hooks = {name for base in Scorer.__mro__[:-2] for name in vars(base) if not name.startswith("_")}
+    inner = scorer_of(losses.FalseNegativeRate())
+    assert hooks - {*vars(Wrapper), *vars(Wrapper(None, inner))} == {"words", "fixed_shape"}  # which follow from others

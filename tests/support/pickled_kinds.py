@@ -20,6 +20,8 @@ ATTRIBUTES = {
     "Shifted": "alpha n",
     "Binary": "lower upper positive",
     "BinaryEvaluation": "recall specificity precision npv reviewed n",
+    "BinaryBreakdown": "recall specificity precision npv reviewed n",
+    "GroupedValidation": "risk standard_error alpha seed risks sizes lambda_hats",
     "Monitor": "alarm alarm_at evidence limit n risk",
     "Online": "lambda_hat n risk risk_bound",
     "Evaluation": "risk standard_error mean_size n losses sizes",
@@ -72,6 +74,9 @@ def subjects():
     yield "validation-delta", crcx.validate(p, y, splits=5, seed=0, delta=0.3, **options), []
     cases = p[:, 0], y == 0
     yield "binary-evaluation", crcx.calibrate_binary(*cases, recall=0.8, specificity=0.9).evaluate(*cases), []
+    halves = np.arange(80) % 2
+    yield "binary-breakdown", crcx.calibrate_binary(*cases, recall=0.8).evaluate(*cases, by=halves), []
+    yield "validation-per-group", crcx.validate(p, y, by=halves, splits=5, seed=0, **options), []
     yield "curve", cal.curve, [np.linspace(0, 1, 5)]
     yield "step-losses", cal.loss.steps(p, y), [np.float64(0.7)]
     yield "selective-steps", crcx.losses.SelectiveRisk().steps(p[:, 0], y == 0), [np.float64(0.2)]

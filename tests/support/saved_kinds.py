@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,19 @@ def results():
         [bands[:8]],
     )
     yield "own", crcx.calibrate(p[:, 0], y, loss=Overrun(), alpha=1), [p[:8, 0]]
+    graded, pairs = truth * 2 + (scores > 1), (by, y // 3)
+    for name, loss in {
+        "label-lists": losses.FalseNegativeRate(positive=[2, 3], ignore=[1, np.nan]),
+        "labels-from": losses.FalseNegativeRate(positive={"from": 2}),
+    }.items():
+        yield name, crcx.calibrate(scores, graded, loss=loss, alpha=0.1), [scores[:8]]
+    yield "two-columns", crcx.calibrate(p, names[y], by=pairs, **grades), [p[:8], np.column_stack(pairs)[:8]]
+    yield "per-group-and-class", crcx.calibrate_per_class(p, names[y], by=by, **grades), [p[:8], by[:8]]
+    triages = crcx.calibrate_binary(scores[:, 0], graded[:, 0], recall=0.9, positive=[2, 3], ignore=1, by=by)
+    yield "binary-per-group", triages, [scores[:8, 0], by[:8]]
+    with warnings.catch_warnings(action="ignore", category=crcx.CalibrationWarning):
+        walks = crcx.learn_then_test(scores[:, 0], truth[:, 0] & (by == 0), loss="selective_risk", by=by, **walk)
+    yield "walk-that-failed-in-a-group", walks, [scores[:8, 0], by[:8]]
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 
 
