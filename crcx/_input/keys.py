@@ -126,12 +126,3 @@ def one_for_each(value: Any, name: str, keys: Sequence[Any], noun: str = "class"
     if odd := set(levels) ^ set(keys):
         raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
     return {key: levels[key] for key in keys}
-
-
-def cluster_means(values: Array, clusters: Array) -> tuple[Array, Array]:
-    """The codes of the clusters that have a value which is not NaN, ascending, and the mean of each one's."""
-    known = ~np.isnan(values)
-    values, clusters = values[known], clusters[known]
-    order = np.lexsort((values, clusters))  # one order, whatever the rows' own
-    codes, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
-    return codes, np.add.reduceat(values[order], starts) / sizes

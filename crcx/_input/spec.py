@@ -328,9 +328,10 @@ class RoundedTies:
         if dtype not in self.known:
             exact = self.thresholds
             held = _as_held(exact, dtype.newbyteorder("=")) if dtype.kind == "f" and self.read else exact
-            if held is not exact:
-                held = held[np.where(self.cutoff, held < exact, held > exact) & np.isfinite(held)]
-            self.known[dtype] = held if held is not exact and len(held) else None
+            ties = None
+            if held is not exact and np.count_nonzero(held != exact):
+                ties = held[np.where(self.cutoff, held < exact, held > exact) & np.isfinite(held)]
+            self.known[dtype] = ties if ties is not None and len(ties) else None
         return self.known[dtype]
 
     def doubt(self, scores: Any) -> None:
@@ -348,10 +349,9 @@ class RoundedTies:
             return
         if any(over_chunks(lambda chunk: _holds(flat(values[chunk]), ties), chunks(values))):
             warn(
-                f"These scores are {dtype.name}, and some are the threshold as that type holds it. They fall on "
-                f"the other "
-                "side of it than its ties did in calibration, so the risk may be far higher than promised. Calibrate "
-                "on scores of the type that you serve."
+                f"These scores are {dtype.name}, and some are the threshold as that type holds it. They fall on the "
+                "other side of it than its ties did in calibration, so the risk may be far higher than promised. "
+                "Calibrate on scores of the type that you serve."
             )
 
 

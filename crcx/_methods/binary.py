@@ -269,8 +269,7 @@ def _check_classes(cases: Cases, coding: Coding) -> None:
     if not truth.any():
         raise ValueError(
             f"no case has the positive label, {coding.positive!r}. Name that label with {keyword('positive=')}, or add "
-            f"positive "
-            'cases. To calibrate on normal cases alone, use calibrate with loss="false_positive_rate".'
+            'positive cases. To calibrate on normal cases alone, use calibrate with loss="false_positive_rate".'
         )
     if truth.all():
         raise ValueError(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from crcx._input.arrays import Array, Data, contiguous
-from crcx._input.keys import cluster_means, members
+from crcx._input.keys import members
 from crcx._input.spec import InputSpec
 from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.scorer import Measured
@@ -125,12 +125,21 @@ def _conclude(sums: list[Moments], of_sizes: Moments, losses: Any, sizes: Any) -
     return Evaluation(risk, error, of_sizes.mean, sums[0].known, losses, sizes)
 
 
+def _cluster_means(values: Array, clusters: Array) -> Array:
+    """For each cluster that has a value which is not NaN."""
+    known = ~np.isnan(values)
+    values, clusters = values[known], clusters[known]
+    order = np.lexsort((values, clusters))  # one order, whatever the rows' own
+    _, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+    return np.add.reduceat(values[order], starts) / sizes
+
+
 def summarise(measured: Measured, clusters: Array | None) -> Evaluation:
     weights = measured.weights
     samples = measured.losses if weights is None else measured.losses * weights
     if clusters is not None:
-        samples = cluster_means(samples, clusters)[1]
-        weights = None if weights is None else cluster_means(weights, clusters)[1]
+        samples = _cluster_means(samples, clusters)
+        weights = None if weights is None else _cluster_means(weights, clusters)
     return _conclude(_sums(samples, weights), _moments(measured.sizes), measured.losses, measured.sizes)
 
 

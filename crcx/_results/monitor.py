@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from crcx._input.arrays import Array, Data, contiguous, refuse_first
 from crcx._input.checks import between, listing, warn
-from crcx._input.keys import cluster_means, encode, one_for_each
+from crcx._input.keys import encode, one_for_each
 from crcx._input.spec import check_indexes
 from crcx._results.report import Columns, Report, Reporting, Table, attributes
 from crcx._results.saving import VERSION, Form, Record, check_version, member, require, typed, write_file
@@ -125,8 +125,9 @@ def _of_each(values: Array, places: Array, count: int) -> Array:
 def _means(table: Array, places: Array, count: int) -> Array:
     means = np.full((count, table.shape[1]), np.nan)
     for column, values in enumerate(table.T):
-        present, own = cluster_means(values, places)
-        means[present, column] = own
+        known = ~np.isnan(values)  # rows come in order of arrival, so their sums need no sort to be repeatable
+        sizes = np.bincount(places[known], minlength=count)
+        np.divide(np.bincount(places[known], values[known], count), sizes, out=means[:, column], where=sizes > 0)
     return means
 
 
@@ -447,13 +448,16 @@ def _check_arguments(subject: Subject, argument: str, given: dict[str, Any], clu
 
 def _cluster_name(key: Any) -> str:
     """One name in any type, since a column with a gap turns to floats, and a file to text."""
+    if type(key) is int:
+        return str(key)
     if isinstance(key, tuple):
         return ", ".join(map(_cluster_name, key))
     if isinstance(key, (bool, float)) and float(key).is_integer():
         return str(int(key))
     if isinstance(key, datetime) and key.tzinfo is None:
         return str(np.datetime_as_string(np.datetime64(key), "auto"))
-    return re.sub(r"^(-?\d+)\.0$", r"\1", str(key))
+    name = str(key)
+    return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+", name[:-2]) else name
 
 
 def _with_new(remembered: list[str], names: list[str]) -> list[str]:

@@ -91,8 +91,7 @@ class OrderedColumns(Columns):
         beyond[:, 1:-1] = scores
         problem = (
             f"cumulative scores must fall from left to right, lie in [0, 1] unless {keyword('logits=True')}, and not "
-            f"be NaN: {{}}. "
-            "If the model's outputs cross, sort each row, both here and in predict."
+            "be NaN: {}. If the model's outputs cross, sort each row, both here and in predict."
         )
         refuse_first(~(beyond[:, :-1] >= beyond[:, 1:]).all(1), scores, None, "scores", problem)
         if self.loss.logits:
