@@ -134,7 +134,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
 
 
 def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
-    rows, count = draw.integer(0, 6), draw.integer(0, 5)
+    rows, count = draw.pick(draw.integer(0, 6), 131), draw.integer(0, 5)
     scores = draw.floats(rows * count, draw.pick("f4", "f8")).reshape(rows, count)
     tiles = kernels.Tiles(scores, draw.indices(count, count), draw.pick(*kernels.SCORE_KINDS))
     labels = draw.indices(rows, count)
@@ -143,13 +143,15 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
     parents = count + np.sort(draw.indices(count + 2, 3))
     sets = draw.pick(*kernels.SET_RULES)
     return draw.pick(
-        lambda: kernels.drop_steps(kernels.ordinal_entries(tiles, labels, rule, weights), labels, weights, draw.pair()),
-        lambda: kernels.scan_drops(
-            kernels.miscoverage_entries(tiles, labels, sets), labels, weights, draw.pair(), tally
-        ),
+        lambda: kernels.drop_steps(kernels.OrdinalEntries(tiles, rule, weights), labels, weights, draw.pair()),
+        lambda: kernels.scan_drops(kernels.MiscoverageEntries(tiles, sets), labels, weights, draw.pair(), tally),
         lambda: kernels.divergence_steps(tiles, labels, rule, weights),
-        lambda: kernels.ordinal_intervals(
-            tiles, rule, weights, draw.limits(rows, count), draw.limits(rows, count), draw.indices(2 * rows, 1)
+        lambda: kernels.scan_divergence(tiles, labels, rule, weights, tally),
+        lambda: kernels.Intervals(tiles, rule, weights, draw.limits(rows, count), draw.limits(rows, count)).write(
+            draw.indices(2 * rows, 1)
+        ),
+        lambda: kernels.Intervals(tiles, rule, weights, *[draw.limits(rows, count)] * 2).measure(
+            labels, draw.floats(rows), draw.floats(rows)
         ),
         lambda: kernels.miscoverage_sets(
             tiles, sets, draw.limits(rows, count), np.empty(draw.size(rows * count), bool)

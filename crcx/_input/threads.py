@@ -110,12 +110,12 @@ def row_costs(rows: Any) -> Any:
     return (math.prod(rows.shape[1:]) if isinstance(rows, np.ndarray) else rows.sizes) + ROW_COST
 
 
-def chunks(rows: Any, size: int | None = None, picked: Any = None) -> list[slice]:
+def chunks(rows: Any, size: int | None = None, picked: Any = None, effort: int = 1) -> list[slice]:
     """At least one run of whole rows, or of the indices `picked` from them."""
     count = len(rows if picked is None else picked)
     if count > MOST_SAMPLES:
         raise ValueError(f"{count:,} rows are past the {MOST_SAMPLES:,} whose losses crcx can add up exactly")
-    size = size or CHUNK
+    size = max((size or CHUNK) // effort, 1)
     costs = row_costs(rows)
     if isinstance(costs, int):
         step = max(1, size // costs)

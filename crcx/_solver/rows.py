@@ -55,13 +55,14 @@ class Rows(NamedTuple):
     weights: Array | None = None  # each in [0, 1]
     groups: Array | None = None
     picked: Array | None = None  # if only these rows count, in this order
+    effort: int = 1  # how many times the usual work an item takes, where that is far more
 
     @property
     def size(self) -> int:
         return len(self.parts[0] if self.picked is None else self.picked)
 
     def chunks(self, size: int | None = None) -> list[slice]:
-        return chunks(self.parts[0], size, self.picked)
+        return chunks(self.parts[0], size, self.picked, self.effort)
 
     def named(self, names: InputSpec) -> "Rows":
         return self if names is UNKNOWN else self._replace(inputs=self.inputs.named(names))

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -129,17 +129,20 @@ def coverage(risk: float) -> str:
     return f"coverage of {1 - risk:.6g}"
 
 
-class OneDrop:
-    """A loss that is the true class's weight until it joins the set, and 0 from then on."""
+class Kernel(NamedTuple):
+    """Each takes tiles and the true classes' positions."""
 
-    def __init__(self, entries: Callable[[Tiles, Array], Array], layout: Layout, spec: LossSpec) -> None:
-        self.entries, self.weights, self.ends = entries, layout.weights, spec.ends
+    steps: Callable[[Tiles, Array], Steps]
+    scan: Callable[[Tiles, Array, Tally], None] | None = None  # without making steps
 
-    def steps(self, tiles: Tiles, positions: Array) -> Steps:
-        return drop_steps(self.entries(tiles, positions), positions, self.weights, self.ends)
 
-    def scan(self, tiles: Tiles, positions: Array, tally: Tally) -> None:
-        scan_drops(self.entries(tiles, positions), positions, self.weights, self.ends, tally)
+def one_drop(entries: Callable[[Tiles], kernels.Entries], layout: Layout, spec: LossSpec) -> Kernel:
+    """For a loss that is the true class's weight until it joins the set, and 0 from then on."""
+    weights, ends = layout.weights, spec.ends
+    return Kernel(
+        lambda tiles, positions: drop_steps(entries(tiles), positions, weights, ends),
+        lambda tiles, positions, tally: scan_drops(entries(tiles), positions, weights, ends, tally),
+    )
 
 
 class ClassScorer(Scorer):
@@ -155,16 +158,23 @@ class ClassScorer(Scorer):
         self._blanks: dict[Layout, Rows] = {}
 
     @abstractmethod
-    def kernel(self, layout: Layout) -> OneDrop | Callable[[Tiles, Array], Steps]:
-        """From tiles and the true classes' positions to steps."""
+    def kernel(self, layout: Layout) -> Kernel: ...
 
     @abstractmethod
-    def choose(self, layout: Layout, tiles: Tiles, limits: Array) -> Array:
-        """Each row's set, in any form. `limits` has one row or one for each, and one column or one for each class."""
+    def room(self, layout: Layout, rows: int) -> Array:
+        """For the sets of so many rows, in any form."""
 
     @abstractmethod
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+    def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
+        """Each row's set. `limits` has one row or one for each, and one column or one for each class."""
+
+    @abstractmethod
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
         """Each row's loss and set size."""
+
+    def effort(self, layout: Layout) -> int:
+        """As in `Rows`."""
+        return 1
 
     def is_binary(self, layout: Layout) -> bool:
         return layout.binary
@@ -187,8 +197,7 @@ class ClassScorer(Scorer):
         return self._blanks[layout]._replace(parts=(scores, labels)), layout
 
     def _blank_rows(self, layout: Layout, columns: int) -> Rows:
-        kernel = self.kernel(layout)
-        steps = kernel.steps if isinstance(kernel, OneDrop) else kernel
+        steps, scan = self.kernel(layout)
 
         def to_steps(scores: Array, labels: Array) -> Steps:
             ignored = self.ignored(labels)
@@ -196,36 +205,46 @@ class ClassScorer(Scorer):
             return made if ignored is None else skipping(made, ignored)
 
         def fused(tally: Tally, scores: Array, labels: Array) -> None:
-            assert isinstance(kernel, OneDrop)
-            kernel.scan(self.columns.tiles(layout, scores), layout.positions(labels), tally)
+            assert scan is not None
+            scan(self.columns.tiles(layout, scores), layout.positions(labels), tally)
 
-        can_fuse = isinstance(kernel, OneDrop) and self.coding is None
-        inputs = InputSpec((columns,), loss=self.columns.loss_with(layout))
-        return Rows(self.spec_for(layout), (), to_steps, fused if can_fuse else None, inputs=inputs)
+        return Rows(
+            self.spec_for(layout),
+            (),
+            to_steps,
+            fused if scan and self.coding is None else None,
+            inputs=InputSpec((columns,), loss=self.columns.loss_with(layout)),
+            effort=self.effort(layout),
+        )
 
     def ignored(self, labels: Array) -> Array | None:
         return None if self.coding is None else self.coding.is_ignored(labels)
 
-    def _choose_chunk(self, layout: Layout, scores: Array, lam: Thresholds, chunk: slice) -> Array:
-        if isinstance(lam, list):
-            by_column = np.array([own[chunk] for own in lam] if np.ndim(lam[0]) else lam, np.float64)
-            limits = contiguous(by_column.reshape(len(lam), -1)[layout.columns].T, np.float64)
-        else:
-            limits = row_limits(lam, chunk)
-        return self.choose(layout, self.columns.tiles(layout, scores), limits)
+    def _limits(self, layout: Layout, lam: Thresholds, chunk: slice) -> Array:
+        if not isinstance(lam, list):
+            return row_limits(lam, chunk)
+        by_column = np.array([own[chunk] for own in lam] if np.ndim(lam[0]) else lam, np.float64)
+        return contiguous(by_column.reshape(len(lam), -1)[layout.columns].T, np.float64)
 
     def chosen(self, scores: Data, lam: Thresholds) -> tuple[Array, Layout]:
         """`lam` may also be a list, with a threshold for each column."""
-        scores, layout = self.columns.read(scores)
-        parts = over_chunks(lambda chunk: self._choose_chunk(layout, scores[chunk], lam, chunk), chunks(scores))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts), layout
+        table, layout = self.columns.read(scores)
+        sets = self.room(layout, len(table))
+
+        def choose_chunk(chunk: slice) -> None:
+            self.choose(layout, self.columns.tiles(layout, table[chunk]), self._limits(layout, lam, chunk), sets[chunk])
+
+        over_chunks(choose_chunk, chunks(table, effort=self.effort(layout)))
+        return sets, layout
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         rows, layout = self.settled(labels)._read(scores, labels)
 
         def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
-            chosen, ignored = self._choose_chunk(layout, scores, lam, chunk), self.ignored(labels)
-            losses, sizes = self.cost(layout, chosen, layout.positions(labels, ignored))
+            tiles, ignored = self.columns.tiles(layout, scores), self.ignored(labels)
+            losses, sizes = self.cost(
+                layout, tiles, self._limits(layout, lam, chunk), layout.positions(labels, ignored)
+            )
             return losses if ignored is None else np.where(ignored, np.nan, losses), sizes
 
         return measure_rows(rows, measure_chunk)
@@ -271,15 +290,17 @@ class MiscoverageScorer(ClassScorer):
             self.spec = LossSpec(cutoff=True, vanishes=True)
             self.cut_scores = None if loss.logits else partial(as_table, name="scores")
 
-    def kernel(self, layout: Layout) -> OneDrop:
-        return OneDrop(partial(kernels.miscoverage_entries, rule_name=self.rule), layout, self.spec)
+    def kernel(self, layout: Layout) -> Kernel:
+        return one_drop(lambda tiles: kernels.MiscoverageEntries(tiles, self.rule), layout, self.spec)
 
-    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
-        sets = np.empty((tiles.rows, len(layout.order)), bool)
-        kernels.miscoverage_sets(tiles, self.rule, self.spec.mirror(limits), sets)
-        return sets
+    def room(self, layout: Layout, rows: int) -> Array:
+        return np.empty((rows, len(layout.order)), bool)
 
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+    def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
+        kernels.miscoverage_sets(tiles, self.rule, self.spec.mirror(limits), out)
+
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
+        self.choose(layout, tiles, limits, chosen := self.room(layout, tiles.rows))
         covered = chosen[np.arange(len(chosen)), positions]
         return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1)
 
@@ -409,19 +430,21 @@ class TreeScorer(ClassScorer):
     def is_binary(self, layout: Layout) -> bool:
         return False
 
-    def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
-        return lambda tiles, positions: kernels.hierarchy_steps(tiles, positions, self.tree.parents)
+    def kernel(self, layout: Layout) -> Kernel:
+        return Kernel(lambda tiles, positions: kernels.hierarchy_steps(tiles, positions, self.tree.parents))
 
-    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
-        nodes = np.empty(tiles.rows, np.int64)
-        kernels.hierarchy_nodes(tiles, self.tree.parents, limits, nodes)
-        return nodes
+    def room(self, layout: Layout, rows: int) -> Array:
+        return np.empty(rows, np.int64)
+
+    def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
+        kernels.hierarchy_nodes(tiles, self.tree.parents, limits, out)
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         nodes, layout = self.chosen(scores, lam)
         return self.tree.holds(nodes[:, None], layout.columns)
 
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
+        self.choose(layout, tiles, limits, chosen := self.room(layout, tiles.rows))
         tree = self.tree
         nodes = chosen.copy()
         climbed = np.zeros(len(chosen))

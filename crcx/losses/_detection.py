@@ -247,6 +247,7 @@ class DetectionScorer(Scorer):
             lambda detections, objects, _: self.steps(*self._matched(detections, objects)),
             census=self.census,
             inputs=InputSpec(loss=self.loss, by_sample=detections.by_sample, mixes_classes=mixed, doubt=doubt),
+            effort=1 + int(np.diff(objects.offsets).max(initial=0)) // 100,  # each detection meets all in its image
         )
 
     def count(self, detections: Runs, objects: Runs) -> Counts:

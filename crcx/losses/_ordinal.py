@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -17,7 +16,18 @@ from crcx._solver.budget import LossSpec, Words
 from crcx._solver.scorer import PerClassPredictor, Scorer, Thresholds, with_order
 from crcx._support import ordered_categories
 from crcx.losses._base import BuiltinLoss, Ignore, Parameter, choice, number
-from crcx.losses._classes import AT_ONE, UNIT, Classes, ClassScorer, ClassWeights, Columns, Logits, OneDrop, coverage
+from crcx.losses._classes import (
+    AT_ONE,
+    UNIT,
+    Classes,
+    ClassScorer,
+    ClassWeights,
+    Columns,
+    Kernel,
+    Logits,
+    coverage,
+    one_drop,
+)
 from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
 from crcx_ext.kernels import Tiles, keyword
@@ -209,10 +219,19 @@ class OrdinalScorer(ClassScorer):
         """The threshold of each class when it lies below the start, and when above."""
         return limits, limits
 
-    def choose(self, layout: Layout, tiles: kernels.Tiles, limits: Array) -> Array:
-        ends = np.empty((tiles.rows, 2), np.int64)
-        kernels.ordinal_intervals(tiles, self.rule, self.weights(layout), *self.sides(limits), ends)
-        return ends
+    def room(self, layout: Layout, rows: int) -> Array:
+        return np.empty((rows, 2), np.int64)
+
+    def _intervals(self, layout: Layout, tiles: Tiles, limits: Array) -> kernels.Intervals:
+        return kernels.Intervals(tiles, self.rule, self.weights(layout), *self.sides(limits))
+
+    def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
+        self._intervals(layout, tiles, limits).write(out)
+
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
+        losses, sizes = np.empty(tiles.rows), np.empty(tiles.rows)
+        self._intervals(layout, tiles, limits).measure(positions, losses, sizes)
+        return losses, sizes
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         ends, layout = self.chosen(scores, lam)
@@ -238,14 +257,8 @@ class WeightedScorer(OrdinalScorer):
     family = "weighted"
     widening = "The set is then widened to an interval."
 
-    def kernel(self, layout: Layout) -> OneDrop:
-        return OneDrop(
-            partial(kernels.ordinal_entries, rule_name=self.rule, class_weights=layout.weights), layout, UNIT
-        )
-
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
-        low, high = chosen.T
-        return np.where((positions < low) | (positions > high), layout.weights[positions], 0), high - low + 1
+    def kernel(self, layout: Layout) -> Kernel:
+        return one_drop(lambda tiles: kernels.OrdinalEntries(tiles, self.rule, layout.weights), layout, UNIT)
 
     def describe(self) -> Words:
         loss = f"h if the true class lies outside the interval, else 0. {self.columns.weighting()}"
@@ -259,19 +272,18 @@ class DivergenceScorer(OrdinalScorer):
     def is_binary(self, layout: Layout) -> bool:
         return len(layout.order) == 2
 
-    def kernel(self, layout: Layout) -> Callable[[kernels.Tiles, Array], kernels.Steps]:
-        weights = self.weights(layout)
-        return lambda tiles, positions: kernels.divergence_steps(tiles, positions, self.rule, weights)
+    def kernel(self, layout: Layout) -> Kernel:
+        rule, weights = self.rule, self.weights(layout)
+        return Kernel(
+            lambda tiles, positions: kernels.divergence_steps(tiles, positions, rule, weights),
+            lambda tiles, positions, tally: kernels.scan_divergence(tiles, positions, rule, weights, tally),
+        )
 
     def sides(self, limits: Array) -> tuple[Array, Array]:
         # A true class is reached through all the classes between it and the start, so they share its threshold.
         if limits.shape[1] == 1:
             return limits, limits
         return np.maximum.accumulate(limits, 1), np.maximum.accumulate(limits[:, ::-1], 1)[:, ::-1].copy()
-
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
-        low, high = chosen.T
-        return np.maximum(np.maximum(low - positions, positions - high), 0) / (len(layout.order) - 1), high - low + 1
 
     def describe(self) -> Words:
         loss, order = "How many grades the true one lies outside the interval, over the most possible.", self.loss.order
@@ -401,11 +413,11 @@ class CostScorer(DivergenceScorer):
 
     def spec_for(self, layout: Layout) -> LossSpec:
         table = self.weights(layout)
-        return UNIT._replace(bounds=(0.0, float(table.max())), binary=len(np.unique(table)) == 2)
+        greatest = float(table.max())
+        return UNIT._replace(bounds=(0.0, greatest), binary=bool(((table == 0) | (table == greatest)).all()))
 
-    def cost(self, layout: Layout, chosen: Array, positions: Array) -> tuple[Array, Array]:
-        low, high = chosen.T
-        return self.weights(layout)[positions, positions.clip(low, high)], high - low + 1
+    def effort(self, layout: Layout) -> int:
+        return 1 + len(layout.order) // 64  # each score meets a whole row of the table
 
     def describe(self) -> Words:
         loss = self.loss

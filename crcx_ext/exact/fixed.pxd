@@ -109,6 +109,11 @@ cdef inline uint64_t to_key(double x) noexcept nogil:
     return bits ^ (-(bits >> 63) | <uint64_t>1 << 63)  # flips all bits of a negative x, and the sign of another
 
 
+cdef inline uint64_t slot_of(uint64_t key, int bits) noexcept nogil:
+    """In a hash table of 2^bits."""
+    return key * 0x9e3779b97f4a7c15ULL >> (64 - bits)
+
+
 cdef inline double from_key(uint64_t key) noexcept nogil:
     cdef uint64_t bits = key ^ (((key >> 63) - 1) | <uint64_t>1 << 63)
     cdef double x = 0

@@ -2,46 +2,86 @@
 
 cdef enum:
     EXPONENTS = 2048
+    REPEAT_BITS = 10
 
 MOMENT_SHIFT = 1075  # sums are in units of 2^-1075, and sums of squares in the square of that
 
 
-cdef object as_integer(const Fixed* parts, int first, int last, int stride):
-    cdef int exponent
-    total = 0
-    for exponent in range(first, last + 1):
-        if parts[exponent].low or parts[exponent].high:
-            total += (int(<int64_t>parts[exponent].high) << 64 | parts[exponent].low) << (stride * exponent)
-    return total
+cdef struct Binade:  # the values of one exponent
+    Fixed total, square_lows, square_highs
+
+
+cdef struct Moments:
+    Binade* binades
+    int first, last  # of the exponents seen
+    int64_t count, infinite
+
+
+cdef struct Repeat:
+    uint64_t bits, count
+
+
+cdef inline void add_moments(Moments* found, uint64_t bits, uint64_t count) noexcept nogil:
+    cdef int exponent = bits << 1 >> 53
+    cdef uint64_t mantissa = bits << 12 >> 12
+    if exponent == EXPONENTS - 1:
+        if mantissa == 0:
+            found.count += count
+            found.infinite += count
+        return
+    mantissa |= <uint64_t>(exponent != 0) << 52
+    exponent += exponent == 0
+    found.count += count
+    if mantissa == 0:
+        return
+    found.first, found.last = min(found.first, exponent), max(found.last, exponent)
+    cdef Binade* own = found.binades + exponent
+    cdef Fixed total = times(fixed(mantissa, 0), count)
+    own.total = minus(own.total, total) if bits >> 63 else plus(own.total, total)
+    own.square_lows = plus(own.square_lows, times(fixed(mantissa * mantissa, 0), count))
+    own.square_highs = plus(own.square_highs, times(fixed(high_product(mantissa, mantissa), 0), count))
+
+
+cdef void add_repeats(Moments* found, const double* values, int64_t size) noexcept nogil:
+    """Most losses and sizes take few values. The first to reach each slot of a hash table is only counted."""
+    cdef Repeat[1 << REPEAT_BITS] repeats
+    cdef Repeat* own
+    cdef uint64_t bits
+    cdef int64_t i
+    memset(repeats, 0, sizeof(repeats))
+    for i in range(size):
+        bits = bits_of(values[i])
+        # Four slots a value, so that a run of one does not wait on a single count.
+        own = repeats + (slot_of(bits, REPEAT_BITS) ^ (i & 3))
+        if own.bits == bits or own.count == 0:
+            own.bits, own.count = bits, own.count + 1
+        else:
+            add_moments(found, bits, 1)
+    for i in range(1 << REPEAT_BITS):
+        add_moments(found, repeats[i].bits, repeats[i].count)
+
+
+cdef object as_integer(Fixed x):
+    return int(<int64_t>x.high) << 64 | x.low
 
 
 def moments(values):
     """Of the values that are not NaN: how many, how many infinite, and the finite ones' sum and sum of squares."""
-    cdef int64_t size = len(values), count = 0, infinite = 0, i
+    cdef int64_t size = len(values), i
     cdef const double* x = <const double*>checked(values, FLOAT64, size)
-    cdef uint64_t bits, mantissa
-    cdef int exponent, first = EXPONENTS, last = 0
-    table = zeros(6 * EXPONENTS, UINT64)
-    cdef Fixed* sums = <Fixed*>address(table)
-    cdef Fixed* square_lows = sums + EXPONENTS
-    cdef Fixed* square_highs = square_lows + EXPONENTS
+    table = zeros(EXPONENTS * sizeof(Binade) // 8, UINT64)
+    cdef Moments found = Moments(<Binade*>address(table), EXPONENTS, 0, 0, 0)
+    cdef Binade* own
     with nogil:
-        for i in range(size):
-            count += x[i] == x[i]
-            if not fabs(x[i]) <= DBL_MAX:
-                infinite += x[i] == x[i]
-                continue
-            bits = bits_of(x[i])
-            exponent = bits << 1 >> 53
-            mantissa = bits << 12 >> 12 | <uint64_t>(exponent != 0) << 52
-            exponent += exponent == 0
-            first = min(first, exponent)
-            last = max(last, exponent)
-            if bits >> 63:
-                sums[exponent] = minus(sums[exponent], fixed(mantissa, 0))
-            else:
-                sums[exponent] = plus(sums[exponent], fixed(mantissa, 0))
-            square_lows[exponent] = plus(square_lows[exponent], fixed(mantissa * mantissa, 0))
-            square_highs[exponent] = plus(square_highs[exponent], fixed(high_product(mantissa, mantissa), 0))
-    squares = (as_integer(square_highs, first, last, 2) << 64) + as_integer(square_lows, first, last, 2)
-    return count, infinite, as_integer(sums, first, last, 1), squares
+        if size > 4 << REPEAT_BITS:
+            add_repeats(&found, x, size)
+        else:
+            for i in range(size):
+                add_moments(&found, bits_of(x[i]), 1)
+    total = squares = 0
+    for i in range(found.first, found.last + 1):
+        own = found.binades + i
+        if own.square_lows.low | own.square_lows.high | own.square_highs.low | own.square_highs.high:
+            total += as_integer(own.total) << i
+            squares += ((as_integer(own.square_highs) << 64) + as_integer(own.square_lows)) << 2 * i
+    return found.count, found.infinite, total, squares

@@ -25,12 +25,13 @@ cdef class Tree:
             depths[node] = depths[self.parents.at[node]] + 1
             self.height = max(self.height, depths[node])
 
-    cdef inline int64_t weigh(self, Tiles tiles, int64_t row) except -1 nogil:
-        cdef int64_t count = tiles.load(row), node, lane
+    cdef inline void weigh(self, Tiles tiles, int64_t row) noexcept nogil:
+        """The masses of the nodes, for the block's tile that begins at this row."""
+        cdef int64_t node, lane
         cdef double[LANES] child, parent  # copies, which compilers can add as vectors
         cdef double* masses = self.masses
         cdef const int64_t* parents = self.parents.at
-        memcpy(masses, tiles.tile, tiles.K * LANES * 8)
+        memcpy(masses, tiles.block.scores + tiles.place(row), tiles.K * LANES * 8)
         memset(masses + tiles.K * LANES, 0, (self.nodes - tiles.K) * LANES * 8)
         for node in range(self.nodes - 1):
             memcpy(child, masses + node * LANES, sizeof(child))
@@ -38,7 +39,6 @@ cdef class Tree:
             for lane in range(LANES):
                 parent[lane] += child[lane]
             memcpy(masses + parents[node] * LANES, parent, sizeof(parent))
-        return count
 
     cdef inline double mass(self, int64_t node, int64_t lane) noexcept nogil:
         return min(self.masses[node * LANES + lane], 1.0)
@@ -57,8 +57,8 @@ cdef class Tree:
 
 def hierarchy_steps(Tiles tiles not None, positions, parents):
     cdef Tree tree = Tree(parents, tiles)
-    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
-    cdef int64_t height = tree.height, lane, distance, i
+    cdef const int64_t* labels = <const int64_t*>checked(positions, INT64, tiles.rows)
+    cdef int64_t height = tree.height, count, row, distance, i
     cdef Writer out
     memory = np.array([np.arange(height + 1) / height] * 2)
     cdef const double* losses = <const double*>address(memory)
@@ -66,8 +66,12 @@ def hierarchy_steps(Tiles tiles not None, positions, parents):
     steps = allocate_steps(&out, tiles.rows, tiles.rows * height, 0, 1)
     with nogil:
         while out.row < tiles.rows:
-            for lane in range(tree.weigh(tiles, out.row)):
-                distance = tree.climb(tiles.top(lane), labels.at[out.row], lane, masses)
+            count = tiles.load_labelled(out.row, labels)
+            crcx_find_tops(&tiles.block, NULL)
+            for row in range(count):
+                if row % LANES == 0:
+                    tree.weigh(tiles, row)
+                distance = tree.climb(tiles.top(row), tiles.block.labels[row], row % LANES, masses)
                 begin_row(&out, losses[distance])
                 for i in range(distance):
                     add_step(&out, masses[i], losses[distance - 1 - i])
@@ -80,12 +84,16 @@ def hierarchy_nodes(Tiles tiles not None, parents, thresholds, out):
     cdef Tree tree = Tree(parents, tiles)
     cdef Limits limits = read_limits(thresholds, tiles.rows, 1)
     cdef int64_t* chosen = <int64_t*>writable(out, INT64, tiles.rows)
-    cdef int64_t row = 0, lane, node
+    cdef int64_t first = 0, count, row, node
     with nogil:
-        while row < tiles.rows:
-            for lane in range(tree.weigh(tiles, row)):
-                node = tiles.top(lane)
-                while node < tree.nodes - 1 and tree.mass(node, lane) <= limit_at(limits, row, 0):
+        while first < tiles.rows:
+            count = tiles.load(first)
+            crcx_find_tops(&tiles.block, NULL)
+            for row in range(count):
+                if row % LANES == 0:
+                    tree.weigh(tiles, row)
+                node = tiles.top(row)
+                while node < tree.nodes - 1 and tree.mass(node, row % LANES) <= limit_at(limits, first + row, 0):
                     node = tree.parents.at[node]
-                chosen[row] = node
-                row += 1
+                chosen[first + row] = node
+            first += count

@@ -6,46 +6,52 @@ cdef enum:
 SET_RULES = {"cutoff": CUTOFF, "nonempty": NONEMPTY, "aps": APS}
 
 
-cdef inline double cutoff_entry(Tiles tiles, int rule, int64_t lane, int64_t k) noexcept nogil:
-    cdef double score = tiles.tile[k * LANES + lane]
-    return choose((rule == NONEMPTY) & (k == tiles.top(lane)) & (score > -INFINITY), -INFINITY, -score)
+cdef inline double cutoff_entry(Tiles tiles, int rule, int64_t row, int64_t k) noexcept nogil:
+    cdef double score = tiles.block.scores[tiles.place(row) + k * LANES]
+    return choose((rule == NONEMPTY) & (k == tiles.top(row)) & (score > -INFINITY), -INFINITY, -score)
 
 
-cdef inline int64_t rank_classes(Tiles tiles, int64_t lane, double least, int64_t tied_before,
+cdef inline int64_t rank_classes(const double* scores, int64_t K, double least, int64_t tied_before,
                                  Sorter sorter) noexcept nogil:
     """Order the classes above `least`, and those equal to it left of `tied_before`. Ties rank by column."""
     cdef int64_t count = 0, k
     cdef double p
-    for k in range(tiles.K):
-        p = tiles.tile[k * LANES + lane]
+    for k in range(K):
+        p = scores[k * LANES]
         sorter.events[count].low = k
         count += (p > least) | ((p == least) & (k < tied_before))
     for k in range(count):
-        sorter.events[k] = ranked(tiles.tile[sorter.events[k].low * LANES + lane], sorter.events[k].low)
+        sorter.events[k] = ranked(scores[sorter.events[k].low * LANES], sorter.events[k].low)
     sorter.sort(count)
     return count
 
 
-def miscoverage_entries(Tiles tiles not None, positions, rule_name):
-    """The entry point of each row's true class, in t."""
-    cdef int rule = SET_RULES[rule_name]
-    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
-    cdef Sorter sorter = Sorter(tiles.K)
-    cdef int64_t row = 0, lane, y, i
-    cdef double mass
-    entries = empty(tiles.rows)
-    cdef double* points = <double*>address(entries)
-    with nogil:
-        while row < tiles.rows:
-            for lane in range(tiles.load(row)):
-                y = labels.at[row]
-                mass = 0
-                if rule == APS:
-                    for i in range(rank_classes(tiles, lane, tiles.tile[y * LANES + lane], y, sorter)):
-                        mass -= from_key(sorter.events[i].key)
-                points[row] = min(mass, 1.0) if rule == APS else cutoff_entry(tiles, rule, lane, y)
-                row += 1
-    return entries
+@cython.final
+@cython.auto_pickle(False)
+cdef class MiscoverageEntries(Entries):
+    cdef int rule
+    cdef Sorter sorter
+
+    def __cinit__(self, Tiles tiles not None, rule_name):
+        self.rule, self.sorter = SET_RULES[rule_name], Sorter(tiles.K)
+        self.tiles = tiles
+
+    cdef void find(self) noexcept nogil:
+        cdef Block* block = &self.tiles.block
+        cdef const double* scores
+        cdef int64_t row, y, i
+        cdef double mass
+        if self.rule == NONEMPTY:
+            crcx_find_tops(block, NULL)
+        if self.rule != APS:
+            for row in range(block.rows):
+                self.points[row] = cutoff_entry(self.tiles, self.rule, row, block.labels[row])
+            return
+        for row in range(block.rows):
+            scores, y, mass = block.scores + self.tiles.place(row), block.labels[row], 0
+            for i in range(rank_classes(scores, block.K, scores[y * LANES], y, self.sorter)):
+                mass -= from_key(self.sorter.events[i].key)
+            self.points[row] = min(mass, 1.0)
 
 
 def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
@@ -54,25 +60,29 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     cdef Limits limits = read_limits(thresholds, tiles.rows, tiles.K)
     cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, tiles.rows * tiles.K)
     cdef Sorter sorter = Sorter(tiles.K)
-    cdef int64_t row = 0, K = tiles.K, lane, k, i
+    cdef int64_t first = 0, K = tiles.K, count, row, k, i
     cdef const double* scores
     cdef const double* own
     cdef double mass
     with nogil:
-        while row < tiles.rows:
-            for lane in range(tiles.load(row)):
+        while first < tiles.rows:
+            count = tiles.load(first)
+            if rule == NONEMPTY:
+                crcx_find_tops(&tiles.block, NULL)
+            for row in range(count):
+                scores = tiles.block.scores + tiles.place(row)
+                own = limits.values + (first + row) * limits.row_step
                 if rule == APS:
                     mass = 0
-                    for i in range(rank_classes(tiles, lane, -1, 0, sorter)):
+                    for i in range(rank_classes(scores, K, -1, 0, sorter)):
                         k = sorter.events[i].low
-                        kept[k] = min(mass, 1.0) <= limit_at(limits, row, k)
+                        kept[k] = min(mass, 1.0) <= own[k * limits.class_step]
                         mass -= from_key(sorter.events[i].key)
                 else:
-                    scores = tiles.tile + lane
-                    own = limits.values + row * limits.row_step
                     for k in range(K):
                         kept[k] = -scores[k * LANES] <= min(own[k * limits.class_step], DBL_MAX)
-                    k = tiles.top(lane)
-                    kept[k] = cutoff_entry(tiles, rule, lane, k) <= min(own[k * limits.class_step], DBL_MAX)
-                row += 1
-                kept += tiles.K
+                if rule == NONEMPTY:
+                    k = tiles.top(row)
+                    kept[k] = cutoff_entry(tiles, rule, row, k) <= min(own[k * limits.class_step], DBL_MAX)
+                kept += K
+            first += count

@@ -1,4 +1,4 @@
-# The ordinal rules. Each fills tiles.entries with the t at which a class joins the interval.
+# The ordinal rules. Each fills a block's entries with the t at which a class joins the interval.
 
 cdef enum:
     HULL, WEIGHTED_GREEDY, QUANTILE, DIVERGENCE_GREEDY, COST
@@ -15,28 +15,39 @@ ORDINAL_RULES = {
 cdef struct Rule:
     int kind
     const double* weights  # in a caller's array: one for each class, or for COST the table costs[true][said]
-    double largest_step  # between neighbours in a row of that table
+    double largest_step, largest_cost  # between neighbours in a row of that table, and in all of it
 
 
 cdef Rule read_rule(object name, object weights, int64_t K) except *:
-    cdef Rule rule
-    rule.kind = ORDINAL_RULES[name]
+    cdef Rule rule = Rule(ORDINAL_RULES[name], NULL, 0, 0)
+    cdef const double* costs
+    cdef int64_t y, k
+    require(K > 1, "two classes")
     rule.weights = <const double*>checked(weights, FLOAT64, K * K if rule.kind == COST else K)
-    rule.largest_step = np.abs(np.diff(weights.reshape(K, K))).max(initial=0) if rule.kind == COST else 1
+    with nogil:
+        for y in range(K if rule.kind == COST else 0):
+            costs = rule.weights + y * K
+            rule.largest_cost = max(rule.largest_cost, costs[0], costs[K - 1])
+            for k in range(1, K):
+                rule.largest_step = max(rule.largest_step, fabs(costs[k] - costs[k - 1]))
     return rule
 
 
-cdef inline int64_t weighted_greedy(const double* p, const double* weights, int64_t K, int64_t until,
-                                    double* entries) noexcept nogil:
-    """Grow from the start, which is returned, until class `until` has joined; -1 stands for all."""
-    cdef int64_t start = 0, low, high, k
-    cdef double mass = -1, left, right
+cdef inline double loss_of_saying(Rule rule, int64_t K, int64_t y, int64_t said) noexcept nogil:
+    """`said` is the interval's class that is nearest the true one."""
+    if rule.kind == COST:
+        return rule.weights[y * K + said]
+    if rule.kind == HULL or rule.kind == WEIGHTED_GREEDY:
+        return choose(y != said, rule.weights[y], 0)
+    return <double>max(y - said, said - y) / (K - 1)
+
+
+cdef inline void weighted_greedy(const double* p, const double* weights, int64_t K, int64_t start, int64_t until,
+                                 double* entries) noexcept nogil:
+    """Grow from the start until class `until` has joined; -1 stands for all."""
+    cdef int64_t low = start, high = start
+    cdef double mass = weights[start] * p[start * LANES], left, right
     cdef bint leftwards
-    for k in range(K):
-        left = weights[k] * p[k * LANES]
-        start = k if left > mass else start
-        mass = max(mass, left)
-    low = high = start
     while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
         left = weights[low - 1] * p[(low - 1) * LANES] if low else -1
         right = weights[high + 1] * p[(high + 1) * LANES] if high < K - 1 else -1
@@ -45,25 +56,15 @@ cdef inline int64_t weighted_greedy(const double* p, const double* weights, int6
         high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
         mass += max(left, right)
-    return start
 
 
-cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, int64_t until, double* entries,
-                                   double* tails) noexcept nogil:
-    """The expected distance outside [l, u] is the sum of F below l and of T above u."""
-    cdef double* distances = entries  # a class's own is last needed when it joins
-    cdef double tail = 0, distance = 0, left, right
-    cdef int64_t low = start, high = start, k
+cdef inline void divergence_greedy(const double* tails, int64_t K, int64_t start, int64_t until,
+                                   double* entries) noexcept nogil:
+    """After crcx_tails. The expected distance outside [l, u] is the sum of F below l and of T above u."""
+    cdef const double* distances = entries  # a class's own is last needed when it joins
+    cdef double left, right
+    cdef int64_t low = start, high = start
     cdef bint leftwards
-    for k in range(start):
-        tail += p[k * LANES]
-        distance += tail
-        tails[k * LANES], distances[k * LANES] = tail, distance
-    tail = distance = 0
-    for k in range(K - 1, start, -1):
-        tail += p[k * LANES]
-        distance += tail
-        tails[k * LANES], distances[k * LANES] = tail, distance
     while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
         left = distances[(low - 1) * LANES] if low else 0
         right = distances[(high + 1) * LANES] if high < K - 1 else 0
@@ -73,97 +74,127 @@ cdef inline void divergence_greedy(const double* p, int64_t K, int64_t start, in
         entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
 
 
-cdef inline int64_t enter_ordinal(Tiles tiles, Rule rule, int64_t row, const int64_t* labels,
-                                  int64_t* starts) except -1 nogil:
-    """Load a tile and find its entry points: all of them, or with `labels` at least those up to each label."""
-    cdef int64_t count = tiles.load(row), lane, until
-    if rule.kind == HULL or rule.kind == QUANTILE:
-        crcx_two_sided(tiles.tile, rule.weights, tiles.K, rule.kind == QUANTILE, tiles.entries, tiles.facts + TOP)
-    elif rule.kind == COST:
-        crcx_by_cost(tiles.tile, rule.weights, tiles.K, rule.largest_step, tiles.entries, tiles.spare,
-                     tiles.facts + TOP)
-    for lane in range(LANES):
-        starts[lane] = tiles.top(lane)
-    for lane in range(count if rule.kind == WEIGHTED_GREEDY or rule.kind == DIVERGENCE_GREEDY else 0):
-        until = -1 if labels == NULL else labels[row + lane]
+cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil:
+    cdef uint8_t[MOST_ROWS] growing
+    cdef int64_t count = 0, i, row, place, start, until
+    crcx_find_tops(block, rule.weights if rule.kind == WEIGHTED_GREEDY else NULL)
+    if rule.kind == DIVERGENCE_GREEDY:
+        crcx_tails(block)
+    for row in range(block.rows):  # listed first, since a branch on this could not be predicted
+        growing[count] = row
+        count += (not to_labels) | (block.labels[row] != <int64_t>block.top[row])
+    for i in range(count):
+        row = growing[i]
+        place, start = crcx_place(row, block.K), <int64_t>block.top[row]
+        until = block.labels[row] if to_labels else -1
         if rule.kind == WEIGHTED_GREEDY:
-            starts[lane] = weighted_greedy(tiles.tile + lane, rule.weights, tiles.K, until, tiles.entries + lane)
+            weighted_greedy(block.scores + place, rule.weights, block.K, start, until, block.entries + place)
         else:
-            divergence_greedy(tiles.tile + lane, tiles.K, starts[lane], until, tiles.entries + lane, tiles.spare + lane)
-    for lane in range(LANES):
-        tiles.entries[starts[lane] * LANES + lane] = 0
-    return count
+            divergence_greedy(block.spare + place, block.K, start, until, block.entries + place)
 
 
-def ordinal_entries(Tiles tiles not None, positions, rule_name, class_weights):
-    """The entry point of each row's true class."""
-    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
-    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
-    cdef int64_t starts[LANES]
-    cdef int64_t row = 0, lane
-    entries = empty(tiles.rows)
-    cdef double* points = <double*>address(entries)
-    with nogil:
-        while row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, row, labels.at, starts)):
-                points[row] = tiles.entries[labels.at[row] * LANES + lane]
-                row += 1
-    return entries
+cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
+    """Find each row's top, where its interval starts, and the other classes' entry points: all of them, or at least
+    those up to its label. The top's own entry means nothing."""
+    if rule.kind == HULL or rule.kind == QUANTILE:
+        crcx_two_sided(block, rule.weights if rule.kind == HULL else NULL)
+    elif rule.kind == COST:
+        crcx_by_cost(block, rule.weights, rule.largest_step)
+    else:
+        enter_greedily(block, rule, to_labels)
 
 
-cdef inline double loss_at(Rule rule, int64_t K, int64_t y, int64_t said, int64_t distance) noexcept nogil:
-    return rule.weights[y * K + said] if rule.kind == COST else <double>distance / (K - 1)
+@cython.final
+@cython.auto_pickle(False)
+cdef class OrdinalEntries(Entries):
+    cdef object weight_memory
+    cdef Rule rule  # into weight_memory
+
+    def __cinit__(self, Tiles tiles not None, rule_name, class_weights):
+        self.weight_memory = class_weights
+        self.rule = read_rule(rule_name, class_weights, tiles.K)
+        self.tiles = tiles
+
+    cdef void find(self) noexcept nogil:
+        cdef Block* block = &self.tiles.block
+        cdef int64_t row, y
+        if self.rule.kind == HULL:
+            crcx_hull_points(block, self.rule.weights, self.points)
+            return
+        enter_ordinal(block, self.rule, True)
+        for row in range(block.rows):
+            y = block.labels[row]
+            self.points[row] = choose(y == self.tiles.top(row), 0, block.entries[self.tiles.place(row) + y * LANES])
 
 
-def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
-    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
-    cdef Indices labels = Indices(positions, tiles.rows, tiles.K)
-    cdef int64_t starts[LANES]
-    cdef int64_t lane, y, k, direction, distance
-    cdef Writer out
-    require(tiles.K > 1, "two classes")
-    steps = allocate_steps(&out, tiles.rows, tiles.rows * (tiles.K - 1), 0, 1)
-    with nogil:
-        while out.row < tiles.rows:
-            for lane in range(enter_ordinal(tiles, rule, out.row, labels.at, starts)):
-                y = labels.at[out.row]
-                direction = 2 * (y > starts[lane]) - 1
-                distance = (y - starts[lane]) * direction
-                begin_row(&out, loss_at(rule, tiles.K, y, starts[lane], distance))
-                while distance:
-                    distance -= 1
-                    k = y - distance * direction
-                    add_step(&out, tiles.entries[k * LANES + lane], loss_at(rule, tiles.K, y, k, distance))
-                end_row(&out)
-    return steps
-
-
-def ordinal_intervals(Tiles tiles not None, rule_name, class_weights, below_start, above_start, out):
-    """The lowest and highest position that joins. A class's threshold may depend on its side of the start."""
-    cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
-    cdef Limits below = read_limits(below_start, tiles.rows, tiles.K)
-    cdef Limits above = read_limits(above_start, tiles.rows, tiles.K)
-    cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * tiles.rows)
-    cdef int64_t starts[LANES]
-    cdef int64_t row = 0, K = tiles.K, count, lane, low, high, k
+cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, double* lows,
+                             double* highs) noexcept nogil:
+    cdef int64_t K = block.K, row, low, high, k
     cdef const double* entries
-    memory = empty(2 * K)
-    cdef double* lower = <double*>address(memory)
-    cdef double* upper = lower + K
-    require(K > 1, "two classes")
-    with nogil:
-        while row < tiles.rows:
-            count = enter_ordinal(tiles, rule, row, NULL, starts)
-            for lane in range(count):
-                entries = tiles.entries + lane
-                low = K
-                high = 0
-                if row == 0 or below.row_step | above.row_step:
-                    for k in range(K):
-                        lower[k], upper[k] = limit_at(below, row, k), limit_at(above, row, k)
-                for k in range(K):
-                    low = K - 1 - k if entries[(K - 1 - k) * LANES] <= lower[K - 1 - k] else low
-                    high = k if entries[k * LANES] <= upper[k] else high
-                ends[2 * row] = min(low, starts[lane])
-                ends[2 * row + 1] = max(high, starts[lane])
-                row += 1
+    for row in range(block.rows):
+        entries = block.entries + crcx_place(row, K)
+        low, high = K, 0
+        for k in range(K):
+            low = K - 1 - k if entries[(K - 1 - k) * LANES] <= limit_at(below, first + row, K - 1 - k) else low
+            high = k if entries[k * LANES] <= limit_at(above, first + row, k) else high
+        lows[row], highs[row] = min(low, block.top[row]), max(high, block.top[row])
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Intervals:
+    """The lowest and highest position that joins. A class's threshold may depend on its side of the start."""
+
+    cdef Tiles tiles
+    cdef tuple input_memory
+    cdef Rule rule  # these three point into input_memory
+    cdef Limits below, above
+    cdef double limits[MOST_ROWS]  # these three are for the rows of a block
+    cdef double lows[MOST_ROWS]
+    cdef double highs[MOST_ROWS]
+
+    def __cinit__(self, Tiles tiles not None, rule_name, class_weights, below_start, above_start):
+        self.tiles, self.input_memory = tiles, (class_weights, below_start, above_start)
+        self.rule = read_rule(rule_name, class_weights, tiles.K)
+        self.below = read_limits(below_start, tiles.rows, tiles.K)
+        self.above = read_limits(above_start, tiles.rows, tiles.K)
+
+    cdef void find(self, int64_t first) noexcept nogil:
+        cdef Block* block = &self.tiles.block
+        cdef int64_t row
+        enter_ordinal(block, self.rule, False)
+        if self.below.class_step or self.below.values != self.above.values:
+            find_ends_by_class(block, first, self.below, self.above, self.lows, self.highs)
+            return
+        for row in range(block.rows if first == 0 or self.below.row_step else 0):
+            self.limits[row] = limit_at(self.below, first + row, 0)
+        crcx_find_ends(block, self.limits, self.lows, self.highs)
+
+    def write(self, out):
+        cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * self.tiles.rows)
+        cdef int64_t first = 0, count, row
+        with nogil:
+            while first < self.tiles.rows:
+                count = self.tiles.load(first)
+                self.find(first)
+                for row in range(count):
+                    ends[2 * (first + row)] = <int64_t>self.lows[row]
+                    ends[2 * (first + row) + 1] = <int64_t>self.highs[row]
+                first += count
+
+    def measure(self, positions, out_losses, out_sizes):
+        cdef const int64_t* labels = <const int64_t*>checked(positions, INT64, self.tiles.rows)
+        cdef double* losses = <double*>writable(out_losses, FLOAT64, self.tiles.rows)
+        cdef double* widths = <double*>writable(out_sizes, FLOAT64, self.tiles.rows)
+        cdef int64_t first = 0, K = self.tiles.K, count, row, y, said
+        cdef Rule rule = self.rule
+        with nogil:
+            while first < self.tiles.rows:
+                count = self.tiles.load_labelled(first, labels)
+                self.find(first)
+                for row in range(count):
+                    y = self.tiles.block.labels[row]
+                    said = min(max(y, <int64_t>self.lows[row]), <int64_t>self.highs[row])
+                    losses[first + row] = loss_of_saying(rule, K, y, said)
+                    widths[first + row] = self.highs[row] - self.lows[row] + 1
+                first += count

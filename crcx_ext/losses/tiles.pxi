@@ -1,14 +1,14 @@
-# Class scores, read and checked a few rows at a time. Calibration and prediction share this
+# Class scores, read and checked a block of rows at a time. Calibration and prediction share this
 # reader and each loss's entry points, so they cannot disagree on what is in a set.
 
 cdef enum:  # what the scores are
     PROBABILITIES, LOGITS, ANY_SCORES
 
-cdef enum:  # rows of `facts`, as crcx_survey writes them
-    TOTAL = 0
-    LEAST = LANES
-    MOST = 2 * LANES
-    TOP = 3 * LANES
+cdef enum:
+    BLOCK_SCORES = 640  # so that a block and its entry points stay in the first cache
+
+cdef double MOST_PROBABILITY = 1.1
+cdef double ROUNDING = 1e-6  # more than the order of a row's sum can change it
 
 SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS, "any": ANY_SCORES}
 
@@ -21,62 +21,93 @@ cdef class Tiles:
     cdef object score_memory
     cdef Scores scores  # into score_memory
     cdef readonly int64_t rows
-    cdef int64_t K
+    cdef int64_t K, rows_at_once
     cdef int kind
     cdef double slack
-    cdef Indices columns
-    cdef object tile_memory
-    cdef double* tile  # these three point into tile_memory
-    cdef double* entries
-    cdef double* spare
-    cdef double facts[4 * LANES]
+    cdef Indices columns  # None if they are in order
+    cdef object table_memory
+    cdef Block block  # its tables point into table_memory
 
     def __cinit__(self, scores, columns, kind):
+        cdef int64_t k
         self.score_memory = scores
         self.scores = read_scores(scores)
         self.rows, self.K = scores.shape
         require(self.K > 0, "a column")
-        self.columns = Indices(columns, self.K, self.K)
-        self.tile_memory = empty(3 * LANES * self.K)
-        self.tile = <double*>address(self.tile_memory)
-        self.entries = self.tile + LANES * self.K
-        self.spare = self.entries + LANES * self.K
+        cdef Indices order = Indices(columns, self.K, self.K)
+        for k in range(self.K):
+            if order.at[k] != k:
+                self.columns = order
         self.kind = SCORE_KINDS[kind]
         self.slack = max(0.1, 0.005 * self.K) + 1e-9
+        self.rows_at_once = min(BLOCK_SCORES // self.K, self.rows + LANES - 1, <int64_t>MOST_ROWS)
+        self.rows_at_once = LANES * max(self.rows_at_once // LANES, 1)
+        cdef int64_t cells = self.rows_at_once * self.K
+        self.table_memory = zeros(3 * cells + 8)
+        cdef char* memory = <char*>address(self.table_memory)
+        self.block.K = self.K
+        self.block.scores = <double*>(memory + (-<size_t>memory & 63))  # so that no vector spans two cache lines
+        self.block.entries = self.block.scores + cells
+        self.block.spare = self.block.entries + cells
 
-    cdef inline int64_t load(self, int64_t row) except -1 nogil:
-        """Fill the tile from `row` on. Returns how many of its lanes hold new rows."""
-        cdef int64_t count = min(<int64_t>LANES, self.rows - row), lane
-        crcx_load_tile(scores_from(self.scores, row * self.K), self.scores.single, count, self.K, self.columns.at,
-                       self.tile)
-        crcx_survey(self.tile, self.K, self.facts)
-        for lane in range(LANES):  # spare lanes repeat a row that comes before them
-            if self.kind == PROBABILITIES:
-                if not (fabs(self.facts[TOTAL + lane] - 1) <= self.slack and self.facts[LEAST + lane] >= 0
-                        and self.facts[MOST + lane] <= 1.1):
-                    self.inspect(row, lane)
-            elif not fabs(self.facts[TOTAL + lane]) <= DBL_MAX:
-                self.inspect(row, lane)
+    cdef int64_t load(self, int64_t first) except -1 nogil:
+        """Fill the block from the row `first` on. Returns how many rows it holds."""
+        cdef int64_t row
+        cdef double floor = -INFINITY, low = -DBL_MAX, high = DBL_MAX
+        cdef const int64_t* columns = NULL
+        if self.columns is not None:
+            columns = self.columns.at
+        if self.kind == PROBABILITIES:  # a sum within these bounds leaves no room for a score that is too great
+            floor, low, high = 0, 1 - self.slack + ROUNDING, MOST_PROBABILITY - ROUNDING
+        self.block.rows = min(self.rows_at_once, self.rows - first)
+        if crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single, columns, floor,
+                           low, high):
+            for row in range(self.block.rows):
+                if self.block.doubt[row] != 0:
+                    self.inspect(first + row, self.block.scores + self.place(row))
         if self.kind == LOGITS:
-            crcx_softmax(self.tile, self.K, self.facts + MOST)
-            crcx_survey(self.tile, self.K, self.facts)
+            crcx_find_tops(&self.block, NULL)
+            crcx_softmax(&self.block)
+        return self.block.rows
+
+    cdef int64_t load_labelled(self, int64_t first, const int64_t* labels) except -1 nogil:
+        """With a checked copy of those rows' labels. The original may be a user's, which another thread can change."""
+        cdef int64_t count = self.load(first), K = self.K, row
+        cdef int64_t* copy = self.block.labels
+        cdef uint64_t signs = 0
+        memset(copy + (count - 1) // LANES * LANES, 0, LANES * sizeof(int64_t))
+        memcpy(copy, labels + first, count * sizeof(int64_t))
+        for row in range(count):  # as in Indices
+            signs |= <uint64_t>copy[row] | <uint64_t>K - 1 - <uint64_t>copy[row]
+        if signs >> 63:
+            with gil:
+                require(False, "indices in range")
         return count
 
-    cdef int inspect(self, int64_t row, int64_t lane) except -1 nogil:
+    cdef int inspect(self, int64_t row, const double* scores) except -1 nogil:
+        cdef double total = 0, least = INFINITY, most = -INFINITY, score
         cdef int64_t k
-        row += lane
         for k in range(self.K):
-            if self.tile[k * LANES + lane] != self.tile[k * LANES + lane]:
+            score = scores[k * LANES]
+            if score != score:
                 refuse_nan(row)
-        if self.kind == LOGITS and not fabs(self.facts[MOST + lane]) <= DBL_MAX:
-            refuse("scores", row, "the largest logit is {!r}, so the row has no softmax.", self.facts[MOST + lane])
+            total, least, most = total + score, min(least, score), max(most, score)
+        if self.kind == LOGITS and not fabs(most) <= DBL_MAX:
+            refuse("scores", row, "the largest logit is {!r}, so the row has no softmax.", most)
         if self.kind != PROBABILITIES:
             return 0
-        if self.facts[LEAST + lane] < 0 or self.facts[MOST + lane] > 1.1:
+        if least < 0 or most > MOST_PROBABILITY:
             refuse("scores", row, "{!r} is not a probability. For logits, pass {logits=True} to the loss.",
-                   self.facts[(LEAST if self.facts[LEAST + lane] < 0 else MOST) + lane])
-        return refuse("scores", row, "the probabilities sum to {:.6g}, not 1. For logits, pass {logits=True} to the "
-                      "loss; for an ordinal model's P(y > k), {cumulative=True}.", self.facts[TOTAL + lane])
+                   least if least < 0 else most)
+        if fabs(total - 1) > self.slack:
+            refuse("scores", row, "the probabilities sum to {:.6g}, not 1. For logits, pass {logits=True} to the "
+                   "loss; for an ordinal model's P(y > k), {cumulative=True}.", total)
+        return 0
 
-    cdef inline int64_t top(self, int64_t lane) noexcept nogil:
-        return <int64_t>self.facts[TOP + lane]
+    cdef inline int64_t place(self, int64_t row) noexcept nogil:
+        """Where a row of the block begins in each table. Its classes lie LANES apart."""
+        return crcx_place(row, self.K)
+
+    cdef inline int64_t top(self, int64_t row) noexcept nogil:
+        """After a pass that finds it."""
+        return <int64_t>self.block.top[row]

@@ -38,16 +38,51 @@ typedef __m256d avx2_vec;
 #define avx2_min _mm256_min_pd
 #define avx2_max _mm256_max_pd
 
-TARGET static inline __m256d avx2_gather32(const float *const *rows, int64_t k) {
-    return _mm256_cvtps_pd(_mm_setr_ps(rows[0][k], rows[1][k], rows[2][k], rows[3][k]));
+TARGET static inline __m256d avx2_gather32(const char *const *rows, int64_t k) {
+    return _mm256_cvtps_pd(_mm_setr_ps(*CRCX_FLOAT(rows[0], k), *CRCX_FLOAT(rows[1], k), *CRCX_FLOAT(rows[2], k),
+                                       *CRCX_FLOAT(rows[3], k)));
 }
 
-TARGET static inline __m256d avx2_gather64(const double *const *rows, int64_t k) {
-    return _mm256_setr_pd(rows[0][k], rows[1][k], rows[2][k], rows[3][k]);
+TARGET static inline __m256d avx2_gather64(const char *const *rows, int64_t k) {
+    return _mm256_setr_pd(*CRCX_DOUBLE(rows[0], k), *CRCX_DOUBLE(rows[1], k), *CRCX_DOUBLE(rows[2], k),
+                          *CRCX_DOUBLE(rows[3], k));
+}
+
+TARGET static inline void avx2_gather_two32(const char *const *rows, int64_t k, __m256d *a, __m256d *b) {
+    __m128 pairs[4];
+    for (int i = 0; i < 4; i++) {
+        double both;
+        memcpy(&both, CRCX_FLOAT(rows[i], k), sizeof both);
+        pairs[i] = _mm_castpd_ps(_mm_set_sd(both));
+    }
+    const __m128 upper = _mm_unpacklo_ps(pairs[0], pairs[1]), lower = _mm_unpacklo_ps(pairs[2], pairs[3]);
+    *a = _mm256_cvtps_pd(_mm_movelh_ps(upper, lower)), *b = _mm256_cvtps_pd(_mm_movehl_ps(lower, upper));
+}
+
+TARGET static inline void avx2_gather_two64(const char *const *rows, int64_t k, __m256d *a, __m256d *b) {
+    __m256d halves[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] = _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(CRCX_DOUBLE(rows[i], k))),
+                                         _mm_loadu_pd(CRCX_DOUBLE(rows[i + 2], k)), 1);
+    *a = _mm256_unpacklo_pd(halves[0], halves[1]), *b = _mm256_unpackhi_pd(halves[0], halves[1]);
 }
 
 TARGET static inline __m256d avx2_if_greater(__m256d a, __m256d b, __m256d yes, __m256d no) {
     return _mm256_blendv_pd(no, yes, _mm256_cmp_pd(a, b, _CMP_GT_OQ));
+}
+
+TARGET static inline __m256d avx2_only_if_greater(__m256d a, __m256d b, __m256d yes) {
+    return _mm256_and_pd(_mm256_cmp_pd(a, b, _CMP_GT_OQ), yes);
+}
+
+TARGET static inline __m256d avx2_unless_greater(__m256d a, __m256d b, __m256d no) {
+    return _mm256_andnot_pd(_mm256_cmp_pd(a, b, _CMP_GT_OQ), no);
+}
+
+/* The number becomes the mantissa of 2^52. */
+TARGET static inline __m256d avx2_from_whole(const int64_t *from) {
+    const __m256d power = _mm256_set1_pd(4503599627370496.0);
+    return _mm256_sub_pd(_mm256_or_pd(_mm256_castsi256_pd(_mm256_loadu_si256((const __m256i *)from)), power), power);
 }
 
 TARGET static inline __m256d avx2_to_exponent(__m256d value) {

@@ -9,9 +9,26 @@
 
 #include "../exact/bits.h"
 
-#define CRCX_LANES 4 /* rows in a tile; class k of row r is tile[k * CRCX_LANES + r] */
+#define CRCX_LANES 4 /* rows in a tile */
+#define CRCX_MOST_ROWS 128 /* in a block */
+#define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
+#define CRCX_FLOAT(row, k) ((const float *)(row) + (k))
+#define CRCX_DOUBLE(row, k) ((const double *)(row) + (k))
+
+/* Some rows of class scores, as tiles. In each table, class k of a row is at crcx_place(row, K) + k * CRCX_LANES. */
+typedef struct {
+    int64_t rows, K;
+    double *scores, *entries, *spare;
+    double doubt[CRCX_MOST_ROWS], most[CRCX_MOST_ROWS], top[CRCX_MOST_ROWS];
+    int64_t labels[CRCX_MOST_ROWS]; /* all below K, also those past the last row */
+} crcx_block;
+
+static inline int64_t crcx_place(int64_t row, int64_t K) {
+    const int64_t lane = row & (CRCX_LANES - 1);
+    return (row - lane) * K + lane;
+}
 
 #include "portable.h"
 #include "passes.h"
@@ -46,10 +63,13 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_keep CRCX_PASS(keep)
 #define crcx_rounded_total CRCX_PASS(rounded_total)
 #define crcx_widen CRCX_PASS(widen)
-#define crcx_load_tile CRCX_PASS(load_tile)
-#define crcx_survey CRCX_PASS(survey)
+#define crcx_load_block CRCX_PASS(load_block)
+#define crcx_find_tops CRCX_PASS(find_tops)
 #define crcx_softmax CRCX_PASS(softmax)
 #define crcx_two_sided CRCX_PASS(two_sided)
+#define crcx_hull_points CRCX_PASS(hull_points)
+#define crcx_tails CRCX_PASS(tails)
 #define crcx_by_cost CRCX_PASS(by_cost)
+#define crcx_find_ends CRCX_PASS(find_ends)
 
 #endif

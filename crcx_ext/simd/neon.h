@@ -23,16 +23,36 @@ static inline neon_vec neon_if_greater(neon_vec a, neon_vec b, neon_vec yes, neo
     return vbslq_f64(vcgtq_f64(a, b), yes, no);
 }
 
+static inline neon_vec neon_only_if_greater(neon_vec a, neon_vec b, neon_vec yes) {
+    return neon_if_greater(a, b, yes, neon_splat(0));
+}
+
+static inline neon_vec neon_unless_greater(neon_vec a, neon_vec b, neon_vec no) {
+    return neon_if_greater(a, b, neon_splat(0), no);
+}
+
+static inline neon_vec neon_from_whole(const int64_t *from) { return vcvtq_f64_s64(vld1q_s64(from)); }
+
 /* Not vminq and vmaxq, which treat NaN and signed zeros unlike the other paths. */
 static inline neon_vec neon_min(neon_vec a, neon_vec b) { return neon_if_greater(b, a, a, b); }
 static inline neon_vec neon_max(neon_vec a, neon_vec b) { return neon_if_greater(a, b, a, b); }
 
-static inline neon_vec neon_gather32(const float *const *rows, int64_t k) {
-    return vcvt_f64_f32(vset_lane_f32(rows[1][k], vdup_n_f32(rows[0][k]), 1));
+static inline neon_vec neon_gather32(const char *const *rows, int64_t k) {
+    return vcvt_f64_f32(vset_lane_f32(*CRCX_FLOAT(rows[1], k), vdup_n_f32(*CRCX_FLOAT(rows[0], k)), 1));
 }
 
-static inline neon_vec neon_gather64(const double *const *rows, int64_t k) {
-    return vsetq_lane_f64(rows[1][k], vdupq_n_f64(rows[0][k]), 1);
+static inline neon_vec neon_gather64(const char *const *rows, int64_t k) {
+    return vsetq_lane_f64(*CRCX_DOUBLE(rows[1], k), vdupq_n_f64(*CRCX_DOUBLE(rows[0], k)), 1);
+}
+
+static inline void neon_gather_two32(const char *const *rows, int64_t k, neon_vec *a, neon_vec *b) {
+    const float32x2_t upper = vld1_f32(CRCX_FLOAT(rows[0], k)), lower = vld1_f32(CRCX_FLOAT(rows[1], k));
+    *a = vcvt_f64_f32(vzip1_f32(upper, lower)), *b = vcvt_f64_f32(vzip2_f32(upper, lower));
+}
+
+static inline void neon_gather_two64(const char *const *rows, int64_t k, neon_vec *a, neon_vec *b) {
+    const neon_vec upper = vld1q_f64(CRCX_DOUBLE(rows[0], k)), lower = vld1q_f64(CRCX_DOUBLE(rows[1], k));
+    *a = vzip1q_f64(upper, lower), *b = vzip2q_f64(upper, lower);
 }
 
 static inline neon_vec neon_to_exponent(neon_vec value) {

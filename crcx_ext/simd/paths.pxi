@@ -3,8 +3,19 @@
 cdef extern from "simd/dispatch.h" nogil:
     enum:
         LANES "CRCX_LANES"
+        MOST_ROWS "CRCX_MOST_ROWS"
         SAW_NAN "CRCX_SAW_NAN"
         SAW_INFINITY "CRCX_SAW_INFINITY"
+    ctypedef struct Block "crcx_block":
+        int64_t rows, K
+        double* scores
+        double* entries
+        double* spare
+        double doubt[MOST_ROWS]
+        double most[MOST_ROWS]
+        double top[MOST_ROWS]
+        int64_t labels[MOST_ROWS]
+    int64_t crcx_place(int64_t, int64_t)
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
     bint crcx_vector_runs()
@@ -13,11 +24,14 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
     void crcx_widen(const uint16_t*, int64_t, float*)
-    void crcx_load_tile(const void*, bint, int64_t, int64_t, const int64_t*, double*)
-    void crcx_survey(const double*, int64_t, double*)
-    void crcx_softmax(double*, int64_t, const double*)
-    void crcx_two_sided(const double*, const double*, int64_t, bint, double*, double*)
-    void crcx_by_cost(const double*, const double*, int64_t, double, double*, double*, double*)
+    bint crcx_load_block(Block*, const void*, bint, const int64_t*, double, double, double)
+    void crcx_find_tops(Block*, const double*)
+    void crcx_softmax(Block*)
+    void crcx_two_sided(Block*, const double*)
+    void crcx_hull_points(const Block*, const double*, double*)
+    void crcx_tails(Block*)
+    void crcx_by_cost(Block*, const double*, double)
+    void crcx_find_ends(const Block*, const double*, double*, double*)
 
 crcx_use_vector = crcx_vector_runs()
 

@@ -8,8 +8,6 @@ typedef double portable_vec;
 static inline double portable_load(const double *from) { return *from; }
 static inline void portable_store(double *to, double value) { *to = value; }
 static inline double portable_splat(double value) { return value; }
-static inline double portable_gather32(const float *const *rows, int64_t k) { return rows[0][k]; }
-static inline double portable_gather64(const double *const *rows, int64_t k) { return rows[0][k]; }
 static inline double portable_add(double a, double b) { return a + b; }
 static inline double portable_sub(double a, double b) { return a - b; }
 static inline double portable_mul(double a, double b) { return a * b; }
@@ -17,9 +15,25 @@ static inline double portable_div(double a, double b) { return a / b; }
 static inline double portable_min(double a, double b) { return a < b ? a : b; }
 static inline double portable_max(double a, double b) { return a > b ? a : b; }
 
+/* Column k of the rows, one in each lane; or that column and the next. */
+static inline double portable_gather32(const char *const *rows, int64_t k) { return *CRCX_FLOAT(rows[0], k); }
+static inline double portable_gather64(const char *const *rows, int64_t k) { return *CRCX_DOUBLE(rows[0], k); }
+
+static inline void portable_gather_two32(const char *const *rows, int64_t k, double *a, double *b) {
+    *a = portable_gather32(rows, k), *b = portable_gather32(rows, k + 1);
+}
+
+static inline void portable_gather_two64(const char *const *rows, int64_t k, double *a, double *b) {
+    *a = portable_gather64(rows, k), *b = portable_gather64(rows, k + 1);
+}
+
 static inline double portable_if_greater(double a, double b, double yes, double no) {
     return a > b ? yes : no;
 }
+
+static inline double portable_only_if_greater(double a, double b, double yes) { return a > b ? yes : 0; }
+static inline double portable_unless_greater(double a, double b, double no) { return a > b ? 0 : no; }
+static inline double portable_from_whole(const int64_t *from) { return (double)*from; } /* from 0 to 2^52 */
 
 /* Moves the low bits of the mantissa into the exponent. */
 static inline double portable_to_exponent(double value) {

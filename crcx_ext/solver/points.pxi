@@ -67,10 +67,6 @@ cdef void survey_run(Survey* total, Run run) noexcept nogil:
     total[0] = found
 
 
-cdef inline uint64_t slot_of(uint64_t key, int bits) noexcept nogil:
-    return key * 0x9e3779b97f4a7c15ULL >> (64 - bits)
-
-
 cdef int64_t survey_singles(Survey* total, Event* events, int64_t count, uint8_t* slots, int bits) noexcept nogil:
     """Survey the events that are alone in their slot of a hash table, since those tie with none and need no sort.
 

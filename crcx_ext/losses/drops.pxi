@@ -1,0 +1,136 @@
+# Losses that fall once, from the true class's weight to 0 at its entry point: their steps, and their fused scan.
+
+@cython.auto_pickle(False)
+cdef class Entries:
+    """A subclass finds the t at which each row's true class joins its set, for a block that has labels."""
+
+    cdef Tiles tiles
+    cdef double points[MOST_ROWS]
+
+    cdef void find(self) noexcept nogil:
+        pass
+
+
+cdef const int64_t* labels_for(Entries entries, positions, class_weights) except NULL:
+    require(entries.tiles is not None and len(class_weights) == entries.tiles.K, "a weight for each class of a rule")
+    return <const int64_t*>checked(positions, INT64, entries.tiles.rows)
+
+
+def drop_steps(Entries entries not None, positions, class_weights, ends):
+    cdef const int64_t* labels = labels_for(entries, positions, class_weights)
+    cdef Tiles tiles = entries.tiles
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef int64_t count, row
+    cdef Writer out
+    steps = allocate_steps(&out, tiles.rows, tiles.rows, ends[0], ends[1])
+    with nogil:
+        while out.row < tiles.rows:
+            count = tiles.load_labelled(out.row, labels)
+            entries.find()
+            for row in range(count):
+                one_drop_row(&out, entries.points[row], weights[tiles.block.labels[row]])
+    return steps
+
+
+cdef struct ClassCounts:
+    Fixed drop
+    double weight
+    uint64_t started, above, never  # how many of its rows have that loss at t_min, at the window's top, and at t_max
+
+
+cdef struct Reach:  # the domain, and the window within it. No event lies at t_min. If it is empty, low is next to high.
+    double t_min, low, high, t_max
+
+
+cdef Reach reach_of(Tally tally, double t_min, double t_max) noexcept:
+    cdef Reach reach
+    reach.t_min, reach.t_max = t_min, min(t_max, DBL_MAX)
+    reach.high = min(max(tally.high, t_min), reach.t_max)
+    reach.low = min(max(tally.low, nextafter(t_min, INFINITY)), nextafter(reach.high, INFINITY))
+    return reach
+
+
+cdef int add_each_drop(const double* points, const Block* block, int64_t first, const ClassCounts* classes,
+                       Reach reach, Tally tally) except -1 nogil:
+    """Counts for each class in each group would outnumber the rows, so each row is added on its own."""
+    cdef const ClassCounts* own
+    cdef int64_t row
+    cdef Sums* sums
+    cdef double point
+    cdef bint starts
+    for row in range(block.rows):
+        point = points[row]
+        own = classes + block.labels[row]
+        sums = tally.sums_of(first + row)
+        starts = (point > reach.t_min) & (own.weight != 0)
+        add_sample(sums, whole(1), only_if(starts, own.drop), only_if(point > reach.high, own.drop))
+        sums.lossless += not starts
+        if point > reach.t_max:
+            add_ends(sums, 1, own.drop, own.weight)
+        elif (reach.low <= point) & (point <= reach.high) & ((own.drop.low | own.drop.high) != 0):
+            tally.push(event(to_key(point), own.drop, tally.first_row + first + row))
+    return 0
+
+
+cdef int count_drops(const double* points, const Block* block, int64_t first, ClassCounts* classes, Reach reach,
+                     Tally tally) except -1 nogil:
+    """Rows of one class have one drop, so the sums outside the window need only counts."""
+    cdef uint8_t[MOST_ROWS] later  # the rows whose class has not joined below the window
+    cdef int64_t rows = block.rows, count = 0, row, i
+    cdef ClassCounts* own
+    cdef double point
+    for row in range(rows):  # no branch, since about half of the rows start with a loss
+        point = points[row]
+        classes[block.labels[row]].started += point > reach.t_min
+        later[count] = row
+        count += point >= reach.low
+    for i in range(count):
+        row = later[i]
+        point = points[row]
+        own = classes + block.labels[row]
+        if point > reach.high:
+            own.above += 1
+            own.never += point > reach.t_max
+        elif own.drop.low | own.drop.high:
+            tally.push(event(to_key(point), own.drop, tally.first_row + first + row))
+    return 0
+
+
+cdef inline void add_alike(Sums* sums, Fixed loss, uint64_t started, uint64_t above) noexcept nogil:
+    """For so many samples with this loss at the smallest sets, and so many at the window's top."""
+    sums.start = plus(sums.start, times(loss, started))
+    sums.squares = plus(sums.squares, times(rough_square(loss), started))
+    sums.above = plus(sums.above, times(loss, above))
+
+
+def scan_drops(Entries entries not None, positions, class_weights, ends, Tally tally not None):
+    cdef const int64_t* labels = labels_for(entries, positions, class_weights)
+    cdef Tiles tiles = entries.tiles
+    cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
+    cdef Reach reach = reach_of(tally, ends[0], ends[1])
+    cdef int64_t row = 0, k
+    memory = zeros(tiles.K * sizeof(ClassCounts) // 8, UINT64)
+    cdef ClassCounts* classes = <ClassCounts*>address(memory)
+    tally.expect(tiles.rows, tiles.rows)
+    with nogil:
+        for k in range(tiles.K):
+            classes[k].weight, classes[k].drop = weights[k], to_fixed(weights[k])
+        while row < tiles.rows:
+            tiles.load_labelled(row, labels)
+            entries.find()
+            if tally.group_sums == NULL:
+                count_drops(entries.points, &tiles.block, row, classes, reach, tally)
+            else:
+                add_each_drop(entries.points, &tiles.block, row, classes, reach, tally)
+            row += tiles.block.rows
+    if tally.group_sums != NULL:
+        return
+    tally.sums.n += tiles.rows
+    tally.sums.lossless += tiles.rows  # less those that start with a loss, below
+    tally.sums.mass = plus(tally.sums.mass, whole(tiles.rows))
+    for k in range(tiles.K):
+        add_alike(&tally.sums, classes[k].drop, classes[k].started, classes[k].above)
+        if weights[k]:
+            tally.sums.lossless -= classes[k].started
+        if classes[k].never:
+            add_ends(&tally.sums, classes[k].never, classes[k].drop, weights[k])

@@ -1,0 +1,232 @@
+/* The passes over class scores. Each works on all the rows of a block, one in each lane of a vector.
+ * They copy the block's fields first, since a vector store might overwrite anything as far as a compiler knows. */
+#define EACH_VECTOR for (int64_t row = 0, rows = block->rows; row < rows; row += WIDTH)
+#define TILE(table) (block->table + crcx_place(row, K))
+#define CELL(tile, k) ((tile) + (k) * CRCX_LANES)
+
+/* Transposes rows into tiles, in the order of `columns` unless that is NULL. Spare lanes repeat the last row.
+ * A row's doubt is 0 if no score is below `floor` and their sum, in some order, lies in [low, high].
+ * Returns whether there is any doubt. */
+TARGET static int PATH(load_block)(crcx_block *block, const void *first, int single, const int64_t *columns,
+                                   double floor, double low, double high) {
+    const int64_t K = block->K;
+    const size_t item = single ? sizeof(float) : sizeof(double), bytes = (size_t)K * item;
+    VEC doubts = PATH(splat)(0), a, b;
+    double found[WIDTH];
+    int doubted = 0;
+    EACH_VECTOR {
+        const char *starts[WIDTH];
+        double *p = TILE(scores);
+        VEC total = PATH(splat)(0), least = PATH(splat)(INFINITY);
+        int64_t k = 0;
+        for (int i = 0; i < WIDTH; i++) starts[i] = (const char *)first + (size_t)row * bytes + (size_t)i * bytes;
+        if (row + WIDTH > rows)
+            for (int i = (int)(rows - row); i < WIDTH; i++) starts[i] = starts[i - 1];
+        const uintptr_t ahead = (uintptr_t)starts[0] + CRCX_LANES * bytes + CRCX_AHEAD;
+        for (; !columns && k + 2 <= K; k += 2) {
+            crcx_prefetch(ahead + (size_t)k * WIDTH * item);
+            if (single) PATH(gather_two32)(starts, k, &a, &b);
+            else PATH(gather_two64)(starts, k, &a, &b);
+            PATH(store)(CELL(p, k), a), PATH(store)(CELL(p, k + 1), b);
+            total = PATH(add)(total, PATH(add)(a, b)), least = PATH(min)(PATH(min)(a, b), least);
+        }
+        for (; k < K; k++) {
+            const int64_t column = columns ? columns[k] : k;
+            crcx_prefetch(ahead + (size_t)k * WIDTH * item);
+            a = single ? PATH(gather32)(starts, column) : PATH(gather64)(starts, column);
+            PATH(store)(CELL(p, k), a);
+            total = PATH(add)(total, a), least = PATH(min)(a, least);
+        }
+        VEC outside = PATH(sub)(total, PATH(min)(PATH(max)(total, PATH(splat)(low)), PATH(splat)(high)));
+        VEC doubt = PATH(add)(outside, PATH(only_if_greater)(PATH(splat)(floor), least, PATH(splat)(NAN)));
+        PATH(store)(block->doubt + row, doubt);
+        doubts = PATH(add)(doubts, PATH(max)(doubt, PATH(sub)(PATH(splat)(0), doubt))); /* NaN stays */
+    }
+    PATH(store)(found, doubts);
+    for (int i = 0; i < WIDTH; i++) doubted |= found[i] != 0;
+    return doubted;
+}
+
+/* The greatest score of each row, times its class's weight if there are any, and its first position. */
+TARGET static void PATH(find_tops)(crcx_block *block, const double *weights) {
+    const int64_t K = block->K;
+    EACH_VECTOR {
+        const double *p = TILE(scores);
+        VEC most = PATH(splat)(-INFINITY), top = PATH(splat)(0), position = top;
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, PATH(splat)(1))) {
+            VEC x = PATH(load)(CELL(p, k));
+            if (weights) x = PATH(mul)(x, PATH(splat)(weights[k]));
+            top = PATH(max)(top, PATH(only_if_greater)(x, most, position));
+            most = PATH(max)(x, most);
+        }
+        PATH(store)(block->most + row, most), PATH(store)(block->top + row, top);
+    }
+}
+
+/* exp(x) for x <= 0, as 2^n exp(r) with a Taylor series. Unlike libm's, its bits are the same everywhere. */
+TARGET static inline VEC PATH(exp)(VEC x) {
+    static const double series[] = {1 / 479001600., 1 / 39916800., 1 / 3628800., 1 / 362880., 1 / 40320.,
+                                    1 / 5040., 1 / 720., 1 / 120., 1 / 24., 1 / 6., 1 / 2., 1, 1};
+    /* Adding 1.5 * 2^52 rounds to an integer; the offset of 64 keeps 2^n out of the subnormals. */
+    const VEC rounder = PATH(splat)(6755399441055744.0 + 1023 + 64);
+    x = PATH(max)(x, PATH(splat)(-746));
+    VEC biased = PATH(add)(PATH(mul)(x, PATH(splat)(1.4426950408889634)), rounder);
+    VEC n = PATH(sub)(biased, rounder), sum = PATH(splat)(1 / 6227020800.);
+    VEC r = PATH(sub)(x, PATH(mul)(n, PATH(splat)(0.6931471803691238)));
+    r = PATH(sub)(r, PATH(mul)(n, PATH(splat)(1.9082149292705877e-10)));
+    for (int i = 0; i < 13; i++) sum = PATH(add)(PATH(mul)(sum, r), PATH(splat)(series[i]));
+    return PATH(mul)(PATH(mul)(sum, PATH(to_exponent)(biased)), PATH(splat)(1 / 18446744073709551616.0));
+}
+
+/* Needs each row's greatest score. */
+TARGET static void PATH(softmax)(crcx_block *block) {
+    const int64_t K = block->K;
+    EACH_VECTOR {
+        double *p = TILE(scores);
+        VEC most = PATH(load)(block->most + row), total = PATH(splat)(0);
+        for (int64_t k = 0; k < K; k++) {
+            VEC x = PATH(exp)(PATH(sub)(PATH(load)(CELL(p, k)), most));
+            PATH(store)(CELL(p, k), x);
+            total = PATH(add)(total, x);
+        }
+        for (int64_t k = 0; k < K; k++) PATH(store)(CELL(p, k), PATH(div)(PATH(load)(CELL(p, k)), total));
+    }
+}
+
+/* entry = max(0, 1 - q), where q is the lesser of two sweeps, one from each end: the running maxima of weight * p, or
+ * without weights the running sums of p. The top is the first position of the greatest q. */
+TARGET static void PATH(two_sided)(crcx_block *block, const double *weights) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
+    EACH_VECTOR {
+        const double *p = TILE(scores);
+        double *entries = TILE(entries);
+        VEC sweep = zero, most = PATH(splat)(-1), top = zero, position = zero;
+        for (int64_t k = K - 1; k >= 0; k--) {
+            VEC x = PATH(load)(CELL(p, k));
+            sweep = weights ? PATH(max)(PATH(mul)(x, PATH(splat)(weights[k])), sweep) : PATH(add)(sweep, x);
+            PATH(store)(CELL(entries, k), sweep);
+        }
+        sweep = zero;
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            VEC x = PATH(load)(CELL(p, k));
+            sweep = weights ? PATH(max)(PATH(mul)(x, PATH(splat)(weights[k])), sweep) : PATH(add)(sweep, x);
+            VEC q = PATH(min)(sweep, PATH(load)(CELL(entries, k)));
+            top = PATH(max)(top, PATH(only_if_greater)(q, most, position));
+            most = PATH(max)(q, most);
+            PATH(store)(CELL(entries, k), PATH(max)(PATH(sub)(one, q), zero));
+        }
+        PATH(store)(block->top + row, top);
+    }
+}
+
+/* What two_sided gives for the true class alone, or 0 if that is the top. With s = weight * p, it takes only the
+ * greatest s before the label, the label's own, and the greatest from it on. Writes whole vectors to `points`. */
+TARGET static void PATH(hull_points)(const crcx_block *block, const double *weights, double *points) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
+    EACH_VECTOR {
+        const double *p = TILE(scores);
+        const int64_t *y = block->labels + row;
+        const VEC label = PATH(from_whole)(y);
+        VEC before = zero, onwards = zero, position = zero;
+        double own_scores[WIDTH];
+        for (int i = 0; i < WIDTH; i++) own_scores[i] = CELL(p, y[i])[i] * weights[y[i]];
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            VEC s = PATH(mul)(PATH(load)(CELL(p, k)), PATH(splat)(weights[k]));
+            before = PATH(max)(PATH(only_if_greater)(label, position, s), before);
+            onwards = PATH(max)(PATH(unless_greater)(label, position, s), onwards);
+        }
+        VEC own = PATH(load)(own_scores);
+        VEC entry = PATH(max)(PATH(sub)(one, PATH(min)(PATH(max)(before, own), onwards)), zero);
+        before = PATH(if_greater)(label, zero, before, PATH(splat)(-1));
+        PATH(store)(points + row, PATH(if_greater)(own, before, PATH(only_if_greater)(onwards, own, entry), entry));
+    }
+}
+
+/* For each class on either side of the top: in `spare` the mass from it outwards, and in `entries` the sum of those
+ * masses, which is the expected distance beyond its inner neighbour. */
+TARGET static void PATH(tails)(crcx_block *block) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
+    EACH_VECTOR {
+        const double *p = TILE(scores);
+        double *tails = TILE(spare), *distances = TILE(entries);
+        VEC tail = zero, distance = zero, top = PATH(load)(block->top + row), position = PATH(splat)((double)(K - 1));
+        for (int64_t k = 0; k < K; k++) {
+            tail = PATH(add)(tail, PATH(load)(CELL(p, k))), distance = PATH(add)(distance, tail);
+            PATH(store)(CELL(tails, k), tail), PATH(store)(CELL(distances, k), distance);
+        }
+        tail = distance = zero;
+        for (int64_t k = K - 1; k > 0; k--, position = PATH(sub)(position, one)) {
+            tail = PATH(add)(tail, PATH(load)(CELL(p, k))), distance = PATH(add)(distance, tail);
+            PATH(store)(CELL(tails, k), PATH(if_greater)(position, top, tail, PATH(load)(CELL(tails, k))));
+            PATH(store)(CELL(distances, k), PATH(if_greater)(position, top, distance, PATH(load)(CELL(distances, k))));
+        }
+    }
+}
+
+/* From the outer end: the most expected cost that a class, or one beyond it, saves over its inner neighbour. */
+TARGET static inline void PATH(greatest_gains)(const double *p, const double *costs, int64_t K, int64_t outer,
+                                               int64_t inwards, double *gains) {
+    VEC greatest = PATH(splat)(0);
+    int64_t k = outer;
+    for (int64_t done = 0; done < K - 1; done++, k += inwards) {
+        VEC gain = PATH(splat)(0);
+        for (int64_t y = outer; y != k + inwards; y += inwards) {
+            const double saved = costs[y * K + k + inwards] - costs[y * K + k];
+            gain = PATH(add)(gain, PATH(mul)(PATH(load)(CELL(p, y)), PATH(splat)(saved)));
+        }
+        greatest = PATH(max)(gain, greatest);
+        PATH(store)(CELL(gains, k), greatest);
+    }
+    PATH(store)(CELL(gains, k), PATH(splat)(0));
+}
+
+/* For a table costs[true][said]: entry = max(0, 1 - gain / step). The top is the first position of the least
+ * expected cost. */
+TARGET static void PATH(by_cost)(crcx_block *block, const double *costs, double step) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
+    EACH_VECTOR {
+        const double *p = TILE(scores);
+        double *entries = TILE(entries), *spare = TILE(spare);
+        VEC least = PATH(splat)(INFINITY), best = zero, position = zero;
+        PATH(greatest_gains)(p, costs, K, 0, 1, entries);
+        PATH(greatest_gains)(p, costs, K, K - 1, -1, spare);
+        for (int64_t k = 0; k < K; k++) {
+            VEC expected = zero;
+            for (int64_t y = 0; y < K; y++)
+                expected = PATH(add)(expected, PATH(mul)(PATH(load)(CELL(p, y)), PATH(splat)(costs[y * K + k])));
+            best = PATH(if_greater)(least, expected, position, best);
+            least = PATH(min)(expected, least), position = PATH(add)(position, one);
+        }
+        PATH(store)(block->top + row, best);
+        position = zero;
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            VEC gain = PATH(if_greater)(best, position, PATH(load)(CELL(entries, k)), PATH(load)(CELL(spare, k)));
+            PATH(store)(CELL(entries, k), PATH(max)(PATH(sub)(one, PATH(div)(gain, PATH(splat)(step))), zero));
+        }
+    }
+}
+
+/* The least interval that holds the top, and each class whose entry is at most its row's limit. */
+TARGET static void PATH(find_ends)(const crcx_block *block, const double *limits, double *lows, double *highs) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1), last = PATH(splat)((double)(K - 1));
+    EACH_VECTOR {
+        const double *entries = TILE(entries);
+        const VEC limit = PATH(load)(limits + row), top = PATH(load)(block->top + row);
+        VEC high = top, from_last = PATH(sub)(last, top), position = zero;
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            VEC entry = PATH(load)(CELL(entries, k));
+            high = PATH(max)(PATH(unless_greater)(entry, limit, position), high);
+            from_last = PATH(max)(PATH(unless_greater)(entry, limit, PATH(sub)(last, position)), from_last);
+        }
+        PATH(store)(lows + row, PATH(sub)(last, from_last)), PATH(store)(highs + row, high);
+    }
+}
+
+#undef CELL
+#undef TILE
+#undef EACH_VECTOR
