@@ -206,7 +206,14 @@ class ClassScorer(Scorer):
 
         def fused(tally: Tally, scores: Array, labels: Array) -> None:
             assert scan is not None
-            scan(self.columns.tiles(layout, scores), layout.positions(labels), tally)
+            tiles = self.columns.tiles(layout, scores)
+            if not layout.plain or labels.dtype.kind not in "iu":
+                return scan(tiles, layout.positions(labels), tally)
+            try:  # the kernel checks the labels as it goes, which saves a pass
+                return scan(tiles, contiguous(labels, np.int64), tally)
+            except ValueError:
+                layout.positions(labels)  # which names a bad one
+                raise
 
         return Rows(
             self.spec_for(layout),

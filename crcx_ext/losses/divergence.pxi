@@ -27,80 +27,108 @@ def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
 @cython.internal
 @cython.auto_pickle(False)
 cdef class DivergenceScan:
-    """Most true classes join below the window. Such a row only adds to the count for its distance from the top."""
+    """Most true classes join below the window. Such a row matters only for its loss at the smallest sets."""
 
     cdef Tally tally
     cdef Rule rule
     cdef Reach reach
     cdef int64_t K
     cdef object memory
-    cdef ClassCounts* distances  # into memory; with a table of costs, only the first is of use
+    cdef ClassCounts* by_distance  # into memory
+    cdef double distances[MOST_ROWS]  # these two are for the rows of a block
+    cdef double points[MOST_ROWS]
 
     def __cinit__(self, rule_name, class_weights, int64_t K, Tally tally not None):
         cdef int64_t distance
         self.tally, self.K = tally, K
         self.rule, self.reach = read_rule(rule_name, class_weights, K), reach_of(tally, 0, 1)
         self.memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
-        self.distances = <ClassCounts*>address(self.memory)
+        self.by_distance = <ClassCounts*>address(self.memory)
         for distance in range(K):
-            self.distances[distance].drop = to_fixed(<double>distance / (K - 1))
+            self.by_distance[distance].drop = to_fixed(<double>distance / (K - 1))
 
     cdef inline Fixed loss(self, int64_t y, int64_t said) noexcept nogil:
         if self.rule.kind == COST:
             return to_fixed(self.rule.weights[y * self.K + said] / self.rule.largest_cost)
-        return self.distances[max(y - said, said - y)].drop
+        return self.by_distance[max(y - said, said - y)].drop
 
-    cdef inline int add_row(self, double* entries, int64_t top, int64_t y, int64_t row) except -1 nogil:
-        cdef Sums* sums = self.tally.sums_of(row)
-        cdef int64_t direction = 2 * (y > top) - 1, first = top, k = y
-        cdef Fixed after, drop
+    cdef void count_starts(self, int64_t rows) noexcept nogil:
+        """Where the smallest set is the top alone, and the loss depends only on the distance."""
+        cdef ClassCounts* by_distance = self.by_distance
+        cdef int64_t[LANES] distances
+        cdef int64_t row, i
+        for row in range(0, rows - LANES + 1, 4):  # loads before stores, as in `deal`
+            for i in range(LANES):
+                distances[i] = <int64_t>self.distances[row + i]
+            for i in range(LANES):
+                by_distance[distances[i]].started[i] += 1
+        for row in range(rows - rows % LANES, rows):
+            by_distance[<int64_t>self.distances[row]].started[0] += 1
+
+    cdef void add_starts(self, const Block* block, int64_t first) noexcept nogil:
+        cdef const double* entries
+        cdef int64_t row, y, k, direction
+        cdef Sums* sums
+        for row in range(block.rows):
+            entries, y, k = block.entries + crcx_place(row, self.K), block.labels[row], <int64_t>block.top[row]
+            direction = (y > k) - (y < k)
+            while (k != y) & (entries[(k + direction * (k != y)) * LANES] <= 0):
+                k += direction
+            sums = self.tally.sums_of(first + row)
+            add_sample(sums, whole(1), self.loss(y, k), whole(0))
+            sums.lossless += self.rule.weights[y * self.K + k] == 0 if self.rule.kind == COST else k == y
+
+    cdef inline int add_steps(self, const double* entries, int64_t top, int64_t y, int64_t row) except -1 nogil:
+        """From the label inwards: first those above the window, and then those inside."""
+        cdef int64_t direction = 2 * (y > top) - 1, k = y
+        cdef Fixed after = whole(0), before
+        cdef Sums* sums
         cdef double point
-        entries[top * LANES] = 0  # which ends the walks from the label inwards
-        while (first != y) & (entries[(first + direction * (first != y)) * LANES] <= 0):
-            first += direction
-        while entries[k * LANES] > self.reach.high:
-            k -= direction
-        after = self.loss(y, k)
-        add_sample(sums, whole(1), self.loss(y, first), after)
-        sums.lossless += self.rule.weights[y * self.K + first] == 0 if self.rule.kind == COST else first == y
-        while entries[k * LANES] >= self.reach.low:
+        if entries[k * LANES] > self.reach.high:
+            while (k != top) & (entries[k * LANES] > self.reach.high):
+                k -= direction
+            after = self.loss(y, k)
+            sums = self.tally.sums_of(row)
+            sums.above = plus(sums.above, after)
+        while (k != top) & (self.reach.low <= entries[k * LANES]) & (entries[k * LANES] <= self.reach.high):
             point = entries[k * LANES]
             k -= direction
-            while entries[k * LANES] == point:
+            while (k != top) & (entries[k * LANES] == point):
                 k -= direction
-            drop = minus(self.loss(y, k), after)
-            after = plus(after, drop)
-            if drop.low | drop.high:
-                self.tally.push(event(to_key(point), drop, self.tally.first_row + row))
+            before = self.loss(y, k)
+            self.tally.push_if(is_above(before, after),
+                               event(to_key(point), minus(before, after), self.tally.first_row + row))
+            after = before
         return 0
 
-    cdef int add_block(self, const Block* block, int64_t first) except -1 nogil:
-        cdef uint8_t[MOST_ROWS] singly  # the rows that counts do not serve
-        cdef ClassCounts* distances = self.distances
-        cdef int64_t rows = block.rows, K = self.K, count = 0, row, y, top, i
-        cdef double low = -INFINITY if self.rule.kind == COST else self.reach.low
-        cdef bint grouped = self.tally.group_sums != NULL, counted
-        cdef const double* entries
-        for row in range(rows):
-            entries, y, top = block.entries + crcx_place(row, K), block.labels[row], <int64_t>block.top[row]
-            counted = (entries[y * LANES] < low) & (entries[(top + (y > top) - (y < top)) * LANES] > 0)
-            counted = (counted | (y == top)) & (not grouped)
-            distances[max(y - top, top - y)].started += counted
-            singly[count] = row
-            count += not counted
-        for i in range(count):
-            row = singly[i]
-            self.add_row(block.entries + crcx_place(row, K), <int64_t>block.top[row], block.labels[row], first + row)
+    cdef int add_block(self, Tiles tiles, int64_t first) except -1 nogil:
+        cdef Block* block = &tiles.block
+        cdef int64_t word, row
+        cdef uint64_t later
+        enter_ordinal(block, self.rule, True)
+        crcx_own_entries(block, self.distances, self.points)
+        # A second class could have a quantile of 1, and so the entry 0, only in a row whose sum is 2.
+        if self.rule.kind == QUANTILE and tiles.usual and self.tally.group_sums == NULL:
+            self.count_starts(block.rows)
+        else:
+            self.add_starts(block, first)
+        for word in range(0, block.rows, 64):
+            later = crcx_rows_from(block, word, self.points, self.reach.low)
+            while later:
+                row = word + lowest_bit(later)
+                later &= later - 1
+                self.add_steps(block.entries + tiles.place(row), tiles.top(row), block.labels[row], first + row)
         return 0
 
-    cdef void add_counts(self) noexcept nogil:
+    cdef void finish(self) noexcept nogil:
         cdef Sums* sums = &self.tally.sums
-        cdef int64_t distance
-        sums.lossless += self.distances[0].started
+        cdef int64_t distance, rows
         for distance in range(self.K):
-            sums.n += self.distances[distance].started
-            sums.mass = plus(sums.mass, whole(self.distances[distance].started))
-            add_alike(sums, self.distances[distance].drop, self.distances[distance].started, 0)
+            rows = add_counts(sums, self.by_distance + distance)
+            sums.n += rows
+            sums.mass = plus(sums.mass, whole(rows))
+            if distance == 0:
+                sums.lossless += rows
 
 
 def scan_divergence(Tiles tiles not None, positions, rule_name, class_weights, Tally tally not None):
@@ -111,7 +139,6 @@ def scan_divergence(Tiles tiles not None, positions, rule_name, class_weights, T
     with nogil:
         while row < tiles.rows:
             tiles.load_labelled(row, labels)
-            enter_ordinal(&tiles.block, scan.rule, True)
-            scan.add_block(&tiles.block, row)
+            scan.add_block(tiles, row)
             row += tiles.block.rows
-        scan.add_counts()
+        scan.finish()

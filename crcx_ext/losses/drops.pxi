@@ -35,7 +35,8 @@ def drop_steps(Entries entries not None, positions, class_weights, ends):
 cdef struct ClassCounts:
     Fixed drop
     double weight
-    uint64_t started, above, never  # how many of its rows have that loss at t_min, at the window's top, and at t_max
+    uint64_t started[LANES]  # how many of its rows have that loss at t_min: by lane, so that no count waits for another
+    uint64_t above, never  # and how many at the window's top, and at t_max
 
 
 cdef struct Reach:  # the domain, and the window within it. No event lies at t_min. If it is empty, low is next to high.
@@ -75,32 +76,42 @@ cdef int add_each_drop(const double* points, const Block* block, int64_t first, 
 cdef int count_drops(const double* points, const Block* block, int64_t first, ClassCounts* classes, Reach reach,
                      Tally tally) except -1 nogil:
     """Rows of one class have one drop, so the sums outside the window need only counts."""
-    cdef uint8_t[MOST_ROWS] later  # the rows whose class has not joined below the window
-    cdef int64_t rows = block.rows, count = 0, row, i
+    cdef int64_t[LANES] labels
+    cdef bint[LANES] started
+    cdef int64_t rows = block.rows, word, row, i
     cdef ClassCounts* own
-    cdef double point
-    for row in range(rows):  # no branch, since about half of the rows start with a loss
-        point = points[row]
-        classes[block.labels[row]].started += point > reach.t_min
-        later[count] = row
-        count += point >= reach.low
-    for i in range(count):
-        row = later[i]
-        point = points[row]
-        own = classes + block.labels[row]
-        if point > reach.high:
-            own.above += 1
-            own.never += point > reach.t_max
-        elif own.drop.low | own.drop.high:
-            tally.push(event(to_key(point), own.drop, tally.first_row + first + row))
+    cdef uint64_t later
+    for row in range(0, rows, 4):  # loads before stores, as in `deal`
+        for i in range(LANES):
+            labels[i], started[i] = block.labels[row + i], (points[row + i] > reach.t_min) & (row + i < rows)
+        for i in range(LANES):
+            classes[labels[i]].started[i] += started[i]
+    for word in range(0, rows, 64):
+        later = crcx_rows_from(block, word, points, reach.low)
+        while later:
+            row = word + lowest_bit(later)
+            later &= later - 1
+            own = classes + block.labels[row]
+            if points[row] > reach.high:
+                own.above += 1
+                own.never += points[row] > reach.t_max
+            elif points[row] >= reach.low and own.drop.low | own.drop.high:  # a key outside would index past the bins
+                tally.push(event(to_key(points[row]), own.drop, tally.first_row + first + row))
     return 0
 
 
-cdef inline void add_alike(Sums* sums, Fixed loss, uint64_t started, uint64_t above) noexcept nogil:
-    """For so many samples with this loss at the smallest sets, and so many at the window's top."""
-    sums.start = plus(sums.start, times(loss, started))
-    sums.squares = plus(sums.squares, times(rough_square(loss), started))
-    sums.above = plus(sums.above, times(loss, above))
+cdef uint64_t add_counts(Sums* sums, const ClassCounts* own) noexcept nogil:
+    """Returns how many of the rows start with the loss."""
+    cdef uint64_t started = 0
+    cdef int lane
+    for lane in range(LANES):
+        started += own.started[lane]
+    sums.start = plus(sums.start, times(own.drop, started))
+    sums.squares = plus(sums.squares, times(rough_square(own.drop), started))
+    sums.above = plus(sums.above, times(own.drop, own.above))
+    if own.never:
+        add_ends(sums, own.never, own.drop, own.weight)
+    return started
 
 
 def scan_drops(Entries entries not None, positions, class_weights, ends, Tally tally not None):
@@ -108,7 +119,7 @@ def scan_drops(Entries entries not None, positions, class_weights, ends, Tally t
     cdef Tiles tiles = entries.tiles
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
     cdef Reach reach = reach_of(tally, ends[0], ends[1])
-    cdef int64_t row = 0, k
+    cdef int64_t row = 0, k, started
     memory = zeros(tiles.K * sizeof(ClassCounts) // 8, UINT64)
     cdef ClassCounts* classes = <ClassCounts*>address(memory)
     tally.expect(tiles.rows, tiles.rows)
@@ -129,8 +140,6 @@ def scan_drops(Entries entries not None, positions, class_weights, ends, Tally t
     tally.sums.lossless += tiles.rows  # less those that start with a loss, below
     tally.sums.mass = plus(tally.sums.mass, whole(tiles.rows))
     for k in range(tiles.K):
-        add_alike(&tally.sums, classes[k].drop, classes[k].started, classes[k].above)
+        started = add_counts(&tally.sums, classes + k)
         if weights[k]:
-            tally.sums.lossless -= classes[k].started
-        if classes[k].never:
-            add_ends(&tally.sums, classes[k].never, classes[k].drop, weights[k])
+            tally.sums.lossless -= started

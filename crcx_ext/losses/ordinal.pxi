@@ -75,22 +75,24 @@ cdef inline void divergence_greedy(const double* tails, int64_t K, int64_t start
 
 
 cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil:
-    cdef uint8_t[MOST_ROWS] growing
-    cdef int64_t count = 0, i, row, place, start, until
+    cdef int64_t word, row, place, start, until
+    cdef uint64_t growing
     crcx_find_tops(block, rule.weights if rule.kind == WEIGHTED_GREEDY else NULL)
     if rule.kind == DIVERGENCE_GREEDY:
         crcx_tails(block)
-    for row in range(block.rows):  # listed first, since a branch on this could not be predicted
-        growing[count] = row
-        count += (not to_labels) | (block.labels[row] != <int64_t>block.top[row])
-    for i in range(count):
-        row = growing[i]
-        place, start = crcx_place(row, block.K), <int64_t>block.top[row]
-        until = block.labels[row] if to_labels else -1
-        if rule.kind == WEIGHTED_GREEDY:
-            weighted_greedy(block.scores + place, rule.weights, block.K, start, until, block.entries + place)
-        else:
-            divergence_greedy(block.spare + place, block.K, start, until, block.entries + place)
+    for word in range(0, block.rows, 64):
+        growing = 0
+        for row in range(word, min(word + 64, block.rows)):  # as bits, since a branch on this could not be predicted
+            growing |= <uint64_t>((not to_labels) | (block.labels[row] != <int64_t>block.top[row])) << (row - word)
+        while growing:
+            row = word + lowest_bit(growing)
+            growing &= growing - 1
+            place, start = crcx_place(row, block.K), <int64_t>block.top[row]
+            until = block.labels[row] if to_labels else -1
+            if rule.kind == WEIGHTED_GREEDY:
+                weighted_greedy(block.scores + place, rule.weights, block.K, start, until, block.entries + place)
+            else:
+                divergence_greedy(block.spare + place, block.K, start, until, block.entries + place)
 
 
 cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
@@ -117,14 +119,12 @@ cdef class OrdinalEntries(Entries):
 
     cdef void find(self) noexcept nogil:
         cdef Block* block = &self.tiles.block
-        cdef int64_t row, y
+        cdef double[MOST_ROWS] distances
         if self.rule.kind == HULL:
             crcx_hull_points(block, self.rule.weights, self.points)
-            return
-        enter_ordinal(block, self.rule, True)
-        for row in range(block.rows):
-            y = block.labels[row]
-            self.points[row] = choose(y == self.tiles.top(row), 0, block.entries[self.tiles.place(row) + y * LANES])
+        else:
+            enter_ordinal(block, self.rule, True)
+            crcx_own_entries(block, distances, self.points)
 
 
 cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, double* lows,

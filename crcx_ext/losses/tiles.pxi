@@ -27,6 +27,7 @@ cdef class Tiles:
     cdef Indices columns  # None if they are in order
     cdef object table_memory
     cdef Block block  # its tables point into table_memory
+    cdef bint usual  # none of its rows needed a closer look, so none has a sum above MOST_PROBABILITY
 
     def __cinit__(self, scores, columns, kind):
         cdef int64_t k
@@ -60,8 +61,9 @@ cdef class Tiles:
         if self.kind == PROBABILITIES:  # a sum within these bounds leaves no room for a score that is too great
             floor, low, high = 0, 1 - self.slack + ROUNDING, MOST_PROBABILITY - ROUNDING
         self.block.rows = min(self.rows_at_once, self.rows - first)
-        if crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single, columns, floor,
-                           low, high):
+        self.usual = not crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single,
+                                         columns, floor, low, high)
+        if not self.usual:
             for row in range(self.block.rows):
                 if self.block.doubt[row] != 0:
                     self.inspect(first + row, self.block.scores + self.place(row))
@@ -72,11 +74,14 @@ cdef class Tiles:
 
     cdef int64_t load_labelled(self, int64_t first, const int64_t* labels) except -1 nogil:
         """With a checked copy of those rows' labels. The original may be a user's, which another thread can change."""
-        cdef int64_t count = self.load(first), K = self.K, row
+        cdef int64_t count = min(self.rows_at_once, self.rows - first), K = self.K, row
         cdef int64_t* copy = self.block.labels
         cdef uint64_t signs = 0
+        for row in range(0, count, 8):
+            prefetch(<const void*>(<size_t>labels + 8 * (first + row + 2 * MOST_ROWS)))
         memset(copy + (count - 1) // LANES * LANES, 0, LANES * sizeof(int64_t))
         memcpy(copy, labels + first, count * sizeof(int64_t))
+        self.load(first)
         for row in range(count):  # as in Indices
             signs |= <uint64_t>copy[row] | <uint64_t>K - 1 - <uint64_t>copy[row]
         if signs >> 63:

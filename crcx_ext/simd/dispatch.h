@@ -10,7 +10,7 @@
 #include "../exact/bits.h"
 
 #define CRCX_LANES 4 /* rows in a tile */
-#define CRCX_MOST_ROWS 128 /* in a block */
+#define CRCX_MOST_ROWS 128 /* in a block; a multiple of 64 */
 #define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -68,6 +68,8 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_softmax CRCX_PASS(softmax)
 #define crcx_two_sided CRCX_PASS(two_sided)
 #define crcx_hull_points CRCX_PASS(hull_points)
+#define crcx_own_entries CRCX_PASS(own_entries)
+#define crcx_rows_from CRCX_PASS(rows_from)
 #define crcx_tails CRCX_PASS(tails)
 #define crcx_by_cost CRCX_PASS(by_cost)
 #define crcx_find_ends CRCX_PASS(find_ends)

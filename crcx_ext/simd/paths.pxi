@@ -29,6 +29,8 @@ cdef extern from "simd/dispatch.h" nogil:
     void crcx_softmax(Block*)
     void crcx_two_sided(Block*, const double*)
     void crcx_hull_points(const Block*, const double*, double*)
+    void crcx_own_entries(const Block*, double*, double*)
+    uint64_t crcx_rows_from(const Block*, int64_t, const double*, double)
     void crcx_tails(Block*)
     void crcx_by_cost(Block*, const double*, double)
     void crcx_find_ends(const Block*, const double*, double*, double*)

@@ -144,6 +144,27 @@ TARGET static void PATH(hull_points)(const crcx_block *block, const double *weig
     }
 }
 
+/* From the table of entries: each row's distance from its top to its label, and the label's entry, or 0 at the top. */
+TARGET static void PATH(own_entries)(const crcx_block *block, double *distances, double *points) {
+    const int64_t K = block->K;
+    EACH_VECTOR {
+        const double *entries = TILE(entries);
+        const int64_t *y = block->labels + row;
+        const VEC label = PATH(from_whole)(y), top = PATH(load)(block->top + row);
+        const VEC distance = PATH(max)(PATH(sub)(label, top), PATH(sub)(top, label));
+        double own[WIDTH];
+        for (int i = 0; i < WIDTH; i++) own[i] = CELL(entries, y[i])[i];
+        PATH(store)(distances + row, distance);
+        PATH(store)(points + row, PATH(only_if_greater)(distance, PATH(splat)(0), PATH(load)(own)));
+    }
+}
+
+/* For the 64 rows from `first` on: bit i says that there is such a row, whose point is not below the limit. */
+TARGET static uint64_t PATH(rows_from)(const crcx_block *block, int64_t first, const double *points, double limit) {
+    const int64_t rows = block->rows - first;
+    return ~PATH(below64)(points + first, limit) & (rows < 64 ? ((uint64_t)1 << rows) - 1 : ~(uint64_t)0);
+}
+
 /* For each class on either side of the top: in `spare` the mass from it outwards, and in `entries` the sum of those
  * masses, which is the expected distance beyond its inner neighbour. */
 TARGET static void PATH(tails)(crcx_block *block) {
