@@ -21,9 +21,13 @@ cdef struct Usual:  # rows with one small number of finite positives, whose sums
     uint64_t rows, missed
 
 
-cdef void add_usual_rows(Sums* sums, const Usual* usual) noexcept nogil:
+cdef void add_usual_rows(Sums* sums, const Usual* usual, bint skip_empty, int64_t cap) noexcept nogil:
     cdef Fixed start
     cdef int k
+    if not skip_empty:
+        sums.n += usual[0].rows
+        sums.mass = plus(sums.mass, whole(0 if cap else usual[0].rows))
+        sums.lossless += usual[0].rows
     for k in range(1, SMALL_SHARES):
         if usual[k].rows:
             start = times(small_shares[k], k)
@@ -35,13 +39,20 @@ cdef void add_usual_rows(Sums* sums, const Usual* usual) noexcept nogil:
 
 
 cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* inside, int64_t first, int64_t stop,
-                          int64_t shares) noexcept nogil:
+                          int64_t positives, int64_t shares) noexcept nogil:
     cdef Word* out = packer.words + packer.filled
     cdef uint32_t sample = packer.samples
     cdef uint64_t bits
-    cdef int64_t at
+    cdef int64_t at, i
+    if positives > packer.capacity - packer.filled:  # another thread has added some
+        return
     for at in range(first >> 6, (stop + 63) >> 6):
         bits = bits_between(inside, at, first, stop)
+        if ~bits == 0:  # inside a large region. Compilers vectorise this.
+            for i in range(64):
+                out[i] = to_word(-scores[64 * at + i], sample)
+            out += 64
+            continue
         while bits:
             out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
             out += 1
@@ -52,8 +63,8 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
 
 
 cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t first, int64_t stop, bint infinities,
-                                bint skip_empty, int64_t cap, int64_t row, Tally tally, Usual* usual,
-                                Packer* packer, double divisor) except -1 nogil:
+                                bint skip_empty, int64_t cap, int64_t row, Tally tally, Packer* packer,
+                                double divisor) except -1 nogil:
     """The scores count as divided by `divisor`. Positives that are marked as inside the window need not be."""
     cdef int64_t positives = 0, missed = 0, never = 0, always = 0, word
     cdef int64_t last_word = (stop + 63) >> 6 if stop > first else 0
@@ -77,18 +88,14 @@ cdef inline int scan_misses_row(Scores scores, const uint64_t* words, int64_t fi
             sums.lossless += 1
         return 0
     share = share_of(max(positives, cap))
-    if usual != NULL and cap <= positives < SMALL_SHARES and not infinities:
-        usual[positives].rows += 1
-        usual[positives].missed += missed
-    else:
-        weight = times(share, positives) if positives < cap else whole(1)
-        add_sample(sums, weight, times(share, positives - always), times(share, missed))
-        sums.lossless += always == positives
-        if never:
-            add_ends(sums, 1, times(share, never), <double>never / positives)
+    weight = times(share, positives) if positives < cap else whole(1)
+    add_sample(sums, weight, times(share, positives - always), times(share, missed))
+    sums.lossless += always == positives
+    if never:
+        add_ends(sums, 1, times(share, never), <double>never / positives)
     if packer != NULL:
-        if inside and positives <= packer.capacity - packer.filled:  # another thread may have added positives
-            pack_row(packer, <const float*>scores.data, words + 2, first, stop, max(positives, cap))
+        if inside:
+            pack_row(packer, <const float*>scores.data, words + 2, first, stop, positives, max(positives, cap))
         return 0
     for word in range(first >> 6, last_word if inside else 0):
         bits = bits_between(words + 2, word, first, stop)
@@ -113,7 +120,8 @@ cdef class Stretches:
     cdef Ragged shape
     cdef const uint8_t* truth
     cdef object word_memory
-    cdef uint64_t* words  # into word_memory
+    cdef uint64_t* words  # these two point into word_memory
+    cdef uint64_t* ranks
     cdef double low, past
     cdef int64_t base
     cdef bint infinities
@@ -125,8 +133,10 @@ cdef class Stretches:
         self.truth = <const uint8_t*>checked(flat_truth, BOOL, self.scores.size)
         self.low = round_up(-high, self.scores.single)
         self.past = round_up(nextafter(-low, INFINITY), self.scores.single)
-        self.word_memory = empty(3 * ((sizes.stretch_items + self.shape.longest) // 64 + 1), UINT64)
+        cdef int64_t words = 3 * ((sizes.stretch_items + self.shape.longest) // 64 + 2)
+        self.word_memory = empty(words + 3 * (2 * sizes.stretch_items // 64 + 2), UINT64)
         self.words = <uint64_t*>address(self.word_memory)
+        self.ranks = self.words + words
 
     cdef int64_t load(self, int64_t row) except -1 nogil:
         """Classify the stretch that starts at `row`. Returns the row that it stops before."""
@@ -147,17 +157,54 @@ cdef class Stretches:
         self.infinities = saw & SAW_INFINITY
         return 0
 
+    cdef void rank(self, int64_t items) noexcept nogil:
+        """For each word of a stretch of so many items, and one more: how many bits of its set come before it."""
+        cdef int64_t used = 3 * ((items + 63) // 64), i
+        for i in range(3):
+            self.words[used + i] = self.ranks[i] = 0
+        for i in range(used):
+            self.ranks[i + 3] = self.ranks[i] + popcount(self.words[i])
+
+    cdef inline int64_t before(self, int64_t item, int which) noexcept nogil:
+        """After `rank`: how many positives, missed ones, or ones inside the window come before an item."""
+        cdef int64_t word = 3 * (item >> 6) + which
+        return self.ranks[word] + popcount(self.words[word] & (<uint64_t>1 << (item & 63)) - 1)
+
+
+cdef int scan_short_rows(Stretches rows, int64_t first_row, int64_t stop_row, bint skip_empty, int64_t cap,
+                         Tally tally, Usual* usual, Packer* packer) except -1 nogil:
+    """A row's counts are differences of ranks, which takes no loop. Most rows need nothing else."""
+    cdef int64_t row, first, stop = 0, positives, missed, inside, all_positives = 0, all_missed = 0, all_inside = 0
+    rows.rank(rows.shape.offsets[stop_row] - rows.base)
+    for row in range(first_row, stop_row):
+        first, stop = stop, rows.shape.offsets[row + 1] - rows.base
+        positives = rows.before(stop, 0) - all_positives
+        missed = rows.before(stop, 1) - all_missed
+        inside = rows.before(stop, 2) - all_inside
+        all_positives += positives
+        all_missed += missed
+        all_inside += inside
+        if positives >= SMALL_SHARES or (cap > positives > 0) or (packer == NULL and inside):
+            scan_misses_row(rows.current, rows.words, first, stop, False, skip_empty, cap, row, tally, packer, 1)
+            continue
+        usual[positives].rows += 1
+        usual[positives].missed += missed
+        if inside:
+            pack_row(packer, <const float*>rows.current.data, rows.words + 2, first, stop, positives, positives)
+    return 0
+
 
 def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None, int64_t cap=0):
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
     cdef int64_t row, stop = 0
-    cdef Usual[SMALL_SHARES] counted
-    cdef Usual* usual = &counted[0] if tally.group_sums == NULL else <Usual*>NULL
+    cdef bint is_short
+    cdef Usual[SMALL_SHARES] usual
     cdef Packer packer
     require(0 <= cap < MOST_PACKED, "a cap below 2**31")
     cdef bint packs = tally.packs and rows.scores.single
     packs &= tally.first_row + rows.shape.rows < MOST_PACKED and rows.shape.longest < MOST_PACKED
+    cdef Packer* packing = &packer if packs else NULL
     if packs:
         packer.filled = 0
         packer.capacity = np.count_nonzero(flat_truth)
@@ -168,15 +215,19 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
     else:
         tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
-        memset(counted, 0, sizeof(counted))
+        memset(usual, 0, sizeof(usual))
         while stop < rows.shape.rows:
             row = stop
             stop = rows.load(stop)
+            is_short = starts[stop] - rows.base < min(SMALL_SHARES * (stop - row), 2 * sizes.stretch_items)
+            if is_short and not rows.infinities and tally.group_sums == NULL:
+                scan_short_rows(rows, row, stop, skip_empty, cap, tally, usual, packing)
+                continue
             while row < stop:
                 scan_misses_row(rows.current, rows.words, starts[row] - rows.base, starts[row + 1] - rows.base,
-                                rows.infinities, skip_empty, cap, row, tally, usual, &packer if packs else NULL, 1)
+                                rows.infinities, skip_empty, cap, row, tally, packing, 1)
                 row += 1
-        add_usual_rows(&tally.sums, counted)
+        add_usual_rows(&tally.sums, usual, skip_empty, cap)
     if packs and packer.filled:
         tally.packets.append(Packet(words[:packer.filled], counts[:packer.samples], tally.first_row))
 

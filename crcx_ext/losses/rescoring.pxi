@@ -64,7 +64,7 @@ def scan_adaptive(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally
             rows.past = round_up(nextafter(past * divisor, INFINITY), rows.scores.single)
             rows.classify(row, row + 1)
             scan_misses_row(rows.current, rows.words, 0, starts[row + 1] - starts[row], rows.infinities, skip_empty,
-                            cap, row, tally, NULL, NULL, divisor)
+                            cap, row, tally, NULL, divisor)
 
 
 cdef inline int64_t sort_falling(Scores scores, int64_t first, int64_t stop, Sorter sorter) noexcept nogil:

@@ -27,6 +27,7 @@ cdef class Merger:
     cdef Splitters splitters  # in splitter_memory
     cdef Shares shares  # in share_memory
     cdef Task* tasks  # in task_memory
+    cdef Survey best  # the most ties and the largest drop of the tasks surveyed so far; changed under the GIL
 
     def __cinit__(self, Tally tally not None, run):
         require(tally.bins == NULL, "a tally that is not coarse")
@@ -161,17 +162,31 @@ cdef class Merger:
         run.samples[0], run.count = tie.samples, 1
         return run
 
+    cdef bint survey_unsorted(self, Survey* total, Survey best, int64_t piece, int64_t count, Sorter room,
+                              int64_t done) noexcept nogil:
+        """A piece of words that was just gathered, if it has few possible keys. `done` words of the room are in use."""
+        cdef KeyRange keys
+        if not 0 < piece < self.pieces - 1 or count == 0:  # the outer two have no bounds
+            return False
+        keys.least, keys.most = self.splitters.keys[piece - 1], self.splitters.keys[piece] - 1
+        if keys.most - keys.least >= <uint64_t>(room.capacity * EVENT_WORDS - done):
+            return False
+        return survey_lesser(total, best, <Word*>room.spare, count, self.shares, keys, <uint64_t*>room.events + done)
+
     cdef Run order(self, const Task* task, Sorter room, Survey* singles) noexcept:
         """A task's points, in `room`. Events that are added to `singles`, if it is given, are left out."""
         cdef Run run = Run(points=<Point*>room.spare, samples=<uint32_t*>room.homes, count=0)
         cdef int64_t piece, count, done = 0
         cdef Word* words = <Word*>room.events
+        cdef Survey best = self.best
         with nogil:
             if task.is_tie:
                 return self.add_up_tie(task.first, run)
             for piece in range(task.first, task.stop):
                 count = self.gather(piece, room.spare)
                 if self.packed:
+                    if singles != NULL and self.survey_unsorted(singles, best, piece, count, room, done):
+                        continue
                     sort_words(<Word*>room.spare, words + done, count, room.homes, room.ends)
                 else:
                     if singles != NULL and count:
@@ -192,13 +207,15 @@ cdef class Merger:
         with nogil:
             survey_run(&found, run)
         task.survey = found
+        self.best.most_ties = max(self.best.most_ties, found.most_ties)
+        if is_above(found.largest_drop, self.best.largest_drop):
+            self.best.largest_drop = found.largest_drop
         self.idle.append(room)
 
     def survey(self, run):
         """How many points, the most samples and the largest drop at one, and the sum of the losses after each task."""
-        cdef int64_t index, points = 0, most_ties = 0
+        cdef int64_t index, points = 0
         cdef Fixed left = self.start
-        cdef double largest = 0
         cdef Task* task
         self.spread(run, self._survey, self.task_count)
         sums = empty(self.task_count)
@@ -207,11 +224,9 @@ cdef class Merger:
             task.start = left
             left = minus(left, task.survey.dropped)
             points += task.survey.points
-            most_ties = max(most_ties, task.survey.most_ties)
-            largest = max(largest, to_double(task.survey.largest_drop))
             sums[index] = to_double(left)
         self.surveyed, self.idle = True, []
-        return points, most_ties, largest, sums
+        return points, self.best.most_ties, to_double(self.best.largest_drop), sums
 
     def part(self, int64_t index):
         """What `whole` gives, for one task."""

@@ -94,6 +94,47 @@ cdef int64_t survey_singles(Survey* total, Event* events, int64_t count, uint8_t
     return shared
 
 
+# A slot of a table of keys counts words in its last byte. Above that it adds their drops, rounded up to 2^-40.
+cdef enum:
+    MOST_COUNTED = 127  # so that either field can be filled up until its top bit would be set
+
+cdef uint64_t TOP_BITS = <uint64_t>1 << 63 | 1 << 7
+
+
+cdef inline uint64_t rough_drop(Fixed drop) noexcept nogil:
+    return drop.high << 16 | drop.low >> 48
+
+
+cdef bint survey_lesser(Survey* total, Survey best, const Word* words, int64_t count, Shares shares, KeyRange keys,
+                        uint64_t* slots) noexcept nogil:
+    """Survey words without a sort, in a slot for each key, if none has more ties or a larger drop than the best so far.
+
+    If one may have, this adds nothing and returns False.
+    """
+    cdef uint64_t blank, slot, key, over = 0
+    cdef int64_t points = 0, i
+    cdef Fixed dropped = whole(0), drop
+    if not 0 < best.most_ties < MOST_COUNTED:  # then the largest drop is below that too
+        return False
+    blank = ((<uint64_t>1 << 55) - 1 - rough_drop(best.largest_drop)) << 8 | MOST_COUNTED - best.most_ties
+    for key in range(keys.most - keys.least + 1):
+        slots[key] = blank
+    for i in range(count):
+        drop = item_drop(words + i, shares)
+        dropped = plus(dropped, drop)
+        key = key_of(words + i) - keys.least
+        slot = slots[key]
+        points += slot == blank
+        slot += (rough_drop(drop) + 1) << 8 | 1
+        slots[key] = slot
+        over |= slot
+    if over & TOP_BITS:
+        return False
+    total.points += points
+    total.dropped = plus(total.dropped, dropped)
+    return True
+
+
 @cython.final
 @cython.internal
 @cython.auto_pickle(False)

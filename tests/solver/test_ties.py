@@ -72,3 +72,36 @@ def test_a_heavily_tied_result_keeps_no_breakpoints_of_samples():
     tracemalloc.stop()
     assert cal.M == 200
     assert kept < scores.size
+
+
+@pytest.mark.parametrize("peak", ["none", "ties", "drop", "one sample"])
+@pytest.mark.parametrize(("shape", "values"), [((120, 30), 2000), ((300, 2000), 200_000)])
+def test_close_floats_are_surveyed_without_a_sort(request, shape, values, peak):
+    """Late in the survey, one key has just more ties or a larger drop than all before it, or only seems to."""
+    if values < 10_000:
+        request.getfixturevalue("small_chunks")
+    rng = np.random.default_rng(0)
+    steps, truth = 2 * rng.integers(values, size=shape), rng.random(shape) < 0.9
+    late = values // 2 + 1
+    if peak == "ties":
+        steps[: np.bincount(steps[truth]).max() + 1, 0], truth[:, 0] = late, True
+    elif peak == "drop":
+        steps[0], truth[0] = late, np.arange(shape[1]) == 0
+    elif peak == "one sample":
+        steps[0, :20] = late
+    check((1 + steps * 2.0**-23).astype(np.float32), truth)
+
+
+@pytest.mark.parametrize("loss", [{}, {"empty": "zero"}, {"pooled": 3}, {"pooled": 3, "empty": "zero"}])
+def test_short_rows_among_empty_and_long_ones(cpu_path, loss):
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([0, 1, 7, 64, 80, 400], 900, p=[0.1, 0.2, 0.4, 0.1, 0.18, 0.02])
+    scores = [rng.random(size, np.float32) for size in sizes]
+    truth = [rng.random(size) < rng.choice([0.1, 1]) for size in sizes]
+    loss = crcx.losses.FalseNegativeRate(**loss)
+    cal, quick = (crcx.calibrate(scores, truth, loss=loss, alpha=0.2, curve=curve) for curve in (True, False))
+    slow = loss.steps(scores, truth).calibrate(alpha=0.2)
+    assert facts(cal) == facts(quick)
+    assert (cal.lambda_hat, cal.n, cal.M) == (slow.lambda_hat, slow.n, slow.M)
+    np.testing.assert_allclose(cal._fit.summary, slow._fit.summary, rtol=1e-8)
+    np.testing.assert_allclose(cal.curve.risk, slow.curve.risk, atol=1e-15)
