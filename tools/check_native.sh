@@ -24,7 +24,7 @@ in_build() (
 tests() { in_build -m pytest -q -p no:cacheprovider --capture=sys "$@"; }
 
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
-core=("$root"/tests/{kernels,losses,core/test_{solver,steps,ties}.py})
+core=("$root"/tests/{kernels,losses,solver/test_{solver,ties}.py})
 
 case $1 in
 compilers)
@@ -42,14 +42,15 @@ sanitize)
     rm -rf build/address  # gcov would add to the counts of an earlier run
     CFLAGS="$checks --coverage -fprofile-update=atomic -DCRCX_PLAIN_C" build address
     preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
-    quick=("$root"/tests/{kernels,losses,core,deployment,guarantees/test_{probable,weights_and_parts}.py})
-    quick+=("$root"/tests/{sources/test_batches.py,project/test_reference_data.py})
+    quick=("$root"/tests/{kernels,losses,input,solver,guarantees/test_{high_probability,weights_and_parts}.py})
+    quick+=("$root"/tests/{methods/test_{batches,online,validate}.py,results/test_monitor.py,project/test_reference_data.py})
+    quick+=(--ignore "$root/tests/solver/test_dask.py")
     quick+=(-k "not (expected_loss or any_sequence or long_runs or stays_flat)")  # simulations, which reach no other line
     if [ -n "${QUICK:-}" ]; then tests -n 2 "${quick[@]}"; else tests -n 2 "$root/tests"; fi
     "$python" tools/unrun_lines.py build/address
     CFLAGS=-fsanitize=thread build thread
     preload=$(gcc -print-file-name=libtsan.so)
-    tests "$root"/tests/{core/test_{threads,solver,ties}.py,losses/test_contract.py} \
+    tests "$root"/tests/{input/test_threads.py,solver/test_{solver,ties}.py,losses/test_contract.py} \
         -k "several_threads or large_merges${QUICK:+ and uniform} or (change_no_bit and misses) or (shrunken and every)"
     ;;
 fuzz)
