@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from glob import glob
 
+import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -21,7 +22,7 @@ else:
 kernels = Extension(
     "crcx_ext.kernels",
     ["crcx_ext/kernels.pyx"],
-    include_dirs=["crcx_ext"],
+    include_dirs=["crcx_ext", np.get_include()],
     depends=sorted(glob("crcx_ext/*/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED else [],
     extra_compile_args=FLAGS,

@@ -22,6 +22,7 @@ import numpy as np
 NATIVE_INT128 = CRCX_NATIVE_INT128
 
 include "buffers.pxi"
+include "scattered.pxi"
 include "sizes.pxi"
 include "simd/paths.pxi"
 include "exact/moments.pxi"

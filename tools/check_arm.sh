@@ -21,7 +21,8 @@ fi
 
 python setup.py --quiet build_py --build-lib "$arm/lib"
 aarch64-linux-gnu-gcc -shared -fPIC -O3 -ffp-contract=off -Wall -Wextra -Werror -DPy_LIMITED_API=0x030B0000 \
-    -Icrcx_ext -I"$arm/root/usr/include/python3.11" -idirafter "$arm/root/usr/include" \
+    -Icrcx_ext -isystem "$(python -c 'import numpy; print(numpy.get_include())')" \
+    -I"$arm/root/usr/include/python3.11" -idirafter "$arm/root/usr/include" \
     build/cython/crcx_ext/kernels.c -o "$arm/lib/crcx_ext/kernels.abi3.so"
 
 emulated() (

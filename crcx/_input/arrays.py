@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from crcx._input.threads import chunks
 from crcx._support import unwrapped
-from crcx_ext.kernels import UNLABELLED, RowError, widen
+from crcx_ext.kernels import UNLABELLED, RowError, join_strided, join_vectors, vector_sizes, widen
 
 SIZE, SHAPE = attrgetter("size"), attrgetter("shape")  # mapped over a million rows, these stay in C
 Array: TypeAlias = NDArray[Any]
 MOST_AXES = 64  # NumPy's own limit
 DTYPE = attrgetter("dtype")
+LONG_VECTOR = 4096  # items: then NumPy joins them as fast, and lets other threads run
 
 Data: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object]  # as users give it: also ragged, or boxes
 
@@ -48,6 +49,23 @@ class Ragged(Sequence[Any]):
         if len(self) <= 1:
             return self.rows[0].reshape(-1) if self.rows else np.empty(0)
         return np.concatenate(self.rows, axis=0 if self.row_shape else None).reshape(-1)
+
+
+class Vectors(Ragged):
+    """Contiguous arrays of one axis and one numeric type, which the kernels can go through."""
+
+    def __init__(self, rows: list[Array], sizes: Array, dtype: np.dtype[Any]) -> None:
+        super().__init__(rows, sizes, (int(sizes[0]),) if len(sizes) and sizes.min() == sizes.max() else None)
+        self.item_type = dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Vectors(found.rows, found.sizes, self.item_type) if isinstance(found, Ragged) else found
+
+    def flat(self) -> NDArray[Any]:
+        items = int(self.sizes.sum())
+        joined = join_vectors(self.rows, self.item_type, items) if items < LONG_VECTOR * len(self) else None
+        return super().flat() if joined is None else joined
 
 
 class Runs(Ragged):
@@ -232,7 +250,7 @@ def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
     if isinstance(value, Runs):
         return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
     if isinstance(value, Ragged):
-        is_numeric = all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value)))
+        is_numeric = isinstance(value, Vectors) or all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value)))
         return value if is_numeric else as_items(value.rows, name, read)
     if not (isinstance(value, (list, tuple)) and value and getattr(value[0], "ndim", False)):
         value = as_array(value, name)
@@ -244,8 +262,12 @@ def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
             value = value[:, 0]
         if not _nested(value):
             return read(value, name)
+    arrays = list(value)
+    dtype = arrays[0].dtype if arrays and type(arrays[0]) is np.ndarray else None
+    if dtype is not None and dtype.kind in "fbiu" and (sizes := vector_sizes(arrays, dtype)) is not None:
+        return Vectors(arrays, sizes, dtype)
     if set(map(type, value)) == {np.ndarray} and all(dtype.kind in "fbiu" for dtype in set(map(DTYPE, value))):
-        return Ragged(list(value))
+        return Ragged(arrays)
     rows: list[Array] = []
     for row in value:
         try:
@@ -326,12 +348,22 @@ def paired(scores: Items, labels: Items, extra_axis: tuple[int, ...] = ()) -> tu
     if isinstance(scores, Runs) and isinstance(labels, Runs) and np.array_equal(scores.offsets, labels.offsets):
         paired(scores.values, labels.values, extra_axis)
         return scores, labels
+    are_vectors = isinstance(scores, Vectors) and isinstance(labels, Vectors)
+    if are_vectors and not extra_axis and np.array_equal(offsets_of(scores), offsets_of(labels)):
+        return scores, labels
     for row, (mine, theirs) in enumerate(zip(scores, labels, strict=True)):
         if mine.shape != theirs.shape + extra_axis and (mine.size or theirs.size):
             raise RowError(
                 "scores", row, f"its shape is {mine.shape}, but its labels need {theirs.shape + extra_axis}."
             )
     return scores, labels
+
+
+def some_of(rows: Any, index: slice | Array) -> Any:
+    """rows[index], gathered at once if they are every so many of a plain array's."""
+    some = rows[index]
+    is_spread = isinstance(index, slice) and index.step and type(rows) is np.ndarray
+    return join_strided(some) if is_spread and rows.dtype.kind in "fbiu" and rows.flags.c_contiguous else some
 
 
 def flat(items: Items) -> Array:

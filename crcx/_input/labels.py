@@ -18,6 +18,7 @@ from crcx._input.arrays import (
     is_missing,
     offsets_of,
     refuse_first,
+    some_of,
 )
 from crcx._input.checks import between, listing, real, renumbered
 from crcx._input.keys import Key, as_key, ascending
@@ -235,7 +236,7 @@ class Marks:
         self.labels, self.coding, self.seen = labels, coding, seen
 
     def __getitem__(self, index: slice | Array) -> "Marks":
-        return Marks(self.labels[index], self.coding)
+        return Marks(some_of(self.labels, index), self.coding)
 
     def truth(self) -> Array:
         """Flat booleans."""

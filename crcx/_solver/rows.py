@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array, contiguous
+from crcx._input.arrays import Array, contiguous, some_of
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Counts, LossSpec
@@ -76,7 +76,7 @@ class Rows(NamedTuple):
         index = index if self.picked is None else self.picked[index]
         weights = None if self.weights is None else contiguous(self.weights[index], np.float64)
         groups = None if self.groups is None else contiguous(self.groups[index], np.int64)
-        parts = tuple(part[index] for part in self.parts)
+        parts = tuple(some_of(part, index) for part in self.parts)
         return self._replace(parts=parts, weights=weights, groups=groups, picked=None)
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:

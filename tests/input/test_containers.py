@@ -184,3 +184,29 @@ def test_the_advice_for_maps_of_classes_works():
     line = str(caught.value).partition(": pass ")[2].replace(" and ", ", ").rstrip(".")
     cal = eval(f"crcx.calibrate({line}, loss='miscoverage', alpha=0.2)")
     assert cal == crcx.calibrate(P, Y, loss="miscoverage", alpha=0.2, clusters=np.arange(60) // 4)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        np.copy,
+        np.float32,
+        np.ndarray.tolist,
+        np.ma.array,
+        lambda row: row.repeat(2)[::2],
+        lambda row: row.astype(">f8"),
+    ],
+)
+def test_a_list_of_vectors_with_one_that_is_unlike_the_others(small_chunks, odd):
+    rng = np.random.default_rng(0)
+    scores = [rng.integers(64, size=size) / 64 for size in rng.integers(2, 9, 200)]
+    labels = [rng.random(len(row)) < 0.5 for row in scores]
+    options = {"loss": "false_negative_rate", "alpha": 0.2, "curve": False}
+    samples = crcx.Samples(np.arange(200).repeat(list(map(len, scores))))
+    expected = crcx.calibrate(samples.split(np.concatenate(scores)), samples.split(np.concatenate(labels)), **options)
+    scores[150] = odd(scores[150])
+    cal = crcx.calibrate(scores, labels, **options)
+    assert (cal.lambda_hat, cal.empirical_risk) == (expected.lambda_hat, expected.empirical_risk)
+    labels[70], labels[71] = labels[70][1:], np.append(labels[71], True)
+    with pytest.raises(ValueError, match="row 70: its shape is"):
+        crcx.calibrate(scores, labels, **options)

@@ -14,6 +14,7 @@ from cases import curve_facts, facts
 
 import crcx
 from crcx._input import threads
+from crcx_ext import kernels
 
 SCORES = np.random.default_rng(0).random((3000, 800), np.float32)
 
@@ -158,3 +159,15 @@ forked.set()
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 6
+
+
+def test_work_that_is_quadratic_in_a_row_comes_in_small_chunks(monkeypatch):
+    """Ctrl-C is seen between them."""
+    pairs, match, tiles = [], kernels.match_boxes, kernels.Intervals
+    monkeypatch.setattr(kernels, "match_boxes", lambda *given: pairs.append(len(given[0]) * 600) or match(*given))
+    monkeypatch.setattr(kernels, "Intervals", lambda *given: pairs.append(given[0].rows * 600**2) or tiles(*given))
+    boxes = np.tile([0, 0, 1, 1, 0.5], (90, 600, 1))
+    crcx.calibrate(boxes, boxes[..., :4], loss="missed_objects", alpha=0.1)
+    crcx.losses.OrdinalCost().predict(np.full((300, 600), 1 / 600), 0.5)
+    assert max(pairs) < 2**26 < 300 * 600**2
+    assert pairs[0] < 90 * 600**2 / 2

@@ -50,6 +50,12 @@ def test_moments_are_exact(values):
         sum(x * x for x in finite),
     )
     assert kernels.moments(np.array(values, float)) == expected
+    assert kernels.moments(np.tile(values, 5000)) == tuple(5000 * part for part in expected)
+
+
+def test_moments_of_many_values_equal_those_of_few_at_a_time():
+    values = np.random.default_rng(0).normal(size=20_000).round(3)
+    assert kernels.moments(values) == tuple(map(sum, zip(*map(kernels.moments, np.split(values, 200)), strict=True)))
 
 
 def test_every_float16_widens_as_numpy_does(cpu_path):
@@ -130,7 +136,12 @@ F, T, ROW = np.ones(4), np.ones(4, bool), np.array([0, 4])
         lambda: kernels.scan_misses(F, T, ROW, True, kernels.Tally(levels=F)),
         lambda: kernels.keep(F, ROW, np.zeros((1, 1)), np.broadcast_to(T, 4)),
         lambda: kernels.Tiles(F.reshape(2, 2), np.array([0, 2]), "any"),
-        lambda: kernels.drop_steps(F, np.array([0, 0, 0, -1]), F, (0, 1)),
+        lambda: kernels.drop_steps(kernels.Entries(), np.array([0]), F, (0, 1)),
+        lambda: kernels.hierarchy_steps(
+            kernels.Tiles(F.reshape(2, 2), np.arange(2), "any"), -np.arange(2), np.full(2, 2)
+        ),
+        lambda: kernels.join_strided(F.reshape(2, 2).T),
+        lambda: kernels.join_vectors([F.astype(object)], np.dtype(object), 4),
         lambda: kernels.restore_steps(F, F, F, ROW),
         lambda: kernels.Tally(1, 0),
         lambda: kernels.Tally().absorb(kernels.Tally(0, 1)),
@@ -149,3 +160,10 @@ def test_the_shuffle_is_numpys_draw_for_draw(count):
     for _ in range(3):
         assert np.array_equal(kernels.permutation(ours, count), theirs.permutation(count))
         assert ours.integers(2**53) == theirs.integers(2**53)
+
+
+def test_vectors_that_changed_after_they_were_sized_are_not_joined():
+    rows = [np.arange(3.0), np.arange(2.0)]
+    assert kernels.join_vectors(rows, rows[0].dtype, 5).tolist() == [0, 1, 2, 0, 1]
+    assert [kernels.join_vectors(rows, rows[0].dtype, items) for items in (4, 6)] == [None, None]
+    assert kernels.join_vectors(rows, np.dtype(np.int64), 5) is None
