@@ -52,18 +52,18 @@ cdef class DivergenceScan:
             return to_fixed(self.rule.weights[y * self.K + said] / self.rule.largest_cost)
         return self.by_distance[max(y - said, said - y)].drop
 
-    cdef void count_starts(self, int64_t rows) noexcept nogil:
-        """Where the smallest set is the top alone, and the loss depends only on the distance."""
-        cdef ClassCounts* by_distance = self.by_distance
-        cdef int64_t[LANES] distances
-        cdef int64_t row, i
-        for row in range(0, rows - LANES + 1, 4):  # loads before stores, as in `deal`
-            for i in range(LANES):
-                distances[i] = <int64_t>self.distances[row + i]
-            for i in range(LANES):
-                by_distance[distances[i]].started[i] += 1
-        for row in range(rows - rows % LANES, rows):
-            by_distance[<int64_t>self.distances[row]].started[0] += 1
+    cdef void count_starts(self, const Block* block) noexcept nogil:
+        """Where the smallest set is the top alone, and the loss depends only on the distance. Most are 0 or 1."""
+        cdef int64_t word, missed
+        cdef uint64_t far
+        for word in range(0, block.rows, 64):
+            missed = popcount(crcx_rows_from(block, word, self.distances, 1))
+            far = crcx_rows_from(block, word, self.distances, 2)
+            self.by_distance[0].started[0] += min(block.rows - word, 64) - missed
+            self.by_distance[1].started[0] += missed - popcount(far)
+            while far:
+                self.by_distance[<int64_t>self.distances[word + lowest_bit(far)]].started[0] += 1
+                far &= far - 1
 
     cdef void add_starts(self, const Block* block, int64_t first) noexcept nogil:
         cdef const double* entries
@@ -109,7 +109,7 @@ cdef class DivergenceScan:
         crcx_own_entries(block, self.distances, self.points)
         # A second class could have a quantile of 1, and so the entry 0, only in a row whose sum is 2.
         if self.rule.kind == QUANTILE and tiles.usual and self.tally.group_sums == NULL:
-            self.count_starts(block.rows)
+            self.count_starts(block)
         else:
             self.add_starts(block, first)
         for word in range(0, block.rows, 64):

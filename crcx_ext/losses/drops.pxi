@@ -2,13 +2,14 @@
 
 @cython.auto_pickle(False)
 cdef class Entries:
-    """A subclass finds the t at which each row's true class joins its set, for a block that has labels."""
+    """A subclass finds the t at which each row's true class joins its set."""
 
     cdef Tiles tiles
     cdef double points[MOST_ROWS]
 
-    cdef void find(self) noexcept nogil:
-        pass
+    cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
+        """Load the next block, and fill `points` for it. Returns how many rows it holds."""
+        return self.tiles.load_labelled(first, labels)
 
 
 cdef const int64_t* labels_for(Entries entries, positions, class_weights) except NULL:
@@ -20,14 +21,12 @@ def drop_steps(Entries entries not None, positions, class_weights, ends):
     cdef const int64_t* labels = labels_for(entries, positions, class_weights)
     cdef Tiles tiles = entries.tiles
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
-    cdef int64_t count, row
+    cdef int64_t row
     cdef Writer out
     steps = allocate_steps(&out, tiles.rows, tiles.rows, ends[0], ends[1])
     with nogil:
         while out.row < tiles.rows:
-            count = tiles.load_labelled(out.row, labels)
-            entries.find()
-            for row in range(count):
+            for row in range(entries.find(out.row, labels)):
                 one_drop_row(&out, entries.points[row], weights[tiles.block.labels[row]])
     return steps
 
@@ -40,14 +39,14 @@ cdef struct ClassCounts:
 
 
 cdef struct Reach:  # the domain, and the window within it. No event lies at t_min. If it is empty, low is next to high.
-    double t_min, low, high, t_max
+    double t_min, past_t_min, low, high, t_max
 
 
 cdef Reach reach_of(Tally tally, double t_min, double t_max) noexcept:
     cdef Reach reach
-    reach.t_min, reach.t_max = t_min, min(t_max, DBL_MAX)
+    reach.t_min, reach.past_t_min, reach.t_max = t_min, nextafter(t_min, INFINITY), min(t_max, DBL_MAX)
     reach.high = min(max(tally.high, t_min), reach.t_max)
-    reach.low = min(max(tally.low, nextafter(t_min, INFINITY)), nextafter(reach.high, INFINITY))
+    reach.low = min(max(tally.low, reach.past_t_min), nextafter(reach.high, INFINITY))
     return reach
 
 
@@ -76,17 +75,18 @@ cdef int add_each_drop(const double* points, const Block* block, int64_t first, 
 cdef int count_drops(const double* points, const Block* block, int64_t first, ClassCounts* classes, Reach reach,
                      Tally tally) except -1 nogil:
     """Rows of one class have one drop, so the sums outside the window need only counts."""
-    cdef int64_t[LANES] labels
-    cdef bint[LANES] started
+    cdef ClassCounts* owns[LANES]
     cdef int64_t rows = block.rows, word, row, i
     cdef ClassCounts* own
-    cdef uint64_t later
-    for row in range(0, rows, 4):  # loads before stores, as in `deal`
-        for i in range(LANES):
-            labels[i], started[i] = block.labels[row + i], (points[row + i] > reach.t_min) & (row + i < rows)
-        for i in range(LANES):
-            classes[labels[i]].started[i] += started[i]
+    cdef uint64_t started, later
     for word in range(0, rows, 64):
+        started = crcx_rows_from(block, word, points, reach.past_t_min)
+        for row in range(word, min(word + 64, rows), 4):  # loads before stores, as in `deal`
+            for i in range(LANES):
+                owns[i] = classes + block.labels[row + i]
+            for i in range(LANES):
+                owns[i].started[i] += started >> i & 1
+            started >>= LANES
         later = crcx_rows_from(block, word, points, reach.low)
         while later:
             row = word + lowest_bit(later)
@@ -127,8 +127,7 @@ def scan_drops(Entries entries not None, positions, class_weights, ends, Tally t
         for k in range(tiles.K):
             classes[k].weight, classes[k].drop = weights[k], to_fixed(weights[k])
         while row < tiles.rows:
-            tiles.load_labelled(row, labels)
-            entries.find()
+            entries.find(row, labels)
             if tally.group_sums == NULL:
                 count_drops(entries.points, &tiles.block, row, classes, reach, tally)
             else:

@@ -36,22 +36,24 @@ cdef class MiscoverageEntries(Entries):
         self.rule, self.sorter = SET_RULES[rule_name], Sorter(tiles.K)
         self.tiles = tiles
 
-    cdef void find(self) noexcept nogil:
+    cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         cdef Block* block = &self.tiles.block
         cdef const double* scores
         cdef int64_t row, y, i
         cdef double mass
+        self.tiles.load_labelled(first, labels)
         if self.rule == NONEMPTY:
             crcx_find_tops(block, NULL)
         if self.rule != APS:
             for row in range(block.rows):
                 self.points[row] = cutoff_entry(self.tiles, self.rule, row, block.labels[row])
-            return
+            return block.rows
         for row in range(block.rows):
             scores, y, mass = block.scores + self.tiles.place(row), block.labels[row], 0
             for i in range(rank_classes(scores, block.K, scores[y * LANES], y, self.sorter)):
                 mass -= from_key(self.sorter.events[i].key)
             self.points[row] = min(mass, 1.0)
+        return block.rows
 
 
 def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):

@@ -117,14 +117,14 @@ cdef class OrdinalEntries(Entries):
         self.rule = read_rule(rule_name, class_weights, tiles.K)
         self.tiles = tiles
 
-    cdef void find(self) noexcept nogil:
-        cdef Block* block = &self.tiles.block
+    cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         cdef double[MOST_ROWS] distances
         if self.rule.kind == HULL:
-            crcx_hull_points(block, self.rule.weights, self.points)
-        else:
-            enter_ordinal(block, self.rule, True)
-            crcx_own_entries(block, distances, self.points)
+            return self.tiles.load_labelled(first, labels, self.rule.weights, self.points)
+        self.tiles.load_labelled(first, labels)
+        enter_ordinal(&self.tiles.block, self.rule, True)
+        crcx_own_entries(&self.tiles.block, distances, self.points)
+        return self.tiles.block.rows
 
 
 cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, double* lows,

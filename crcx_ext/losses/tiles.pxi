@@ -24,6 +24,7 @@ cdef class Tiles:
     cdef int64_t K, rows_at_once
     cdef int kind
     cdef double slack
+    cdef Checks checks
     cdef Indices columns  # None if they are in order
     cdef object table_memory
     cdef Block block  # its tables point into table_memory
@@ -41,6 +42,9 @@ cdef class Tiles:
                 self.columns = order
         self.kind = SCORE_KINDS[kind]
         self.slack = max(0.1, 0.005 * self.K) + 1e-9
+        self.checks = Checks(-INFINITY, -DBL_MAX, DBL_MAX)
+        if self.kind == PROBABILITIES:  # a sum within these bounds leaves no room for a score that is too great
+            self.checks = Checks(0, 1 - self.slack + ROUNDING, MOST_PROBABILITY - ROUNDING)
         self.rows_at_once = min(BLOCK_SCORES // self.K, self.rows + LANES - 1, <int64_t>MOST_ROWS)
         self.rows_at_once = LANES * max(self.rows_at_once // LANES, 1)
         cdef int64_t cells = self.rows_at_once * self.K
@@ -51,18 +55,18 @@ cdef class Tiles:
         self.block.entries = self.block.scores + cells
         self.block.spare = self.block.entries + cells
 
-    cdef int64_t load(self, int64_t first) except -1 nogil:
-        """Fill the block from the row `first` on. Returns how many rows it holds."""
+    cdef int64_t load(self, int64_t first, const double* weights=NULL, double* points=NULL) except -1 nogil:
+        """Fill the block from the row `first` on, and return how many rows it holds.
+
+        With `weights`, also write the points of crcx_hull_points, which is quicker than asking for them afterwards.
+        """
         cdef int64_t row
-        cdef double floor = -INFINITY, low = -DBL_MAX, high = DBL_MAX
         cdef const int64_t* columns = NULL
         if self.columns is not None:
             columns = self.columns.at
-        if self.kind == PROBABILITIES:  # a sum within these bounds leaves no room for a score that is too great
-            floor, low, high = 0, 1 - self.slack + ROUNDING, MOST_PROBABILITY - ROUNDING
         self.block.rows = min(self.rows_at_once, self.rows - first)
         self.usual = not crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single,
-                                         columns, floor, low, high)
+                                         columns, self.checks, NULL if self.kind == LOGITS else weights, points)
         if not self.usual:
             for row in range(self.block.rows):
                 if self.block.doubt[row] != 0:
@@ -70,9 +74,12 @@ cdef class Tiles:
         if self.kind == LOGITS:
             crcx_find_tops(&self.block, NULL)
             crcx_softmax(&self.block)
+            if weights != NULL:
+                crcx_hull_points(&self.block, weights, points)
         return self.block.rows
 
-    cdef int64_t load_labelled(self, int64_t first, const int64_t* labels) except -1 nogil:
+    cdef int64_t load_labelled(self, int64_t first, const int64_t* labels, const double* weights=NULL,
+                               double* points=NULL) except -1 nogil:
         """With a checked copy of those rows' labels. The original may be a user's, which another thread can change."""
         cdef int64_t count = min(self.rows_at_once, self.rows - first), K = self.K, row
         cdef int64_t* copy = self.block.labels
@@ -81,7 +88,7 @@ cdef class Tiles:
             prefetch(<const void*>(<size_t>labels + 8 * (first + row + 2 * MOST_ROWS)))
         memset(copy + (count - 1) // LANES * LANES, 0, LANES * sizeof(int64_t))
         memcpy(copy, labels + first, count * sizeof(int64_t))
-        self.load(first)
+        self.load(first, weights, points)
         for row in range(count):  # as in Indices
             signs |= <uint64_t>copy[row] | <uint64_t>K - 1 - <uint64_t>copy[row]
         if signs >> 63:

@@ -17,13 +17,23 @@
 #define CRCX_FLOAT(row, k) ((const float *)(row) + (k))
 #define CRCX_DOUBLE(row, k) ((const double *)(row) + (k))
 
+#ifdef _MSC_VER
+#define CRCX_INLINE __forceinline
+#else
+#define CRCX_INLINE inline __attribute__((always_inline))
+#endif
+
 /* Some rows of class scores, as tiles. In each table, class k of a row is at crcx_place(row, K) + k * CRCX_LANES. */
 typedef struct {
     int64_t rows, K;
     double *scores, *entries, *spare;
     double doubt[CRCX_MOST_ROWS], most[CRCX_MOST_ROWS], top[CRCX_MOST_ROWS];
     int64_t labels[CRCX_MOST_ROWS]; /* all below K, also those past the last row */
+    uintptr_t fetched, pace; /* how far loading has prefetched, and a step by which a long pass goes on, at half speed */
 } crcx_block;
+
+/* No score may be below `floor`, and a row's sum, in some order, must lie in [low, high]. */
+typedef struct { double floor, low, high; } crcx_checks;
 
 static inline int64_t crcx_place(int64_t row, int64_t K) {
     const int64_t lane = row & (CRCX_LANES - 1);

@@ -15,6 +15,8 @@ cdef extern from "simd/dispatch.h" nogil:
         double most[MOST_ROWS]
         double top[MOST_ROWS]
         int64_t labels[MOST_ROWS]
+    ctypedef struct Checks "crcx_checks":
+        double floor, low, high
     int64_t crcx_place(int64_t, int64_t)
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
@@ -24,7 +26,7 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
     void crcx_widen(const uint16_t*, int64_t, float*)
-    bint crcx_load_block(Block*, const void*, bint, const int64_t*, double, double, double)
+    bint crcx_load_block(Block*, const void*, bint, const int64_t*, Checks, const double*, double*)
     void crcx_find_tops(Block*, const double*)
     void crcx_softmax(Block*)
     void crcx_two_sided(Block*, const double*)

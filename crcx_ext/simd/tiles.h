@@ -4,11 +4,36 @@
 #define TILE(table) (block->table + crcx_place(row, K))
 #define CELL(tile, k) ((tile) + (k) * CRCX_LANES)
 
+/* The hull's entry for the true class, from s = weight * p class by class. It takes only the greatest s before the
+ * label, the greatest up to it, and the greatest from it on. */
+typedef struct { VEC label, position, before, upto, onwards; } PATH(hull);
+
+TARGET static inline PATH(hull) PATH(begin_hull)(const int64_t *labels) {
+    const VEC zero = PATH(splat)(0);
+    const PATH(hull) begun = {PATH(from_whole)(labels), zero, zero, zero, zero};
+    return begun;
+}
+
+TARGET static inline void PATH(add_to_hull)(PATH(hull) *hull, VEC p, double weight) {
+    const VEC s = PATH(mul)(p, PATH(splat)(weight));
+    hull->before = PATH(max)(PATH(only_if_greater)(hull->label, hull->position, s), hull->before);
+    hull->onwards = PATH(max)(PATH(unless_greater)(hull->label, hull->position, s), hull->onwards);
+    hull->upto = PATH(max)(PATH(unless_greater)(hull->position, hull->label, s), hull->upto);
+    hull->position = PATH(add)(hull->position, PATH(splat)(1));
+}
+
+/* Or 0 for the top, whose s is above all before it and below none after it. */
+TARGET static inline VEC PATH(hull_entry)(const PATH(hull) *hull) {
+    const VEC zero = PATH(splat)(0), before = PATH(if_greater)(hull->label, zero, hull->before, PATH(splat)(-1));
+    const VEC entry = PATH(max)(PATH(sub)(PATH(splat)(1), PATH(min)(hull->upto, hull->onwards)), zero);
+    return PATH(if_greater)(hull->upto, before, PATH(only_if_greater)(hull->onwards, hull->upto, entry), entry);
+}
+
 /* Transposes rows into tiles, in the order of `columns` unless that is NULL. Spare lanes repeat the last row.
- * A row's doubt is 0 if no score is below `floor` and their sum, in some order, lies in [low, high].
- * Returns whether there is any doubt. */
-TARGET static int PATH(load_block)(crcx_block *block, const void *first, int single, const int64_t *columns,
-                                   double floor, double low, double high) {
+ * A row's doubt is 0 if it passes the checks. Returns whether there is any doubt.
+ * With `weights`, it does the work of hull_points while it waits for memory. */
+TARGET static CRCX_INLINE int PATH(load_rows)(crcx_block *block, const void *first, int single, const int64_t *columns,
+                                              crcx_checks checks, const double *weights, double *points) {
     const int64_t K = block->K;
     const size_t item = single ? sizeof(float) : sizeof(double), bytes = (size_t)K * item;
     VEC doubts = PATH(splat)(0), a, b;
@@ -18,6 +43,7 @@ TARGET static int PATH(load_block)(crcx_block *block, const void *first, int sin
         const char *starts[WIDTH];
         double *p = TILE(scores);
         VEC total = PATH(splat)(0), least = PATH(splat)(INFINITY);
+        PATH(hull) hull = PATH(begin_hull)(block->labels + row);
         int64_t k = 0;
         for (int i = 0; i < WIDTH; i++) starts[i] = (const char *)first + (size_t)row * bytes + (size_t)i * bytes;
         if (row + WIDTH > rows)
@@ -29,6 +55,7 @@ TARGET static int PATH(load_block)(crcx_block *block, const void *first, int sin
             else PATH(gather_two64)(starts, k, &a, &b);
             PATH(store)(CELL(p, k), a), PATH(store)(CELL(p, k + 1), b);
             total = PATH(add)(total, PATH(add)(a, b)), least = PATH(min)(PATH(min)(a, b), least);
+            if (weights) PATH(add_to_hull)(&hull, a, weights[k]), PATH(add_to_hull)(&hull, b, weights[k + 1]);
         }
         for (; k < K; k++) {
             const int64_t column = columns ? columns[k] : k;
@@ -36,15 +63,29 @@ TARGET static int PATH(load_block)(crcx_block *block, const void *first, int sin
             a = single ? PATH(gather32)(starts, column) : PATH(gather64)(starts, column);
             PATH(store)(CELL(p, k), a);
             total = PATH(add)(total, a), least = PATH(min)(a, least);
+            if (weights) PATH(add_to_hull)(&hull, a, weights[k]);
         }
-        VEC outside = PATH(sub)(total, PATH(min)(PATH(max)(total, PATH(splat)(low)), PATH(splat)(high)));
-        VEC doubt = PATH(add)(outside, PATH(only_if_greater)(PATH(splat)(floor), least, PATH(splat)(NAN)));
+        if (weights) PATH(store)(points + row, PATH(hull_entry)(&hull));
+        VEC outside = PATH(sub)(total, PATH(min)(PATH(max)(total, PATH(splat)(checks.low)), PATH(splat)(checks.high)));
+        VEC doubt = PATH(add)(outside, PATH(only_if_greater)(PATH(splat)(checks.floor), least, PATH(splat)(NAN)));
         PATH(store)(block->doubt + row, doubt);
         doubts = PATH(add)(doubts, PATH(max)(doubt, PATH(sub)(PATH(splat)(0), doubt))); /* NaN stays */
     }
     PATH(store)(found, doubts);
     for (int i = 0; i < WIDTH; i++) doubted |= found[i] != 0;
     return doubted;
+}
+
+/* A copy for each case, so that no loop tests for it. */
+TARGET static int PATH(load_block)(crcx_block *block, const void *first, int single, const int64_t *columns,
+                                   crcx_checks checks, const double *weights, double *points) {
+    block->fetched = (uintptr_t)first + (size_t)((block->rows + CRCX_LANES) * block->K) * (single ? 4 : 8) + CRCX_AHEAD;
+    block->pace = single ? WIDTH * 2 : WIDTH * 4;
+    if (columns) return PATH(load_rows)(block, first, single, columns, checks, weights, points);
+    if (weights && single) return PATH(load_rows)(block, first, 1, NULL, checks, weights, points);
+    if (weights) return PATH(load_rows)(block, first, 0, NULL, checks, weights, points);
+    return single ? PATH(load_rows)(block, first, 1, NULL, checks, NULL, NULL)
+                  : PATH(load_rows)(block, first, 0, NULL, checks, NULL, NULL);
 }
 
 /* The greatest score of each row, times its class's weight if there are any, and its first position. */
@@ -97,6 +138,8 @@ TARGET static void PATH(softmax)(crcx_block *block) {
  * without weights the running sums of p. The top is the first position of the greatest q. */
 TARGET static void PATH(two_sided)(crcx_block *block, const double *weights) {
     const int64_t K = block->K;
+    const uintptr_t pace = block->pace;
+    uintptr_t fetched = block->fetched;
     const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
     EACH_VECTOR {
         const double *p = TILE(scores);
@@ -111,6 +154,7 @@ TARGET static void PATH(two_sided)(crcx_block *block, const double *weights) {
         for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
             VEC x = PATH(load)(CELL(p, k));
             sweep = weights ? PATH(max)(PATH(mul)(x, PATH(splat)(weights[k])), sweep) : PATH(add)(sweep, x);
+            crcx_prefetch(fetched += pace);
             VEC q = PATH(min)(sweep, PATH(load)(CELL(entries, k)));
             top = PATH(max)(top, PATH(only_if_greater)(q, most, position));
             most = PATH(max)(q, most);
@@ -120,27 +164,14 @@ TARGET static void PATH(two_sided)(crcx_block *block, const double *weights) {
     }
 }
 
-/* What two_sided gives for the true class alone, or 0 if that is the top. With s = weight * p, it takes only the
- * greatest s before the label, the label's own, and the greatest from it on. Writes whole vectors to `points`. */
+/* What two_sided gives for the true class alone, or 0 if that is the top. Writes whole vectors to `points`. */
 TARGET static void PATH(hull_points)(const crcx_block *block, const double *weights, double *points) {
     const int64_t K = block->K;
-    const VEC zero = PATH(splat)(0), one = PATH(splat)(1);
     EACH_VECTOR {
         const double *p = TILE(scores);
-        const int64_t *y = block->labels + row;
-        const VEC label = PATH(from_whole)(y);
-        VEC before = zero, onwards = zero, position = zero;
-        double own_scores[WIDTH];
-        for (int i = 0; i < WIDTH; i++) own_scores[i] = CELL(p, y[i])[i] * weights[y[i]];
-        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
-            VEC s = PATH(mul)(PATH(load)(CELL(p, k)), PATH(splat)(weights[k]));
-            before = PATH(max)(PATH(only_if_greater)(label, position, s), before);
-            onwards = PATH(max)(PATH(unless_greater)(label, position, s), onwards);
-        }
-        VEC own = PATH(load)(own_scores);
-        VEC entry = PATH(max)(PATH(sub)(one, PATH(min)(PATH(max)(before, own), onwards)), zero);
-        before = PATH(if_greater)(label, zero, before, PATH(splat)(-1));
-        PATH(store)(points + row, PATH(if_greater)(own, before, PATH(only_if_greater)(onwards, own, entry), entry));
+        PATH(hull) hull = PATH(begin_hull)(block->labels + row);
+        for (int64_t k = 0; k < K; k++) PATH(add_to_hull)(&hull, PATH(load)(CELL(p, k)), weights[k]);
+        PATH(store)(points + row, PATH(hull_entry)(&hull));
     }
 }
 
