@@ -12,7 +12,7 @@ from benchmarks import measure
 from crcx._input.threads import thread_count
 from crcx_ext import kernels
 
-SUITES = ["core", "everyday", "tables", "variety", "stress", "losses", "stakes"]
+SUITES = ["core", "ordinal", "everyday", "tables", "variety", "stress", "losses", "stakes"]
 SUITES += ["selective", "decisions", "deployment", "sources", "adapters"]
 
 
@@ -21,15 +21,13 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--confidences", help="for selective: a CSV with the columns confidence and correct")
     parser.add_argument("--cases", help="for decisions: a CSV with the columns score and label")
-    parser.add_argument("--plot", help="for core: where to draw the speed-ups")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {min(unknown)}")
     # Small groups and weak models are warned of, which changes no timing.
     warnings.simplefilter("ignore", crcx.CalibrationWarning)
-    vectors = np.show_config("dicts")["SIMD Extensions"].get("found", [])
     print(f"{platform.machine()}, {thread_count()} cores; crcx with {kernels.cpu_paths()[0]}")
-    print(f"NumPy {np.__version__} with {' '.join(vectors) or 'its baseline'}")
+    print(f"NumPy {np.__version__} with {' '.join(measure.FEATURES) or 'its baseline'}")
     files = {"selective": arguments.confidences, "decisions": arguments.cases}
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")
@@ -38,8 +36,6 @@ def main() -> None:
             suite.run(files[name])
         else:
             suite.run()
-        if name == "core" and arguments.plot:
-            importlib.import_module("benchmarks.picture").draw(arguments.plot)
     print("\nTargets missed:", *measure.misses or ["none"], sep="\n  ")
 
 

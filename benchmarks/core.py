@@ -8,7 +8,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import Call, ms, reading, same, show, side_by_side
+from benchmarks.measure import Call, beside_numpy, in_reads, ms, reading, same, show, side_by_side
 from crcx.losses import OrdinalWeighted
 
 RISING = np.arange(1, 11) / 10
@@ -48,22 +48,26 @@ def against(name: str, call: Callable[..., Any], unit: str, baseline: Call, targ
         "no curve": (partial(call, curve=False), targets.no_curve),
     }
     same(*(call(curve=curve, workers=workers).lambda_hat for curve in (True, False) for workers in (None, 1)))
-    base, *times = side_by_side(baseline, *(ours for ours, _ in routes.values()), budget=0.4)
+    timer = side_by_side if "MAPIE" in unit else beside_numpy
+    base, *times = timer(baseline, *(ours for ours, _ in routes.values()), budget=0.4)
     for (route, (_, target)), time in zip(routes.items(), times, strict=True):
         show(f"{name}, {route}", base / time, unit, least=target, note=ms(time))
 
 
-def false_negative_rate(name: str, scores: Any, truth: Any, targets: Targets, reads: float) -> None:
+def false_negative_rate(
+    name: str, scores: Any, truth: Any, targets: Targets, reads: tuple[float, float | None]
+) -> None:
+    """`reads` has the targets without the curve, for default threads and for one."""
     call = misses_call(scores, truth)
     plain, packed = (partial(code, scores, truth, 0.1) for code in (workloads.numpy_misses, workloads.packed_misses))
     same(plain(), packed(), call().lambda_hat)
     against(name, call, "x packed sort", packed, targets)
-    numpy, curve, no_curve, once = side_by_side(
-        plain, partial(with_curve, call), partial(call, curve=False), reading(scores, truth), budget=0.4
-    )
+    numpy, curve, no_curve = beside_numpy(plain, partial(with_curve, call), partial(call, curve=False), budget=0.4)
     show(f"{name}, curve", numpy / curve, "x NumPy", least=5)
     show(f"{name}, no curve", numpy / no_curve, "x NumPy")
-    show(f"{name}, no curve", no_curve / once, "reads", most=reads, note=ms(no_curve))
+    in_reads(f"{name}, no curve", partial(call, curve=False), reading(scores, truth), reads[0])
+    in_reads(f"{name}, no curve, one thread", partial(call, curve=False, workers=1), reading(scores, truth), reads[1])
+    in_reads(f"{name}, curve, one thread", partial(with_curve, call, workers=1), reading(scores, truth))
 
 
 def ordinal(name: str, n: int, targets: Targets) -> None:
@@ -80,6 +84,15 @@ def merge(name: str, skewed: bool) -> None:
     ranked, dropped = numpy()
     same(ranked[np.searchsorted(dropped, values[:, 0].sum() - (0.1 * (len(points) + 1) - 1))], call().lambda_hat)
     against(name, call, "x NumPy", numpy, Targets(curve=6, no_curve=30))
+
+
+def short_rows() -> None:
+    sizes = np.random.default_rng(0).integers(5, 40, 200_000).tolist()
+    lists = [
+        [row[:size].copy() for row, size in zip(part, sizes, strict=True)] for part in workloads.multilabel(200_000)
+    ]
+    ours, joining = side_by_side(partial(with_curve, misses_call(*lists)), lambda: list(map(np.concatenate, lists)))
+    show("a list of 200,000 short rows", ours / joining, "x np.concatenate", most=1, note=ms(ours))
 
 
 def mapie() -> None:
@@ -101,10 +114,13 @@ def mapie() -> None:
 
 
 def run() -> None:
-    false_negative_rate("segmentation", *workloads.segmentation(), Targets(curve=2.5, one_thread=1.6), reads=1.5)
-    false_negative_rate("multilabel", *workloads.multilabel(), Targets(curve=3, one_thread=1.8), reads=2)
+    false_negative_rate(
+        "segmentation", *workloads.segmentation(), Targets(curve=2.5, one_thread=2.3), reads=(1.5, None)
+    )
+    false_negative_rate("multilabel", *workloads.multilabel(), Targets(curve=3, one_thread=3.5), reads=(2, 2))
     ordinal("ordinal", 1_000_000, Targets(curve=8, no_curve=15))
     ordinal("ordinal n = 1,000", 1000, Targets(curve=2))
     merge("merge uniform", skewed=False)
     merge("merge skewed", skewed=True)
+    short_rows()
     mapie()

@@ -7,7 +7,7 @@ import numpy as np
 
 import crcx
 from benchmarks import controller
-from benchmarks.measure import ms, show, side_by_side
+from benchmarks.measure import beside_numpy, ms, show
 from benchmarks.workloads import Pair
 from crcx._demo import diamonds
 
@@ -21,7 +21,7 @@ def speed(rng: np.random.Generator) -> None:
     for lower in ("recall", "npv"):
         for upper in ("specificity", "precision"):
             call = partial(crcx.calibrate_binary, scores, truth, delta=DELTA, **{lower: RECALL, upper: PRECISION})
-            time, sort = side_by_side(call, scores.argsort, rounds=2)
+            sort, time = beside_numpy(scores.argsort, call, rounds=2)
             show(f"10,000,000 cases, {lower} and {upper}", time / sort, "x argsort", most=1.5, note=ms(time))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import ms, reading, show, side_by_side
+from benchmarks.measure import beside_numpy, ms, reading, show, side_by_side
 from benchmarks.workloads import Pair, first_over
 from crcx.losses import BestCandidate, FalseClaim, HierarchicalDistance, IntervalMiss, Miscoverage
 
@@ -52,21 +52,21 @@ def interval_drops(points: Any, targets: Any) -> Pair:
     return np.abs(targets - points).ravel(), np.full(points.size, 1 / points.shape[1])
 
 
+def numpy_threshold(drops: Callable[..., Pair], scores: Any, labels: Any, allowed: float) -> float:
+    points, sizes = drops(scores, labels)
+    return first_over(-points, sizes, allowed)
+
+
 def compare(name: str, loss: crcx.Loss, drops: Callable[..., Pair], scores: Any, labels: Any, alpha: float) -> None:
     """The target is either 3 times NumPy, or 2 reads."""
     call = partial(crcx.calibrate, scores, labels, loss=loss, alpha=alpha, curve=False)
     floor = (1 - labels.max(1)).sum() if isinstance(loss, BestCandidate) else 0
-    found = []
-
-    def numpy() -> None:
-        points, sizes = drops(scores, labels)
-        found.append(first_over(-points, sizes, alpha * (N + 1) - 1 - floor))
-
-    baseline, time, once = side_by_side(
+    numpy = partial(numpy_threshold, drops, scores, labels, alpha * (N + 1) - 1 - floor)
+    baseline, time, once = beside_numpy(
         numpy, call, reading(scores, labels), rounds=1 if scores.size > 10**7 else 4, budget=0.4
     )
     # NumPy's masses and residuals are rounded in another order, so the last bits may differ.
-    np.testing.assert_allclose(abs(found[0]), abs(call().lambda_hat), rtol=1e-9)
+    np.testing.assert_allclose(abs(numpy()), abs(call().lambda_hat), rtol=1e-9)
     reads = time / once
     name = f"{scores.shape[1]} columns, {name}"
     if reads <= 2 and baseline / time < 3:

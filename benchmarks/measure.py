@@ -1,13 +1,20 @@
 """Timing, memory, and the table of ratios."""
 
 import math
+import os
+import pickle
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 Call = Callable[[], Any]
-figures: dict[str, float] = {}
+FEATURES = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+AVX_512 = [name for name in FEATURES if name.startswith(("AVX512", "X86_V4"))]
 misses: list[str] = []
 
 
@@ -28,6 +35,21 @@ def side_by_side(*calls: Call, rounds: int = 5, budget: float = 0.15) -> list[fl
 
 def seconds(call: Call, rounds: int = 3) -> float:
     return side_by_side(call, rounds=rounds)[0]
+
+
+def beside_numpy(baseline: Call, *calls: Call, rounds: int = 5, budget: float = 0.15) -> list[float]:
+    """As `side_by_side`. NumPy's sorts are slower with AVX-512 on some CPUs, so the baseline gets its better time."""
+    time, *others = side_by_side(baseline, *calls, rounds=rounds, budget=budget)
+    if AVX_512:  # NumPy chooses when it is imported
+        child = subprocess.run(
+            [sys.executable, "-m", "benchmarks.measure"],
+            input=pickle.dumps((baseline, rounds)),
+            env=os.environ | {"NPY_DISABLE_CPU_FEATURES": " ".join(AVX_512)},
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        time = min(time, float(child.stdout))
+    return [time, *others]
 
 
 def reading(*arrays: Any) -> Call:
@@ -53,7 +75,6 @@ def show(
     name: str, value: float, unit: str, least: float | None = None, most: float | None = None, note: str = ""
 ) -> None:
     """Print a figure beside its target, if it has one."""
-    figures[f"{name}: {unit}"] = value
     target = f">= {least:,g}" if least is not None else f"<= {most:,g}" if most is not None else ""
     missed = (least is not None and value < least) or (most is not None and value > most)
     if missed:
@@ -62,5 +83,14 @@ def show(
     print(f"{name:<46}{value:>10,.2f} {unit:<17}{target:<10}{verdict:<7}{note}".rstrip(), flush=True)
 
 
+def in_reads(name: str, call: Call, read: Call, most: float | None = None) -> None:
+    time, once = side_by_side(call, read, rounds=9 if most else 3)
+    show(name, time / once, "reads", most=most, note=ms(time))
+
+
 def ms(time: float) -> str:
     return f"{time * 1e3:,.4g} ms"
+
+
+if __name__ == "__main__":
+    print(seconds(*pickle.load(sys.stdin.buffer)))

@@ -8,7 +8,7 @@ import numpy as np
 
 import crcx
 from benchmarks import controller
-from benchmarks.measure import ms, peak_bytes, show, side_by_side
+from benchmarks.measure import beside_numpy, ms, peak_bytes, show
 from benchmarks.workloads import Pair
 
 ALPHA, DELTA = 0.15, 0.1
@@ -63,7 +63,7 @@ def resample(scores: Any, right: Any, n: int, rng: np.random.Generator) -> Any:
 def speed(rng: np.random.Generator) -> None:
     scores = rng.uniform(0.5, 1, 10**7)
     call = partial(ours, scores, rng.random(len(scores)) < scores)
-    time, sort = side_by_side(call, scores.argsort, rounds=3)
+    sort, time = beside_numpy(scores.argsort, call, rounds=3)
     show("10,000,000 samples", time / sort, "x argsort", most=3, note=ms(time))
     show("10,000,000 samples", peak_bytes(call) / len(scores), "B a sample", most=64)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import ms, peak_bytes, reading, show, side_by_side
+from benchmarks.measure import beside_numpy, ms, peak_bytes, reading, show, side_by_side
 from crcx.losses import FalseNegativeRate, OrdinalCost
 
 IMAGES, DETECTIONS, OBJECTS, CLASSES = 5000, 100, 7, 10
@@ -41,7 +41,7 @@ def recall() -> None:
     show("adaptive, on these uncalibrated scores", sizes[0] / sizes[1], "x the set size")
     regions(data)
     data = workloads.multilabel()
-    ours, sort = side_by_side(calibration(data, FalseNegativeRate(rule="top_k")), partial(np.argsort, data[0], 1))
+    sort, ours = beside_numpy(partial(np.argsort, data[0], 1), calibration(data, FalseNegativeRate(rule="top_k")))
     show("top_k", ours / sort, "x argsort by row", most=1, note=ms(ours))
 
 

@@ -97,7 +97,7 @@ def growth(name: str, make: Callable[[int], Callable[..., Any]], n: int) -> None
         show(label, truediv(*map(peak_bytes, calls)), "x memory", most=11)
 
 
-def interrupt(call: Call) -> None:
+def interrupt(name: str, call: Call) -> None:
     """The longest wait for KeyboardInterrupt, with the signal sent at nine points of the call."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background would ignore it
     whole = seconds(call, 1)
@@ -111,7 +111,19 @@ def interrupt(call: Call) -> None:
                 call()
         except KeyboardInterrupt:
             waits.append(time.perf_counter() - start - timer.interval)
-    show(f"Ctrl-C in a call of {whole:.1f} s", max(waits), "s", most=1)
+    show(f"Ctrl-C in {whole:.1f} s of {name}", max(waits), "s", most=1)
+
+
+def interrupts() -> None:
+    interrupt("segmentation", misses_call(*workloads.segmentation(5000)))
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 1000, (100, 3000, 2))
+    boxes = np.dstack([corners, corners + 30])
+    found = np.dstack([boxes + rng.normal(size=boxes.shape), rng.random((100, 3000))])
+    interrupt("3,000 boxes an image", partial(crcx.calibrate, found, boxes, loss="missed_objects", alpha=0.2))
+    interrupt(
+        "costs of 2,000 classes", partial(crcx.calibrate, *workloads.ordinal(2000, 2000), loss="ordinal_cost", alpha=20)
+    )
 
 
 def run() -> None:
@@ -125,4 +137,4 @@ def run() -> None:
     growth("multilabel", lambda n: misses_call(*workloads.multilabel(n)), 500_000)
     growth("ordinal", ordinal_call, 1_000_000)
     growth("merge", lambda n: merge_call(*workloads.step_functions(n)), 50_000)
-    interrupt(misses_call(*workloads.segmentation(5000)))
+    interrupts()

@@ -7,7 +7,7 @@ import numpy as np
 
 import crcx
 from benchmarks import workloads
-from benchmarks.measure import ms, show, side_by_side
+from benchmarks.measure import beside_numpy, ms, show
 
 ROWS, SAMPLES = 10_000_000, 1_000_000
 
@@ -24,6 +24,6 @@ def run() -> None:
     scores = workloads.noisy_scores(truth, rng)
     forms = {"counted": codes, "hashed": rng.integers(2**63, size=SAMPLES)[codes], "text": codes.astype("U7")}
     for name, ids in forms.items():
-        calls = partial(calibrate, ids, scores, truth), partial(np.argsort, ids, kind="stable")
-        ours, numpy = side_by_side(*calls, rounds=1 if name == "text" else 3)
+        calls = partial(np.argsort, ids, kind="stable"), partial(calibrate, ids, scores, truth)
+        numpy, ours = beside_numpy(*calls, rounds=1 if name == "text" else 3)
         show(f"{name} ids", ours / numpy, "x stable argsort", most=2, note=ms(ours))

@@ -1,43 +1,13 @@
-"""Other rules, types and verbs. Each is shown in reads of its input, without the curve."""
+"""Recall on other types, and its other verbs. Each is shown in reads of its input, without the curve."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-import crcx
 from benchmarks import workloads
 from benchmarks.core import misses_call
-from benchmarks.measure import Call, ms, reading, show, side_by_side
-from crcx.losses import OrdinalDivergence, OrdinalWeighted
-
-
-def in_reads(name: str, call: Call, read: Call) -> None:
-    time, once = side_by_side(call, read, rounds=3)
-    show(name, time / once, "reads", note=ms(time))
-
-
-def verbs(name: str, cal: crcx.Calibration, scores: Any, labels: Any, read: Call) -> None:
-    in_reads(f"{name}, predict", partial(cal.predict, scores), read)
-    in_reads(f"{name}, evaluate", partial(cal.evaluate, scores, labels), read)
-
-
-def ordinal() -> None:
-    for classes in (5, 10, 100):
-        p, y = workloads.ordinal(classes=classes)
-        read = reading(p, y)
-        weights = np.arange(1, classes + 1)
-        call = partial(crcx.calibrate, alpha=0.02 / classes**0.5, curve=False)
-        for loss in (
-            OrdinalWeighted(weights),
-            OrdinalWeighted(weights, rule="greedy"),
-            OrdinalDivergence(),
-            OrdinalDivergence(rule="greedy"),
-        ):
-            in_reads(f"K = {classes}, {type(loss).__name__} {loss.rule}", partial(call, p, y, loss=loss), read)
-        logits = np.log(p)
-        in_reads(f"K = {classes}, logits", partial(call, logits, y, loss=OrdinalWeighted(weights, logits=True)), read)
-        verbs(f"K = {classes}", call(p, y, loss=OrdinalWeighted(weights)), p, y, read)
+from benchmarks.measure import Call, in_reads, reading
 
 
 def items(name: str, scores: Any, truth: Any) -> None:
@@ -54,10 +24,11 @@ def items(name: str, scores: Any, truth: Any) -> None:
     }
     for form, make in forms.items():
         in_reads(f"{name}, {form}", partial(misses_call(*make()), curve=False), read)
-    verbs(name, misses_call(scores, truth)(curve=False), scores, truth, read)
+    cal = misses_call(scores, truth)(curve=False)
+    in_reads(f"{name}, predict", partial(cal.predict, scores), read)
+    in_reads(f"{name}, evaluate", partial(cal.evaluate, scores, truth), read)
 
 
 def run() -> None:
-    ordinal()
     items("segmentation", *workloads.segmentation())
     items("multilabel", *workloads.multilabel())
