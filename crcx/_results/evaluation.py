@@ -145,13 +145,13 @@ def summarise(measured: Measured, clusters: Array | None) -> Evaluation:
 
 def each_column(change: Callable[..., Array], *records: Any) -> Any:
     """A record like the first, such as a `Measured`, whose arrays are `change` of theirs. So are its channels'."""
-    fields: dict[str, object] = {}
-    for name, *own in zip(records[0]._fields, *records, strict=True):
+    fields = list(records[0])
+    for place, own in enumerate(zip(*records, strict=True)):
         if isinstance(own[0], np.ndarray):
-            fields[name] = change(*own)
-        elif isinstance(own[0], dict):
-            fields[name] = {key: each_column(change, *(channels[key] for channels in own)) for key in own[0]}
-    return records[0]._replace(**fields)
+            fields[place] = change(*own)
+        elif isinstance(own[0], dict) and own[0]:
+            fields[place] = {key: each_column(change, *(channels[key] for channels in own)) for key in own[0]}
+    return records[0]._make(fields)
 
 
 def of_each(

@@ -13,12 +13,24 @@ cdef struct Binade:  # the values of one exponent
 
 cdef struct Moments:
     Binade* binades
-    int first, last  # of the exponents seen
+    int first, last  # of the exponents seen. Only the binades between them have been cleared.
     int64_t count, infinite
 
 
 cdef struct Repeat:
     uint64_t bits, count
+
+
+cdef void clear_binades(Moments* found, int exponent) noexcept nogil:
+    """Clearing all would take longer than adding up a small group."""
+    if found.first > found.last:
+        found.first, found.last = exponent + 1, exponent
+    if exponent < found.first:
+        memset(found.binades + exponent, 0, (found.first - exponent) * sizeof(Binade))
+        found.first = exponent
+    else:
+        memset(found.binades + found.last + 1, 0, (exponent - found.last) * sizeof(Binade))
+        found.last = exponent
 
 
 cdef inline void add_moments(Moments* found, uint64_t bits, uint64_t count) noexcept nogil:
@@ -34,7 +46,8 @@ cdef inline void add_moments(Moments* found, uint64_t bits, uint64_t count) noex
     found.count += count
     if mantissa == 0:
         return
-    found.first, found.last = min(found.first, exponent), max(found.last, exponent)
+    if not found.first <= exponent <= found.last:
+        clear_binades(found, exponent)
     cdef Binade* own = found.binades + exponent
     cdef Fixed total = times(fixed(mantissa, 0), count)
     own.total = minus(own.total, total) if bits >> 63 else plus(own.total, total)
@@ -69,7 +82,7 @@ def moments(values):
     """Of the values that are not NaN: how many, how many infinite, and the finite ones' sum and sum of squares."""
     cdef int64_t size = len(values), i
     cdef const double* x = <const double*>checked(values, FLOAT64, size)
-    table = zeros(EXPONENTS * sizeof(Binade) // 8, UINT64)
+    table = empty(EXPONENTS * sizeof(Binade) // 8, UINT64)
     cdef Moments found = Moments(<Binade*>address(table), EXPONENTS, 0, 0, 0)
     cdef Binade* own
     with nogil:
