@@ -13,7 +13,7 @@ from crcx._input.threads import thread_count
 from crcx_ext import kernels
 
 SUITES = ["core", "ordinal", "everyday", "tables", "variety", "stress", "losses", "stakes"]
-SUITES += ["selective", "decisions", "deployment", "sources", "adapters"]
+SUITES += ["selective", "decisions", "choosing", "deployment", "sources", "adapters"]
 
 
 def main() -> None:

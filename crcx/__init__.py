@@ -26,9 +26,13 @@ if _typing.TYPE_CHECKING:
     from crcx._methods.calibrate import calibrate_shifted as calibrate_shifted
     from crcx._methods.calibrate import learn_then_test as learn_then_test
     from crcx._methods.calibrate import required_n as required_n
+    from crcx._methods.choose import Choice as Choice
+    from crcx._methods.choose import choose as choose
     from crcx._methods.load import load as load
     from crcx._methods.online import Online as Online
     from crcx._methods.online import calibrate_online as calibrate_online
+    from crcx._methods.select import Selection as Selection
+    from crcx._methods.select import select as select
     from crcx._methods.validate import Validation as Validation
     from crcx._methods.validate import validate as validate
     from crcx._results.decisions import Binary as Binary
@@ -51,6 +55,7 @@ _HOMES = {
     "BinaryEvaluation": "_results.decisions",
     "Calibration": "_results.one_threshold",
     "CalibrationWarning": "_input.checks",
+    "Choice": "_methods.choose",
     "Evaluation": "_results.evaluation",
     "InfeasibleError": "_input.checks",
     "Loss": "losses._own",
@@ -60,6 +65,7 @@ _HOMES = {
     "PerGroup": "_results.per_group",
     "RiskCurve": "_solver.curve",
     "Samples": "_input.samples",
+    "Selection": "_methods.select",
     "Shifted": "_results.one_threshold",
     "StepLosses": "losses._own",
     "Validation": "_methods.validate",
@@ -70,10 +76,12 @@ _HOMES = {
     "calibrate_per_class": "_methods.calibrate",
     "calibrate_per_group": "_methods.calibrate",
     "calibrate_shifted": "_methods.calibrate",
+    "choose": "_methods.choose",
     "learn_then_test": "_methods.calibrate",
     "load": "_methods.load",
     "read_coco": "_input.boxes",
     "required_n": "_methods.calibrate",
+    "select": "_methods.select",
     "validate": "_methods.validate",
 }
 

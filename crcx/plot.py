@@ -1,5 +1,6 @@
 """Pictures of results, with Matplotlib. Each function takes `ax=` and returns it."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Mapping
@@ -8,17 +9,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crcx import Binary, Calibration, CalibrationWarning, Evaluation, Monitor, Online, RiskCurve, Validation
+from crcx import Binary, Calibration, CalibrationWarning, Choice, Evaluation, Monitor, Online, RiskCurve, Validation
 from crcx._input.arrays import Data, as_numbers
 from crcx._results.monitor import History
 from crcx._support import optional_module
 
-__all__ = ["binary", "monitor", "online", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
+__all__ = ["binary", "choice", "monitor", "online", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
 
 optional_module("matplotlib", "plot")
 
 _Axes: TypeAlias = Any  # Matplotlib's, which need not be installed where this is checked
 _DATA, _TARGET, _MARK = "#1f5fa8", "#c2410c", "#374151"
+_RISK_STYLES = ((_DATA, "o"), (_TARGET, "s"), ("#15803d", "^"), ("#7e22ce", "D"), ("#a16207", "v"))
 _CHARACTERS_AN_INCH = 12
 _COLUMNS = 2000  # more than a picture has pixels across
 _NAMES_AN_INCH = 7
@@ -44,6 +46,8 @@ def _legend(ax: _Axes, *twins: Any) -> None:
     for columns in range(len(handles), 0, -1):
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns, "labelspacing": 0.2}
         made = ax.legend(handles=handles, frameon=False, fontsize="small", **place, **spacing)
+        for text in made.get_texts():  # users' names are never read as formulas
+            text.set(parse_math=False, usetex=False)
         if made.get_window_extent().width <= (0.85 if twins else 1) * ax.bbox.width:
             break
 
@@ -278,4 +282,28 @@ def online(online: Online, *, ax: _Axes | None = None) -> _Axes:
     finite = np.where(np.isfinite(history.values), history.values, np.nan)
     twin.plot(history.counts, finite, drawstyle="steps-post", color=_MARK, linewidth=1, label="threshold")
     _legend(ax, twin)
+    return ax
+
+
+def choice(choice: Choice, *, ax: _Axes | None = None) -> _Axes:
+    """Each configuration's risks against its cost, with their limits dashed. Certified ones are filled."""
+    if not isinstance(choice, Choice):
+        raise TypeError(f"this plot needs what choose returns, not {choice!r}")
+    trial = choice._trial
+    ax = _new_axes(ax, "cost" if trial.has_costs else "place among the columns", "risk")
+    costs, places = np.array(trial.costs), trial.certified()
+    certified = np.isin(np.arange(len(costs)), places)
+    for risk, (colour, marker) in zip(trial.risks, itertools.cycle(_RISK_STYLES), strict=False):
+        means = risk.means(trial.n)
+        style = {"linestyle": "none", "marker": marker, "color": colour, "markersize": 4}
+        ax.plot(costs[~certified], means[~certified], markerfacecolor="none", alpha=0.5, **style)
+        name = f"certified: {_fitted(risk.name, 0.25 * _inches(ax)[0])}" if len(trial.risks) > 1 else "certified"
+        ax.plot(costs[certified], means[certified], label=name, clip_on=False, **style)
+        ax.axhline(risk.alpha, color=colour, linestyle="--", linewidth=1)
+    ax.plot([], [], color=_MARK, linestyle="--", linewidth=1, label="α")
+    ax.axvline(
+        costs[places[0]], color=_MARK, linewidth=1, label=f"chosen: {_fitted(choice.best, 0.3 * _inches(ax)[0])}"
+    )
+    ax.set_ylim(bottom=0)
+    _legend(ax)
     return ax

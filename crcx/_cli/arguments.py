@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 import crcx
 from crcx import _demo
-from crcx._cli import commands
-from crcx._cli.loss_flags import add_loss_flags
+from crcx._cli import choosing, commands
+from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
 from crcx._guarantees.fit import RANKS, by_inequality
+from crcx._guarantees.inequalities import P_VALUES
+from crcx._methods.choose import METHODS
 
+WRITTEN = "csv, tsv, jsonl, xlsx, parquet or npy; default: print CSV"
 EXAMPLES = {
     "calibrate": "crcx calibrate scores.csv --label grade --scores 'logit_*' --logits \\\n"
     "      --loss ordinal_divergence --alpha 0.01 --output cal.json",
@@ -17,9 +20,19 @@ EXAMPLES = {
     "evaluate": "crcx evaluate cal.json test.csv --by site",
     "validate": "crcx validate scores.csv --label 'has_*' --scores 'score_*' --loss false_negative_rate --alpha 0.1",
     "monitor": "crcx monitor cal.json today.csv --state monitor.json",
+    "choose": "crcx choose runs.csv --sample question --configuration prompt \\\n"
+    "      --risk wrong=0.1 refused=0.05 --cost price --delta 0.1",
+    "select": "crcx select measured.csv candidates.csv --scores score --label hit --fdr 0.1 --output shortlist.csv",
     "show": "crcx show cal.json",
     "demo": "crcx demo",
 }
+
+
+def _reading(command: argparse.ArgumentParser) -> None:
+    reading = command.add_argument_group("where the file is ambiguous")
+    reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
+    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    reading.add_argument("--sheet", help="the name of the sheet in an xlsx file")
 
 
 def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) -> argparse._ArgumentGroup:
@@ -47,10 +60,7 @@ def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) ->
             "--clusters", action="append", metavar="COLUMN", help="each row's patient or document; may be repeated"
         )
         command.add_argument("--images", metavar="FILE", help="detection: the ids of the images run on, one a line")
-    reading = command.add_argument_group("where the file is ambiguous")
-    reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
-    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    reading.add_argument("--sheet", help="the name of the sheet in an xlsx file")
+    _reading(command)
     meaning = "each row's group" if saved else "make the promise within each group"
     group.add_argument("--by", action="append", metavar="COLUMN", help=f"{meaning}; may be repeated")
     if saved:
@@ -73,6 +83,52 @@ def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._Argu
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
     promise.add_argument("--starts", nargs="+", type=_start, metavar="SCORE", help="where a walk tests from; or ranks")
     return promise
+
+
+def _choose(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", help="a table with a row for each run of a configuration on a sample")
+    command.add_argument("--output", "-o", metavar="FILE", help="save the choice, which crcx.load opens too")
+    columns = command.add_argument_group("columns (each but --cost may be repeated)")
+    columns.add_argument("--sample", required=True, action="append", metavar="COLUMN", help="each row's test case")
+    columns.add_argument("--configuration", required=True, action="append", metavar="COLUMN", help="what was run")
+    columns.add_argument(
+        "--risk",
+        required=True,
+        nargs="+",
+        action="extend",
+        type=choosing.risk_and_limit,
+        metavar="COLUMN=ALPHA",
+        help="a loss between 0 and 1, or TRUE for a failure; and the most that its mean may be",
+    )
+    columns.add_argument(
+        "--counted",
+        nargs="+",
+        action="extend",
+        type=choosing.risk_and_column,
+        metavar="RISK=COLUMN",
+        help="take that risk only over the rows where this column is TRUE",
+    )
+    columns.add_argument("--cost", metavar="COLUMN", help="of each run; default: the order of first appearance")
+    columns.add_argument("--clusters", action="append", metavar="COLUMN", help="each sample's patient or document")
+    promise = command.add_argument_group("promise")
+    promise.add_argument("--delta", required=True, type=float, help="the chance that a certified one breaks a limit")
+    promise.add_argument("--method", choices=METHODS, default=METHODS[0], help="pareto suits many configurations")
+    promise.add_argument("--inequality", choices=P_VALUES, help="default: binomial for TRUE and FALSE or 0 and 1")
+    promise.add_argument("--seed", type=int, help="for pareto; default: a fresh one, reported")
+    _reading(command)
+
+
+def _select(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="labelled", help="a table of scores and labels")
+    command.add_argument("new", help="a table of candidates, with the same column of scores")
+    command.add_argument("--fdr", required=True, type=float, help="the share of false picks to allow, on average")
+    command.add_argument("--output", "-o", metavar="FILE", help=WRITTEN)
+    columns = command.add_argument_group("columns and labels")
+    columns.add_argument("--scores", nargs=1, metavar="COLUMN", help="in both files")
+    columns.add_argument("--label", "--labels", nargs=1, metavar="COLUMN", help="in the labelled file")
+    columns.add_argument("--predicted", nargs=1, metavar="COLUMN", help="makes the label whether this equals --label")
+    add_parameter_flags(columns, ["positive", "ignore", "lower_is_better"])
+    _reading(command)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -115,9 +171,7 @@ def parser() -> argparse.ArgumentParser:
     ):
         targets.add_argument(f"--{name}", type=float, metavar="SHARE", help=meaning)
     predict = command(commands.predict, saved=True)
-    predict.add_argument(
-        "--output", "-o", metavar="FILE", help="csv, tsv, jsonl, xlsx, parquet or npy; default: print CSV"
-    )
+    predict.add_argument("--output", "-o", metavar="FILE", help=WRITTEN)
     _data(predict, saved=True, labels=False)
 
     _data(command(commands.evaluate, saved=True, plot="the risk of each group or class, or the decisions"), saved=True)
@@ -131,6 +185,9 @@ def parser() -> argparse.ArgumentParser:
     monitor.add_argument("--state", required=True, metavar="FILE", help="made by the first run, and carried on from")
     monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")
     monitor.add_argument("--delta", type=float, help="the chance of ever raising a false alarm; default: 0.05")
+
+    _choose(command(choosing.choose, plot="each configuration's risks against its cost"))
+    _select(command(choosing.select))
 
     command(commands.show, saved=True)
     command(_demo.demo)

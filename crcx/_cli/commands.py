@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import crcx
+from crcx._cli.choosing import CHOICE
 from crcx._cli.inputs import (
     Inputs,
     Scenes,
@@ -23,7 +24,7 @@ from crcx._cli.inputs import (
 )
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS
-from crcx._cli.writing import SUFFIXES, check_outputs, draw, print_facts, set_columns, write, write_array
+from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write, write_array
 from crcx._guarantees.fit import RANKS
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
@@ -70,8 +71,6 @@ def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[An
         _refuse_flags(arguments, ["plot"], "decisions per group")
     labels = given_parameters(arguments)
     inputs = labelled(arguments, Decisions(declared_coding(labels.get("positive"), labels.get("ignore"))))
-    if len(names := inputs.columns.get("scores", ())) > 1:
-        raise ValueError(f"--scores must name one column, the score of the positive class, not {', '.join(names)}")
     options = {"delta": arguments.delta, "clusters": inputs["clusters"], "by": inputs["by"], **labels, **targets}
     with inputs.naming_rows():
         return crcx.calibrate_binary(inputs["scores"], inputs["label"], **options), inputs
@@ -115,9 +114,7 @@ def predict(arguments: Namespace) -> None:
     if reading_of(result)[0].reads == "boxes":
         _predict_boxes(arguments, result)
         return
-    suffix = Path(arguments.output or "-.csv").suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ValueError(f"--output must end in one of {', '.join(SUFFIXES)}")
+    suffix = output_suffix(arguments)
     inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
         sets = inputs.join(result.predict(inputs["scores"], *extras(result, inputs)))
@@ -186,8 +183,8 @@ def validate(arguments: Namespace) -> None:
 
 
 def show(arguments: Namespace) -> None:
-    """Print the report of a saved calibration, monitor or online threshold."""
-    names = f"{CALIBRATION} {FACTS} risk_bound"
+    """Print the report of a saved calibration, choice, monitor or online threshold."""
+    names = f"{CALIBRATION} {FACTS} {CHOICE} risk_bound"
     print_facts(arguments, crcx.load(arguments.calibration), names, saved_columns(arguments.calibration))
 
 

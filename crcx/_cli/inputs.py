@@ -18,6 +18,7 @@ from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
 from crcx._cli.table import Request, Table, as_code, as_text, parse
 from crcx._input.arrays import Array
 from crcx._input.labels import Coding, listed
+from crcx._results.decisions import Decisions
 from crcx._results.results import Result
 from crcx._solver.scorer import Scorer
 from crcx._support import folded, replacing
@@ -142,7 +143,7 @@ class Inputs:
         self.item_of: Any = None
         if "item" in specs and not self.has_lists:
             self.item_rows, self.item_of = self._number_items()
-        self.samples = self._gathered(specs, saved, named=bool(arguments.sample))
+        self.samples = self._gathered(specs, saved, named=bool(getattr(arguments, "sample", None)))
 
     def _number_items(self) -> tuple[Any, Any]:
         """The first row of each item of each sample, in the file's order; and each row's item."""
@@ -189,6 +190,8 @@ class Inputs:
 
     def _check_order(self, places: list[int], specs: dict[str, list[str]]) -> None:
         scores = self.columns["scores"]
+        if isinstance(self.scorer, Decisions) and len(scores) > 1:
+            raise ValueError(f"--scores must name one column, the score of the positive class, not {', '.join(scores)}")
         classes = self.scorer.classes or []
         check_pairing(scores, classes, "classes")
         check_pairing(scores, self.columns.get("label", []), "label")
@@ -325,7 +328,9 @@ def save(result: Any, path: str, **fields: Any) -> None:
 def load_calibration(path: str) -> Any:
     result = crcx.load(path)
     if not isinstance(result, Result):
-        raise ValueError(f"{path} holds a monitor or an online threshold, not a calibration. crcx show prints it.")
+        raise ValueError(
+            f"{path} holds a choice, a monitor or an online threshold, not a calibration. crcx show prints it."
+        )
     return result
 
 

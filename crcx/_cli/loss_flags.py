@@ -54,7 +54,16 @@ def all_flags() -> dict[str, tuple[Any, Parameter]]:
 def add_loss_flags(command: argparse.ArgumentParser, required: bool) -> None:
     group = command.add_argument_group("loss")
     group.add_argument("--loss", required=required, choices=losses(), metavar="NAME", help=", ".join(losses()))
-    for name, (annotation, parameter) in sorted(all_flags().items()):
+    add_parameter_flags(group, sorted(all_flags()))
+    group.add_argument(
+        "--exceeds", type=float, metavar="NUMBER", help="make alpha the chance that the loss is above this"
+    )
+
+
+def add_parameter_flags(group: argparse._ArgumentGroup, names: list[str]) -> None:
+    flags = all_flags()
+    for name in names:
+        annotation, parameter = flags[name]
         how: dict[str, Any] = {"metavar": METAVARS.get(parameter.form, "WORD")}
         if annotation is bool:
             how = {"action": "store_const", "const": True}
@@ -65,9 +74,6 @@ def add_loss_flags(command: argparse.ArgumentParser, required: bool) -> None:
         repeats = "; may be repeated" if parameter.form == "labels" else ""
         group.add_argument(as_flag(name), help=_help(name) + repeats, **how)
     group.add_argument("--positive-from", type=float, metavar="NUMBER", help="labels from this number up count as 1")
-    group.add_argument(
-        "--exceeds", type=float, metavar="NUMBER", help="make alpha the chance that the loss is above this"
-    )
 
 
 def _words(words: list[str]) -> list[str]:
@@ -91,7 +97,7 @@ def given_parameters(arguments: Namespace) -> dict[str, Any]:
     given = {
         name: _value(name, parameter.form, getattr(arguments, name))
         for name, (_, parameter) in all_flags().items()
-        if getattr(arguments, name) is not None
+        if getattr(arguments, name, None) is not None
     }
     if arguments.positive_from is not None:
         if "positive" in given:

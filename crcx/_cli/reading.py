@@ -140,7 +140,7 @@ def read_delimited(path: str, request: Request) -> Table:
         raise ValueError(f"{error}. It was read as {encoding}; --encoding names another.") from None
     numeric = request.numeric_places(places)
     mark = request.decimal or evident_mark(row[place] for row in body for place in numeric if place < len(row))
-    parsed = places["scores"] if mark and not request.as_typed else []
+    parsed = places.get("scores", []) if mark and not request.as_typed else []
     cells = _cells(data, delimiter, above + 1, max(map(len, [header, *body])), parsed, mark or ".", quoting)
     cells.index = range(above + 2, above + 2 + len(cells))
     if b'"' in data:
@@ -186,7 +186,7 @@ def read(path: str, request: Request) -> Table:
         raise
     except Exception as error:  # each format's library has errors of its own for a damaged file
         raise ValueError(f"{path}: {error}") from error
-    table.cells = _without_empty_rows(table.cells, table.places["scores"][0])
+    table.cells = _without_empty_rows(table.cells, table.places.get("scores", [0])[0])
     if not len(table.cells):
         raise ValueError(f"{path} has no rows below its header")
     table.settle_mark(request.numeric_places(table.places))

@@ -192,6 +192,16 @@ class Table:
             self._refuse_footer(found)
         return found
 
+    def losses(self, place: int, counted: Array | None = None) -> Array:
+        """A column in [0, 1], as booleans if it is written as truths or whole numbers. Only the `counted` are read."""
+        values = self._numbers(place, truth=True, gaps=counted is not None)
+        values = values if counted is None else np.where(counted != 0, values, 0)
+        if (bad := ~((values >= 0) & (values <= 1))).any():
+            value = values[bad.argmax()]
+            self._refuse(bad.argmax(), place, self._empty(place) if value != value else f"{value:g} is outside [0, 1].")
+        words = {str(cell).lower() for cell in self._distinct(place)[1]} - {*TRUTH, *NO_NUMBER}
+        return values.astype(bool) if all(re.fullmatch(r"[+-]?\d+", word) for word in words) else values
+
     def _refuse_footer(self, scores: Array) -> None:
         """A few round numbers add up by chance, so there must be many terms, and numeric labels must add up too."""
         first = max(len(scores) - FOOTER_ROWS, TERMS_IN_A_TOTAL)

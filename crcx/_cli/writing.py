@@ -191,7 +191,7 @@ def _is_same_file(path: str, other: str) -> bool:
 
 def check_outputs(arguments: Namespace) -> None:
     """Before any work, so that nothing is lost and no work is wasted."""
-    given = [getattr(arguments, name, None) for name in ("file", "calibration", "images", *FLAGS)]
+    given = [getattr(arguments, name, None) for name in ("file", "new", "calibration", "images", *FLAGS)]
     paths = [one for names in given if names for one in ([names] if isinstance(names, str) else names)]
     for target in filter(None, (getattr(arguments, name, None) for name in ("output", "state", "plot"))):
         if any(_is_same_file(target, path) for path in paths):
@@ -201,6 +201,13 @@ def check_outputs(arguments: Namespace) -> None:
         optional_module("matplotlib", "plot")
         if Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
             raise ValueError("--plot must end in .png, .svg, .pdf or .jpg")
+
+
+def output_suffix(arguments: Namespace) -> str:
+    suffix = Path(arguments.output or "-.csv").suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(f"--output must end in one of {', '.join(SUFFIXES)}")
+    return suffix
 
 
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:

@@ -15,6 +15,7 @@ PValue = Callable[[Any, Any, float], Any]
 USUAL_DELTA = 0.05
 ROUNDING = 1e-13  # a budget holds the solver's tolerance, which must not count as one more loss
 HALVINGS = 50
+MANY_COUNTS = 256  # then it pays to find the tail once for each that is distinct
 
 
 def _special() -> Any:
@@ -35,6 +36,9 @@ _one_tail = lru_cache(maxsize=256)(_tail)  # a search comes back to the same cou
 def binomial(total: Any, n: Any, alpha: float) -> Any:
     """P(Bin(n, alpha) <= total), rounded up to a count: ten losses of 0.1 count as 1."""
     count = np.maximum(np.ceil(total - 1e-15 * n), 0)
+    if count.size > MANY_COUNTS and not np.ndim(n):
+        distinct, places = np.unique(count, return_inverse=True)
+        return _tail(distinct, n, alpha)[places].reshape(count.shape)
     return _tail(count, n, alpha) if count.ndim else _one_tail(count, n, alpha)
 
 

@@ -148,7 +148,7 @@ def _axes(value: Any) -> Names:
     return tuple(map(str, dims)) if isinstance(dims, tuple) else None
 
 
-def _index(value: Any, axis: int) -> Any:
+def index_of(value: Any, axis: int) -> Any:
     """The pandas index along an axis of a series, a frame or an xarray, if it is at hand; or None."""
     if _axes(value) and hasattr(type(value), "indexes"):
         return value.indexes.get(value.dims[axis]) if axis < len(value.dims) else None
@@ -157,7 +157,7 @@ def _index(value: Any, axis: int) -> Any:
 
 
 def _columns(value: Any) -> Names:
-    names = column_names(value) if hasattr(type(value), "columns") else _index(value, 1)
+    names = column_names(value) if hasattr(type(value), "columns") else index_of(value, 1)
     return None if names is None else tuple(map(str, names))
 
 
@@ -206,7 +206,7 @@ def check_indexes(**given: Any) -> None:
     for name, value in list(given.items()):
         if isinstance(value, tuple) and value and hasattr(value[0], "shape"):  # several columns
             given |= {f"{name}[{place}]": column for place, column in enumerate(value)}
-    indexes = {name: index for name, value in given.items() if (index := _index(value, 0)) is not None}
+    indexes = {name: index for name, value in given.items() if (index := index_of(value, 0)) is not None}
     for (name, index), (other, its) in combinations(indexes.items(), 2):
         if _is_permuted(index, its):
             warn(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import crcx._results.decisions  # noqa: F401 (so that its kind is known)
+from crcx._methods.choose import CHOICE, read_choice
 from crcx._methods.online import ONLINE, read_online
 from crcx._results.monitor import MONITOR, restored
 from crcx._results.results import read_result
@@ -12,7 +13,7 @@ from crcx.losses import Loss
 
 
 def load(path: FilePath, *, loss: Loss | None = None) -> Any:
-    """Returns the result, monitor or online threshold that `save` wrote, in this release or an earlier one.
+    """Returns the result, choice, monitor or online threshold that `save` wrote, in this release or an earlier one.
 
     A file never runs code, so a loss of your own must be passed as `loss`. It is checked against the
     name and parameters in the file. A damaged file, or one from a newer release, raises ValueError.
@@ -23,6 +24,10 @@ def load(path: FilePath, *, loss: Loss | None = None) -> Any:
 
 
 def _opened(record: Record, loss: Loss | None) -> object:
+    if record.get("kind") == CHOICE:
+        if loss is not None:
+            raise ValueError("it came from choose, so there is no loss to check yours against")
+        return read_choice(record)
     if record.get("kind") == MONITOR:
         return restored(read_result(member(dict, record, "calibration"), loss), record)
     if record.get("kind") == ONLINE:

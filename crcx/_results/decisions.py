@@ -27,23 +27,26 @@ from crcx._solver.rows import Rows
 from crcx._solver.scorer import Scorer, Thresholds
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
+FOR_A_BATCH = (
+    "To shortlist one large batch, with a false share that is bounded on average, crcx.select often keeps more."
+)
 CASES_A_CHUNK = 1 << 20  # a case is so little work that threads pay only from here on
 
 
-def read_scores(given: Data) -> Array:
+def read_scores(given: Data, name: str = "scores") -> Array:
     """Finite, so that an infinite threshold leaves every case on one side."""
-    scores = as_numbers(given, "scores")
+    scores = as_numbers(given, name)
     if scores.ndim == 0 or scores.shape[1:] not in ((), (1,)):
         advice = "For several items a sample, use calibrate with a loss."
         if scores.shape[1:] == (2,):
             advice = "Of a classifier's two columns, pass that of the positive class, such as scores[:, 1]."
         elif scores.ndim == 0:
             advice = "For one case, pass [score]."
-        raise ValueError(f"scores must have shape (n,), with one score a case, not {scores.shape}. {advice}")
+        raise ValueError(f"{name} must have shape (n,), with one score a case, not {scores.shape}. {advice}")
     scores = floats(scores.reshape(-1))
     if np.isfinite(scores).all():
         return scores
-    refuse_first(np.isnan(scores), scores, None, "scores", "a score is NaN. Mend the score or remove the row.")
+    refuse_first(np.isnan(scores), scores, None, name, "a score is NaN. Mend the score or remove the row.")
     return scores.astype(np.float64).clip(-sys.float_info.max, sys.float_info.max)
 
 
@@ -390,6 +393,7 @@ def _report_of(cuts: Cuts) -> Report:
         ("Data", f"{data}; {seen.positives:,} are positive"),
         ("Labels", cuts.coding.describe(InputSpec(negatives=cuts.negatives))),
         ("Seen", f"On those: {', '.join(rates)}."),
+        ("Instead", FOR_A_BATCH if any(side.name == "precision" for side in cuts.sides) else ""),
         *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
     ]
     return Report("Yes-or-no decisions" + (cuts.scope and f", for {cuts.scope} alone"), entries)

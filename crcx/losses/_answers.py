@@ -35,8 +35,8 @@ from crcx_ext.kernels import keyword
 SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
 ONE_ITEM = (
     "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
-    'of the kept items that are false. For that, use loss="selective_risk". If the rows are those of a long table, '
-    "gather them with crcx.Samples, or with --sample on the command line."
+    'of the kept items that are false. For that, use loss="selective_risk", or crcx.select to shortlist a batch. '
+    "If the rows are those of a long table, gather them with crcx.Samples, or with --sample on the command line."
 )
 
 

@@ -63,6 +63,17 @@ def test_group_names_are_not_formulas(ax):
     assert ax.get_yticklabels()[0].get_text().startswith("$\\nonsense{$")
 
 
+def test_a_choice(ax):
+    pytest.importorskip("scipy")
+    name, wrong = "$\\nonsense{$", np.arange(100)[:, None] < [2, 4, 30]
+    choice = crcx.choose({name: wrong, "_b": wrong}, alpha=0.1, delta=0.1, cost=[3, 2, 1])
+    assert plot.choice(choice, ax=ax) is ax
+    failed, certified, limit = ax.lines[:3]
+    assert (failed.get_xydata().tolist(), certified.get_xydata().tolist()) == ([[1, 0.3]], [[3, 0.02], [2, 0.04]])
+    assert (limit.get_ydata()[0], ax.lines[-1].get_xdata()[0]) == (0.1, 2)
+    assert len(ax.get_legend().get_texts()) == 4
+
+
 def test_binary_zones(ax):
     scores, labels = np.r_[P[:, 0], np.inf], np.where(np.r_[Y == 0, True], "$\\nonsense{$", "no")
     result = crcx.calibrate_binary(scores, labels, recall=0.95, specificity=0.95, positive="$\\nonsense{$")
@@ -89,6 +100,9 @@ def test_a_run_shows_its_risk_and_its_evidence_or_threshold(ax):
 
 NAMES = np.char.add("$\\nonsense{$ of a very long name, number ", (np.arange(400) % 40).astype(str))
 PLOTS = {
+    "choice": lambda: [
+        crcx.choose({"wrong": P > 0.7, "a long name for a risk": P}, alpha=0.3, delta=0.1, inequality="hoeffding")
+    ],
     "risk_curve": lambda: [CAL],
     "set_size": lambda: [CAL, P, Y],
     "validation_risks": lambda: [crcx.validate(P, Y, loss=CAL.loss, alpha=0.05, splits=30, seed=0)],

@@ -10,6 +10,7 @@ import scenes
 
 import crcx
 from crcx.losses import FalseNegativeRate, OrdinalDivergence, OrdinalWeighted
+from crcx_ext.kernels import permutation
 
 pytestmark = pytest.mark.skipif("CRCX_DATA" not in os.environ, reason="CRCX_DATA is not set")
 RISING = [1, 2, 3, 4, 5]
@@ -172,3 +173,36 @@ def test_the_housing_stream():
         online.update([score], [label])
     assert online.risk == 422 / 4315
     assert last == 0.2
+
+
+def test_a_grid_of_cascades_that_may_abstain():
+    confidence, small, large = read("cascade_scores.csv").T[..., None]
+    pairs = [(high / 50, low / 50) for high in range(51) for low in range(high + 1)]
+    high, low = np.transpose(pairs)
+    passed_on = (low < confidence) & (confidence <= high)
+    wrong = np.where(confidence > high, small == 0, passed_on & (large == 0))
+    options = {"alpha": {"wrong": 0.17, "silent": 0.09}, "delta": 0.1, "cost": passed_on[:2500].mean(0)}
+    assert pairs[crcx.choose({"wrong": wrong, "silent": confidence <= low}, **options).best] == (0.58, 0.22)
+    rows = np.argsort(permutation(np.random.default_rng(0), 10_000))  # so that the first are set aside
+    tables = {"wrong": wrong[rows], "silent": (confidence <= low)[rows]}
+    assert pairs[crcx.choose(tables, method="pareto", seed=0, **options).best] == (0.38, 0.24)
+
+
+def test_three_paid_services():
+    confidences, right = np.split(read("service_scores.csv"), 2, axis=1)
+    passed_on = np.tile(confidences[:, :1] <= [0.5, 0.7, 0.9, 0.95, 0.99, 0.999, 1], 3)
+    wrong = np.where(passed_on, right[:, 1:].repeat(7, 1), right[:, :1]) == 0
+    tables, cost = {"wrong": wrong, "regret": wrong & (right[:, 2:3] == 1)}, passed_on * np.repeat([5, 10, 15], 7)
+    choice = crcx.choose(tables, alpha={"wrong": 0.25, "regret": 0.05}, delta=0.1, cost=cost)
+    assert choice.certified == [12, 13]
+    assert "at a cost of 6.76471" in str(choice)
+
+
+def test_selecting_images_and_mutants():
+    confidence, right, _ = read("cascade_scores.csv").T
+    picks = crcx.select(confidence[:5000], right[:5000], confidence[5000:], fdr=0.05).mask
+    assert (picks.sum(), (right[5000:][picks] == 0).sum()) == (2507, 106)
+    _, fitness, score = read("mutant_scores.csv").T
+    new = np.arange(len(score)) % 5 != 0
+    picks = crcx.select(score[~new], fitness[~new] > -1, score[new], fdr=0.2).mask
+    assert (picks.sum(), (fitness[new][picks] <= -1).sum()) == (1717, 340)

@@ -54,6 +54,9 @@ samples = crcx.Samples(np.arange(400) // 4)
 assert_type(crcx.calibrate(samples.split(score), samples.split(sick), loss=recall, alpha=0.1), crcx.Calibration)
 assert_type(crcx.StepLosses([[0.2, 0.6], [0.4]], [[1, 0.5, 0], [1, 0]]).calibrate(alpha=0.5), crcx.Calibration)
 grades = losses.OrdinalWeighted([1, 2, 3], classes=["a", "b", "c"], order=np.array(["a", "b", "c"]))
+choice = crcx.choose({"wrong": truth, "late": ~truth}, alpha={"wrong": 0.9, "late": 0.9}, delta=0.1, method="holm")
+assert_type(choice.evaluate({"wrong": truth, "late": ~truth})["wrong"].risk, float)
+assert_type(crcx.select(score, sick, score, fdr=0.5).mask, NDArray[np.bool_])
 
 
 def with_files(path: Path) -> crcx.Calibration:

@@ -22,6 +22,9 @@ ATTRIBUTES = {
     "BinaryEvaluation": "recall specificity precision npv reviewed n",
     "BinaryBreakdown": "recall specificity precision npv reviewed n",
     "GroupedValidation": "risk standard_error alpha seed risks sizes lambda_hats",
+    "Choice": "best certified alpha delta seed",
+    "ChoiceEvaluation": "risk",
+    "Selection": "mask p_values fdr n",
     "Monitor": "alarm alarm_at evidence limit n risk",
     "Online": "lambda_hat n risk risk_bound",
     "Evaluation": "risk standard_error mean_size n losses sizes",
@@ -77,6 +80,9 @@ def subjects():
     halves = np.arange(80) % 2
     yield "binary-breakdown", crcx.calibrate_binary(*cases, recall=0.8).evaluate(*cases, by=halves), []
     yield "validation-per-group", crcx.validate(p, y, by=halves, splits=5, seed=0, **options), []
+    yield "selection", crcx.select(*cases, p[:, 0].repeat(20), fdr=0.5), []
+    runs = {"wrong": p[:, :2] > 0.9, "slow": p[:, :2]}
+    yield "choice-evaluation", crcx.choose(runs, alpha=0.5, delta=0.1).evaluate(runs), []
     yield "curve", cal.curve, [np.linspace(0, 1, 5)]
     yield "step-losses", cal.loss.steps(p, y), [np.float64(0.7)]
     yield "selective-steps", crcx.losses.SelectiveRisk().steps(p[:, 0], y == 0), [np.float64(0.2)]

@@ -79,6 +79,9 @@ def results():
     with warnings.catch_warnings(action="ignore", category=crcx.CalibrationWarning):
         walks = crcx.learn_then_test(scores[:, 0], truth[:, 0] & (by == 0), loss="selective_risk", by=by, **walk)
     yield "walk-that-failed-in-a-group", walks, [scores[:8, 0], by[:8]]
+    runs = {"wrong": scores[:, :4] > [3, 2.5, 2, 0], "slow": p[:, :4].round(1)}
+    limits = {"alpha": {"wrong": 0.3, "slow": 0.3}, "delta": 0.1, "cost": [4, 3, 2, 1]}
+    yield "choice", crcx.choose(runs, counted={"wrong": p[:, :4] > 0.05}, method="pareto", seed=0, **limits), []
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 
 
@@ -102,6 +105,8 @@ def answer(result, arguments):
     if hasattr(result, "update"):
         run = copy.copy(result).update(*arguments)
         return [run.n, f"{run.evidence:.12g}" if hasattr(run, "evidence") else float(run.lambda_hat)]
+    if isinstance(result, crcx.Choice):
+        return result.certified
     return np.array(result.predict(*arguments)).tolist() if arguments else result.lambda_hat
 
 

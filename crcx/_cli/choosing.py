@@ -1,0 +1,159 @@
+"""The commands that choose among configurations, and select from a batch."""
+
+import json
+import sys
+from argparse import ArgumentTypeError, Namespace
+from typing import Any
+
+import numpy as np
+
+import crcx
+from crcx._cli.inputs import Inputs
+from crcx._cli.loss_flags import given_parameters
+from crcx._cli.reading import read
+from crcx._cli.table import Request, Table
+from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write, write_array
+from crcx._input.arrays import Array
+from crcx._input.keys import encode
+from crcx._input.labels import declared_coding
+from crcx._results.decisions import Decisions
+from crcx._results.saving import plain
+from crcx._support import folded, optional_module
+from crcx_ext.kernels import number_by_appearance
+
+CHOICE = "best certified alpha delta seed"
+
+
+def risk_and_limit(text: str) -> tuple[str, float]:
+    column, _, limit = text.rpartition("=")
+    try:
+        if column:
+            return column, float(limit)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a column and its limit, such as wrong=0.1")
+
+
+def risk_and_column(text: str) -> tuple[str, str]:
+    risk, _, column = text.partition("=")
+    if not risk or not column:
+        raise ArgumentTypeError(f"{text!r} is not a risk and a column, such as wrong=answered")
+    return risk, column
+
+
+class Runs:
+    """A long table, which must have one row for each pair of sample and configuration."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.samples, sample = self._in_order("sample")
+        self.configurations, configuration = self._in_order("configuration")
+        count = len(self.configurations)
+        pairs, self.rows, places = np.unique(sample * count + configuration, return_index=True, return_inverse=True)
+        if len(pairs) < len(places):
+            row = int(np.argmax(self.rows[places] != np.arange(len(places))))
+            raise ValueError(
+                f"{table.where(row)}: {self._pair(pairs[places[row]])} came before. Average the repeats, or give each "
+                "its own sample and pass --clusters."
+            )
+        if missing := len(self.samples) * count - len(pairs):
+            first = np.count_nonzero(pairs == np.arange(len(pairs)))
+            raise ValueError(
+                f"{table.path} has no row for {self._pair(first)}; {missing:,} pairs are missing in all. Every "
+                "configuration must be run on every sample."
+            )
+        self.rows = self.rows.reshape(-1, count)
+
+    def _in_order(self, flag: str) -> tuple[list[Any], Array]:
+        """The names as they first appear, and each row's place among them."""
+        names, codes = encode(self.table.names(flag, several=True), flag, len(self.table.cells))
+        places, _ = number_by_appearance(codes)
+        return [names[code] for code in codes[np.unique(places, return_index=True)[1]]], places
+
+    def _pair(self, number: Any) -> str:
+        sample, configuration = divmod(int(number), len(self.configurations))
+        return f"the sample {self.samples[sample]!r} with the configuration {self.configurations[configuration]!r}"
+
+    def wide(self, column: Array) -> Any:
+        pandas = optional_module("pandas", "files")
+        return pandas.DataFrame(column[self.rows], columns=pandas.Index(self.configurations, tupleize_cols=False))
+
+    def clusters(self) -> Array:
+        clusters = encode(self.table.names("clusters", several=True), "clusters", self.rows.size)[1][self.rows]
+        if (differs := clusters != clusters[:, :1]).any():
+            raise ValueError(f"{self.table.where(self.rows[differs][0])}: --clusters differs within this sample")
+        return clusters[:, 0]
+
+
+def _places(table: Table, flag: str, count: int) -> list[int]:
+    if len(places := table.places.get(flag, [])) != count:
+        raise ValueError(f"each --{flag} must name one column, not {', '.join(table.column_names(flag))}")
+    return places
+
+
+def choose(arguments: Namespace) -> None:
+    """Find the cheapest configuration that meets every limit, from a long table of runs."""
+    check_outputs(arguments)
+    counted_by = {folded(risk): column for risk, column in arguments.counted or ()}
+    marks = list(dict.fromkeys(counted_by.values()))
+    wanted = {name: getattr(arguments, name) for name in ("sample", "configuration", "clusters")}
+    wanted |= {
+        "risk": [name for name, _ in arguments.risk],
+        "counted": marks,
+        "cost": arguments.cost and [arguments.cost],
+    }
+    wanted = {flag: specs for flag, specs in wanted.items() if specs}
+    table = read(
+        arguments.file, Request(wanted, {"risk", "cost"}, arguments.encoding, arguments.decimal, arguments.sheet)
+    )
+    runs = Runs(table)
+    mark_columns = dict(zip(marks, map(table.losses, _places(table, "counted", len(marks))), strict=True))
+    losses, alphas, counted = {}, {}, {}
+    for (spec, alpha), place in zip(arguments.risk, _places(table, "risk", len(arguments.risk)), strict=True):
+        name, counts = table.header[place].strip(), mark_columns.get(counted_by.pop(folded(spec), ""))
+        losses[name], alphas[name] = runs.wide(table.losses(place, counts)), alpha
+        if counts is not None:
+            counted[name] = runs.wide(counts)
+    if counted_by:
+        raise ValueError(f"--counted names the risk {min(counted_by)!r}, which no --risk does")
+    cost = None
+    if _places(table, "cost", int(bool(arguments.cost))):
+        cost = table.numbers("cost", truth=True)[runs.rows, 0]
+        cost = cost[0] if (cost == cost[0]).all() else cost  # a price needs no mean, which might round it
+    options = {name: getattr(arguments, name) for name in ("delta", "method", "inequality", "seed")}
+    clusters = runs.clusters() if arguments.clusters else None
+    choice = crcx.choose(losses, alpha=alphas, cost=cost, counted=counted, clusters=clusters, **options)
+    if arguments.output:
+        choice.save(arguments.output)
+    if arguments.plot:
+        draw(arguments.plot, "choice", choice)
+    print_facts(arguments, choice, CHOICE, {})
+
+
+def select(arguments: Namespace) -> None:
+    """Shortlist a file of candidates, with a bound on the expected share of false picks."""
+    check_outputs(arguments)
+    suffix = output_suffix(arguments)
+    options = given_parameters(arguments)
+    scorer = Decisions(declared_coding(options.get("positive"), options.get("ignore")))
+    known = Inputs(arguments, scorer, ["scores", "label"], {})
+    unlabelled = {"file": arguments.new, "label": None, "predicted": None}
+    new = Inputs(Namespace(**vars(arguments) | unlabelled), scorer, ["scores"], {}, as_typed=True)
+    if new.table is None and suffix != ".npy" and (arguments.output or not arguments.json):
+        raise ValueError("the picks from a whole array need --output FILE.npy or --json")
+    with known.naming_rows():
+        selection = crcx.select(known["scores"], known["label"], new["scores"], fdr=arguments.fdr, **options)
+    if suffix == ".npy":
+        write_array(selection.mask, arguments.output)
+    elif new.table and (arguments.output or not arguments.json):
+        write(new.table, {"crcx_keep": selection.mask.astype(int), "crcx_p": selection.p_values}, arguments.output)
+    if arguments.json:
+        facts = {"rows": len(selection.mask), "selected": np.count_nonzero(selection.mask), "fdr": selection.fdr}
+        where = (
+            {"output": arguments.output}
+            if arguments.output
+            else {"mask": selection.mask, "p_values": selection.p_values}
+        )
+        print(json.dumps(plain(facts | where | {"columns": known.columns, "report": str(selection)})))
+    else:
+        print(selection, file=sys.stdout if arguments.output else sys.stderr)  # beside a table that is printed
