@@ -41,7 +41,7 @@ cdef class MiscoverageEntries(Entries):
         cdef const double* scores
         cdef int64_t row, y, i
         cdef double mass
-        self.tiles.load_labelled(first, labels)
+        Entries.find(self, first, labels)
         if self.rule == NONEMPTY:
             crcx_find_tops(block, NULL)
         if self.rule != APS:

@@ -44,9 +44,8 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
     cdef uint32_t sample = packer.samples
     cdef uint64_t bits
     cdef int64_t at, i
-    if positives > packer.capacity - packer.filled:  # another thread has added some
-        return
-    for at in range(first >> 6, (stop + 63) >> 6):
+    cdef bint fits = positives <= packer.capacity - packer.filled  # unless another thread has added some
+    for at in range(first >> 6, (stop + 63) >> 6 if fits else 0):
         bits = bits_between(inside, at, first, stop)
         if ~bits == 0:  # inside a large region. Compilers vectorise this.
             for i in range(64):
@@ -57,8 +56,9 @@ cdef inline void pack_row(Packer* packer, const float* scores, const uint64_t* i
             out[0] = to_word(-scores[64 * at + lowest_bit(bits)], sample)
             out += 1
             bits &= bits - 1
-    packer.counts[sample] = shares
-    packer.samples += 1
+    if fits:
+        packer.counts[sample] = shares
+        packer.samples += 1
     packer.filled = out - packer.words
 
 

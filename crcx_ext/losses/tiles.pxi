@@ -62,11 +62,14 @@ cdef class Tiles:
         """
         cdef int64_t row
         cdef const int64_t* columns = NULL
+        cdef const double* early = weights  # logits must become probabilities first
         if self.columns is not None:
             columns = self.columns.at
+        if self.kind == LOGITS:
+            early = NULL
         self.block.rows = min(self.rows_at_once, self.rows - first)
         self.usual = not crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single,
-                                         columns, self.checks, NULL if self.kind == LOGITS else weights, points)
+                                         columns, self.checks, early, points)
         if not self.usual:
             for row in range(self.block.rows):
                 if self.block.doubt[row] != 0:

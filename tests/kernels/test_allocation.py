@@ -32,6 +32,7 @@ assert failures > 3 and calibrate() == expected
     sys.platform != "linux" or "LD_PRELOAD" in os.environ, reason="needs Linux's limit, and no sanitizer"
 )
 def test_a_failed_allocation_raises_memory_error_and_leaks_nothing():
-    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}  # so that freed memory leaves the process
+    # So that freed memory leaves the process, and Python's own allocator takes no new arena of a whole MiB.
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536", "PYTHONMALLOC": "malloc"}
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, env=environment, timeout=120)
     assert done.returncode == 0, done.stderr

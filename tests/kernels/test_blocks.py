@@ -61,6 +61,15 @@ def test_the_scan_equals_the_steps_on_ties(cpu_path, request, rule, count):
     assert_scan_equals_steps(RULES[rule](count), *tied(203, count), workers=1)
 
 
+@pytest.mark.filterwarnings("ignore:lambda_hat is 1")
+@pytest.mark.parametrize("order", [None, [4, 0, 1, 2, 3]])
+@pytest.mark.parametrize("kind", [losses.OrdinalWeighted, losses.OrdinalDivergence])
+def test_logits_and_columns_out_of_order(cpu_path, kind, order):
+    p, y = tied(643, 5)
+    assert_scan_equals_steps(kind(order=order, logits=True), np.log(p + 0.01), y)
+    assert_scan_equals_steps(kind(order=order), p.astype(np.float32), y)
+
+
 @every_rule
 def test_at_full_size(rule):
     rng = np.random.default_rng(0)

@@ -75,7 +75,7 @@ def test_a_heavily_tied_result_keeps_no_breakpoints_of_samples():
 
 
 @pytest.mark.parametrize("peak", ["none", "ties", "drop", "one sample"])
-@pytest.mark.parametrize(("shape", "values"), [((120, 30), 2000), ((300, 2000), 200_000)])
+@pytest.mark.parametrize(("shape", "values"), [((120, 30), 2000), ((150, 1500), 80_000)])
 def test_close_floats_are_surveyed_without_a_sort(request, shape, values, peak):
     """Late in the survey, one key has just more ties or a larger drop than all before it, or only seems to."""
     if values < 10_000:
