@@ -1,7 +1,7 @@
 """Yes-or-no decisions: their speed, and the share sent to review beside MAPIE's."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,6 +51,27 @@ def outcome(population: Pair, lower: float, upper: float) -> tuple[float, bool]:
     return float(np.mean((scores >= lower) & ~flagged)), bool(broken)
 
 
+def rare_positives(rng: np.random.Generator) -> None:
+    truth = rng.random(200_000) < 0.035
+    scores = 1 / (1 + np.exp(3.3 - 4.5 * (rng.normal(4.5 * truth) - 2.25)))  # calibrated probabilities
+
+    def upper(sample: Pair, method: str) -> float:
+        if method in controller.METHODS:
+            return controller.threshold(*sample, "precision", PRECISION, DELTA, method) or np.inf
+        try:
+            return crcx.calibrate_binary(*sample, precision=PRECISION, delta=DELTA, starts=cast("Any", method)).upper
+        except crcx.InfeasibleError:
+            return np.inf
+
+    print(f"\nWith 3.5% positives: the share of them flagged (share of promises broken) at precision {PRECISION}")
+    for n in (2000, 5000):
+        samples = [(scores[rows], truth[rows]) for rows in rng.integers(len(scores), size=(TRIALS, n))]
+        for method in ("ranks", "ladder", *controller.METHODS):
+            flags = [truth[scores >= upper(sample, method)] for sample in samples]
+            broken = np.mean([len(own) > 0 and own.mean() < PRECISION for own in flags])
+            print(f"n = {n}, {method}: {np.mean([own.sum() for own in flags]) / truth.sum():.3f} ({broken:.2f})")
+
+
 def run(cases: str | None) -> None:
     rng = np.random.default_rng(0)
     speed(rng)
@@ -71,3 +92,4 @@ def run(cases: str | None) -> None:
                 f"{name}, n = {n}: crcx {own[0]:.3f} ({own[1]:.2f}); MAPIE's default {theirs[0][0]:.3f} "
                 f"({theirs[0][1]:.2f}); its best {best[0]:.3f} ({best[1]:.2f}), with {methods[theirs.index(best)]}"
             )
+    rare_positives(np.random.default_rng(0))

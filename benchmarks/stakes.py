@@ -10,7 +10,7 @@ import numpy as np
 import crcx
 from benchmarks import workloads
 from benchmarks.measure import beside_numpy, ms, peak_bytes, reading, show, side_by_side
-from crcx.losses import FalseNegativeRate, OrdinalCost
+from crcx.losses import FalseNegativeRate, MissedRegions, OrdinalCost
 
 IMAGES, DETECTIONS, OBJECTS, CLASSES = 5000, 100, 7, 10
 
@@ -40,9 +40,28 @@ def recall() -> None:
     ]
     show("adaptive, on these uncalibrated scores", sizes[0] / sizes[1], "x the set size")
     regions(data)
+    instances(data)
     data = workloads.multilabel()
     sort, ours = beside_numpy(partial(np.argsort, data[0], 1), calibration(data, FalseNegativeRate(rule="top_k")))
     show("top_k", ours / sort, "x argsort by row", most=1, note=ms(ours))
+
+
+def recall_of_items(scores: Any, numbers: Any, curve: bool) -> object:
+    return calibration((scores, numbers > 0), "false_negative_rate", curve=curve)()
+
+
+def instances(data: tuple[Any, Any]) -> None:
+    rng = np.random.default_rng(0)
+    entities = (np.arange(1, 65) * (rng.random((100_000, 64)) < 0.2)).repeat(2, 1)
+    inputs = {
+        "discs": (data[0], data[1].view(np.uint8)),
+        "tokens": (workloads.noisy_scores(entities > 0, rng), entities),
+    }
+    for name, (scores, numbers) in inputs.items():
+        for form, curve in (("", True), (", no curve", False)):
+            ours = calibration((scores, numbers), MissedRegions(instances=True), curve=curve)
+            time, plain = side_by_side(ours, partial(recall_of_items, scores, numbers, curve))
+            show(f"instances of {name}{form}", time / plain, "x recall", most=2, note=ms(time))
 
 
 def regions(data: tuple[Any, Any]) -> None:

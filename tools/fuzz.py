@@ -129,6 +129,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.widen_intervals(
             scores, offsets, False, False, draw.limits(len(offsets) - 1, 1), draw.floats(2 * size)
         ),
+        lambda: kernels.find_instances(scores, draw.indices(size, 2) > 0, draw.indices(size, 5), offsets),
         lambda: kernels.restore_steps(draw.floats(len(offsets) - 1), scores, draw.floats(size), offsets),
     )()
 

@@ -8,7 +8,7 @@ from crcx import _demo
 from crcx._cli import choosing, commands
 from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
-from crcx._guarantees.fit import RANKS, by_inequality
+from crcx._guarantees.fit import NAMED_STARTS, by_inequality
 from crcx._guarantees.inequalities import P_VALUES
 from crcx._methods.choose import METHODS
 
@@ -69,7 +69,7 @@ def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) ->
 
 
 def _start(text: str) -> float | str:
-    return text if text == RANKS else float(text)
+    return text if text in NAMED_STARTS else float(text)
 
 
 def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._ArgumentGroup:
@@ -81,7 +81,9 @@ def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._Argu
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
     promise.add_argument("--inequality", help=f"with --delta: {', '.join(by_inequality())}")
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
-    promise.add_argument("--starts", nargs="+", type=_start, metavar="SCORE", help="where a walk tests from; or ranks")
+    promise.add_argument(
+        "--starts", nargs="+", type=_start, metavar="SCORE", help="where a walk tests from; ranks; or ladder"
+    )
     return promise
 
 

@@ -25,7 +25,6 @@ from crcx._cli.inputs import (
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write, write_array
-from crcx._guarantees.fit import RANKS
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
 from crcx._input.labels import declared_coding
@@ -40,7 +39,7 @@ CALIBRATION = (
 )
 EVALUATION = "risk standard_error mean_size recall specificity precision npv reviewed n"
 VALIDATION = "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats"
-NOT_FOR_DECISIONS = "loss alpha inequality seed weights per_class starts sample item exceeds"
+NOT_FOR_DECISIONS = "loss alpha inequality seed weights per_class sample item exceeds"
 
 
 def calibrate(arguments: Namespace) -> None:
@@ -64,6 +63,14 @@ def _refuse_flags(arguments: Namespace, names: Iterable[str], beside: str) -> No
             raise ValueError(f"{as_flag(name)} cannot be used with {beside}")
 
 
+def _starts(arguments: Namespace) -> Any:
+    """One word, or some numbers."""
+    words = [start for start in arguments.starts or () if isinstance(start, str)]
+    if words and len(arguments.starts) > 1:
+        raise ValueError(f"--starts {words[0]} stands alone")
+    return words[0] if words else arguments.starts
+
+
 def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[Any, Inputs | Scenes]:
     others = sorted(all_flags().keys() - {"positive", "ignore"})
     _refuse_flags(arguments, [*NOT_FOR_DECISIONS.split(), *others], as_flag(next(iter(targets))))
@@ -73,21 +80,23 @@ def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[An
     inputs = labelled(arguments, Decisions(declared_coding(labels.get("positive"), labels.get("ignore"))))
     options = {"delta": arguments.delta, "clusters": inputs["clusters"], "by": inputs["by"], **labels, **targets}
     with inputs.naming_rows():
-        return crcx.calibrate_binary(inputs["scores"], inputs["label"], **options), inputs
+        return crcx.calibrate_binary(inputs["scores"], inputs["label"], starts=_starts(arguments), **options), inputs
 
 
 def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
-    """The loss's scorer, and the options of the call. They have `starts` just if the loss is not monotone."""
+    """The loss's scorer, and the options of the call. They have `starts` just if it takes a walk."""
     scorer = scorer_of(make_loss(arguments))
     options = {name: getattr(arguments, name) for name in ("alpha", "delta", "inequality", "seed")}
     if scorer.spec is None or scorer.spec.monotone:
         _refuse_flags(arguments, ["starts"], arguments.loss)
+    elif arguments.delta is None and scorer.has_envelope:
+        _refuse_flags(arguments, ["starts"], f"{arguments.loss} without --delta")
     elif arguments.delta is None:
         raise ValueError(
             f"{arguments.loss} is not monotone, so its promise holds with probability 1 - delta: pass --delta"
         )
     else:
-        options["starts"] = RANKS if arguments.starts == [RANKS] else arguments.starts
+        options["starts"] = _starts(arguments)
     return scorer, {"loss": scorer.loss, **options}
 
 

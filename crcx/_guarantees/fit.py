@@ -12,19 +12,20 @@ from numpy.typing import ArrayLike
 from crcx._guarantees.expected import GUARANTEES, Drift, Expected, Finding, Guarantee
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
-from crcx._guarantees.learn_then_test import Ranked, Walked
+from crcx._guarantees.learn_then_test import Laddered, Ranked, Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, refuse_first
 from crcx._input.checks import Concern, announce, between, flag, one_of, seed_or_fresh, whole_number
 from crcx._input.spec import InputSpec
-from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
+from crcx._solver.budget import NOT_MONOTONE, ONE_ITEM, Counts, LossSpec, Summary, Words
 from crcx._solver.curve import Pieces, RiskCurve
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource, Problem, prepare, require_samples, select_each, split
 
 RANKS = "ranks"
+NAMED_STARTS = {RANKS: Ranked, "ladder": Laddered}
 
-Starts: TypeAlias = ArrayLike | Literal["ranks"] | None
+Starts: TypeAlias = ArrayLike | Literal["ranks", "ladder"] | None
 
 
 def by_inequality() -> dict[str, type[Probable]]:
@@ -79,12 +80,13 @@ class Options:
         inequality = choose_inequality(self.inequality, spec, P_VALUES)
         can_rank = spec.selective and inequality == "binomial"
         if isinstance(starts, str):
-            one_of(starts, "starts, if it is a word,", [RANKS])
+            one_of(starts, "starts, if it is a word,", NAMED_STARTS)
             if not can_rank:
                 raise ValueError("starts at ranks are for selective risk with the binomial inequality")
-        elif starts is not None:
+            return NAMED_STARTS[starts](level, delta, inequality, starts=(), seed=None)
+        if starts is not None:
             return Walked(level, delta, inequality, starts=_checked_starts(starts, spec), seed=None)
-        elif self.seed is not None or not can_rank:
+        if self.seed is not None or not can_rank:
             return Walked(level, delta, inequality, starts=(), seed=seed_or_fresh(self.seed))
         return Ranked(level, delta, inequality, starts=(), seed=None)
 
@@ -207,6 +209,8 @@ class Fit(NamedTuple):
     def lower_bound(self) -> float | None:
         if self.M is None or not self.has_jump_bounds or not self.feasible or self.saturated or self.widened:
             return None
+        if self.spec.enveloped:  # it would be one on the envelope
+            return None
         return max(self.spec.bounds[0], self.guarantee.alpha - (self.M + 2) * self.spec.span / (self.summary.n + 1))
 
     def upper_bound(self, delta: float) -> float | None:
@@ -232,6 +236,8 @@ class Fit(NamedTuple):
 
 def fit_of(problem: Problem, finding: Finding) -> Fit:
     spec, found, pieces = problem.source.spec, finding.solution, finding.solution.pieces
+    if spec.enveloped and (shape := problem.source.inputs.shape) is not None and math.prod(shape) == 1:
+        raise ValueError(ONE_ITEM)
     count = found.summary.mass if finding.divisor is None else finding.divisor
     jumps = None
     if pieces is not None:

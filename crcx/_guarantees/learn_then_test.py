@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,13 +13,14 @@ from crcx._guarantees.expected import Finding, Terms
 from crcx._guarantees.high_probability import Probable, least_alpha
 from crcx._guarantees.inequalities import PValue, binomial, divergence
 from crcx._input.checks import Concern, listing
+from crcx._input.threads import MOST_SAMPLES
 from crcx._solver.budget import LossSpec, Summary, Words, least_n
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Solution, Window
 from crcx._solver.sources import MemorySource, Problem
 from crcx._support import cached
-from crcx_ext.kernels import Parts, RowError, permutation
+from crcx_ext.kernels import Parts, RowError, keyword, permutation
 
 AT_ONCE = 64  # pieces whose p-values are cheaper to compute than to bound
 PILOT_SHARE = 10  # one row in so many is set aside to choose starts
@@ -26,6 +28,8 @@ TWO_STARTS_FROM = 20  # times the fewest answers that could pass: below it, rows
 ONE_START_AT = 0.6  # of the way to the strongest evidence
 # Under so many times the fewest answers that could pass: where the ranks lie from those to all, on a log scale.
 EXPONENTS = {30: (0.6,), 200: (0.3, 0.75), math.inf: (0.3, 0.55, 0.8)}
+LADDER_RATIO = 5  # rank j of a ladder passes with 5^j - 1 errors
+LADDER_REACH = 0.6  # of the answers, at most
 NO_SAMPLES = "No sample counts."
 SCRAMBLE = 0  # the seed that orders tied answers. Results depend on it, so it never changes.
 Stretch = tuple[float, float]
@@ -318,6 +322,19 @@ def start_ranks(n: int, alpha: float, delta: float) -> list[int]:
     return [min(math.ceil(fewest ** (1 - x) * n**x), n) for x in exponents]
 
 
+@lru_cache(maxsize=1024)
+def _rung(errors: int, alpha: float, delta: float) -> int:
+    """The fewest answers that pass with so many errors. Each group or split asks again."""
+    return least_n(lambda k: bool(binomial(float(errors), k, alpha) <= delta)) or MOST_SAMPLES + 1
+
+
+def ladder_ranks(n: int, alpha: float, delta: float) -> list[int]:
+    count = 1
+    while _rung(LADDER_RATIO**count - 1, alpha, delta / (count + 1)) <= LADDER_REACH * n:
+        count += 1
+    return [min(_rung(LADDER_RATIO**rung - 1, alpha, delta / count), n) for rung in range(count)]
+
+
 class Answers:
     """In order of falling score. Those that can never be given are left out."""
 
@@ -344,21 +361,41 @@ class Answers:
             self._errors_in_ties[piece] = wrong[permutation(np.random.default_rng(SCRAMBLE), len(wrong))]
         return float(self.tests.sums[piece]) + np.count_nonzero(self._errors_in_ties[piece][:from_the_tie]), t
 
-    def walk(self, alpha: float, delta: float) -> tuple[list[int], list[float], list[Stretch]]:
-        """The ranks, their starts, and the stretch of t that each walk passed, if it passed any."""
-        ranks = start_ranks(self.size, alpha, delta)
+    def walk(self, ranks: list[int], alpha: float, delta: float, hand_on: bool) -> tuple[list[float], list[Stretch]]:
+        """The ranks' starts, and the stretch of t that each walk passed, if it passed any.
+
+        With `hand_on`, a walk that has passed the next start takes that one's share of delta too, and goes on.
+        """
         walk = self.tests.at_level(alpha)
         share = delta / len(ranks)
-        starts = []
-        passed = []
+        starts: list[float] = []
+        passed: list[Stretch] = []
+        level, failure = 0.0, -1
         for k in ranks:
             errors, start = self.top(k)
             starts.append(start)
-            if k and binomial(errors, k, alpha) <= share:
-                reached = walk.reach(start, walk.first_failure(walk.piece(start), share))
-                if reached is not None:
-                    passed.append((start, reached))
-        return ranks, starts, passed
+            goes_on = hand_on and failure > walk.piece(start)
+            if not goes_on and not (k and binomial(errors, k, alpha) <= share):
+                continue
+            level = level + share if goes_on else share
+            failure = walk.first_failure(walk.piece(start), level)
+            if (reached := walk.reach(start, failure)) is not None:
+                passed.append((passed.pop()[0] if goes_on else start, reached))
+        return starts, passed
+
+    def too_rare(self, ranks: list[int], alpha: float, delta: float) -> str:
+        """If the first rank would fail even with every right answer at the top, this says so."""
+        right, first = self.size - round(self.tests.sums[-1]), ranks[0]
+        if right >= first or binomial(float(first - right), first, alpha) <= delta / len(ranks):
+            return ""
+        text = (
+            f" The first rank, {first:,}, needs more right answers than the {right:,} that there are in all, "
+            f"so no model"
+        )
+        lowest, ladder = ladder_ranks(self.size, alpha, delta)[0], keyword("starts='ladder'")
+        if lowest >= first:
+            return f"{text} could have passed."
+        return f"{text} could have passed. For rare positives, {ladder} begins at rank {lowest:,}."
 
 
 @dataclass(frozen=True)
@@ -368,6 +405,8 @@ class Ranked(Walked):
 
     ranks: tuple[int, ...] = ()
     passed: tuple[Stretch, ...] = ()  # every lambda from a start to where its walk ended is certified
+    hands_on: ClassVar[bool] = False
+    rank_rule: ClassVar[Callable[[int, float, float], list[int]]] = start_ranks
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
@@ -377,14 +416,21 @@ class Ranked(Walked):
             return self._refused(pieces, NO_SAMPLES)
         walk = Walk(pieces, binomial, self.alpha)
         answers = Answers(rows, walk)
-        ranks, starts, passed = answers.walk(self.alpha, self.delta)
+
+        def ranks_for(total: int, alpha: float = self.alpha) -> list[int]:
+            return type(self).rank_rule(total, alpha, self.delta)
+
+        def passes(alpha: float) -> bool:
+            return bool(answers.walk(ranks_for(answers.size, alpha), alpha, self.delta, self.hands_on)[1])
+
+        ranks = ranks_for(answers.size)
+        starts, passed = answers.walk(ranks, self.alpha, self.delta, self.hands_on)
         if not passed:
             failure = Failure(walk, spec, self.delta, rows.size)
-            needed = failure.rows_for_ranks(lambda total: start_ranks(total, self.alpha, self.delta))
-            return replace(self, ranks=tuple(ranks))._refused(
-                pieces,
-                failure.reason(needed, lambda: least_alpha(spec, lambda at: bool(answers.walk(at, self.delta)[-1]))),
-            )
+            needed = failure.rows_for_ranks(ranks_for)
+            reason = failure.reason(needed, lambda: least_alpha(spec, passes))
+            reason += answers.too_rare(ranks, self.alpha, self.delta)
+            return replace(self, ranks=tuple(ranks))._refused(pieces, reason)
         t = max(reached for _, reached in passed)
         total = float(walk.sums[walk.piece(t)])
         count = float(walk.counts[walk.piece(t)])
@@ -403,6 +449,7 @@ class Ranked(Walked):
     def method(self, terms: Terms) -> str:
         start = f"the {'ranks' if len(self.ranks) > 1 else 'rank'} {listing(self.ranks)}"
         start = "ranks that depend on its n" if terms.several or not self.ranks else start
+        start = f"a ladder of {start}" if self.hands_on else start
         kept = (
             ""
             if self.share_kept is None or terms.several
@@ -412,3 +459,12 @@ class Ranked(Walked):
             f"The binomial inequality on every piece of the curve, up to the first that fails, from {start}. No sample "
             f"was set aside.{kept}"
         )
+
+
+@dataclass(frozen=True)
+class Laddered(Ranked):
+    """Its ranks begin at the top whatever n is, for where right answers are rare."""
+
+    name = "learn_then_test_from_a_ladder"
+    hands_on: ClassVar[bool] = True
+    rank_rule: ClassVar[Callable[[int, float, float], list[int]]] = ladder_ranks

@@ -26,8 +26,9 @@ from crcx._solver.scorer import (
     PerClassPredictor,
     Scorer,
     doubt_direction,
+    for_guarantee,
     has_one_label_a_row,
-    scorer_of,
+    scorer_behind,
 )
 from crcx._support import FilePath
 from crcx.losses._base import as_scorer
@@ -87,7 +88,7 @@ class Batched:
         if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
             warn(doubt)
             self.doubt = doubt
-        self.scorer = scorer_of(rows.inputs.loss)
+        self.scorer = scorer_behind(rows.inputs.loss, rows.spec)
         spec = rows.spec._replace(binary=False) if clustered else rows.spec
         for key in part.classes:
             self.guarantees[key] = self.options.guarantee(spec, levels[key])
@@ -211,7 +212,7 @@ def calibrate_batches(
     >>> float(crcx.calibrate_batches(batches, loss="false_negative_rate", alpha=0.4).lambda_hat)
     0.7
     """
-    scorer = as_scorer(loss)
+    scorer = for_guarantee(as_scorer(loss), delta)
     chosen = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
     if chosen.clusters is not None:
         raise ValueError("clusters cannot be an option of batches: give each batch its rows' as a third entry")

@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from typing import NamedTuple, TypedDict, Unpack, overload
+from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
-from crcx._guarantees.fit import RANKS, Options, fit_all, fit_walk
+from crcx._guarantees.fit import NAMED_STARTS, RANKS, Options, fit_all, fit_walk
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, as_column
-from crcx._input.checks import InfeasibleError, between, warn
+from crcx._input.checks import InfeasibleError, between, one_of, warn
 from crcx._input.keys import Key, encode, members
 from crcx._input.labels import Coding, Labels, declared_coding, listed
 from crcx._input.spec import check_indexes
@@ -66,11 +66,11 @@ def _monotone(
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
 
 
-def _walked(target: Target, level: float, delta: float | None, scores: Array, truth: Array) -> Certified:
+def _walked(target: Target, level: float, delta: float | None, starts: str, scores: Array, truth: Array) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
-    walk = fit_walk(rows, Options(delta).walk(rows.spec, 1 - level, RANKS)).guarantee
+    walk = fit_walk(rows, Options(delta).walk(rows.spec, 1 - level, starts)).guarantee
     assert isinstance(walk, Ranked)
     if walk.refusal:
         return Certified(side._replace(idle=f"Its risk is 1 - {target.name}. {walk.refusal}"), [])
@@ -113,6 +113,7 @@ class Deciding(TypedDict, total=False):
     clusters: Data | None
     ignore: Labels
     workers: int | None
+    starts: Literal["ranks", "ladder"] | None
 
 
 @overload
@@ -133,6 +134,7 @@ def calibrate_binary(
     ignore: Labels = None,
     workers: int | None = None,
     by: Data | None = None,
+    starts: Literal["ranks", "ladder"] | None = None,
 ) -> Binary | PerGroup[Binary]:
     """Find where to call a case positive, where negative, and where to send it to review.
 
@@ -158,6 +160,8 @@ def calibrate_binary(
         A label, or a list of them, for cases to leave out.
     workers, by
         As in `calibrate`. With `by`, delta holds for each group alone.
+    starts
+        For precision and npv: "ladder" where under a tenth of the cases are of that class. Choose it beforehand.
 
     Returns
     -------
@@ -185,6 +189,9 @@ def calibrate_binary(
     levels = {name: between(level, name) for name, level in asked.items() if level is not None}
     delta = None if delta is None else between(delta, "delta")
     _check_targets(list(levels), delta, clusters)
+    if starts is not None and all(TARGETS[name].monotone for name in levels):
+        raise ValueError(f"{keyword('starts=')} is for precision and npv, which are certified by a walk")
+    walk = RANKS if starts is None else one_of(starts, "starts", NAMED_STARTS)
     check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
     with using(workers):
         values = read_scores(scores)
@@ -195,7 +202,7 @@ def calibrate_binary(
         negatives = marks.seen.negatives or listed(coding.negative)
         whole = cases.some(counted)
         _check_classes(whole, coding)
-        cuts_for = partial(_cuts, levels, delta, coding, negatives)
+        cuts_for = partial(_cuts, levels, delta, walk, coding, negatives)
         if by is not None:
             groups, codes = encode(by, "by", len(values))
             parts = map(whole.some, members(codes[counted], len(groups)))
@@ -221,7 +228,7 @@ class Cases(NamedTuple):
 
 
 def _cuts(
-    levels: dict[str, float], delta: float | None, coding: Coding, negatives: tuple[Key, ...], cases: Cases
+    levels: dict[str, float], delta: float | None, starts: str, coding: Coding, negatives: tuple[Key, ...], cases: Cases
 ) -> Cuts:
     scores, truth, clusters = cases
     share = None if delta is None else delta / len(levels)
@@ -234,7 +241,7 @@ def _cuts(
         elif target.monotone:
             found[target.side] = _monotone(target, level, share, scores, truth, clusters)
         else:
-            found[target.side] = _walked(target, level, share, scores, truth)
+            found[target.side] = _walked(target, level, share, starts, scores, truth)
     lower, upper, sides = join(found.get("lower"), found.get("upper"))
     outcome = evaluate_decisions(Decided(decide(scores, lower, upper), truth), clusters)
     seen = Seen(

@@ -20,7 +20,15 @@ from crcx._results.evaluation import of_each, summarise
 from crcx._results.one_threshold import Calibration, Shifted
 from crcx._results.per_group import PerClass, PerGroup, of_classes, of_groups, warned
 from crcx._solver.budget import LossSpec, least_n
-from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, doubt_direction, has_one_label_a_row, scorer_of
+from crcx._solver.scorer import (
+    Measured,
+    PerClassPredictor,
+    Scorer,
+    doubt_direction,
+    for_guarantee,
+    has_one_label_a_row,
+    scorer_of,
+)
 from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource
 from crcx.losses import FalseClaim
@@ -115,7 +123,8 @@ def calibrate(
         One row for each calibration sample, in the shapes that the loss takes. Any array-likes,
         Dask arrays too. The model must not have been fitted on these rows.
     loss
-        A `Loss`, or the snake_case name of a built-in one.
+        A `Loss`, or the snake_case name of a built-in one. It must be monotone; but without `delta`, false discoveries
+        and false detections are calibrated on their envelope.
     alpha
         The risk to allow, strictly between the loss's bounds.
     curve
@@ -164,7 +173,7 @@ def calibrate(
     >>> float(cal.lambda_hat), cal.predict([[0.65, 0.5]])
     (0.6, array([[ True, False]]))
     """
-    scorer = as_scorer(loss)
+    scorer = for_guarantee(as_scorer(loss), delta)
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
     check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
     with using(workers):
@@ -265,7 +274,7 @@ def calibrate_per_class(
     >>> [float(cal[k].lambda_hat) for k in cal]
     [0.8, 0.3]
     """
-    scorer = as_scorer(loss)
+    scorer = for_guarantee(as_scorer(loss), delta)
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve).seeded()
     lazy_form(scores, "calibrate_per_class")
     check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
@@ -366,7 +375,8 @@ def learn_then_test(
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
         rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality and no `seed`,
-        "ranks", which are fixed, so that the same rows give the same answer. Otherwise a random tenth of the rows
+        "ranks", which are fixed, so that the same rows give the same answer; "ladder" is for
+        where under a tenth of the answers are right. Otherwise a random tenth of the rows
         is set aside to choose them.
     inequality
         "binomial" (the default for 0/1 losses), "hoeffding_bentkus" (for others) or "hoeffding".
@@ -479,7 +489,7 @@ def calibrate_shifted(
         if value is not None:
             raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
     check_indexes(scores=scores, labels=labels, ratios=ratios)
-    scorer = as_scorer(loss)
+    scorer = for_guarantee(as_scorer(loss), delta)
     with using(workers):
         rows = source_for(scorer, scores, labels, "calibrate_shifted").rows()
         problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, ratios)

@@ -29,7 +29,7 @@ from crcx._results.per_group import warn_of_all
 from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.scorer import scorer_of
+from crcx._solver.scorer import for_guarantee, scorer_behind, scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
 from crcx._support import unwrapped
@@ -269,7 +269,11 @@ class Resplits:
     ) -> None:
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()
-        self.scorer = scorer_of(given.inputs.loss)
+        self.scorer = scorer_behind(given.inputs.loss, given.spec)
+        self.measured = self.samples  # whose losses the risks are of
+        if given.spec.enveloped:
+            true = scorer_of(given.inputs.loss).read(scores, labels)
+            self.measured = prepare(MemorySource(rows_of(true.steps(), true.spec)), options.clusters).source.rows()
         self.scores, self.labels = scores, labels
         self.alpha = given.spec.check_alpha(alpha)
         self.options = replace(options, clusters=None, curve=False)
@@ -301,14 +305,15 @@ class Resplits:
         if spec.monotone:
             return ""
         if self.starts is not None:
-            return "At ranks." if isinstance(self.starts, str) else "Those that were given."
+            named = {"ranks": "At ranks.", "ladder": "At a ladder of ranks."}
+            return named[self.starts] if isinstance(self.starts, str) else "Those that were given."
         text = "From rows set aside, as learn_then_test takes them with a seed."
         if isinstance(replace(self.options, seed=None).walk(spec, self.alpha, None), Ranked):
             text += f" Without one it starts at ranks, which may certify less: to test those, pass {keyword(BY_RANKS)}."
         return text
 
     def _losses(self, samples: Array, lam: float) -> Array:
-        return as_step_losses(self.samples if len(samples) == self.samples.size else self.samples.cut(samples))(lam)
+        return as_step_losses(self.measured if len(samples) == self.measured.size else self.measured.cut(samples))(lam)
 
     def _sizes(self, rows: Array, lam: float) -> Any:
         if not self.scorer.has_sizes:  # its measure would only compute the steps again
@@ -331,7 +336,7 @@ class Resplits:
         lams = [lam for lam, _ in ordered]
         count = self.samples.size
         sample_of = self.problem.sample_of
-        all_losses = _at_each(self._losses, count, lams, self.samples.spec.monotone)
+        all_losses = _at_each(self._losses, count, lams, self.measured.spec.monotone)
         all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
         found = np.full((len(splits), 4), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
@@ -362,6 +367,7 @@ class Resplits:
             measured.append(self._measure(some))
         table = np.concatenate(measured)
         bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in found if fit]
+        has_bound = self.options.delta is None and not spec.enveloped
         failure = Concern("Nothing was certified." if taken else f"{too_few}.")
         notes = [concern.text for fit in found if (concern := fit.concern(self.scorer.words) if fit else failure)]
         validation = Validation(
@@ -370,7 +376,7 @@ class Resplits:
             lambda_hats=_read_only([fit.lambda_hat if fit else np.nan for fit in found]),
             alpha=self.alpha,
             delta=self.options.delta,
-            risk_lower_bound=float(np.mean(bounds)) if self.options.delta is None and bounds else None,
+            risk_lower_bound=float(np.mean(bounds)) if has_bound and bounds else None,
             seed=seed,
             _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
             _notes=f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else "",
@@ -446,7 +452,8 @@ def validate(
 
     `delta`, `inequality`, `clusters` and `by` are those of `calibrate`. Clusters are kept whole, and each group is
     split on its own. A loss that is not monotone goes through `learn_then_test`, with its `starts`. Each split has a
-    seed, so pass starts="ranks" to test what selective risk does without one.
+    seed, so pass starts="ranks" to test what selective risk does without one, or "ladder". Without `delta`,
+    false discoveries are calibrated on their envelope, and measured as they are.
 
     Returns
     -------
@@ -471,7 +478,7 @@ def validate(
     options = Options(delta, inequality, clusters=clusters)
     plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
     check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
-    scorer = as_scorer(loss)
+    scorer = for_guarantee(as_scorer(loss), delta)
     with using(workers):
         rows = source_for(scorer, scores, labels, "validate").rows()
         given = _as_steps(rows, delta)

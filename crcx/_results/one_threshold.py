@@ -1,5 +1,6 @@
 """The results of a single calibration: one threshold for all rows, or one for each likelihood ratio."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Self, Unpack, overload
 
@@ -18,7 +19,7 @@ from crcx._results.results import Curves, Measuring, Result
 from crcx._results.saving import Record, read_fit, read_ratio_table, require, write_fit
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
-from crcx._solver.scorer import Scorer, scorer_of
+from crcx._solver.scorer import Scorer, scorer_behind
 from crcx._support import cached
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
@@ -59,14 +60,14 @@ class OneFit(Result[Evaluation]):
     @classmethod
     def _read_fit(cls, loss: Any, record: Record) -> Fit:
         fit = read_fit(record, loss)
-        own = None if loss is None else scorer_of(loss).spec
+        own = None if loss is None else scorer_behind(loss, fit.spec).spec
         require(own is None or own.geometry == fit.spec.geometry, "frame")
         require(isinstance(fit.guarantee, Shift) == (cls._argument == "ratios"), "kind")
         return fit
 
     @cached
     def _scorer(self) -> Scorer:
-        return WithoutLoss(self._fit.spec) if self._loss is None else scorer_of(self._loss)
+        return WithoutLoss(self._fit.spec) if self._loss is None else scorer_behind(self._loss, self._fit.spec)
 
     @property
     def loss(self) -> Any:
@@ -96,7 +97,9 @@ class OneFit(Result[Evaluation]):
         return self._fit.upper_bound(between(delta, "delta"))
 
     def _cutoffs(self) -> list[tuple[float, bool]]:
-        return [(self._fit.lambda_hat, self._fit.spec.cutoff)]
+        lam, spec = self._fit.lambda_hat, self._fit.spec
+        # With an envelope, lambda_hat is the double beyond the score that was left out.
+        return [(math.nextafter(lam, spec.mirror(-math.inf)) if spec.enveloped else lam, spec.cutoff)]
 
     def _subject(self) -> Subject:
         if self._loss is None:

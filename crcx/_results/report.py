@@ -10,6 +10,7 @@ import numpy as np
 
 from crcx._guarantees.expected import RatioTable, Terms
 from crcx._guarantees.fit import Fit
+from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import USUAL_DELTA
 from crcx._guarantees.learn_then_test import Walked
 from crcx._solver.budget import Words, rounded_up
@@ -23,6 +24,7 @@ LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 Entries = list[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
 Columns = Mapping[str, Sequence[Any]]  # the first holds names
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
+ENVELOPED = "There is no lower bound: the true risk may be far below that of the envelope."
 Table = tuple[list[str], Columns]  # the columns that name the rows, if there are several, and all
 
 
@@ -199,7 +201,21 @@ def _opening(scorer: Scorer, fit: Fit, terms: Terms, promise: str, rule_note: st
         ("Classes", words.classes),
         ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
         ("Method", fit.guarantee.method(terms)),
+        ("Tighter", _tighter(fit)),
     ]
+
+
+def _tighter(fit: Fit) -> str:
+    """The default for a loss between 0 and 1 is dear."""
+    if type(fit.guarantee) is not Probable or fit.guarantee.inequality != "hoeffding_bentkus":
+        return ""
+    beforehand = "Choose it beforehand: to keep the better of two spends delta twice."
+    if fit.inputs.shape is not None and math.prod(fit.inputs.shape) == 1 and not (fit.clustered or fit.spec.pooled):
+        return (
+            f"With one item a sample, and a loss that can only be 0 or 1, the binomial inequality is tighter. "
+            f"{beforehand}"
+        )
+    return f"The betting inequality is often tighter. {beforehand}"
 
 
 def _data(fit: Fit) -> str:
@@ -236,6 +252,8 @@ def _of_threshold(fit: Fit, terms: Terms) -> Entries:
 
 def _risk(fit: Fit) -> str:
     text = f"{cell(fit.empirical_risk)} on {fit.guarantee.measured_on} (empirical risk)"
+    if fit.spec.enveloped:
+        return f"At most {text}. That is the mean of the envelope; evaluate gives the true loss."
     if not fit.widened:
         return text
     text = f"{text if fit.remeasured else f'At most {text}'}, for the sets that the result per class predicts."
@@ -253,8 +271,8 @@ def _at_worst(fit: Fit, unit: str) -> str:
 def _tightness(fit: Fit, terms: Terms) -> Entries:
     if not fit.has_jump_bounds or not fit.summary.n:
         return []
-    if fit.widened:
-        return [("Tightness", WIDENED)]
+    if fit.widened or fit.spec.enveloped:
+        return [("Tightness", WIDENED if fit.widened else ENVELOPED)]
     if fit.M is None:
         return [("Tightness", "Not known without the curve. Calibrate with curve=True, or use assuming(M=...).")]
     if fit.declared_M is None:
@@ -317,8 +335,10 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         entries.insert(1, ("", f"Within one marked weaker, some {terms.unit}s cannot reach alpha. {weaker}"))
     if first.widened and not first.remeasured:
         entries.append(("Risk", "The widened sets have at most the empirical_risk shown."))
-    if first.has_jump_bounds and first.widened:
-        entries.append(("Tightness", WIDENED))
+    if first.spec.enveloped:
+        entries.append(("Risk", "The empirical_risk is the mean of the envelope; evaluate gives the true loss."))
+    if first.has_jump_bounds and (first.widened or first.spec.enveloped):
+        entries.append(("Tightness", WIDENED if first.widened else ENVELOPED))
     elif first.has_jump_bounds and first.jumps:
         columns |= {"M": [fit.M for fit in members], "risk_lower_bound": [fit.lower_bound for fit in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."

@@ -157,6 +157,7 @@ LOSS_SPEC = Form(
     monotone=bool,
     selective=bool,
     pooled=Added(bool, False),
+    enveloped=Added(bool, False),
 )
 SUMMARY = Form(
     Summary,

@@ -11,6 +11,11 @@ from crcx_ext.kernels import keyword
 
 EVERYWHERE = (-math.inf, math.inf)
 NOT_MONOTONE = "this loss is not monotone in lambda, so conformal risk control promises nothing. Use learn_then_test."
+ONE_ITEM = (
+    "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
+    'of the kept items that are false. For that, use loss="selective_risk", or crcx.select to shortlist a batch. '
+    "If the rows are those of a long table, gather them with crcx.Samples, or with --sample on the command line."
+)
 # Users mean 0.3, not the double nearest to it. This is the solver's only tolerance: midway, with
 # room for rounding on either side, between 1e-15, always accepted, and 1e-14, never accepted.
 TOLERANCE = 4e-15
@@ -29,6 +34,7 @@ class LossSpec(NamedTuple):
     monotone: bool = True  # the loss is not known to rise as sets grow
     selective: bool = False  # the risk is a mean over the samples kept, not over all
     pooled: bool = False  # steps hold w L for a sample of weight w, which is their first value
+    enveloped: bool = False  # steps hold a monotone bound on the loss: its greatest with these sets or smaller ones
 
     def mirror(self, value: Any) -> Any:
         """From lambda to t, or back. Exact, and never -0.0."""

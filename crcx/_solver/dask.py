@@ -13,7 +13,7 @@ from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
 from crcx._solver.budget import Counts, LossSpec
 from crcx._solver.rows import added
-from crcx._solver.scorer import Measured, Scorer, doubt_direction, scorer_of
+from crcx._solver.scorer import Measured, Scorer, doubt_direction, scorer_behind
 from crcx._solver.solver import PILOTS, Guess, Source, Window
 from crcx._solver.sources import MemorySource, guess_from
 from crcx._support import optional_module
@@ -132,7 +132,7 @@ class DaskSource(Source):
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
         [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
-        self.scorer = scorer_of(inputs.loss)
+        self.scorer = scorer_behind(inputs.loss, self.spec)
         self.inputs = inputs.named(names)
         if doubt:
             warn(doubt)

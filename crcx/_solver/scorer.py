@@ -18,7 +18,7 @@ from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.rows import Counter, Rows
 from crcx._support import cached, unwrapped
-from crcx_ext.kernels import keyword
+from crcx_ext.kernels import envelope_of_smaller_sets, keyword
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -99,6 +99,7 @@ class Scorer(Predictor):
     band = 1  # score columns for one output
     whole_samples = False  # an item's place in the set depends on the other items of its sample
     has_sizes = True
+    has_envelope = False  # the loss is 0 for the empty set but not monotone, and `Enveloped` is for it
     sizes_grow = True  # a set's size is known to be monotone in lambda
     cut_scores: Callable[[Any], Items] | None = None  # reads the scores that are compared with lambda as they are
 
@@ -150,6 +151,7 @@ class Wrapper(Scorer):
         self.coding, self.classes, self.band = inner.coding, inner.classes, inner.band
         self.whole_samples, self.cut_scores = inner.whole_samples, inner.cut_scores
         self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
+        self.has_envelope = inner.has_envelope
 
     def describe(self) -> Words:
         return self.inner.words
@@ -187,6 +189,41 @@ class Wrapper(Scorer):
         predictor = copy.copy(self.inner.per_class(one_label_a_row))
         predictor.scorer = self
         return predictor
+
+
+class Enveloped(Wrapper):
+    """Calibrates on each sample's greatest loss with these sets or smaller ones. It predicts and measures as before.
+
+    That bound falls as the sets shrink, so t runs the other way. Lambda means what it did.
+    """
+
+    def __init__(self, inner: Scorer) -> None:
+        super().__init__(inner.loss, inner)
+        assert inner.spec is not None
+        self.spec = inner.spec._replace(cutoff=not inner.spec.cutoff, monotone=True, vanishes=True, enveloped=True)
+
+    def describe(self) -> Words:
+        words = self.inner.words
+        bound = "It is bounded by its envelope: each sample's greatest loss at this cut or a stricter one."
+        return words._replace(loss=f"{words.loss} {bound}", shrinks=True, one_item="")
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        rows = self.inner.read(scores, labels)
+        assert self.spec is not None
+        return rows._replace(
+            spec=self.spec, to_steps=lambda *parts: envelope_of_smaller_sets(rows.to_steps(*parts)), fused=None
+        )
+
+
+def for_guarantee(scorer: Scorer, delta: float | None) -> Scorer:
+    """In expectation, a loss that has an envelope is calibrated on that."""
+    return Enveloped(scorer) if scorer.has_envelope and delta is None else scorer
+
+
+def scorer_behind(loss: Any, spec: LossSpec) -> Scorer:
+    """That which gave rows with this spec."""
+    scorer = scorer_of(loss)
+    return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
 
 
 def has_one_label_a_row(scores: Any, labels: Data) -> bool:

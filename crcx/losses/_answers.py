@@ -22,7 +22,7 @@ from crcx._input.arrays import (
 )
 from crcx._input.labels import Coding, Marks, listed, numbers_or_advice
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.budget import ONE_ITEM, Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows, skipping
 from crcx._solver.scorer import Measured, Scorer, Thresholds
 from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Positive, measure_rows, number, row_limits
@@ -33,11 +33,6 @@ from crcx_ext import kernels
 from crcx_ext.kernels import keyword
 
 SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
-ONE_ITEM = (
-    "Each sample has one item, and those that are not kept count as a loss of 0. So this does not bound the share "
-    'of the kept items that are false. For that, use loss="selective_risk", or crcx.select to shortlist a batch. '
-    "If the rows are those of a long table, gather them with crcx.Samples, or with --sample on the command line."
-)
 
 
 def qualities(labels: Items | Marks, advice: str = "") -> Array:
@@ -240,6 +235,8 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     Labels are booleans, or 0 and one other value for the true positives, or any with `positive`. Items with a label
     in `ignore` count neither way. With `lower_is_better`, the items with score <= lambda are kept.
 
+    It is not monotone. `calibrate` bounds its expectation through an envelope, and `learn_then_test` takes a delta.
+
     >>> from crcx.losses import FalseDiscoveryRate
     >>> FalseDiscoveryRate().measure([[0.9, 0.2, 0.6]], [[1, 1, 0]], 0.5)
     (array([0.5]), array([2.]))
@@ -262,6 +259,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
                 one_item=ONE_ITEM,
             ),
         )
+        scorer.has_envelope = True
         return oriented(scorer)
 
 

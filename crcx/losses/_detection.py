@@ -109,7 +109,7 @@ class MissedObjects(BuiltinLoss, name="missed_objects"):
 class FalseDetections(BuiltinLoss, name="false_detections"):
     """The share of an image's kept detections that match nothing, or 0 if none is kept. Those on a crowd do not count.
 
-    It is not monotone, so use `learn_then_test`. The input and the sets are those of `MissedObjects`.
+    It is calibrated as `FalseDiscoveryRate` is. The input and the sets are those of `MissedObjects`.
 
     >>> from crcx.losses import FalseDetections
     >>> FalseDetections().measure([[[0, 0, 9, 9, 0.8], [20, 0, 29, 9, 0.6]]], [[[0, 0, 10, 10]]], 0.5)
@@ -308,6 +308,7 @@ class MissedScorer(DetectionScorer):
 
 class FalseScorer(DetectionScorer):
     spec = LossSpec(cutoff=True, monotone=False)
+    has_envelope = True
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
         confidences = np.where(matches == IGNORED, -np.inf, _confidences(detections))

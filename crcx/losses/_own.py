@@ -393,7 +393,7 @@ class SubclassScorer(Wrapper):
         self.has_sizes, self.sizes_grow = self.theirs.has_sizes, False
         self.forms_sets = self.theirs if "predict" in own else inner
         if own != {"measure"}:  # what the parent says of its steps and sets no longer holds
-            self.spec, self.cut_scores = None, None
+            self.spec, self.cut_scores, self.has_envelope = None, None, False
 
     def describe(self) -> Words:
         return (self.inner if self.own == {"measure"} else self.theirs).words

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array
-from crcx._input.checks import whole_number
-from crcx._input.labels import Coding, Marks
+from crcx._input.arrays import Array, contiguous, flat, refuse_first, sample_rank
+from crcx._input.checks import flag, whole_number
+from crcx._input.labels import FROM, Coding, Marks
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.scorer import Scorer
 from crcx._support import optional_module
@@ -18,6 +18,7 @@ from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Parameter, Pos
 from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
+from crcx_ext.kernels import keyword
 
 GREATEST_CAP = 2**31 - 1
 ADAPTIVE_SETS = (
@@ -275,10 +276,10 @@ def _raised(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tu
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MissedRegions(BuiltinLoss, name="missed_regions"):
-    """The share of a mask's connected regions that {score >= lambda} does not find. It needs the `stats` extra.
+    """The share of a sample's regions that {score >= lambda} does not find. Samples with no region are skipped.
 
-    Masks are 2-D or 3-D, and pixels that touch at a corner are connected. Samples with no region are skipped.
-    For channels on axis 1, use `calibrate_per_class`: here they would be taken as depth.
+    By default, regions are the connected parts of a 2-D or 3-D mask, which needs the `stats` extra. Pixels that touch
+    at a corner are connected. For channels on axis 1, use `calibrate_per_class`: here they would be taken as depth.
 
     Parameters
     ----------
@@ -286,6 +287,9 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
         The share of a region's pixels that must be kept for it to be found. It always takes at least one.
     pooled, positive, lower_is_better, ignore
         As in `FalseNegativeRate`. The cap counts regions, and pixels that are set aside belong to none.
+    instances
+        Labels are whole numbers: 0 for background, and within a sample one other number for each region, such as a
+        cell or an entity. Samples may then have one axis, and differ in length.
 
     Examples
     --------
@@ -299,11 +303,19 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
     positive: Positive = None
     lower_is_better: LowerIsBetter = False
     ignore: Ignore = None
+    instances: Annotated[bool, Parameter(flag, "labels number each sample's regions, with 0 for background")] = False
+
+    def _check(self) -> None:
+        if self.instances and self.positive is not None:
+            raise ValueError("positive cannot be used with instances, where every label but 0 marks a region")
 
     def _make_scorer(self) -> Scorer:
         share = MissedShare("regions", self.pooled)
-        regions = partial(_region_scores, self.overlap)
+        regions = partial(_region_scores, _numbered if self.instances else _connected, self.overlap)
         enough = f"{100 * self.overlap:.6g}% of its pixels, and at least one," if self.overlap else "one of its pixels"
+        which = "a mask's connected"
+        if self.instances:
+            which, enough = "a sample's numbered", enough.replace("pixels", "items")
 
         def cost(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
             found, everyone, starts = regions(kept.astype(np.float32), marks, offsets)
@@ -311,19 +323,19 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
             return share.cost(counts - hits, counts, kernels.overlaps(kept, kept, offsets)[0])
 
         def count(marks: Marks, offsets: Array) -> Counts:
-            starts = _label(marks, offsets)[-1]
+            starts = regions(np.zeros(offsets[-1], np.float32), marks, offsets)[-1]
             return share.count(np.ones(starts[-1], bool), starts)
 
         scorer = ItemScorer(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
-            coding=Coding(self.positive, self.ignore),
+            coding=Coding({FROM: 1} if self.instances else self.positive, self.ignore),
             steps=lambda *chunk: share.steps(*regions(*chunk)),
             scan=lambda scores, marks, offsets, tally: share.scan(*regions(scores, marks, offsets), tally),
             cost=cost,
             count_labels=count if self.pooled else None,
             description=share.words(
-                f"the share of a mask's connected regions that are missed, where keeping {enough} finds a region",
+                f"the share of {which} regions that are missed, where keeping {enough} finds a region",
                 CUTOFF_SETS,
             )._replace(out_of_reach=". Pixels with an infinitely bad score are never kept"),
         )
@@ -340,7 +352,8 @@ def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
         shape = tuple(size for size in np.shape(mask) if size != 1) or (1,)
         if np.ndim(mask) < 2 or len(shape) > 3:
             problem = (
-                f"its shape is {np.shape(mask)}, but regions need masks in 2-D or 3-D. For one, pass labels[None]."
+                f"its shape is {np.shape(mask)}, but regions need masks in 2-D or 3-D. For one, pass labels[None]. "
+                f"For spans of tokens, number each one and pass {keyword('instances=True')}."
             )
             raise kernels.RowError("labels", row, problem)
         own = truth[offsets[row] : offsets[row + 1]].reshape(shape)
@@ -352,15 +365,47 @@ def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
     return truth, np.concatenate(regions), starts
 
 
-def _region_scores(overlap: float, scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
-    """The score at which each region is found, in the form that `MissedShare` takes."""
+class Regions(NamedTuple):
+    truth: Array
+    of_items: Array  # for each true item its region, counted through all rows
+    starts: Array  # of each row's regions
+    peaks: Array  # each region's greatest score
+
+
+def _connected(scores: Array, marks: Marks, offsets: Array) -> Regions:
     truth, regions, starts = _label(marks, offsets)
     kernels.keep(scores, offsets, np.zeros((1, 1)), np.empty(len(scores), bool))  # which names a row with a NaN
-    values = scores[truth]
-    found = np.full(starts[-1], -np.inf, scores.dtype)
+    peaks = np.full(starts[-1], -np.inf, scores.dtype)
+    np.maximum.at(peaks, regions, scores[truth])
+    return Regions(truth, regions, starts, peaks)
+
+
+def _numbered(scores: Array, marks: Marks, offsets: Array) -> Regions:
+    if sample_rank(marks.labels) == 0:
+        raise ValueError(
+            "regions lie within a sample, but each row of labels is a single number. For one sample, pass "
+            "labels[None]; for a long table, gather the rows with crcx.Samples, or --sample on the command line."
+        )
+    ids = flat(marks.labels)
+    ids = contiguous(ids, ids.dtype if ids.itemsize <= 8 else np.float64)
+    truth = ids != 0 if marks.coding.ignore is None else (ids != 0) & ~marks.coding.is_ignored(ids)
+    regions, starts, firsts, peaks = kernels.find_instances(scores, truth, ids, offsets)
+    numbers = ids[firsts]
+    problem = f"{{}} is not a region's number, which is whole and above 0. To set it aside, pass {keyword('ignore=')}."
+    refuse_first(
+        ~((numbers > 0) & (numbers < np.inf) & (numbers == np.rint(numbers))), numbers, starts, "labels", problem
+    )
+    return Regions(truth, regions, starts, peaks.astype(scores.dtype))
+
+
+def _region_scores(
+    find: Callable[[Array, Marks, Array], Regions], overlap: float, scores: Array, marks: Marks, offsets: Array
+) -> tuple[Array, Array, Array]:
+    """The score at which each region is found, in the form that `MissedShare` takes."""
+    truth, regions, starts, found = find(scores, marks, offsets)
     if not overlap:
-        np.maximum.at(found, regions, values)
         return found, all_true(found), starts
+    values = scores[truth]
     order, edges = kernels.order_by_code(regions, len(found))
     values = values[order]
     needed = np.ceil(overlap * ROUNDING * np.diff(edges)).astype(np.int64)

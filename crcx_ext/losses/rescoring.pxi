@@ -142,3 +142,60 @@ def negated_ranks(flat_scores, flat_truth, offsets):
                     count += 1
             ends[row] = count
     return values[:count], starts
+
+
+cdef inline uint64_t id_at(const void* ids, int width, int64_t item) noexcept nogil:
+    if width == 1:
+        return (<const uint8_t*>ids)[item]
+    if width == 2:
+        return (<const uint16_t*>ids)[item]
+    return (<const uint32_t*>ids)[item] if width == 4 else (<const uint64_t*>ids)[item]
+
+
+def find_instances(flat_scores, flat_truth, flat_ids, offsets):
+    """A region is the true items of a row that share an id, which is compared by its bits.
+
+    Returns each true item's region, counted through all rows; where the rows' regions start; and each region's first
+    item and greatest score.
+    """
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), stop = 0, count = 0, filled = 0, region = 0
+    cdef int64_t row, first, last, word, item
+    cdef int width = flat_ids.itemsize, table_bits = bit_length(min(rows.shape.longest, capacity)) + 1
+    cdef uint64_t bits, own, previous = 0, at
+    cdef double peak = 0
+    require(flat_ids.dtype.kind in "fbiu" and width <= 8 and capacity >> 32 == 0, "fewer than 2**32 numeric ids")
+    cdef const void* ids = checked(flat_ids, flat_ids.dtype, rows.scores.size)
+    arrays = empty(capacity, INT64), zeros(rows.shape.rows + 1, INT64), empty(capacity, INT64), empty(capacity)
+    table = zeros(1 << <object>table_bits, UINT32)
+    cdef int64_t* regions = <int64_t*>address(arrays[0])
+    cdef int64_t* starts = <int64_t*>address(arrays[1])
+    cdef int64_t* firsts = <int64_t*>address(arrays[2])
+    cdef double* peaks = <double*>address(arrays[3])
+    cdef uint32_t* slots = <uint32_t*>address(table)  # regions from 1. Those of earlier rows count as free.
+    with nogil:
+        for row in range(rows.shape.rows):
+            if row == stop:
+                stop = rows.load(stop)
+            first, last = rows.shape.offsets[row] - rows.base, rows.shape.offsets[row + 1] - rows.base
+            for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
+                bits = bits_between(rows.words, word, first, last)
+                while bits and filled < capacity:  # another thread may have added true items
+                    item = rows.base + 64 * word + lowest_bit(bits)
+                    bits &= bits - 1
+                    own = id_at(ids, width, item)
+                    if own != previous or count == starts[row]:
+                        previous, at = own, slot_of(own ^ own >> 32, table_bits)
+                        while slots[at] > starts[row] and id_at(ids, width, firsts[slots[at] - 1]) != own:
+                            at = (at + 1) & ((<uint64_t>1 << table_bits) - 1)
+                        if slots[at] <= starts[row]:
+                            firsts[count], peaks[count] = item, -INFINITY
+                            count += 1
+                            slots[at] = <uint32_t>count
+                        region = slots[at] - 1
+                        peak = peaks[region]
+                    peak = max(peak, score_at(rows.scores, item))
+                    peaks[region], regions[filled] = peak, region
+                    filled += 1
+            starts[row + 1] = count
+    return arrays[0][:filled], arrays[1], arrays[2][:count], arrays[3][:count]

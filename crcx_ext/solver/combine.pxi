@@ -21,6 +21,27 @@ def envelope(Steps steps not None):
     return result
 
 
+def envelope_of_smaller_sets(Steps steps not None):
+    """Each row's greatest loss up to t, as steps along -t. An item is out from the next double on."""
+    cdef int64_t row, j, first, stop, parked
+    cdef double most
+    cdef Writer out
+    result = allocate_steps(&out, steps.rows, steps.size(), -INFINITY, INFINITY)
+    with nogil:
+        for row in range(steps.rows):
+            first, stop = steps.offsets[row], steps.offsets[row + 1]
+            parked = first - steps.offsets[0] + stop - 1  # less j: where add_step reads before it writes
+            most = steps.firsts[row]
+            for j in range(first, stop):
+                out.values[parked - j] = most
+                most = max(most, steps.values[j])
+            begin_row(&out, most)
+            for j in range(stop - 1, first - 1, -1):
+                add_step(&out, nextafter(-steps.points[j], INFINITY), out.values[parked - j])
+            end_row(&out)
+    return result
+
+
 def exceeds(Steps steps not None, double level):
     cdef int64_t row, j
     cdef Writer out

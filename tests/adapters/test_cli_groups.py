@@ -67,3 +67,22 @@ def test_labels_to_set_aside(run):
     pd.DataFrame({"p0": 0.3, "p1": 0.7, "y": [0, 1, None, -100] * 20}).to_csv("classes.csv")
     flags = "--scores p* --label y --loss miscoverage --alpha 0.2 --ignore nan --ignore -100"
     assert run(f"calibrate classes.csv {flags} --json")["n"] == 40
+
+
+def test_sharper_rules(command):
+    pd = pytest.importorskip("pandas")
+    rows = np.arange(2000)
+    table = pd.DataFrame({"doc": rows % 100, "score": rows, "rare": rows >= 1930, "span": rows // 200 * (rows > 999)})
+    table.to_csv("rows.csv", index=False)
+    line = "rows.csv --scores score --label rare"
+    assert "--starts 'ladder'" in command(f"calibrate {line} --precision 0.9 --delta 0.1", fails=True)
+    assert command(f"calibrate {line} --precision 0.9 --delta 0.1 --starts ladder --json")["upper"] <= 1930
+    walk = f"{line} --loss selective_risk --alpha 0.1 --delta 0.1 --starts ladder"
+    assert "ladder" in command(f"calibrate {walk}")
+    assert "ladder" in command(f"validate {walk} --splits 2")
+    assert "stands alone" in command(f"calibrate {walk} 0.5", fails=True)
+    discoveries = f"{line} --sample doc --loss false_discovery_rate --alpha 0.1"
+    assert command(f"calibrate {discoveries} --json")["lambda_hat"] == np.nextafter(1920, 2000)
+    assert command(f"validate {discoveries} --splits 3 --json")["risk_lower_bound"] is None
+    spans = "rows.csv --scores score --label span --sample doc --loss missed_regions --instances --overlap 1"
+    assert command(f"calibrate {spans} --alpha 0.1 --json")["lambda_hat"] == 1045

@@ -89,7 +89,7 @@ def test_coco_per_class(command):
 def test_coco_errors(command):
     scenes.write_coco(Path(), *SCENES)
     walk = "calibrate results.json --loss false_detections --alpha 0.3"
-    assert "pass --delta" in command(f"{walk} --label annotations.json", fails=True)
+    assert "without --delta" in command(f"{walk} --starts 1 --label annotations.json", fails=True)
     assert "--annotations must name" in command(f"{walk} --delta 0.1", fails=True)
     assert "--clusters names a column" in command(
         f"{walk} --delta 0.1 --label annotations.json --clusters a", fails=True

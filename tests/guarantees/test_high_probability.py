@@ -141,3 +141,17 @@ def test_betting_on_many_rows_finds_what_a_search_of_all_points_finds(monkeypatc
     found = steps.calibrate(alpha=0.1, delta=0.1, inequality="betting", seed=0)
     monkeypatch.setattr(high_probability, "SEARCH_SAMPLE", 10**9)
     assert found == steps.calibrate(alpha=0.1, delta=0.1, inequality="betting", seed=0)
+
+
+def test_the_report_names_a_tighter_inequality():
+    pytest.importorskip("scipy")
+    scores = np.random.default_rng(0).random((300, 3))
+    options = {"loss": "false_negative_rate", "alpha": 0.2, "delta": 0.1}
+
+    def report(scores, **more):
+        return " ".join(str(crcx.calibrate(scores, scores >= 0, **options, **more)).split())
+
+    assert "betting inequality is often tighter" in report(scores)
+    assert "betting inequality is often tighter" in report(scores[:, 0], clusters=np.arange(300) // 2)
+    assert "binomial inequality is tighter" in report(scores[:, 0])
+    assert "tighter" not in report(scores, inequality="betting") + report(scores[:, 0], inequality="binomial")

@@ -139,7 +139,7 @@ P, Y = np.full((4, 2), 0.5), [0, 1, 0, 1]
         ({"loss": Miscoverage}, TypeError, r"Miscoverage\(\)"),
         ({"loss": "hierarchical_distance"}, ValueError, "parents"),
         ({"loss": "selective_risk", "scores": Y}, ValueError, "learn_then_test"),
-        ({"loss": "false_discovery_rate", "labels": P * 2}, ValueError, "learn_then_test"),
+        ({"loss": "false_discovery_rate", "labels": P * 2, "delta": 0.1}, ValueError, "learn_then_test"),
         ({"loss": OrdinalWeighted([1, 2, 3])}, ValueError, "class_weights has 3"),
         ({"loss": Miscoverage(classes=["a", "b", "c"])}, ValueError, "classes has 3"),
         ({"loss": FalseNegativeRate(), "labels": np.ones((4, 3))}, ValueError, r"\(4, 2\).*\(4, 3\)"),

@@ -206,3 +206,18 @@ def test_selecting_images_and_mutants():
     new = np.arange(len(score)) % 5 != 0
     picks = crcx.select(score[~new], fitness[~new] > -1, score[new], fdr=0.2).mask
     assert (picks.sum(), (fitness[new][picks] <= -1).sum()) == (1717, 340)
+
+
+def test_the_ladder_on_a_judge():
+    scores, right = read("judge_scores.csv").T
+    options = {"loss": "selective_risk", "delta": 0.1, "starts": "ladder"}
+    cal, looser = (crcx.learn_then_test(scores, right, alpha=alpha, **options) for alpha in (0.15, 0.2))
+    assert (cal.lambda_hat, looser.lambda_hat) == (0.8161747467393422, 0.6547077294441662)
+    assert cal.empirical_risk == 30 / 264
+
+
+def test_false_pedestrians_in_expectation():
+    folder = Path(os.environ["CRCX_DATA"])
+    data = crcx.read_coco(folder / "pedestrian_detections.json", folder / "pedestrian_annotations.json")
+    cal = crcx.calibrate(*data, loss="false_detections", alpha=0.02)
+    assert f"{cal.lambda_hat:.6f} {cal.evaluate(*data).risk:.6f}" == "0.620065 0.015716"

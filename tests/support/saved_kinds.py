@@ -79,6 +79,16 @@ def results():
     with warnings.catch_warnings(action="ignore", category=crcx.CalibrationWarning):
         walks = crcx.learn_then_test(scores[:, 0], truth[:, 0] & (by == 0), loss="selective_risk", by=by, **walk)
     yield "walk-that-failed-in-a-group", walks, [scores[:8, 0], by[:8]]
+    yield "envelope", crcx.calibrate(scores, truth, loss="false_discovery_rate", alpha=0.2), [scores[:8]]
+    ladder = crcx.learn_then_test(
+        scores[:, 0], truth[:, 0], loss="selective_risk", alpha=0.3, delta=0.1, starts="ladder"
+    )
+    yield "ladder", ladder, [scores[:8, 0]]
+    yield (
+        "instances",
+        crcx.calibrate(scores, graded, loss=losses.MissedRegions(instances=True), alpha=0.2),
+        [scores[:8]],
+    )
     runs = {"wrong": scores[:, :4] > [3, 2.5, 2, 0], "slow": p[:, :4].round(1)}
     limits = {"alpha": {"wrong": 0.3, "slow": 0.3}, "delta": 0.1, "cost": [4, 3, 2, 1]}
     yield "choice", crcx.choose(runs, counted={"wrong": p[:, :4] > 0.05}, method="pareto", seed=0, **limits), []
