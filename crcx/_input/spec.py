@@ -71,8 +71,8 @@ class InputSpec(NamedTuple):
 
     def check_names(self, new: "InputSpec", when: str = "when calibrating") -> None:
         if new is not UNKNOWN:
-            _refuse_moved(new.columns, self.columns, "the columns of scores", f"the columns {when}")
-            _refuse_moved(new.label_columns, self.label_columns, "the columns of labels", f"the columns {when}")
+            refuse_moved(new.columns, self.columns, "the columns of scores", f"the columns {when}")
+            refuse_moved(new.label_columns, self.label_columns, "the columns of labels", f"the columns {when}")
             _refuse_transposed(new.axes, self.axes, f"the dimensions {when}")
 
     def check_shape(self, scores: Any, fixed_shape: bool, whole_samples: bool) -> None:
@@ -161,7 +161,19 @@ def _columns(value: Any) -> Names:
     return None if names is None else tuple(map(str, names))
 
 
-def _refuse_moved(names: Names, expected: Names, what: str, other: str) -> None:
+def names_of_keys(by: Any) -> Names:
+    """Those of a frame's columns, or of a tuple of series, if there are several."""
+    if type(by) in NAMELESS:
+        return None
+    if isinstance(by, tuple):
+        named = by and all(getattr(column, "name", None) is not None for column in by)
+        names = tuple(str(column.name) for column in by) if named else None
+    else:
+        names = _columns(by)
+    return names if names and len(names) > 1 else None
+
+
+def refuse_moved(names: Names, expected: Names, what: str, other: str) -> None:
     """Names that are simply different say nothing."""
     if names and expected and len(names) == len(expected):
         known = set(expected)
@@ -186,9 +198,9 @@ def names_of(classes: Sequence[Key] | None, scores: Any, labels: Any = None) -> 
         return UNKNOWN
     names = InputSpec(columns=_columns(scores), label_columns=_columns(labels), axes=_axes(scores))
     _refuse_transposed(names.axes, _axes(labels), "those of labels")
-    _refuse_moved(names.columns, names.label_columns, "the columns of scores", "those of labels")
+    refuse_moved(names.columns, names.label_columns, "the columns of scores", "those of labels")
     if names.columns and set(listed := tuple(map(str, classes or ()))) == set(names.columns):
-        _refuse_moved(names.columns, listed, "the columns of scores", "the loss's classes")
+        refuse_moved(names.columns, listed, "the columns of scores", "the loss's classes")
     return names
 
 

@@ -206,7 +206,7 @@ def calibrate_binary(
         if by is not None:
             groups, codes = encode(by, "by", len(values))
             parts = map(whole.some, members(codes[counted], len(groups)))
-            return of_groups({group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)})
+            return of_groups({group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}, by)
         cuts = cuts_for(whole)
     if all(side.idle for side in cuts.sides):
         raise InfeasibleError(

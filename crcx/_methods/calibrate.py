@@ -183,7 +183,7 @@ def calibrate(
         groups, codes = encode(by, "by", source.size)
         levels = levels_of_groups(alpha, groups)
         fits = fit_each(source, codes, list(levels.values()), options.seeded())
-    return of_groups({key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)})
+    return of_groups({key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)}, by)
 
 
 def calibrate_per_group(
@@ -287,7 +287,7 @@ def calibrate_per_class(
         group: of_classes({key: own[place] for key, own in fits.items()}, one_label_a_row)
         for place, group in enumerate(groups)
     }
-    return warned(results[None]) if by is None else of_groups(results)
+    return warned(results[None]) if by is None else of_groups(results, by)
 
 
 def _fit_classes(
@@ -429,7 +429,7 @@ def learn_then_test(
             with renumbered(own):
                 fit = fit_walk(rows.select(own), walk, None if cluster_of is None else cluster_of[own])
             results[group] = Calibration(rows.inputs.loss, fit)
-    return of_groups(results)
+    return of_groups(results, by)
 
 
 def _doubt_walk(scorer: Scorer, inputs: InputSpec) -> None:

@@ -10,7 +10,7 @@ from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array, Data, lazy_form, row_count
 from crcx._input.checks import listing, one_of, warn
 from crcx._input.keys import Key, as_group, ascending, encode
-from crcx._input.spec import InputSpec
+from crcx._input.spec import InputSpec, Names, names_of_keys, refuse_moved
 from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
 from crcx._results.one_threshold import Calibration
@@ -258,6 +258,11 @@ class PerGroup(Keyed[Member]):
     _kind = "per_group"
     _noun = "group"
     _argument = "by"
+    _by_columns: Names  # if several named columns define the groups
+
+    def __init__(self, members: dict[Any, Any], by_columns: Names = None) -> None:
+        super().__init__(members)
+        vars(self)["_by_columns"] = by_columns
 
     def __getitem__(self, key: object) -> Member:
         return self._members[_plain(key)]._within(f"group {_plain(key)!r}")
@@ -302,6 +307,8 @@ class PerGroup(Keyed[Member]):
         )
 
     def _thresholds(self, scores: Data, given: Data) -> Thresholds:
+        if self._by_columns:
+            refuse_moved(names_of_keys(given), self._by_columns, "the columns of by", "those calibrated")
         groups, codes = encode(given, "by", row_count(scores))
         if unseen := [group for group in groups if group not in self._places]:
             warn(f"The groups {listing(unseen)} had no calibration samples, so {self._first._unseen()}.")
@@ -335,7 +342,10 @@ class PerGroup(Keyed[Member]):
         return f"Each group has its own {'lambda_hat' if self._loss else 'thresholds'}. {self._first._note()}".strip()
 
     def _record(self) -> Record:
-        return ({} if isinstance(self._first, Calibration) else {"of": self._first._kind}) | super()._record()
+        record: Record = {} if isinstance(self._first, Calibration) else {"of": self._first._kind}
+        if self._by_columns:
+            record["by_columns"] = list(self._by_columns)
+        return record | super()._record()
 
     def __getstate__(self) -> Record:
         return super().__getstate__() | {"of": type(self._first)}  # so that its module is imported before it is read
@@ -343,7 +353,8 @@ class PerGroup(Keyed[Member]):
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
         kind = one_of(record.get("of", "calibration"), "of", ("calibration", "per_class", "binary"))
-        return cls(cls._read_members(KINDS[kind], loss, record, curves))
+        by_columns = member(Added(tuple[str, ...]), record, "by_columns")
+        return cls(cls._read_members(KINDS[kind], loss, record, curves), by_columns)
 
     def _report(self) -> Report:
         report = self._first._report_of_groups(dict(self), self._note())
@@ -356,10 +367,10 @@ def warned(result: AnyKeyed) -> AnyKeyed:
     return result
 
 
-def of_groups(members: dict[Any, Member]) -> PerGroup[Member]:
+def of_groups(members: dict[Any, Member], by: Data) -> PerGroup[Member]:
     if not members:
         raise ValueError("scores have no rows to calibrate on")
-    return warned(PerGroup(members))
+    return warned(PerGroup(members, names_of_keys(by)))
 
 
 def of_classes(fits: dict[Key, Fit], one_label_a_row: bool) -> PerClass:

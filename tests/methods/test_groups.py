@@ -1,6 +1,7 @@
 """`by=` on every call: each member is what the call gives on that group's rows."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -248,3 +249,17 @@ def test_what_each_result_has_its_neighbours_have():
     ]
     call, data, options = CALLS["ranks"]
     assert call(*data, workers=1, **options) == call(*data, **options)
+
+
+@pytest.mark.parametrize("name", ["plain", "channels", "ranks", "two sides"])
+def test_columns_of_groups_that_changed_places_are_refused(tmp_path, name):
+    call, data, options = CALLS[name]
+    by = pytest.importorskip("pandas").DataFrame({"smoker": np.arange(N) % 2, "male": np.arange(N) // 2 % 2})
+    with warnings.catch_warnings(action="ignore"):  # a side may fail in so small a group
+        call(*data, by=by, **options).save(tmp_path / "cal.json")
+    grouped = pickle.loads(pickle.dumps(crcx.load(tmp_path / "cal.json")))
+    np.testing.assert_equal(grouped.predict(data[0], by), grouped.predict(data[0], by.to_numpy()))
+    for moved in (by[["male", "smoker"]], (by["male"], by["smoker"])):
+        for use in (grouped.evaluate, grouped.monitor().update, lambda scores, _, by: grouped.predict(scores, by)):
+            with pytest.raises(ValueError, match="the columns of by are 'male', 'smoker'"):
+                use(*data, moved)
