@@ -143,7 +143,7 @@ class Table:
                 f"table[{self.header[place]!r}].str.replace({re.findall(CURRENCY, text)[0]!r}, '')."
             )
         hint = f" with the decimal mark {self.mark or '.'!r} of the other cells" if evident_mark([text]) else ""
-        advice = "Name the label that counts as 1 with --positive" if truth else "Mend it"
+        advice = "Name the label that counts as 1 with --positive" if truth and "label" in self.places else "Mend it"
         return f"{text[:40]!r} is not a number{hint}. {advice}, or remove the row."
 
     def _numbers(self, place: int, truth: bool, gaps: bool) -> Array:

@@ -77,6 +77,12 @@ def names_of_columns(table: Any) -> list[Any] | None:
     return None if index is None else list(index)
 
 
+def has_whole_type(given: Any, table: Array) -> bool:
+    """Booleans or whole numbers. A pandas frame's become floats in `table` if they are nullable, or mixed."""
+    types = given.dtypes if hasattr(given, "iloc") else [table.dtype]
+    return all(own.kind in "biu" for own in types)
+
+
 def by_risk(given: Data | None, name: str, unnamed: str) -> dict[Any, tuple[Data, str]]:
     """Each risk's table, with what errors call it."""
     if not isinstance(given, Mapping):

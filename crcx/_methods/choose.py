@@ -8,7 +8,15 @@ import numpy as np
 from crcx._guarantees.inequalities import P_VALUES
 from crcx._input.arrays import Array, Data, as_numbers
 from crcx._input.checks import Frozen, InfeasibleError, between, listing, one_of, seed_or_fresh
-from crcx._input.configurations import Losses, TableReader, Totals, by_risk, column_means, names_of_columns
+from crcx._input.configurations import (
+    Losses,
+    TableReader,
+    Totals,
+    by_risk,
+    column_means,
+    has_whole_type,
+    names_of_columns,
+)
 from crcx._input.keys import Key, as_group, as_key, encode, one_for_each
 from crcx._input.spec import index_of
 from crcx._results.evaluation import Evaluation, summarise
@@ -188,6 +196,8 @@ class Choice(Frozen, Reporting):
         configurations, place = self._trial.configurations, self._trial.certified()[0]
         table, names = as_numbers(given, name), names_of_columns(given)
         if table.ndim == 1:
+            if (own := getattr(given, "name", None)) in configurations and own != self.best:
+                raise ValueError(f"{name} is the column {own!r}, but {self.best!r} was chosen")
             table, place = table[:, None], 0
         elif names is not None and self.best in names:
             place = names.index(self.best)
@@ -418,13 +428,13 @@ def _read_costs(cost: Any, reader: TableReader) -> Array:
     return column_means(costs[None], "cost")
 
 
-def _inequality(asked: str | None, losses: Losses, totals: Totals, clustered: bool) -> str:
+def _inequality(asked: str | None, losses: Losses, is_whole: bool, totals: Totals, clustered: bool) -> str:
     """The type decides, never the values seen."""
     if asked == BINOMIAL and clustered:
         raise ValueError("the inequality 'binomial' cannot be used with clusters, whose mean losses are not 0 or 1")
     if asked == BINOMIAL and not totals.binary:
         raise ValueError(f"the inequality 'binomial' needs losses of 0 or 1, and {losses.name} has others")
-    return asked or (BINOMIAL if losses.table.dtype.kind in "biu" and not clustered else "hoeffding_bentkus")
+    return asked or (BINOMIAL if is_whole and not clustered else "hoeffding_bentkus")
 
 
 def _risk(name: Key, alpha: float, inequality: str, totals: Totals, could_be_binomial: bool = False) -> Risk:
@@ -526,7 +536,7 @@ def choose(
             preview = own.totals(weights, aside)
             totals = Totals(np.maximum(totals.sums - preview.sums, 0), totals.counts - preview.counts, totals.binary)
             previews.append(_risk(name, alphas[name], "", preview))
-        used = _inequality(inequality, own, totals, codes is not None)
+        used = _inequality(inequality, own, has_whole_type(given[name][0], own.table), totals, codes is not None)
         hints = totals.binary and inequality is None and used != BINOMIAL and codes is None
         risks.append(_risk(as_key(name, "the names of the risks"), alphas[name], used, totals, hints))
     if costs.ndim == 2:

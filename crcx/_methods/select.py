@@ -1,6 +1,7 @@
 """Selecting from a batch of candidates, with a bound on the expected share of false picks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import between, flag, warn
 from crcx._input.labels import Labels, declared_coding
-from crcx._input.spec import check_indexes
+from crcx._input.spec import check_indexes, index_of
 from crcx._input.threads import chunks, over_chunks
 from crcx._results.decisions import read_scores
 from crcx._results.report import Report, Reporting, Table, unbroken
@@ -42,6 +43,12 @@ class Selection(Reporting):
     _negatives: int
     _rule: str
     _labels: str
+    _index: Any  # that of the new scores, if they were a series
+
+    def to_frame(self) -> Any:
+        """A pandas frame of `mask` and `p_value`, with the index of the new scores if they had one."""
+        frame = super().to_frame()
+        return frame if self._index is None else frame.set_axis(self._index)
 
     def _table(self) -> Table:
         return [], {"mask": self.mask, "p_value": self.p_values}  # type: ignore[dict-item]
@@ -129,6 +136,8 @@ def select(
     known, truth = known[counted], marks.truth()[counted]
     if not len(known):
         raise ValueError("there are no labelled rows to compare the candidates with")
+    if not truth.any():
+        warn(f"No labelled row is positive. Check the labels, and {keyword('positive=')}.")
     _doubt_direction(known, truth, lower_is_better)
 
     negatives, n = known[~truth], len(known)
@@ -146,7 +155,7 @@ def select(
         rule = "They are those with " + unbroken(f"score <= {-least!r}." if lower_is_better else f"score >= {least!r}.")
     p_values = _p_values(above, n)
     mask.flags.writeable = p_values.flags.writeable = False
-    return Selection(mask, p_values, fdr, n, len(negatives), rule, coding.describe(marks.seen))
+    return Selection(mask, p_values, fdr, n, len(negatives), rule, coding.describe(marks.seen), index_of(new_scores, 0))
 
 
 def _negatives_above(negatives: Array, new: Array) -> Array:

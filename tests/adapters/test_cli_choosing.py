@@ -64,6 +64,7 @@ def test_every_option_reaches_the_call(command):
         (RUNS.drop([7, 299]), "no row for the sample '2' with the configuration '007'; 2 pairs"),
         (pd.concat([RUNS, RUNS[4:5]]), "row 302: the sample '1' with the configuration '007' came before"),
         (RUNS.assign(wrong=np.arange(300) % 3), "row 4, column 'wrong': 2 is outside [0, 1]"),
+        (RUNS.assign(wrong="n/a"), "'n/a' is not a number. Mend it"),
         (RUNS.assign(wrong=True), "No configuration is certified"),
     ],
 )

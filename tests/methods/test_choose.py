@@ -150,6 +150,9 @@ def test_the_type_decides_the_inequality():
     assert "inequality='binomial'" in words(floats)
     for table, options in ((WRONG * 1.0, {"inequality": "binomial"}), (WRONG * 1, {}), (WRONG.tolist(), {})):
         assert crcx.choose(table, **LEVELS, **options) == crcx.choose(WRONG, **LEVELS)
+    for types in ("boolean", "Int64", {"a": int}):
+        assert crcx.choose(FRAME.astype(types), **LEVELS) == crcx.choose(FRAME, **LEVELS)
+    assert crcx.choose(FRAME.astype({"a": float}), **LEVELS).certified == ["a"]
     assert "Hint" not in str(crcx.choose(WRONG * 0.5, **LEVELS))
 
 
@@ -244,6 +247,7 @@ def test_evaluate_takes_the_chosen_column_by_name_or_place():
     for change, message in (
         ({"late": FRAME[["a"]]}, "no column 'c'"),
         ({"late": WRONG[:, :2]}, "as when choosing"),
+        ({"late": FRAME["a"]}, "is the column 'a', but 'c' was chosen"),
         ({"late": WRONG * 2}, "outside"),
         ({"x": WRONG}, "risks that were tested"),
     ):

@@ -64,6 +64,7 @@ def false_share():
     return np.mean(shares), 3 * np.std(shares) / 20
 
 
+@pytest.mark.filterwarnings("ignore:No labelled row is positive")
 def test_the_promise_holds_and_would_not_without_the_candidate_among_the_negatives(monkeypatch):
     mean, error = false_share()
     assert mean < 0.3 + error
@@ -112,3 +113,10 @@ def test_ties_that_another_type_breaks_are_warned_of():
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         crcx.select(**dict(zip(("scores", "labels", "new_scores"), KNOWN, strict=True)) | {"fdr": 0.2} | change)
+
+
+def test_the_frame_keeps_the_index_and_a_misspelt_label_is_warned_of():
+    new = pytest.importorskip("pandas").Series(KNOWN[2], list("dcba"))
+    assert crcx.select(*KNOWN[:2], new, fdr=0.2).to_frame()["mask"].to_dict() == {"d": 1, "c": 1, "b": 0, "a": 0}
+    with pytest.warns(CalibrationWarning, match="No labelled row is positive"):
+        crcx.select([1, 2], ["low", "high"], new, fdr=0.2, positive=["hgh"])
