@@ -86,7 +86,10 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: _Axes | N
     """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
     _require_one(cal, Calibration, RiskCurve)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
-    ax = _new_axes(ax, "threshold λ", "empirical risk")
+    spec = curve._pieces.spec
+    name = "mean envelope" if spec.enveloped else "empirical risk"
+    sign = "just beyond" if spec.enveloped else "="
+    ax = _new_axes(ax, "threshold λ", name)
     points = curve.breakpoints
     lam = float(cal.lambda_hat) if isinstance(cal, Calibration) else np.nan
     shown = [point for point in (*points[:1], *points[-1:], lam) if np.isfinite(point)] or [0.0]
@@ -98,11 +101,11 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: _Axes | N
         views.append((_inset(ax, curve), min(near[0], lam), max(near[-1], lam)))
     for view, low, high in views:
         x, y = _staircase(curve, low, high)
-        view.plot(x, y, drawstyle="steps-post", color=_DATA, label="empirical risk")
+        view.plot(x, y, drawstyle="steps-post", color=_DATA, label=name)
         if isinstance(cal, Calibration):
             view.axhline(cal.alpha, color=_TARGET, linestyle="--", linewidth=1, label=f"α = {cal.alpha:g}")
         if isinstance(cal, Calibration) and np.isfinite(lam):
-            view.axvline(lam, color=_MARK, linestyle=":", linewidth=1, label=f"$\\hat\\lambda$ = {lam:.6g}")
+            view.axvline(lam, color=_MARK, linestyle=":", linewidth=1, label=f"$\\hat\\lambda$ {sign} {lam:.6g}")
             view.plot(lam, cal.empirical_risk, "o", color=_MARK, markersize=4)
         if view is not ax:
             view.tick_params(labelsize="x-small")

@@ -127,7 +127,8 @@ class Failure:
         def enough(total: int) -> bool:
             counts = self.walk.counts
             kept = ranks(total)
-            pieces = np.searchsorted(counts, np.multiply(kept, counts[-1] / total)).clip(max=len(counts) - 1)
+            # A walk's first piece holds one more than its rank.
+            pieces = np.searchsorted(counts, np.add(kept, 1) * (counts[-1] / total)).clip(max=len(counts) - 1)
             return total > counts[-1] and self._would_pass(pieces, kept)
 
         needed = least_n(enough) if self.walk.counts[-1] else None
@@ -386,7 +387,7 @@ class Answers:
     def too_rare(self, ranks: list[int], alpha: float, delta: float) -> str:
         """If the first rank would fail even with every right answer at the top, this says so."""
         right, first = self.size - round(self.tests.sums[-1]), ranks[0]
-        if right >= first or binomial(float(first - right), first, alpha) <= delta / len(ranks):
+        if not right < first < self.size or binomial(float(first - right), first, alpha) <= delta / len(ranks):
             return ""
         text = (
             f" The first rank, {first:,}, needs more right answers than the {right:,} that there are in all, "

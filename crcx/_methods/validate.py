@@ -121,7 +121,8 @@ class Validation(Reporting):
             mean += f"others counted as {self._least_loss:g}"
             counts += f" {failed} of {splits} certified nothing."
         if self.delta is None:
-            target = f"lower bound {cell(self.risk_lower_bound)} <= expected risk <= alpha = {self.alpha:g}"
+            lower = "" if self.risk_lower_bound is None else f"lower bound {cell(self.risk_lower_bound)} <= "
+            target = f"{lower}expected risk <= alpha = {self.alpha:g}"
         else:
             target = f"risk <= alpha = {self.alpha:g} in all but a share delta = {self.delta:g} of calibrations"
         entries = [

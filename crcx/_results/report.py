@@ -316,7 +316,8 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         **keys,
         "n": [fit.summary.n for fit in members],
         "alpha": [fit.guarantee.alpha for fit in members],
-        "lambda_hat": [fit.lambda_hat for fit in members],
+        # With an envelope, it lies one double beyond a score that is left out, which rounding would let in.
+        "lambda_hat": [repr(float(fit.lambda_hat)) if fit.spec.enveloped else fit.lambda_hat for fit in members],
         "empirical_risk": [fit.empirical_risk for fit in members],
     }
     if isinstance(first.guarantee, Walked):

@@ -383,9 +383,8 @@ class CascadeScorer(Scorer):
         def measure_chunk(chunk: slice, scores: Array, labels: Marks) -> tuple[ArrayLike, Array]:
             sure = _sure(scores, row_limits(lam, chunk))
             losses = (sure[:, :-1] & ~_harmless(labels)).any(1)
-            return losses if self.coding.ignore is None else np.where(_skipped(labels), np.nan, losses), sure.argmax(
-                1
-            ) + 1
+            asked = sure.argmax(1) + 1
+            return losses if self.coding.ignore is None else np.where(_skipped(labels), np.nan, losses), asked
 
         return measure_rows(self.read(scores, labels), measure_chunk)
 

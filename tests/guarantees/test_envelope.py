@@ -95,6 +95,13 @@ def test_every_call_takes_it(small_chunks, tmp_path):
     assert facts(crcx.calibrate(*(array.from_array(part, 70) for part in (SCORES, TRUTH)), **FDR)) == facts(cal)
 
 
+def test_a_table_of_groups_gives_thresholds_that_are_true_of_the_sets():
+    scores, by = SCORES.round(1), np.arange(300) % 2
+    grouped = crcx.calibrate(scores, TRUTH, by=by, **FDR)
+    printed = np.array([float(line.split()[3]) for line in str(grouped).splitlines()[-2:]])
+    np.testing.assert_array_equal(grouped.predict(scores, by), scores >= printed[by, None])
+
+
 def test_evaluations_monitors_and_validations_use_the_true_loss():
     cal = crcx.calibrate(SCORES, TRUTH, **FDR)
     true = losses.FalseDiscoveryRate().measure(SCORES, TRUTH, cal.lambda_hat)[0].mean()

@@ -1,5 +1,6 @@
 import contextlib
 import math
+import re
 
 import numpy as np
 import pytest
@@ -100,3 +101,15 @@ def test_a_perfect_model_with_rare_positives():
     check = crcx.validate(*cases, alpha=0.1, splits=5, seed=0, fraction=0.9, **LADDER)
     assert "At a ladder of ranks" in str(check)
     assert not np.isnan(check.lambda_hats).any()
+
+
+@pytest.mark.parametrize(("starts", "share"), [("ladder", 0.01), ("ranks", 0.035)])
+def test_the_rows_that_are_said_to_do_for_a_perfect_model_do(starts, share):
+    def attempt(n):
+        return crcx.learn_then_test(
+            np.arange(n), np.arange(n) >= n - int(share * n), alpha=0.1, **LADDER | {"starts": starts}
+        )
+
+    with pytest.raises(crcx.InfeasibleError) as refusal:
+        attempt(2000)
+    assert attempt(int(re.search(r"about n = (\d+) would do", str(refusal.value))[1])).feasible
