@@ -42,7 +42,7 @@ sanitize)
     rm -rf build/address  # gcov would add to the counts of an earlier run
     CFLAGS="$checks --coverage -fprofile-update=atomic -DCRCX_PLAIN_C" build address
     preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
-    quick=("$root"/tests/{kernels,losses,input,solver,guarantees/test_{high_probability,weights_and_parts}.py})
+    quick=("$root"/tests/{kernels,losses,input,solver,guarantees/test_{envelope,high_probability,weights_and_parts}.py})
     quick+=("$root"/tests/{methods/test_{batches,online,validate}.py,results/test_monitor.py,project/test_reference_data.py})
     quick+=(--ignore "$root/tests/solver/test_dask.py")
     quick+=(-m "not simulation" -k "not (long_runs or stays_flat)")  # which reach no other line

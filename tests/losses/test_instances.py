@@ -44,6 +44,15 @@ def test_large_images_with_many_regions_that_touch():
     assert cal.evaluate(scores, labels).risk == pytest.approx(cal.empirical_risk)
 
 
+def test_as_many_arbitrary_numbers_as_items():
+    """Such numbers meet in the kernel's hash table."""
+    rng, loss = np.random.default_rng(0), MissedRegions(instances=True)
+    labels = rng.permuted(rng.integers(1, 2**62, (20, 400))[:, np.arange(500) % 400], axis=1)
+    scores = rng.normal(size=labels.shape)
+    expected = [twin(loss, *row, 0.0) for row in zip(scores, labels, strict=True)]
+    np.testing.assert_allclose(loss.measure(scores, labels, 0.0)[0], expected)
+
+
 def test_the_known_answer_for_neighbours():
     data = [[0.9, 0.2, 0.3, 0.1, 0.8]], [[1, 1, 2, 0, 1]], 0.5
     assert [MissedRegions(overlap=overlap, instances=True).measure(*data)[0] for overlap in (0, 1)] == [0.5, 1]
