@@ -236,7 +236,7 @@ class Fit(NamedTuple):
 
 def fit_of(problem: Problem, finding: Finding) -> Fit:
     spec, found, pieces = problem.source.spec, finding.solution, finding.solution.pieces
-    if spec.enveloped and (shape := problem.source.inputs.shape) is not None and math.prod(shape) == 1:
+    if spec.enveloped and problem.source.inputs.has_one_item:
         raise ValueError(ONE_ITEM)
     count = found.summary.mass if finding.divisor is None else finding.divisor
     jumps = None

@@ -7,9 +7,9 @@ import numpy as np
 
 from crcx._input.arrays import Array, Data, as_numbers
 from crcx._input.checks import listing
-from crcx._input.spec import index_of
+from crcx._input.spec import index_of, names_of_columns
 from crcx._input.threads import run
-from crcx._support import column_names, unwrapped
+from crcx._support import unwrapped
 from crcx_ext.kernels import RowError
 
 BLOCK_BYTES = 1 << 21  # which stay in cache for the few passes over them, and hide the overhead of Python
@@ -68,13 +68,6 @@ class TableReader:
                 f"the index of {name} is not that of {first}, so their rows may be different samples. Align them "
                 "with .loc, or pass plain arrays to pair rows by position."
             )
-
-
-def names_of_columns(table: Any) -> list[Any] | None:
-    if hasattr(type(table), "columns"):
-        return column_names(table)
-    index = index_of(table, 1)
-    return None if index is None else list(index)
 
 
 def has_whole_type(given: Any, table: Array) -> bool:

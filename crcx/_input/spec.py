@@ -106,9 +106,14 @@ class InputSpec(NamedTuple):
                 f"For one sample, pass {remedy}."
             )
 
+    @property
+    def has_one_item(self) -> bool:
+        """Whether each sample is a single score."""
+        return self.shape is not None and math.prod(self.shape) == 1
+
     def check_labelled(self, new: "InputSpec") -> None:
         """What matters only where rows are samples and have labels, as in `evaluate`."""
-        if self.by_sample and not new.by_sample and new.shape is not None and math.prod(new.shape) == 1:
+        if self.by_sample and not new.by_sample and new.has_one_item:
             raise ValueError(
                 "this was calibrated on samples gathered from a long table, but here each row is a single item. "
                 "Gather them with crcx.Samples, or with --sample on the command line."
@@ -156,8 +161,15 @@ def index_of(value: Any, axis: int) -> Any:
     return value.axes[axis] if is_pandas and axis < value.ndim else None
 
 
+def names_of_columns(table: Any) -> list[Any] | None:
+    if hasattr(type(table), "columns"):
+        return column_names(table)
+    index = index_of(table, 1)
+    return None if index is None else list(index)
+
+
 def _columns(value: Any) -> Names:
-    names = column_names(value) if hasattr(type(value), "columns") else index_of(value, 1)
+    names = names_of_columns(value)
     return None if names is None else tuple(map(str, names))
 
 

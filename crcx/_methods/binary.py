@@ -30,10 +30,10 @@ from crcx._results.decisions import (
 )
 from crcx._results.per_group import PerGroup, of_groups
 from crcx._solver.budget import least_n
-from crcx._solver.scorer import CLEARLY, scorer_of
+from crcx._solver.scorer import scorer_of
 from crcx._solver.sources import MemorySource
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
-from crcx.losses._base import SAMPLED_ITEMS, standard_errors_above
+from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import keyword
 
 
@@ -283,8 +283,7 @@ def _check_classes(cases: Cases, coding: Coding) -> None:
             "no case is negative. Check the labels, or add negative cases. To calibrate on positives alone, use "
             'calibrate with loss="false_negative_rate".'
         )
-    some = slice(None, None, 1 + len(truth) // SAMPLED_ITEMS)
-    if standard_errors_above(scores[some].copy(), truth[some].copy()) <= -CLEARLY:
+    if positives_score_lower(scores, truth):
         warn(
             "Positives score clearly lower than negatives, so the decisions will be poor. Negate the scores if they "
             f"are distances, or name the other label with {keyword('positive=')}."

@@ -1,6 +1,5 @@
 """Calibrating rows that are at hand: one threshold, or one for each group, class or ratio."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypedDict, Unpack, overload
@@ -85,7 +84,7 @@ def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
 
 
 def warn_of_single_items(scorer: Scorer, inputs: InputSpec) -> None:
-    if scorer.words.one_item and inputs.shape is not None and math.prod(inputs.shape) == 1:
+    if scorer.words.one_item and inputs.has_one_item:
         warn(scorer.words.one_item)
 
 

@@ -15,10 +15,9 @@ from crcx._input.configurations import (
     by_risk,
     column_means,
     has_whole_type,
-    names_of_columns,
 )
 from crcx._input.keys import Key, as_group, as_key, encode, one_for_each
-from crcx._input.spec import index_of
+from crcx._input.spec import index_of, names_of_columns
 from crcx._results.evaluation import Evaluation, summarise
 from crcx._results.report import Columns, Entries, Report, Reporting, Table, cell, unbroken
 from crcx._results.saving import VERSION, Form, Record, check_version, member, require, typed, write_file

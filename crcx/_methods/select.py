@@ -13,12 +13,11 @@ from crcx._input.spec import check_indexes, index_of
 from crcx._input.threads import chunks, over_chunks
 from crcx._results.decisions import read_scores
 from crcx._results.report import Report, Reporting, Table, unbroken
-from crcx._solver.scorer import CLEARLY
-from crcx.losses._base import SAMPLED_ITEMS, standard_errors_above
+from crcx._solver.budget import TOLERANCE
+from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import keyword
 
 FEW_PICKS = 50
-TOLERANCE = 4e-15  # so that a tie with the line passes, as one with alpha does in the solver
 NEGLIGIBLE = 0.01  # of the picks
 SMALL_BATCHES = (
     "Small batches do not add up. One in which nothing is selected counts as 0, so the false share of all the picks of "
@@ -185,8 +184,7 @@ def _picks(above: Array, n: int, fdr: float) -> Array:
 
 
 def _doubt_direction(scores: Array, truth: Array, lower_is_better: bool) -> None:
-    some = slice(None, None, 1 + len(truth) // SAMPLED_ITEMS)
-    if standard_errors_above(scores[some].copy(), truth[some].copy()) <= -CLEARLY:
+    if positives_score_lower(scores, truth):
         found, remedy = ("higher", "leave out") if lower_is_better else ("lower", "pass")
         warn(
             f"Positives score clearly {found} than negatives, so little will be selected. Check which label is the "

@@ -210,7 +210,7 @@ def _tighter(fit: Fit) -> str:
     if type(fit.guarantee) is not Probable or fit.guarantee.inequality != "hoeffding_bentkus":
         return ""
     beforehand = "Choose it beforehand: to keep the better of two spends delta twice."
-    if fit.inputs.shape is not None and math.prod(fit.inputs.shape) == 1 and not (fit.clustered or fit.spec.pooled):
+    if fit.inputs.has_one_item and not (fit.clustered or fit.spec.pooled):
         return (
             f"With one item a sample, and a loss that can only be 0 or 1, the binomial inequality is tighter. "
             f"{beforehand}"

@@ -17,7 +17,7 @@ from crcx._input.labels import Coding, Labels, checked_ignore, checked_positive
 from crcx._input.spec import names_of
 from crcx._input.threads import CHUNK, ROW_COST, over_chunks
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import BY_NAME, Measured, Scorer, Thresholds, scorer_of
+from crcx._solver.scorer import BY_NAME, CLEARLY, Measured, Scorer, Thresholds, scorer_of
 from crcx.losses._own import Loss, StepLosses, SubclassScorer, as_step_losses, overridden
 from crcx.losses._per_class import ClassThreshold
 from crcx_ext.kernels import ranking
@@ -180,3 +180,9 @@ def standard_errors_above(scores: Array, truth: Array) -> float:
     if not positives or not negatives:
         return 0.0
     return (share - 0.5) / math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+
+
+def positives_score_lower(scores: Array, truth: Array) -> bool:
+    """Clearly so, in a sample of cases that have one score each."""
+    some = slice(None, None, 1 + len(truth) // SAMPLED_ITEMS)
+    return standard_errors_above(scores[some].copy(), truth[some].copy()) <= -CLEARLY
