@@ -3,17 +3,17 @@ BIN := .venv/bin
 KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.px[di] crcx_ext/*/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test simulations lint build docs benchmarks wheel lowest compilers sanitize fuzz arm clean
+.PHONY: demo test slow-tests lint build docs benchmarks wheel lowest compilers sanitize fuzz arm clean
 
 demo: build
 	$(BIN)/crcx demo
 
 # glibc then overwrites freed memory, so that a read of it shows.
 test: .venv/extra-test
-	MALLOC_PERTURB_=165 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not simulation"
+	MALLOC_PERTURB_=165 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
 
-simulations: .venv/extra-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m simulation
+slow-tests: .venv/extra-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .

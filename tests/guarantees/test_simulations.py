@@ -13,7 +13,7 @@ from crcx._guarantees import expected as expected_risk
 from crcx._guarantees import high_probability, learn_then_test
 from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
 
-pytestmark = [pytest.mark.simulation, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
 
 
 def true_risk(lam):

@@ -50,6 +50,7 @@ thread.join()
 
 
 @pytest.mark.parametrize("overwritten", ["labels", "groups", "offsets", "scores"])
+@pytest.mark.slow
 def test_input_that_is_overwritten_during_a_call(overwritten):
     done = subprocess.run([sys.executable, "-c", SCRIPT, overwritten], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-2000:]

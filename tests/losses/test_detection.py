@@ -24,6 +24,7 @@ def listed(sets):
 @pytest.mark.parametrize(
     ("kind", "twin"), [(MissedObjects, scenes.missed), (FalseDetections, scenes.false), (BoxMiss, scenes.outside)]
 )
+@pytest.mark.slow
 def test_losses_equal_those_of_the_matches_of_pycocotools(small_chunks, tmp_path, kind, twin, iou):
     pytest.importorskip("pycocotools")
     paths, loss = scenes.write_coco(tmp_path, SCORES, LABELS), kind(iou=iou)

@@ -9,7 +9,7 @@ from simulation import at_most, trials
 from crcx import losses
 from crcx._guarantees import expected as expected_risk
 
-pytestmark = [pytest.mark.simulation, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
 
 
 def found_objects(rng, n):

@@ -11,7 +11,7 @@ import crcx
 from crcx._guarantees import expected as expected_risk
 from crcx._guarantees import high_probability, learn_then_test
 
-pytestmark = [pytest.mark.simulation, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
 FINE, COARSE = np.linspace(0, 1, 2001), np.linspace(0, 1, 8)
 POPULATIONS = {
     "heavy ties": (COARSE, np.array([0.05, 0.2, 0.3, 0.27, 0.7, 0.73, 0.8, 0.95])),

@@ -171,7 +171,7 @@ SEQUENCES = {
 
 @pytest.mark.parametrize("delay", [0, 60])
 @pytest.mark.parametrize("sequence", SEQUENCES)
-@pytest.mark.simulation
+@pytest.mark.slow
 def test_the_bound_holds_for_any_sequence(monkeypatch, sequence, delay):
     def broken():
         rng, waiting, losses, excesses = np.random.default_rng(0), deque(), [], []

@@ -46,6 +46,7 @@ def check(scores, labels, splits, **options):
     ],
     ids=lambda options: "-".join([str(options["alpha"]), *list(options)[1:]]),
 )
+@pytest.mark.slow
 def test_every_split_is_a_calibration_of_its_own(small_chunks, monkeypatch, name, options):
     monkeypatch.setattr(validate, "AT_ONCE", 3)
     check(*CASES[name].make(300), 5, loss=CASES[name].loss, **options)
