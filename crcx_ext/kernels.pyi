@@ -171,6 +171,7 @@ def watch(
     weights: _Array | None,
     first_promises: _Array,
     limits: _Array,
+    stakes: _Array,
     goal: float,
     standings: _Array,
     counts: _Array,

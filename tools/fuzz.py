@@ -171,7 +171,8 @@ def _watch(draw: Draw, tally: kernels.Tally) -> None:
     losses = np.resize(draw.floats(7), (rows, width))
     firsts = draw.indices(draw.pick(1, rows), promises)
     state = np.zeros(standings), seen, np.zeros(marks), np.zeros(1, np.uint64)
-    kernels.watch(losses, draw.pick(None, losses), firsts, draw.floats(promises), draw.number(), *state)
+    limits, stakes = draw.floats(promises), draw.floats(6 * promises)
+    kernels.watch(losses, draw.pick(None, losses), firsts, limits, stakes, draw.number(), *state)
 
 
 def entry_points(data: bytes) -> None:

@@ -22,6 +22,7 @@ from crcx_ext.kernels import keyword, number_by_appearance
 RECENT_SHARE = 1 / 10  # of the samples so far
 FEWEST_RECENT = 50
 STANDING_SHAPE, COUNTS_SHAPE, MARKS_SHAPE = kernels.WATCH_SHAPES
+STAKES = np.array([0.9, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32])  # each over the limit
 Floats = tuple[float, ...]
 AFTER_AN_ALARM = (
     "Check the labels and the model's input. If they are right, calibrate again on recent samples and start a new "
@@ -183,6 +184,8 @@ class Bets:
     def __init__(self, limits: Array, delta: float) -> None:
         count = len(limits)
         self.limits = limits
+        # Under a limit of 0.1, even the least of the usual stakes would lose until the risk was far above it.
+        self.stakes = STAKES * np.minimum(1, 10 * limits[:, None]) ** np.linspace(0, 1, len(STAKES))
         self.goal = count / delta
         self.standings = np.zeros((count, *STANDING_SHAPE))
         self.marks = np.zeros((count, *MARKS_SHAPE))
@@ -196,9 +199,8 @@ class Bets:
         losses = contiguous(observed.losses, np.float64)
         weights = None if observed.weights is None else contiguous(observed.weights, np.float64)
         firsts = contiguous([0] if observed.first_promises is None else observed.first_promises, np.int64)
-        kernels.watch(
-            losses, weights, firsts, self.limits, self.goal, self.standings, self.counts, self.marks, self.counted
-        )
+        state = self.standings, self.counts, self.marks, self.counted
+        kernels.watch(losses, weights, firsts, self.limits, self.stakes, self.goal, *state)
 
     def standing(self, promise: int) -> Standing:
         total, mass, evidence, *wealth = self.standings[promise].tolist()

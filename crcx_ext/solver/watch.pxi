@@ -12,7 +12,6 @@ cdef enum:  # the columns of its counts. The alarm's are 0 until it is raised.
 
 WATCH_SHAPES = (STANDING_COLUMNS,), (COUNT_COLUMNS,), (MARKS, MARK_COLUMNS)
 
-cdef double[STAKES] STAKE = [0.9, 0.5, 0.25, 0.125, 0.0625, 0.03125]  # each over the limit
 cdef double MOST_WEALTH = 1e300  # a cap only lowers the evidence, so it is safe
 
 
@@ -32,15 +31,17 @@ cdef inline void leave_mark(double* marks, const double* standing, uint64_t seen
     memcpy(marks + (seen >> shift) * MARK_COLUMNS, standing, MARK_COLUMNS * sizeof(double))
 
 
-def watch(losses, weights, first_promises, limits, double goal, standings, counts, courses, counted):
+def watch(losses, weights, first_promises, limits, stakes, double goal, standings, counts, courses, counted):
     """Adds rows of losses in [0, 1], with NaN for none, to the last four arrays. `counted` holds one number.
 
     A row's columns are for consecutive promises from its first. With weights, the losses hold them already.
+    Each promise has a row of stakes, which are over its limit.
     """
     cdef int64_t rows = len(losses), width = losses.shape[1], promises = len(limits), row, column, own, k
     cdef const double* loss = <const double*>checked(losses, FLOAT64, rows * width)
     cdef const double* weight = <const double*>optional(weights, FLOAT64, rows * width)
     cdef const double* limit = <const double*>checked(limits, FLOAT64, promises)
+    cdef const double* stake = <const double*>checked(stakes, FLOAT64, promises * STAKES)
     cdef double* all_standings = <double*>writable(standings, FLOAT64, promises * STANDING_COLUMNS)
     cdef uint64_t* all_counts = <uint64_t*>writable(counts, UINT64, promises * COUNT_COLUMNS)
     cdef double* all_marks = <double*>writable(courses, FLOAT64, promises * MARKS * MARK_COLUMNS)
@@ -50,7 +51,7 @@ def watch(losses, weights, first_promises, limits, double goal, standings, count
     cdef double* standing
     cdef uint64_t* count
     cdef uint64_t number
-    cdef double mass, excess, left, fresh, wealth
+    cdef double mass, excess, left, fresh, gain, wealth
     require(len(first_promises) == (rows if routed else 1), "one first promise, or one for each row")
     left_memory = empty(promises)
     cdef double* lefts = <double*>address(left_memory)
@@ -73,7 +74,8 @@ def watch(losses, weights, first_promises, limits, double goal, standings, count
                 fresh = lefts[own] - left
                 lefts[own] = left
                 for k in range(STAKES):
-                    standing[WEALTH + k] = min((standing[WEALTH + k] + fresh) * (1 + STAKE[k] * excess), MOST_WEALTH)
+                    gain = 1 + stake[own * STAKES + k] * excess
+                    standing[WEALTH + k] = min((standing[WEALTH + k] + fresh) * gain, MOST_WEALTH)
                     wealth += standing[WEALTH + k]
                 standing[LOSS_SUM] += loss[row * width + column]
                 standing[MASS] += mass

@@ -39,6 +39,18 @@ def test_known_answers():
     assert "does not show that the promise holds" in str(monitor)
 
 
+def test_a_small_limit_has_smaller_stakes():
+    monitor = RECALL.monitor(limit=0.01)
+    found = [f"{monitor.update(*rows([loss])).evidence:.8f}" for loss in (1, 0, 0, 1)]
+    assert found == ["6.35054820", "2.64695084", "1.97861634", "30.08148089"]
+
+
+@pytest.mark.parametrize(("limit", "risk", "delay"), [(0.01, 0.015, 10_000), (0.001, 0.002, 25_000)])
+def test_a_rise_above_a_small_limit_is_seen(limit, risk, delay):
+    streams = np.random.default_rng(0).random((21, 100_000)) < risk
+    assert np.median([RECALL.monitor(limit=limit).update(*rows(own)).alarm_at or np.inf for own in streams]) < delay
+
+
 def test_the_alarm_stays_and_says_since_when():
     monitor = RECALL.monitor(limit=0.1).update(*rows([1] * 2000 + [0] * 30_000))
     assert monitor.alarm_at == 3

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import slow_streams
 from cases import CASES, Overrun
 from saved_kinds import FOLDER, answer, results
 
@@ -174,3 +175,13 @@ def test_a_file_per_class_that_has_lost_a_member_or_their_order(tmp_path, loss, 
     path.write_text(json.dumps(record | {"members": [record["members"][k] for k in kept]}))
     with pytest.raises(ValueError, match="members is damaged|the 4 calibrated classes"):
         crcx.load(path).predict(p)
+
+
+def test_a_released_monitor_goes_on_from_its_wealth_with_the_stakes_for_a_small_limit(tmp_path):
+    record, (arguments, (_, pinned)) = json.loads((FOLDER / "monitor.json").read_text()), PINNED["monitor"]
+    (tmp_path / "cal.json").write_text(json.dumps({"format": "crcx"} | record["calibration"]))
+    losses = crcx.load(tmp_path / "cal.json").evaluate(*arguments).losses
+    [limit], [standing] = record["limits"], record["promises"]
+    expected = slow_streams.evidences(losses, limit, wealth=np.array(standing["wealth"]), seen=standing["n"])
+    assert limit < 0.1
+    assert float(pinned) == pytest.approx(expected[-1])

@@ -6,10 +6,11 @@ from fractions import Fraction
 import numpy as np
 
 
-def evidences(losses, limit, weights=None):
+def evidences(losses, limit, weights=None, wealth=0, seen=0):
     """After each loss in [0, 1]: the mean wealth of all bets started so far, and what is kept for later ones."""
-    stakes, wealth, found = np.array([0.9, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32]) / limit, np.zeros(6), []
-    for t, loss in enumerate(losses, 1):
+    usual, found = [0.9, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32], []
+    stakes = np.array([stake * min(1, 10 * limit) ** (j / 5) / limit for j, stake in enumerate(usual)])
+    for t, loss in enumerate(losses, seen + 1):
         before, kept = 1 / math.log(t - 1 + math.e), 1 / math.log(t + math.e)
         wealth = (wealth + before - kept) * (1 + stakes * (loss - limit) * (1 if weights is None else weights[t - 1]))
         found.append(wealth.mean() + kept)
