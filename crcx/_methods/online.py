@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from crcx._guarantees.expected import Expected
 from crcx._guarantees.fit import Fit, Options, solve_problem
 from crcx._input.arrays import Array, Data, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
-from crcx._input.checks import Frozen, announce, whole_number
+from crcx._input.checks import Frozen, announce, warn, whole_number
 from crcx._input.spec import UNKNOWN, RoundedTies, check_indexes
 from crcx._methods.calibrate import source_for
 from crcx._results.evaluation import Breakdown, Evaluation
@@ -43,6 +43,7 @@ MOST_MARKS = 256
 Mark = tuple[float, float, float, float]  # the fields of a `History`
 BLOCK_POINTS = 1 << 14  # a block that has so many takes no more rows, so that an update copies little
 ONLINE = "online"  # the kind in a saved file
+LEAST_LOSSES, ENOUGH_LOSSES = 2, 10  # that alpha allows over a window, or over a horizon
 BEYOND_A_MOVE, NARROWING = 4, 0.95  # how far from the last threshold the next is sought first
 
 
@@ -451,7 +452,8 @@ def calibrate_online(
         How many of the latest samples the threshold is calibrated on. Their breakpoints are kept.
     horizon
         Over about how many samples an excess of loss is paid back. A short one reacts sooner, and makes the
-        threshold jump more. It is raised to twice the largest update.
+        threshold jump more. It is raised to twice the largest update. With alpha as a share of the loss's range,
+        this and the window should be 10 / alpha; under 2 / alpha there is a warning.
 
     Returns
     -------
@@ -487,4 +489,17 @@ def calibrate_online(
     if (concern := start.concern(scorer.words)) and concern.fatal:
         announce(concern)
     announce(scorer.words.on(rows.counts(None)))
+    _doubt_lengths(start, scorer.words, window, horizon)
     return started(rows.inputs.loss, start, recent, window, horizon)
+
+
+def _doubt_lengths(start: Fit, words: Words, window: int, horizon: int) -> None:
+    """Where one loss uses up all that they allow, the safest sets follow until it is paid back."""
+    level = start.spec.scale(start.guarantee.alpha)
+    if min(window, horizon) * level < LEAST_LOSSES:
+        enough = math.ceil(ENOUGH_LOSSES / level)
+        warn(
+            f"At alpha = {start.guarantee.alpha:g}, a window of {window:,} and a horizon of {horizon:,} will often "
+            f"give the {words.safest} sets, even without drift. Pass window={max(window, enough)} and "
+            f"horizon={max(horizon, enough)}, or more."
+        )

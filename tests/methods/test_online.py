@@ -14,6 +14,7 @@ from crcx._methods import online as online_module
 from crcx.losses import FalseNegativeRate
 
 RNG = np.random.default_rng(0)
+SHORT_ON_PURPOSE = pytest.mark.filterwarnings("ignore:.*even without drift")
 COVER = {"loss": "interval_miss", "alpha": 0.1}
 
 
@@ -26,6 +27,7 @@ def state(online):
 
 
 @pytest.mark.parametrize("name", [*CASES, "own"])
+@SHORT_ON_PURPOSE
 def test_any_loss_equals_the_twin_with_batches_late_labels_and_restarts(monkeypatch, tmp_path, name):
     monkeypatch.setattr(online_module, "BLOCK_POINTS", 12)
     monkeypatch.setattr(online_module.Recent, "limit", 8)
@@ -64,6 +66,7 @@ def test_at_full_size_each_threshold_is_that_of_calibrate(pooled):
         assert online.lambda_hat == expected.lambda_hat
 
 
+@SHORT_ON_PURPOSE
 def test_the_ends_of_the_level():
     online = covering(np.arange(1, 21), horizon=2)
     assert online.update([0], [99]).lambda_hat == np.inf
@@ -193,3 +196,19 @@ def test_the_bound_holds_for_any_sequence(monkeypatch, sequence, delay):
     monkeypatch.setattr(online_module.Ledger, "level", lambda self, alpha: alpha)  # the window alone
     monkeypatch.setattr(online_module.Ledger, "bound", lambda self, *given: 0.1 + (5 + 0.9 * (delay + 1)) / self.n)
     assert broken()
+
+
+def test_a_small_alpha_is_told_the_window_and_horizon_that_would_do():
+    def share_infinite(**lengths):
+        online = crcx.calibrate_online(np.zeros(10_000), errors[:10_000], loss="interval_miss", alpha=0.001, **lengths)
+        return np.mean(
+            [np.isinf(online.update(np.zeros(50), some).lambda_hat) for some in errors[10_000:].reshape(-1, 50)]
+        )
+
+    errors = np.random.default_rng(0).normal(size=50_000)
+    with pytest.warns(crcx.CalibrationWarning, match="Pass window=10000 and horizon=10000"):
+        assert share_infinite() > 0.3
+    with pytest.warns(crcx.CalibrationWarning, match="Pass window=20000 and horizon=10000"):
+        share_infinite(window=20_000, horizon=1999)
+    assert share_infinite(window=10_000, horizon=10_000) == 0
+    crcx.calibrate_online(np.zeros(1000), errors[:1000], loss="interval_miss", alpha=0.01)  # at the edge, in silence
