@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from crcx import _old_pickles as _old_pickles
+from crcx._support import __version__ as __version__
 
 try:
     import crcx_ext.kernels as _kernels  # noqa: F401
@@ -46,8 +47,6 @@ if _typing.TYPE_CHECKING:
     from crcx._solver.curve import RiskCurve as RiskCurve
     from crcx.losses._own import Loss as Loss
     from crcx.losses._own import StepLosses as StepLosses
-
-__version__ = "0.2.0"
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {

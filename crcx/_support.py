@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
+__version__ = "0.2.0"
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 MISSING_AT_RANDOM = "That is valid only if labels are missing whatever the outcome."

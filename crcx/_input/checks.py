@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from crcx_ext.kernels import RowError
 
+MOST_WARNINGS = 20
+
 
 class CalibrationWarning(UserWarning):
     """The result stands, but promises less than usual or gives the largest possible sets."""
@@ -58,6 +60,13 @@ def warn(message: str) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, CalibrationWarning, stacklevel=level)
+
+
+def warn_of_all(concerns: list[str]) -> None:
+    if len(concerns) > MOST_WARNINGS:
+        concerns = [*concerns[:MOST_WARNINGS], f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
+    if concerns:
+        warn("\n".join(concerns))
 
 
 def real(value: Any, name: str) -> float:

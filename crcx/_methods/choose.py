@@ -20,9 +20,8 @@ from crcx._input.keys import Key, as_group, as_key, encode, one_for_each
 from crcx._input.spec import index_of, names_of_columns
 from crcx._results.evaluation import Evaluation, summarise
 from crcx._results.report import Columns, Entries, Report, Reporting, Table, cell, unbroken
-from crcx._results.saving import VERSION, Form, Record, check_version, member, require, typed, write_file
+from crcx._results.saving import VERSION, Form, Record, Saved, check_version, member, require, typed
 from crcx._solver.scorer import Measured
-from crcx._support import FilePath
 from crcx_ext.kernels import keyword, permutation
 
 BINOMIAL = "binomial"
@@ -129,7 +128,7 @@ def _one_or_each(values: dict[Any, float]) -> Any:
     return values[UNNAMED] if list(values) == [UNNAMED] else values
 
 
-class Choice(Frozen, Reporting):
+class Choice(Frozen, Reporting, Saved):
     """What `choose` gives. Its frame has a row for each configuration, with its risks, p and cost."""
 
     __module__ = "crcx"
@@ -207,18 +206,21 @@ class Choice(Frozen, Reporting):
         reader.check_index(given, name)
         return reader.read(table[:, place : place + 1], name)
 
-    def save(self, path: FilePath) -> None:
-        """Write a JSON file, atomically, that `crcx.load` opens."""
+    def _file_record(self) -> Record:
         names = [as_group(name, "the names of the configurations") for name in self._trial.configurations]
-        write_file(path, self.__getstate__() | {"configurations": names})
+        return self._record() | {"configurations": names}
 
     def __getstate__(self) -> Record:
+        return self._record() | {"provenance": self._provenance}
+
+    def _record(self) -> Record:
         trial = self._trial
         lists = {"configurations": list(trial.configurations), "risks": list(map(RISK.write, trial.risks))}
         return {"version": VERSION, "kind": CHOICE, **TRIAL.write(trial), **lists}
 
     def __setstate__(self, state: Record) -> None:
         vars(self)["_trial"] = _read_trial(state, state["configurations"])
+        self._opened(state.get("provenance", {}))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Choice) and self._trial == other._trial

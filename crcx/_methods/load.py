@@ -17,6 +17,7 @@ def load(path: FilePath, *, loss: Loss | None = None) -> Any:
 
     A file never runs code, so a loss of your own must be passed as `loss`. It is checked against the
     name and parameters in the file. A damaged file, or one from a newer release, raises ValueError.
+    A monitor or an online threshold carries on from where it was. All have the `metadata` that they were saved with.
     """
     if loss is not None and not isinstance(loss, Loss):
         raise TypeError(f"loss must be a crcx.Loss, not {loss!r}")
@@ -27,9 +28,9 @@ def _opened(record: Record, loss: Loss | None) -> object:
     if record.get("kind") == CHOICE:
         if loss is not None:
             raise ValueError("it came from choose, so there is no loss to check yours against")
-        return read_choice(record)
+        return read_choice(record)._opened_from(record)
     if record.get("kind") == MONITOR:
-        return restored(read_result(member(dict, record, "calibration"), loss), record)
+        return restored(read_result(member(dict, record, "calibration"), loss), record)._opened_from(record)
     if record.get("kind") == ONLINE:
-        return read_online(read_result(member(dict, record, "start"), loss), record)
+        return read_online(read_result(member(dict, record, "start"), loss), record)._opened_from(record)
     return read_result(record, loss)

@@ -21,12 +21,12 @@ from crcx._results.saving import (
     VERSION,
     Form,
     Record,
+    Saved,
     check_version,
     member,
     read_array,
     read_fit,
     require,
-    write_file,
     write_fit,
 )
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
@@ -34,7 +34,6 @@ from crcx._solver.rows import counted_rows, rows_of
 from crcx._solver.scorer import Scorer, scorer_of
 from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
-from crcx._support import FilePath
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
@@ -241,7 +240,7 @@ class State(NamedTuple):
     reach: float = math.inf
 
 
-class Online(Frozen, Reporting):
+class Online(Frozen, Reporting, Saved):
     """A threshold that follows the labelled samples given to `update`. Print it to read what is promised.
 
     It comes from `calibrate_online`.
@@ -361,17 +360,16 @@ class Online(Frozen, Reporting):
         marks = list(map(list, state.marks))
         return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
 
-    def save(self, path: FilePath) -> None:
-        """Write it to a JSON file, atomically, with its window's breakpoints. `crcx.load` carries on from there."""
-        start = Calibration(self._loss, self._start)._file_record()
-        write_file(path, {"kind": ONLINE, "start": start, **self._record()})
+    def _file_record(self) -> Record:
+        return {"kind": ONLINE, "start": Calibration(self._loss, self._start)._file_record(), **self._record()}
 
     def __getstate__(self) -> Record:
-        return {"loss": self._loss, "start": write_fit(self._start), **self._record()}
+        return {"loss": self._loss, "start": write_fit(self._start), "provenance": self._provenance, **self._record()}
 
     def __setstate__(self, record: Record) -> None:
         loss = record["loss"]
         vars(self).update(vars(read_online(Calibration(loss, read_fit(record["start"], loss)), record)))
+        self._opened(record.get("provenance", {}))
 
     def _table(self) -> Table:
         return [], attributes([self], "lambda_hat n risk risk_bound")

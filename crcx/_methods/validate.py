@@ -18,6 +18,7 @@ from crcx._input.checks import (
     between,
     renumbered,
     seed_or_fresh,
+    warn_of_all,
     whole_number,
 )
 from crcx._input.keys import encode, members
@@ -25,7 +26,6 @@ from crcx._input.spec import check_indexes
 from crcx._input.threads import using
 from crcx._methods.calibrate import Levels, levels_of_groups, source_for, warn_of_single_items
 from crcx._results.evaluation import Parts
-from crcx._results.per_group import warn_of_all
 from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of

@@ -546,11 +546,12 @@ class Binary(Result[BinaryEvaluation]):
         return cls(_read_cuts(record))
 
     def __getstate__(self) -> Record:
-        return self._versioned()
+        return self._versioned() | {"provenance": self._provenance}
 
     def __setstate__(self, state: Record) -> None:
         check_version(state)
         Binary.__init__(self, _read_cuts(state))
+        self._opened(state.get("provenance", {}))
 
     def _identity(self) -> Record:
         """Less what a group learns from the labels of the others."""

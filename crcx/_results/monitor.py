@@ -14,8 +14,7 @@ from crcx._input.checks import between, listing, warn
 from crcx._input.keys import encode, one_for_each
 from crcx._input.spec import check_indexes
 from crcx._results.report import Columns, Report, Reporting, Table, attributes
-from crcx._results.saving import VERSION, Form, Record, check_version, member, require, typed, write_file
-from crcx._support import FilePath
+from crcx._results.saving import VERSION, Form, Record, Saved, check_version, member, require, typed
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword, number_by_appearance
 
@@ -99,6 +98,7 @@ class Subject(NamedTuple):
 
 class Watched(Protocol):
     _argument: ClassVar[str]  # what its predict takes beside the scores
+    _provenance: Record
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed: ...
 
@@ -287,7 +287,7 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
     return Report(f"Monitor: {subject.name}", entries, None if alone else by_promise(subject, bets, limits))
 
 
-class Monitor(Reporting):
+class Monitor(Reporting, Saved):
     """An alarm for when a risk has risen above its limit. It may be looked at after every sample. Print it for more.
 
     A result with several promises has each watched at an equal share of delta. `limit` and `risk` are then mappings
@@ -387,12 +387,12 @@ class Monitor(Reporting):
         settings = {"delta": self._delta, "limits": list(self._limits), "clusters": list(self._clusters)}
         return {"version": VERSION, **settings, **self._bets.write()}
 
-    def save(self, path: FilePath) -> None:
-        """Write it with its calibration to a JSON file, atomically. `crcx.load` carries on from there."""
-        write_file(path, {"kind": MONITOR, "calibration": self._result._file_record(), **self._record()})
+    def _file_record(self) -> Record:
+        calibration = self._result._provenance | self._result._file_record()
+        return {"kind": MONITOR, "calibration": calibration, **self._record()}
 
     def __getstate__(self) -> tuple[Watched, Record]:
-        return self._result, self._record()
+        return self._result, self._record() | {"provenance": self._provenance}
 
     def __setstate__(self, state: tuple[Watched, Record]) -> None:
         vars(self).update(vars(restored(*state)))
@@ -415,7 +415,7 @@ def restored(result: Any, record: dict[str, Any]) -> Monitor:
     monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
     monitor._bets.read(record)
     monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
-    return monitor
+    return monitor._opened(record.get("provenance", {}))
 
 
 def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:

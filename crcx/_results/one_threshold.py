@@ -216,7 +216,7 @@ class Calibration(OneFit):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return Calibration(self.loss, fit._replace(declared_M=M))
+        return Calibration(self.loss, fit._replace(declared_M=M))._derived_from(self)
 
     @cached
     def _shortcut(self) -> Callable[[Any], Array | None]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array, Data, lazy_form, row_count
-from crcx._input.checks import listing, one_of, warn
+from crcx._input.checks import listing, one_of, warn, warn_of_all
 from crcx._input.keys import Key, as_group, ascending, encode
 from crcx._input.spec import InputSpec, Names, names_of_keys, refuse_moved
 from crcx._results.evaluation import Breakdown, of_each, summarise
@@ -22,7 +22,6 @@ from crcx._solver.curve import RiskCurve
 from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds
 from crcx._support import cached
 
-MOST_WARNINGS = 20
 APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
 
 if TYPE_CHECKING:
@@ -61,6 +60,11 @@ class Keyed(Result[Any], Mapping[Any, Member]):
     @cached
     def _scorer(self) -> Scorer:
         return self._first._scorer
+
+    def _alone(self, own: Any) -> Any:
+        """The rest of the provenance, such as the columns, is true only of the whole."""
+        shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
+        return own._opened(shared) if self._was_opened else own
 
     def _cutoffs(self) -> list[tuple[float, bool]]:
         return [cutoff for own in self._members.values() for cutoff in own._cutoffs()]
@@ -115,13 +119,6 @@ class Keyed(Result[Any], Mapping[Any, Member]):
         return f"<Calibration per {self._noun}, for {listing(self)}; print it for more>"
 
 
-def warn_of_all(concerns: list[str]) -> None:
-    if len(concerns) > MOST_WARNINGS:
-        concerns = [*concerns[:MOST_WARNINGS], f"The report lists {len(concerns) - MOST_WARNINGS:,} more."]
-    if concerns:
-        warn("\n".join(concerns))
-
-
 def _plain(key: object) -> object:
     return key.item() if isinstance(key, np.generic) else key
 
@@ -144,7 +141,7 @@ class PerClass(Keyed[Calibration]):
     def __getitem__(self, key: object) -> Calibration:
         own = self._members[_plain(key)]
         name = f"class {_plain(key)!r}" + (self._group and f" of {self._group}")
-        return own._within(name, widened=bool(self._predictor.widening))
+        return self._alone(own._within(name, widened=bool(self._predictor.widening)))
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
         """Returns the sets, in which each class joins at its own threshold."""
@@ -265,7 +262,7 @@ class PerGroup(Keyed[Member]):
         vars(self)["_by_columns"] = by_columns
 
     def __getitem__(self, key: object) -> Member:
-        return self._members[_plain(key)]._within(f"group {_plain(key)!r}")
+        return self._alone(self._members[_plain(key)]._within(f"group {_plain(key)!r}"))
 
     def predict(self, scores: Data, by: Data, *, workers: int | None = None) -> Array:
         """Returns each row's set or decision, at the thresholds of its group."""

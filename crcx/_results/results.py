@@ -15,10 +15,10 @@ from crcx._input.threads import using
 from crcx._results.evaluation import each_column, evaluate_blocks, of_each, summarise
 from crcx._results.monitor import Limits, Monitor, Observed, Subject
 from crcx._results.report import Reporting
-from crcx._results.saving import VERSION, Record, check_version, loss_record, member, recorded_loss, write_file
+from crcx._results.saving import VERSION, Record, Saved, check_version, loss_record, member, recorded_loss
 from crcx._solver.curve import RiskCurve
 from crcx._solver.scorer import Predictor, Scorer, Thresholds
-from crcx._support import FilePath, cached
+from crcx._support import cached
 
 KINDS: dict[str, type["Result[Any]"]] = {}  # by their names in saved files
 
@@ -44,7 +44,7 @@ def _doubting(ties: RoundedTies, call: Callable[..., Any], scores: Data, *labels
     return found
 
 
-class Result(Frozen, Reporting, ABC, Generic[Found]):
+class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     """One predict, one evaluate, one monitor and one saved form. A subclass says which threshold a row gets."""
 
     _kind: ClassVar[str]
@@ -103,10 +103,6 @@ class Result(Frozen, Reporting, ABC, Generic[Found]):
     def _lazy_form(self, scores: Data, needs_memory: str) -> Any:
         return lazy_form(scores, needs_memory)
 
-    def save(self, path: FilePath) -> None:
-        """Write a small JSON file, atomically, that `crcx.load` opens. The curve is left out."""
-        write_file(path, self._file_record())
-
     def _file_record(self) -> Record:
         sets = f"{self._scorer.words.sets} {self._note()}".strip()
         return {"loss": loss_record(self._loss), "sets": sets, **self._versioned()}
@@ -115,7 +111,7 @@ class Result(Frozen, Reporting, ABC, Generic[Found]):
         return {"version": VERSION, "kind": self._kind, **self._record()}
 
     def __getstate__(self) -> Record:
-        return {"loss": self._loss, "rule": self._versioned(), "curves": self._curves()}
+        return {"loss": self._loss, "rule": self._versioned(), "curves": self._curves(), "provenance": self._provenance}
 
     def __setstate__(self, state: Record) -> None:
         if "rule" in state:
@@ -123,6 +119,7 @@ class Result(Frozen, Reporting, ABC, Generic[Found]):
             vars(self).update(vars(self._read(state["loss"], state["rule"], iter(state["curves"]))))
         else:
             vars(self).update(vars(self._migrated(state)))
+        self._opened(state.get("provenance", {}))
 
     @classmethod
     def _migrated(cls, state: Record) -> Self:
@@ -170,7 +167,7 @@ class Result(Frozen, Reporting, ABC, Generic[Found]):
         (True, 6)
         """
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
-        return Monitor(light, light._subject(), limit, delta)
+        return Monitor(light._derived_from(self), light._subject(), limit, delta)
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
         self._lazy_form(scores, "a monitor")
@@ -246,5 +243,6 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
     if "binary" in (record["kind"], record.get("of")):
         if given_loss is not None:
             raise ValueError("it came from calibrate_binary, so there is no loss to check yours against")
-        return kind._read(None, record, iter(()))
-    return kind._read(recorded_loss(member(dict | None, record, "loss"), given_loss), record, iter(()))
+        return kind._read(None, record, iter(()))._opened_from(record)
+    loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
+    return kind._read(loss, record, iter(()))._opened_from(record)

@@ -3,6 +3,7 @@
 Loading imports and runs nothing that a file names. A field never goes or changes; a new one is `Added`.
 """
 
+import copy
 import dataclasses
 import json
 import math
@@ -13,7 +14,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from crcx._input.spec import InputSpec
 from crcx._input.threads import MOST_SAMPLES
 from crcx._solver.budget import LossSpec, Summary, checked_spec
 from crcx._solver.scorer import BY_NAME, parameters_of, with_order
-from crcx._support import FilePath, replacing
+from crcx._support import FilePath, __version__, replacing
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 VERSION = 1
@@ -332,6 +333,65 @@ def _like(given: Any, parameters: Record) -> Any:
     if lacks_order and parameters.get("order"):
         return with_order(given, distinct_keys(parameters["order"], "order"))
     return given
+
+
+def _as_json(value: Any, name: str) -> Any:
+    """Unlike `plain`, it refuses what would come back as something else."""
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "mM":
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        if odd := [key for key in value if not isinstance(key, str)]:
+            raise TypeError(f"the keys of {name} must be text, not {odd[0]!r}")
+        return {key: _as_json(item, f"{name}[{key!r}]") for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_as_json(item, f"{name}[{place}]") for place, item in enumerate(value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{name} is {value}, which JSON cannot hold. Give it as text, or as None.")
+    if value is not None and not isinstance(value, (str, int, float)):
+        raise TypeError(f"{name} is {reprlib.repr(value)}, which JSON cannot hold. Give it as text.")
+    return value
+
+
+class Saved:
+    """What has a file. Its provenance is all that the file holds beside the object itself, and is replaced whole."""
+
+    _provenance: Record = {"crcx_version": __version__}  # noqa: RUF012
+    _was_opened = False  # from a file or a pickle, so the warnings of its calibration were not seen
+
+    def _file_record(self) -> Record:
+        raise NotImplementedError
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of what its file was saved with; empty unless it was loaded."""
+        return copy.deepcopy(self._provenance.get("metadata", {}))
+
+    def save(self, path: FilePath, *, metadata: Mapping[str, Any] | None = None) -> None:
+        """Write a JSON file, atomically, that `crcx.load` opens. A curve is left out.
+
+        `metadata` is any JSON mapping, such as a model's id. It takes the place of any that was loaded.
+        """
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
+        given = {} if metadata is None else {"metadata": _as_json(metadata, "metadata")}
+        write_file(path, self._provenance | given | self._file_record())
+
+    def _remember(self, **fields: Any) -> None:
+        vars(self)["_provenance"] = self._provenance | fields
+
+    def _opened(self, provenance: Record) -> Self:
+        vars(self).update(_provenance=provenance, _was_opened=True)
+        return self
+
+    def _opened_from(self, record: Record) -> Self:
+        member(Added(dict), record, "metadata")
+        member(Added(str), record, "crcx_version")
+        own = {"format", *self._file_record()}
+        return self._opened({name: value for name, value in record.items() if name not in own})
+
+    def _derived_from(self, other: "Saved") -> Self:
+        vars(self).update(_provenance=other._provenance, _was_opened=other._was_opened)
+        return self
 
 
 def write_file(path: FilePath, record: Record) -> None:

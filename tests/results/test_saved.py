@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import slow_streams
 from cases import CASES, Overrun
-from saved_kinds import FOLDER, answer, results
+from saved_kinds import FOLDER, answer, results, runs
 
 import crcx
 from crcx._results import saving
@@ -185,3 +185,55 @@ def test_a_released_monitor_goes_on_from_its_wealth_with_the_stakes_for_a_small_
     expected = slow_streams.evidences(losses, limit, wealth=np.array(standing["wealth"]), seen=standing["n"])
     assert limit < 0.1
     assert float(pinned) == pytest.approx(expected[-1])
+
+
+METADATA = {"model": "é-7", "seeds": [1, 2**70], "tuned": {"on": None, "rate": 1e-3, "well": True}, "kind": "inf"}
+
+
+def test_every_kind_records_the_version_and_metadata_and_loses_nothing_when_saved_again(tmp_path):
+    first, again = tmp_path / "first.json", tmp_path / "again.json"
+    for _, result, _ in (*results(), *runs()):
+        result.save(first, metadata=METADATA)
+        result.save(again, metadata=METADATA)
+        assert first.read_bytes() == again.read_bytes()
+        assert result.metadata == {}
+        record = json.loads(first.read_text()) | {"columns": {"scores": ["a"]}, "later": [1]}
+        assert record["crcx_version"] == crcx.__version__
+        first.write_text(json.dumps(record | {"crcx_version": "0.2.9"}))
+        loaded = crcx.load(first, loss=getattr(result, "loss", None))
+        loaded.metadata["tuned"].clear()  # a copy
+        for own in (loaded, pickle.loads(pickle.dumps(loaded))):
+            assert own.metadata == METADATA
+            own.save(again)
+            assert json.loads(again.read_text()) == json.loads(first.read_text())
+        loaded.save(again, metadata={"n": np.int64(3), "shape": (np.float32(0.5),)})
+        assert json.loads(again.read_text())["metadata"] == {"n": 3, "shape": [0.5]}
+
+
+def test_what_comes_from_a_loaded_result_keeps_its_record(tmp_path):
+    path = tmp_path / "cal.json"
+    for name, derive in (("per-group", lambda own: own[0]), ("hull", lambda own: own.assuming(M=99))):
+        crcx.load(FOLDER / f"{name}.json").save(path, metadata=METADATA)
+        derive(crcx.load(path)).save(path)
+        assert crcx.load(path).metadata == METADATA
+        assert "crcx_version" not in path.read_text()  # which 0.1.0 did not record
+    crcx.load(path).monitor().save(path)
+    assert json.loads(path.read_text())["calibration"]["metadata"] == METADATA
+    pickle.loads((FOLDER.parent / "pickled" / "0.2.0" / "hull.pickle").read_bytes()).save(path)
+    assert "crcx_version" not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ("model-7", "must be a mapping"),
+        ({1: "a"}, "keys of metadata must be text"),
+        ({"a": [0, float("nan")]}, r"metadata\['a'\]\[1\] is nan"),
+        ({"on": np.datetime64("2026-01-01T00:00:00.000000000")}, "JSON cannot hold"),
+        ({"a": {"b": {1}}}, "JSON cannot hold"),
+    ],
+)
+def test_metadata_that_would_not_come_back_is_refused(tmp_path, metadata, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        crcx.load(FOLDER / "hull.json").save(tmp_path / "cal.json", metadata=metadata)
+    assert not list(tmp_path.iterdir())
