@@ -227,6 +227,16 @@ class Fit(NamedTuple):
         doubt = words.on(self.counts)
         return concern._replace(text=f"{concern.text} {doubt.text}") if concern and doubt else concern or doubt
 
+    def shortfall(self, words: Words) -> Concern:
+        """For whoever uses the sets of an infeasible fit."""
+        alpha = self.guarantee.alpha
+        failed = f"No threshold was certified at alpha = {alpha:g}"
+        if not self.spec.monotone:
+            return Concern(f"{failed}, so the sets are those that keep least.")
+        if self.summary.ends_low(self.spec, alpha):
+            return Concern(f"{failed}, so the sets are the {words.safest}.")
+        return Concern(f"{failed}. The sets are the {words.safest}, and their risk may still be above it.", fatal=True)
+
     def check(self, words: Words) -> "Fit":
         """Raises or warns where the result is not the usual one."""
         require_samples(self.summary.n, self.rows)

@@ -220,7 +220,7 @@ class Choice(Frozen, Reporting, Saved):
 
     def __setstate__(self, state: Record) -> None:
         vars(self)["_trial"] = _read_trial(state, state["configurations"])
-        self._opened(state.get("provenance", {}))
+        self._with_provenance(state.get("provenance", {}))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Choice) and self._trial == other._trial

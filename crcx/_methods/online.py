@@ -322,7 +322,8 @@ class Online(Frozen, Reporting, Saved):
         """The present threshold, as a result that forms and measures sets."""
         now = vars(self).get("_last")
         if now is None or now.lambda_hat != self.lambda_hat:
-            now = vars(self)["_last"] = Calibration(self._loss, self._start._replace(lambda_hat=self.lambda_hat))
+            fit = self._start._replace(lambda_hat=self.lambda_hat, feasible=True)  # the promise stands at any start
+            now = vars(self)["_last"] = Calibration(self._loss, fit)
         return now
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
@@ -369,7 +370,7 @@ class Online(Frozen, Reporting, Saved):
     def __setstate__(self, record: Record) -> None:
         loss = record["loss"]
         vars(self).update(vars(read_online(Calibration(loss, read_fit(record["start"], loss)), record)))
-        self._opened(record.get("provenance", {}))
+        self._with_provenance(record.get("provenance", {}))
 
     def _table(self) -> Table:
         return [], attributes([self], "lambda_hat n risk risk_bound")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from crcx._guarantees.inequalities import USUAL_DELTA, highest_mean
 from crcx._input.arrays import Array, Data, as_column, as_numbers, floats, refuse_first
-from crcx._input.checks import between, one_of
+from crcx._input.checks import Concern, between, one_of
 from crcx._input.keys import Key, as_key
 from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
 from crcx._input.spec import UNKNOWN, InputSpec
@@ -440,6 +440,7 @@ class Binary(Result[BinaryEvaluation]):
         with using(workers):
             decisions = decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
             self._ties.doubt(scores)
+        self._warn_of_shortfalls(scores, None)
         return decisions
 
     @overload
@@ -532,6 +533,9 @@ class Binary(Result[BinaryEvaluation]):
     def _concerns(self, words: Words) -> list[str]:
         return [idleness(side) for side in self._cuts.sides if side.idle]
 
+    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
+        return [Concern(idleness(side)) for side in self._cuts.sides if side.idle]
+
     def _likeness(self) -> Hashable:
         return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
 
@@ -551,7 +555,7 @@ class Binary(Result[BinaryEvaluation]):
     def __setstate__(self, state: Record) -> None:
         check_version(state)
         Binary.__init__(self, _read_cuts(state))
-        self._opened(state.get("provenance", {}))
+        self._with_provenance(state.get("provenance", {}))
 
     def _identity(self) -> Record:
         """Less what a group learns from the labels of the others."""

@@ -415,7 +415,7 @@ def restored(result: Any, record: dict[str, Any]) -> Monitor:
     monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
     monitor._bets.read(record)
     monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
-    return monitor._opened(record.get("provenance", {}))
+    return monitor._with_provenance(record.get("provenance", {}))
 
 
 def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from crcx._guarantees.expected import RatioTable, Shift
 from crcx._guarantees.fit import Fit, Scope
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
-from crcx._input.checks import between, warn, whole_number
+from crcx._input.checks import Concern, between, warn, whole_number
 from crcx._input.spec import InputSpec, RoundedTies
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import Promise, Subject
@@ -100,6 +100,9 @@ class OneFit(Result[Evaluation]):
         lam, spec = self._fit.lambda_hat, self._fit.spec
         # With an envelope, lambda_hat is the double beyond the score that was left out.
         return [(math.nextafter(lam, spec.mirror(-math.inf)) if spec.enveloped else lam, spec.cutoff)]
+
+    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
+        return [] if self._fit.feasible else [self._fit.shortfall(self._scorer.words)]
 
     def _subject(self) -> Subject:
         if self._loss is None:
@@ -216,7 +219,7 @@ class Calibration(OneFit):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return Calibration(self.loss, fit._replace(declared_M=M))._derived_from(self)
+        return Calibration(self.loss, fit._replace(declared_M=M))._with_provenance(self._provenance)
 
     @cached
     def _shortcut(self) -> Callable[[Any], Array | None]:
@@ -227,7 +230,7 @@ class Calibration(OneFit):
 
         For a Dask array they are lazy.
         """
-        sets = self._shortcut(scores) if workers is None else None
+        sets = self._shortcut(scores) if workers is None and self._fit.feasible else None
         if sets is None:
             return self._predict(scores, None, workers)
         if self._ties.known.get(scores.dtype, ()) is not None:  # type: ignore[union-attr]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array, Data, lazy_form, row_count
-from crcx._input.checks import listing, one_of, warn, warn_of_all
+from crcx._input.checks import Concern, listing, one_of, warn, warn_of_all
 from crcx._input.keys import Key, as_group, ascending, encode
 from crcx._input.spec import InputSpec, Names, names_of_keys, refuse_moved
 from crcx._results.evaluation import Breakdown, of_each, summarise
@@ -64,7 +64,7 @@ class Keyed(Result[Any], Mapping[Any, Member]):
     def _alone(self, own: Any) -> Any:
         """The rest of the provenance, such as the columns, is true only of the whole."""
         shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
-        return own._opened(shared) if self._was_opened else own
+        return own._with_provenance(shared)
 
     def _cutoffs(self) -> list[tuple[float, bool]]:
         return [cutoff for own in self._members.values() for cutoff in own._cutoffs()]
@@ -72,6 +72,20 @@ class Keyed(Result[Any], Mapping[Any, Member]):
     def _concerns(self, words: Words) -> list[str]:
         noun = self._noun.capitalize()
         return [f"{noun} {key!r}: {text}" for key, own in self._members.items() for text in own._concerns(words)]
+
+    @cached
+    def _shortfalls_by_key(self) -> dict[Any, list[Concern]]:
+        noun = self._noun.capitalize()
+        return {
+            key: [shortfall._replace(text=f"{noun} {key!r}: {shortfall.text}") for shortfall in shortfalls]
+            for key, own in self._members.items()
+            if (shortfalls := own._shortfalls((), None))
+        }
+
+    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
+        failed = self._shortfalls_by_key
+        keys = encode(given, "by", row_count(scores))[0] if failed and given is not None else failed
+        return [shortfall for key in keys for shortfall in failed.get(key, ())]
 
     def _subject(self) -> Subject:
         subjects = {key: own._subject() for key, own in self._members.items()}

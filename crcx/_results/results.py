@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
 import numpy as np
 
 from crcx._input.arrays import Array, Data, for_each_batch, has_no_rows, lazy_form
-from crcx._input.checks import Frozen, one_of
+from crcx._input.checks import Concern, Frozen, one_of, warn_of_all
 from crcx._input.keys import copied_keys, encode
 from crcx._input.spec import InputSpec, RoundedTies, check_indexes, names_of
 from crcx._input.threads import using
@@ -81,6 +81,14 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         """In the order in which `_read` takes them."""
         return []
 
+    @abstractmethod
+    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
+        """What was asked for and not certified, for these rows. It is fatal where the sets may break the level."""
+
+    def _warn_of_shortfalls(self, scores: Data, given: Data | None) -> None:
+        if shortfalls := self._shortfalls(scores, given):
+            warn_of_all([own.text for own in shortfalls if own.fatal])
+
     def _note(self) -> str:
         """What it adds to the description of the sets."""
         return ""
@@ -119,7 +127,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
             vars(self).update(vars(self._read(state["loss"], state["rule"], iter(state["curves"]))))
         else:
             vars(self).update(vars(self._migrated(state)))
-        self._opened(state.get("provenance", {}))
+        self._with_provenance(state.get("provenance", {}))
 
     @classmethod
     def _migrated(cls, state: Record) -> Self:
@@ -167,7 +175,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         (True, 6)
         """
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
-        return Monitor(light._derived_from(self), light._subject(), limit, delta)
+        return Monitor(light._with_provenance(self._provenance), light._subject(), limit, delta)
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
         self._lazy_form(scores, "a monitor")
@@ -185,7 +193,9 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
 
     def _measurer(self, scores: Data, labels: Data, given: Data | None) -> Callable[[Any, Any], Any]:
         check_scores(self._scorer, self._inputs, scores, labels)
-        return partial(_doubting, self._ties, partial(self._predictor.measure, lam=self._thresholds(scores, given)))
+        measure = partial(self._predictor.measure, lam=self._thresholds(scores, given))
+        self._warn_of_shortfalls(scores, given)
+        return partial(_doubting, self._ties, measure)
 
     def _measure(self, scores: Data, labels: Data, given: Data | None) -> Any:
         measured = self._measurer(scores, labels, given)(scores, labels)
@@ -199,6 +209,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
             check_indexes(scores=scores, **{self._argument: given})
         form = self._predictor.mask if as_mask else self._predictor.sets
         predict = partial(_doubting, self._ties, partial(form, lam=self._thresholds(scores, given)))
+        self._warn_of_shortfalls(scores, given)
         with using(workers):
             if lazy is None:
                 return predict(scores)

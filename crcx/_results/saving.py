@@ -356,7 +356,6 @@ class Saved:
     """What has a file. Its provenance is all that the file holds beside the object itself, and is replaced whole."""
 
     _provenance: Record = {"crcx_version": __version__}  # noqa: RUF012
-    _was_opened = False  # from a file or a pickle, so the warnings of its calibration were not seen
 
     def _file_record(self) -> Record:
         raise NotImplementedError
@@ -376,22 +375,18 @@ class Saved:
         given = {} if metadata is None else {"metadata": _as_json(metadata, "metadata")}
         write_file(path, self._provenance | given | self._file_record())
 
-    def _remember(self, **fields: Any) -> None:
-        vars(self)["_provenance"] = self._provenance | fields
-
-    def _opened(self, provenance: Record) -> Self:
-        vars(self).update(_provenance=provenance, _was_opened=True)
+    def _with_provenance(self, provenance: Record) -> Self:
+        vars(self)["_provenance"] = provenance
         return self
+
+    def _remember(self, **fields: Any) -> None:
+        self._with_provenance(self._provenance | fields)
 
     def _opened_from(self, record: Record) -> Self:
         member(Added(dict), record, "metadata")
         member(Added(str), record, "crcx_version")
         own = {"format", *self._file_record()}
-        return self._opened({name: value for name, value in record.items() if name not in own})
-
-    def _derived_from(self, other: "Saved") -> Self:
-        vars(self).update(_provenance=other._provenance, _was_opened=other._was_opened)
-        return self
+        return self._with_provenance({name: value for name, value in record.items() if name not in own})
 
 
 def write_file(path: FilePath, record: Record) -> None:

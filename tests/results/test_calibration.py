@@ -262,3 +262,27 @@ def test_validate_counts_the_splits_that_certify_nothing():
     assert f"{np.nansum(found.risks) / 20:.6g} in all" in words(found)
     with pytest.warns(CalibrationWarning, match="In 20 of 20"):
         assert "Verdict None" in words(crcx.validate(scores, right, alpha=0.001, **options))
+
+
+def test_sets_that_nothing_is_promised_for_warn_wherever_they_are_used(tmp_path):
+    pytest.importorskip("scipy")
+    scores, labels = np.r_[np.arange(91.0), [-np.inf] * 9], np.ones(100)
+    both, by = (np.r_[scores, np.arange(100)], np.ones(200)), np.repeat(["bad", "good"], 100)
+    options = {"loss": "false_negative_rate", "alpha": 0.05}
+    with pytest.warns(crcx.CalibrationWarning):
+        crcx.calibrate(scores, labels, **options | {"alpha": 0.1}, delta=0.1).save(tmp_path / "cal.json")
+        grouped = crcx.calibrate(*both, by=by, **options)
+        classes = crcx.calibrate_per_class(both[0].reshape(2, -1).T, np.ones((100, 2)), **options)
+    cal = crcx.load(tmp_path / "cal.json")
+    for use in (
+        lambda: cal.predict(scores[:1]),
+        lambda: cal.predict_mask(scores),
+        lambda: cal.evaluate(scores, labels),
+        lambda: cal.evaluate_batches([(scores, labels)]),
+        lambda: grouped.predict(both[0], by),
+        lambda: grouped["bad"].predict(scores),
+        lambda: classes.predict([[0, 0]]),
+    ):
+        with pytest.warns(crcx.CalibrationWarning, match="No threshold was certified.*may still be above"):
+            use()
+    assert grouped.predict([50], ["good"]).all()  # in silence
