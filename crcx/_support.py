@@ -1,7 +1,9 @@
 """Plumbing that knows nothing of crcx, for every layer: optional packages, their types, and safe writes."""
 
+import errno
 import importlib
 import os
+import sys
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -89,6 +91,40 @@ def ordered_categories(column: Any) -> list[Any] | None:
             raise ValueError("the chunks of the labels have different dictionaries. Pass order=.")
         return orders[0] if orders else None
     return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None
+
+
+@contextmanager
+def locked(path: FilePath) -> Iterator[None]:
+    """Waits until no other process holds this. The system lets go of the lock of one that is killed.
+
+    The lock is on a file beside `path`, since `path` itself gets replaced. Removing that would let two in.
+    """
+    target = Path(path).resolve()
+    try:
+        lock = os.open(target.with_name(f".{target.name}.lock"), os.O_RDWR | os.O_CREAT, 0o666)
+    except FileNotFoundError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    try:
+        _acquire(lock)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _acquire(lock: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while True:
+            try:
+                return msvcrt.locking(lock, msvcrt.LK_LOCK, 1)
+            except OSError as error:
+                if error.errno != errno.EDEADLOCK:  # which says only that ten seconds have passed
+                    raise
+    else:
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from crcx import CalibrationWarning
 from crcx._cli.arguments import parser
 from crcx._cli.loss_flags import as_flag
 from crcx._cli.table import Notice
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        if arguments.strict:
+            warnings.simplefilter("error", CalibrationWarning)
         spelling = SPELLING.set(_spelled)
         try:
             arguments.run(arguments)
@@ -35,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return arguments.status
+        except CalibrationWarning as error:
+            print(f"crcx: error: under --strict: {_line(error)}", file=sys.stderr)
+            return 1
         except KeyboardInterrupt:
             return 130
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:

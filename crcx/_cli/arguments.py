@@ -6,8 +6,11 @@ from collections.abc import Callable
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
+from crcx._cli.log import duration
 from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
+from crcx._cli.record import key_and_value
+from crcx._cli.verify import verify as repeat
 from crcx._guarantees.fit import NAMED_STARTS, by_inequality
 from crcx._guarantees.inequalities import P_VALUES
 from crcx._methods.choose import METHODS
@@ -19,10 +22,11 @@ EXAMPLES = {
     "predict": "crcx predict cal.json new.csv --output sets.csv",
     "evaluate": "crcx evaluate cal.json test.csv --by site",
     "validate": "crcx validate scores.csv --label 'has_*' --scores 'score_*' --loss false_negative_rate --alpha 0.1",
-    "monitor": "crcx monitor cal.json today.csv --state monitor.json",
+    "monitor": "crcx monitor cal.json log.csv --state monitor.json --time predicted_at --wait 1d",
     "choose": "crcx choose runs.csv --sample question --configuration prompt \\\n"
     "      --risk wrong=0.1 refused=0.05 --cost price --delta 0.1",
     "select": "crcx select measured.csv candidates.csv --scores score --label hit --fdr 0.1 --output shortlist.csv",
+    "verify": "crcx verify cal.json scores.csv",
     "show": "crcx show cal.json",
     "demo": "crcx demo",
 }
@@ -33,6 +37,11 @@ def _reading(command: argparse.ArgumentParser) -> None:
     reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     reading.add_argument("--sheet", help="the name of the sheet in an xlsx file")
+
+
+def _metadata(command: argparse.ArgumentParser) -> None:
+    meaning = "text to keep in the saved file, such as a model's id; may be repeated"
+    command.add_argument("--metadata", action="append", type=key_and_value, metavar="KEY=VALUE", help=meaning)
 
 
 def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) -> argparse._ArgumentGroup:
@@ -90,6 +99,7 @@ def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._Argu
 def _choose(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", help="a table with a row for each run of a configuration on a sample")
     command.add_argument("--output", "-o", metavar="FILE", help="save the choice, which crcx.load opens too")
+    _metadata(command)
     columns = command.add_argument_group("columns (each but --cost may be repeated)")
     columns.add_argument("--sample", required=True, action="append", metavar="COLUMN", help="each row's test case")
     columns.add_argument("--configuration", required=True, action="append", metavar="COLUMN", help="what was run")
@@ -147,17 +157,21 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        made.set_defaults(run=run, refuse=made.error, status=0)
+        made.set_defaults(run=run, refuse=made.error, status=0, strict=False)
         if saved:
             made.add_argument("calibration", help="the file that calibrate --output wrote")
         if run is not _demo.demo:
             made.add_argument("--json", action="store_true", help="print JSON in place of text")
+            made.add_argument(
+                "--strict", action="store_true", help="fail on a warning about the promise; write nothing"
+            )
         if plot:
             made.add_argument("--plot", metavar="PICTURE", help=f"draw {plot} into a png, svg or pdf file")
         return made
 
     calibrate = command(commands.calibrate, plot="the risk curve, the risk of each group or class, or the decisions")
     calibrate.add_argument("--output", "-o", metavar="FILE", help="save the calibration, which crcx.load opens too")
+    _metadata(calibrate)
     columns = _data(calibrate, saved=False)
     promise = _problem(calibrate, required=False)
     columns.add_argument("--weights", metavar="COLUMN", help="weights in [0, 1], for drift")
@@ -185,11 +199,25 @@ def parser() -> argparse.ArgumentParser:
     monitor = command(watch, saved=True, plot="the running risk and the evidence")
     _data(monitor, saved=True)
     monitor.add_argument("--state", required=True, metavar="FILE", help="made by the first run, and carried on from")
+    _metadata(monitor)
     monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")
     monitor.add_argument("--delta", type=float, help="the chance of ever raising a false alarm; default: 0.05")
 
+    log = monitor.add_argument_group("a log: all predictions so far, in any order, with labels that may still be empty")
+    log.add_argument("--time", metavar="COLUMN", help="when each row was predicted: a date, a timestamp or a number")
+    log.add_argument(
+        "--wait",
+        type=duration,
+        metavar="DURATION",
+        help="hold back what is this near the newest time: 30min, 12h, 7d or 2w; or a number, if the times are",
+    )
+    log.add_argument("--seed", type=int, help="shuffles the rows of one time; default: a fresh one, kept in the state")
+
     _choose(command(choosing.choose, plot="each configuration's risks against its cost"))
     _select(command(choosing.select))
+
+    verify = _data(command(repeat, saved=True), saved=True)
+    verify.add_argument("--weights", metavar="COLUMN", help="weights for drift; default: those calibrated")
 
     command(commands.show, saved=True)
     command(_demo.demo)

@@ -11,6 +11,7 @@ import crcx
 from crcx._cli.inputs import Inputs
 from crcx._cli.loss_flags import given_parameters
 from crcx._cli.reading import read
+from crcx._cli.record import save
 from crcx._cli.table import Request, Table
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write, write_array
 from crcx._input.arrays import Array
@@ -91,9 +92,8 @@ def _places(table: Table, flag: str, count: int) -> list[int]:
     return places
 
 
-def choose(arguments: Namespace) -> None:
-    """Find the cheapest configuration that meets every limit, from a long table of runs."""
-    check_outputs(arguments)
+def chosen(arguments: Namespace) -> tuple[crcx.Choice, dict[str, list[str]]]:
+    """With the columns used. `counted` has one for each risk that it is given for."""
     counted_by = {folded(risk): column for risk, column in arguments.counted or ()}
     marks = list(dict.fromkeys(counted_by.values()))
     wanted = {name: getattr(arguments, name) for name in ("sample", "configuration", "clusters")}
@@ -108,12 +108,15 @@ def choose(arguments: Namespace) -> None:
     )
     runs = Runs(table)
     mark_columns = dict(zip(marks, map(table.losses, _places(table, "counted", len(marks))), strict=True))
+    columns = {flag: table.column_names(flag) for flag in wanted if flag != "counted"}
     losses, alphas, counted = {}, {}, {}
     for (spec, alpha), place in zip(arguments.risk, _places(table, "risk", len(arguments.risk)), strict=True):
-        name, counts = table.header[place].strip(), mark_columns.get(counted_by.pop(folded(spec), ""))
+        name, mark = table.header[place].strip(), counted_by.pop(folded(spec), "")
+        counts = mark_columns.get(mark)
         losses[name], alphas[name] = runs.wide(table.losses(place, counts)), alpha
         if counts is not None:
             counted[name] = runs.wide(counts)
+            columns.setdefault("counted", []).append(mark)
     if counted_by:
         raise ValueError(f"--counted names the risk {min(counted_by)!r}, which no --risk does")
     cost = None
@@ -122,9 +125,15 @@ def choose(arguments: Namespace) -> None:
         cost = cost[0] if (cost == cost[0]).all() else cost  # a price needs no mean, which might round it
     options = {name: getattr(arguments, name) for name in ("delta", "method", "inequality", "seed")}
     clusters = runs.clusters() if arguments.clusters else None
-    choice = crcx.choose(losses, alpha=alphas, cost=cost, counted=counted, clusters=clusters, **options)
+    return crcx.choose(losses, alpha=alphas, cost=cost, counted=counted, clusters=clusters, **options), columns
+
+
+def choose(arguments: Namespace) -> None:
+    """Find the cheapest configuration that meets every limit, from a long table of runs."""
+    check_outputs(arguments)
+    choice, columns = chosen(arguments)
     if arguments.output:
-        choice.save(arguments.output)
+        save(choice, arguments, columns, {"file": arguments.file})
     if arguments.plot:
         draw(arguments.plot, "choice", choice)
     print_facts(arguments, choice, CHOICE, {})

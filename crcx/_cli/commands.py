@@ -16,19 +16,20 @@ from crcx._cli.inputs import (
     extras,
     inputs_for,
     labelled,
-    load_calibration,
     reading_of,
     refuse_columns,
-    save,
-    saved_columns,
+    warn_of_fallbacks,
 )
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
-from crcx._cli.monitor import FACTS
+from crcx._cli.monitor import FACTS, alarm_date
+from crcx._cli.record import load, load_calibration, record_of, save, saved_columns
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write, write_array
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
+from crcx._input.checks import warn_of_all
 from crcx._input.labels import declared_coding
 from crcx._results.decisions import TARGETS, Decisions
+from crcx._results.results import Result
 from crcx._results.saving import plain
 from crcx._solver.scorer import Scorer, scorer_of
 from crcx._support import replacing
@@ -48,7 +49,7 @@ def calibrate(arguments: Namespace) -> None:
     targets = {name: level for name in TARGETS if (level := getattr(arguments, name)) is not None}
     result, inputs = _calibrate_binary(arguments, targets) if targets else _calibrate_loss(arguments)
     if arguments.output:
-        save(result, arguments.output, columns=inputs.columns)
+        save(result, arguments, inputs.columns, inputs.paths)
     if arguments.plot and isinstance(result, crcx.Calibration):
         draw(arguments.plot, "risk_curve", result)
     elif arguments.plot:
@@ -126,7 +127,9 @@ def predict(arguments: Namespace) -> None:
     suffix = output_suffix(arguments)
     inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
-        sets = inputs.join(result.predict(inputs["scores"], *extras(result, inputs)))
+        data = inputs["scores"], *extras(result, inputs)
+        sets = inputs.join(result.predict(*data))
+    warn_of_fallbacks(result, *data)
     if suffix == ".npy":
         if not isinstance(sets, np.ndarray):
             raise ValueError("the sets differ in length, which npy cannot hold. Write jsonl or parquet.")
@@ -152,7 +155,9 @@ def evaluate(arguments: Namespace) -> None:
     by = {"by": inputs["by"]} if arguments.by and not isinstance(result, crcx.PerGroup) else {}
     data = inputs["scores"], inputs["label"]
     with inputs.naming_rows():
-        found = result.evaluate(*data, *extras(result, inputs), clusters=inputs["clusters"], **by)
+        given = extras(result, inputs)
+        found = result.evaluate(*data, *given, clusters=inputs["clusters"], **by)
+    warn_of_fallbacks(result, data[0], *given)
     if arguments.plot:
         _draw_found(arguments.plot, result, data, found)
     if isinstance(found, crcx.Evaluation) and not arguments.json:
@@ -194,7 +199,13 @@ def validate(arguments: Namespace) -> None:
 def show(arguments: Namespace) -> None:
     """Print the report of a saved calibration, choice, monitor or online threshold."""
     names = f"{CALIBRATION} {FACTS} {CHOICE} risk_bound"
-    print_facts(arguments, crcx.load(arguments.calibration), names, saved_columns(arguments.calibration))
+    saved = load(arguments.calibration)
+    if isinstance(saved, Result):
+        warn_of_all([own.text for own in saved._shortfalls((), None)])
+    facts, in_words = record_of(saved)
+    if isinstance(saved, crcx.Monitor):
+        facts |= alarm_date(saved)
+    print_facts(arguments, saved, names, saved_columns(saved), facts, in_words)
 
 
 def _predict_boxes(arguments: Namespace, result: Any) -> None:
@@ -204,6 +215,7 @@ def _predict_boxes(arguments: Namespace, result: Any) -> None:
         raise ValueError("--output must end in .json, for COCO results")
     entries, boxes = read_results(arguments.file, needs_classes=isinstance(result, Mapping))
     sets = result.predict(boxes[:, None])[:, 0]  # a detection's set does not depend on the others of its image
+    warn_of_fallbacks(result)
     name = "crcx_keep" if sets.dtype == bool else "crcx_bbox"
     values = sets.astype(int) if sets.dtype == bool else np.column_stack([sets[:, :2], sets[:, 2:] - sets[:, :2]])
     if not np.isfinite(values).all():

@@ -1,12 +1,12 @@
 """From flags, files and a saved calibration to a loss and its arrays."""
 
-import json
+import copy
 import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,17 @@ import crcx
 from crcx import CalibrationWarning, Samples
 from crcx._cli.columns import check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
+from crcx._cli.record import saved_columns
 from crcx._cli.table import Request, Table, as_code, as_text, parse
 from crcx._input.arrays import Array
+from crcx._input.checks import warn_of_all
 from crcx._input.labels import Coding, listed
 from crcx._results.decisions import Decisions
 from crcx._results.results import Result
 from crcx._solver.scorer import Scorer
-from crcx._support import folded, replacing
+from crcx._support import folded
 
-FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios")
+FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios", "time")
 
 
 def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -137,17 +139,37 @@ class Inputs:
             self.table = read(arguments.file, request)
             self.columns = {flag: self.table.column_names(flag) for flag in wanted}
             self._check_order(self.table.places["scores"], wanted)
+        self.paths = {"file": arguments.file} | {flag: path for flag, path in files.items() if path != arguments.file}
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
+        self.by_item = "item" in specs and not self.has_lists
+        self.by_sample = self._is_long(specs, saved, named=bool(getattr(arguments, "sample", None)))
+        self.has_saved_scores = saved.get("scores", []) == self.columns.get("scores")
         self.item_rows: Any = None
         self.item_of: Any = None
-        if "item" in specs and not self.has_lists:
+        self._gather()
+
+    def _gather(self) -> None:
+        if self.by_item:
             self.item_rows, self.item_of = self._number_items()
-        self.samples = self._gathered(specs, saved, named=bool(getattr(arguments, "sample", None)))
+        self.samples = Samples(self._of_each_item("sample", self.column("sample"))) if self.by_sample else None
+
+    def some(self, rows: Array) -> "Inputs":
+        """These rows of the file alone, in this order."""
+        part = copy.copy(self)
+        part.arrays = {flag: array[rows] for flag, array in self.arrays.items()}
+        part.table = self.table and replace(self.table, cells=self.table.cells.iloc[rows])
+        part._gather()
+        return part
+
+    def first_rows(self) -> Array:
+        """The row of the file at which each sample begins."""
+        rows = np.arange(len(self.column("scores"))) if self.item_rows is None else self.item_rows
+        return rows if self.samples is None else np.array([own[0] for own in self.samples.split(rows)])
 
     def _number_items(self) -> tuple[Any, Any]:
         """The first row of each item of each sample, in the file's order; and each row's item."""
-        sample, item = (np.unique(self._column(flag), return_inverse=True)[1].ravel() for flag in ("sample", "item"))
+        sample, item = (np.unique(self.column(flag), return_inverse=True)[1].ravel() for flag in ("sample", "item"))
         _, firsts, places = np.unique(sample * len(item) + item, return_index=True, return_inverse=True)
         return np.unique(firsts[places], return_inverse=True)
 
@@ -174,19 +196,17 @@ class Inputs:
         sets = sets if self.samples is None else self.samples.join(sets)
         return sets if self.item_of is None else sets[self.item_of]
 
-    def _gathered(self, specs: dict[str, list[str]], saved: dict[str, list[str]], named: bool) -> Samples | None:
-        """`named` says that --sample was given, and not only remembered."""
+    def _is_long(self, specs: dict[str, list[str]], saved: dict[str, list[str]], named: bool) -> bool:
+        """Whether rows are gathered into samples. `named` says that --sample was given, and not only remembered."""
         if self.has_lists:
             if named:
                 raise ValueError("the scores are lists, which are samples as they stand: leave out --sample")
             if not self.on_classes:
                 self.columns["sample"] = []  # so that a long table is not later taken row by row
-            return None
-        if "sample" in specs:
-            return Samples(self._of_each_item("sample", self._column("sample")))
-        if "sample" in saved and self.table is not None:
+            return False
+        if "sample" not in specs and "sample" in saved and self.table is not None:
             raise ValueError("this was calibrated by sample: name the column of each row's sample with --sample")
-        return None
+        return "sample" in specs
 
     def _check_order(self, places: list[int], specs: dict[str, list[str]]) -> None:
         scores = self.columns["scores"]
@@ -203,8 +223,8 @@ class Inputs:
 
     def __getitem__(self, flag: str) -> Any:
         """With one entry for each sample, or None if the flag is not given."""
-        column = self._column(flag)
-        if flag == "label" and (predicted := self._column("predicted")) is not None:
+        column = self.column(flag)
+        if flag == "label" and (predicted := self.column("predicted")) is not None:
             column = _is_right(column, predicted, (self.table and self.table.mark) or ".")
         if column is None or self.samples is None:
             return column
@@ -216,7 +236,7 @@ class Inputs:
         except ValueError as error:
             raise self._placed(error, flag, by_sample=False) from None
 
-    def _column(self, flag: str) -> Any:
+    def column(self, flag: str) -> Any:
         """With one entry for each row of the file."""
         table = self.table
         if flag in self.arrays or table is None or flag not in table.places:
@@ -254,7 +274,7 @@ class Inputs:
         if len(table.places["label"]) == count > 1:
             return np.array(loss.classes or range(count), object)[table.one_hot("label")]
         labels = table.labels("label", loss.classes, gaps)
-        stated = any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
+        stated = self.has_saved_scores or any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
             raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
         return labels
@@ -309,6 +329,9 @@ class Scenes:
         self.columns: dict[str, list[str]] = {}
         scores, labels = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
         self.arrays = {"scores": scores, "label": labels}
+        self.paths = {"file": arguments.file, "label": arguments.label[0]}
+        if arguments.images is not None:
+            self.paths["images"] = arguments.images
 
     def __getitem__(self, flag: str) -> Any:
         return self.arrays.get(flag)
@@ -318,38 +341,9 @@ class Scenes:
         yield  # read_coco has checked every box, and named its image
 
 
-def save(result: Any, path: str, **fields: Any) -> None:
-    """With fields of the command line's own."""
-    with replacing(path) as draft:
-        result.save(draft)
-        draft.write_text(json.dumps(json.loads(draft.read_bytes()) | fields, indent=1) + "\n")
-
-
-def load_calibration(path: str) -> Any:
-    result = crcx.load(path)
-    if not isinstance(result, Result):
-        raise ValueError(
-            f"{path} holds a choice, a monitor or an online threshold, not a calibration. crcx show prints it."
-        )
-    return result
-
-
 def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
     """What reads its input, and the flag for what its `predict` takes beside the scores, if anything."""
     return result._scorer, [result._argument] if result._argument else []
-
-
-def saved_columns(path: str) -> dict[str, list[str]]:
-    record = json.loads(Path(path).read_bytes())
-    columns = record.get("columns", {})
-    if not isinstance(columns, dict) or not all(
-        flag in FLAGS and isinstance(names, list) and all(isinstance(name, str) for name in names)
-        for flag, names in columns.items()
-    ):
-        raise ValueError(f"cannot load {path}: the field columns is damaged")
-    while "members" in record:
-        record = record["members"][0]
-    return {"sample": [], **columns} if record.get("inputs", {}).get("by_sample") else columns
 
 
 def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:
@@ -365,7 +359,7 @@ def inputs_for(
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     if scorer.reads == "boxes":
         return Scenes(arguments, flags)
-    saved = saved_columns(arguments.calibration)
+    saved = saved_columns(result)
     allowed = [*flags, "by"] if breaks_down else flags
     for flag in ("ratios", "by"):
         if flag not in allowed and getattr(arguments, flag):
@@ -381,18 +375,29 @@ def inputs_for(
     return inputs
 
 
-def _group_text(group: object) -> Hashable:
+def group_text(group: object) -> Hashable:
     return tuple(map(as_text, group)) if isinstance(group, (tuple, list)) else as_text(group)
+
+
+def in_saved_groups(result: Any, inputs: Inputs | Scenes) -> Array:
+    """Each row's group, under its key in the result. Those saved from Python may be numbers."""
+    groups = {group_text(group): group for group in result}
+    names = list(map(group_text, inputs["by"].tolist()))
+    return np.fromiter((groups.get(name, name) for name in names), object, len(names))
 
 
 def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
     _, flags = reading_of(result)
     if flags != ["by"]:
         return [inputs[flag] for flag in flags]
-    groups = {_group_text(group): group for group in result}  # those saved from Python may be numbers
-    names = list(map(_group_text, inputs["by"].tolist()))
-    if groups.keys().isdisjoint(names):
+    groups = in_saved_groups(result, inputs)
+    if set(result).isdisjoint(groups.tolist()):
         raise ValueError(
-            f"--by must name the groups that were calibrated, such as {next(iter(groups))!r}: none is there"
+            f"--by must name the groups that were calibrated, such as {group_text(next(iter(result)))!r}: none is there"
         )
-    return [np.fromiter((groups.get(name, name) for name in names), object, len(names))]
+    return [groups]
+
+
+def warn_of_fallbacks(result: Result[Any], scores: Any = (), given: Any = None) -> None:
+    """The result itself warns of sets that may break its level. Nobody looks at a job's, so the safe ones count too."""
+    warn_of_all([own.text for own in result._shortfalls(scores, given) if not own.fatal])

@@ -2,8 +2,10 @@
 
 import csv
 import gzip
+import hashlib
 import io
 import json
+import os
 import re
 import warnings
 from contextlib import suppress
@@ -15,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from crcx._cli.columns import HEAD, Wanted, header_row, resolve
-from crcx._cli.table import Notice, Request, Table, as_text, evident_mark
+from crcx._cli.table import NoRows, Notice, Request, Table, as_text, evident_mark
 from crcx._support import optional_module
 
 Quoting = Literal[0, 3]  # csv's QUOTE_MINIMAL and QUOTE_NONE
@@ -34,6 +36,7 @@ WRITES_THE_MARK = {
     "utf-32be": "utf-32",
 }
 RECORDS = 'A JSON file must be a list of records, as pandas writes with to_json(orient="records"), or have one a line.'
+PIPED: dict[str, str] = {}  # the SHA-256 of what came down each pipe, which cannot be read again
 
 
 def _head(
@@ -64,8 +67,23 @@ def _quotes_are_text(data: bytes, above: int, width: int) -> bool:
         csv.field_size_limit(usual_limit)
 
 
-def text_bytes(path: str) -> bytes:
+def file_bytes(path: str) -> bytes:
     data = Path(path).read_bytes()
+    if not os.path.isfile(path):
+        PIPED[path] = hashlib.sha256(data).hexdigest()
+    return data
+
+
+def sha256_of(path: str) -> str | None:
+    """Of a file that has been read."""
+    if not os.path.isfile(path):
+        return PIPED.pop(path, None)
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_bytes(path: str) -> bytes:
+    data = file_bytes(path)
     return gzip.decompress(data) if path.lower().endswith(".gz") else data
 
 
@@ -184,11 +202,13 @@ def read(path: str, request: Request) -> Table:
             table = (readers | binary).get(suffix, read_delimited)(path, request)
     except (ImportError, MemoryError, FileNotFoundError, IsADirectoryError, PermissionError):
         raise
+    except NoRows:
+        raise NoRows(f"{path} has no header and no rows") from None
     except Exception as error:  # each format's library has errors of its own for a damaged file
         raise ValueError(f"{path}: {error}") from error
     table.cells = _without_empty_rows(table.cells, table.places.get("scores", [0])[0])
     if not len(table.cells):
-        raise ValueError(f"{path} has no rows below its header")
+        raise NoRows(f"{path} has no rows below its header")
     table.settle_mark(request.numeric_places(table.places))
     return table
 
@@ -218,7 +238,7 @@ def _shown(sheet: Any, cells: Any) -> None:
 
 def _excel(path: str, request: Request) -> Table:
     optional_module("openpyxl", "files")
-    with optional_module("pandas", "files").ExcelFile(io.BytesIO(Path(path).read_bytes()), engine="openpyxl") as book:
+    with optional_module("pandas", "files").ExcelFile(io.BytesIO(file_bytes(path)), engine="openpyxl") as book:
         sheets = book.parse([request.sheet] if request.sheet else None, header=None, dtype=object, na_filter=False)
         if request.as_typed:
             for name, sheet in sheets.items():
@@ -230,7 +250,7 @@ def _excel(path: str, request: Request) -> Table:
     name = max(found, key=lambda name: found[name].fit)
     header = (heads[name] or [[]])[found[name].row]
     cells = sheets[name].iloc[found[name].row + 1 :]
-    return Table(path, header, cells.set_axis(cells.index + 1), request.resolve(header), request.decimal)
+    return Table(path, header, cells.set_axis(cells.index + 1), request.resolve(header), request.decimal, sheet=name)
 
 
 def _from_frame(path: str, frame: Any, request: Request) -> Table:
@@ -241,7 +261,7 @@ def _from_frame(path: str, frame: Any, request: Request) -> Table:
 
 def _parquet(path: str, request: Request) -> Table:
     optional_module("pyarrow", "files")
-    data = Path(path).read_bytes()
+    data = file_bytes(path)
     frame = optional_module("pandas", "files").read_parquet(io.BytesIO(data), dtype_backend="numpy_nullable")
     table = _from_frame(path, frame.reset_index() if any(frame.index.names) else frame, request)
     table.parquet = data
@@ -281,7 +301,7 @@ class Archive:
     """The arrays of an npz file, found by name as columns are."""
 
     def __init__(self, path: str, wanted: Wanted, repeats: bool) -> None:
-        data = Path(path).read_bytes()
+        data = file_bytes(path)
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as file:
                 places = resolve(file.files, wanted, repeats)
@@ -308,7 +328,7 @@ def load_array(path: str) -> Any:
     try:
         if Path(path).is_file():
             return np.lib.format.open_memmap(path, "r")
-        return np.lib.format.read_array(io.BytesIO(Path(path).read_bytes()), allow_pickle=False)  # a pipe
+        return np.lib.format.read_array(io.BytesIO(file_bytes(path)), allow_pickle=False)  # a pipe
     except (FileNotFoundError, IsADirectoryError, PermissionError):
         raise
     except Exception as error:  # NumPy's header parser raises several kinds

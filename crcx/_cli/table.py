@@ -59,6 +59,10 @@ class Notice(UserWarning):
     """Of something in a file that is ordinary, but worth a look."""
 
 
+class NoRows(ValueError):
+    """The file is empty, or has only its header."""
+
+
 @dataclass
 class Request:
     wanted: Wanted
@@ -70,6 +74,8 @@ class Request:
     repeats: bool = False  # a score column may be named twice, as a point and as its scale
 
     def resolve(self, header: Sequence[str]) -> dict[str, list[int]]:
+        if not header:
+            raise NoRows
         return resolve(header, self.wanted, self.repeats)
 
     def numeric_places(self, places: dict[str, list[int]]) -> list[int]:
@@ -85,6 +91,7 @@ class Table:
     mark: str | None = None
     delimiter: str = ","
     encoding: str | None = None  # of a text file
+    sheet: str | None = None  # of a workbook
     parquet: bytes | None = None  # the file itself, whose columns' types pandas does not all keep
     plain: set[int] = field(default_factory=set)  # columns of text that were found to hold bare numbers
 
@@ -94,7 +101,7 @@ class Table:
     def where(self, row: int) -> str:
         return f"{self.path}, row {self.cells.index[row]}"
 
-    def _refuse(self, row: Any, place: int, problem: str) -> NoReturn:
+    def refuse(self, row: Any, place: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.where(int(row))}, column {self.header[place].strip()!r}: {problem}")
 
     def _distinct(self, place: int) -> tuple[Array, list[Any]]:
@@ -102,7 +109,7 @@ class Table:
         try:
             codes, values = optional_module("pandas", "files").factorize(self.cells[place])
         except (TypeError, NotImplementedError):
-            self._refuse(0, place, "a cell holds a list. Give each value a column of its own.")
+            self.refuse(0, place, "a cell holds a list. Give each value a column of its own.")
         return codes, [*(value.strip() if isinstance(value, str) else value for value in values.tolist()), ""]
 
     def _number(self, value: Any) -> float | None:
@@ -153,7 +160,7 @@ class Table:
                 np.float32 if column.dtype.kind == "f" and column.dtype.itemsize < 8 else float, na_value=np.nan
             )
             if not gaps and np.isnan(found).any():
-                self._refuse(np.isnan(found).argmax(), place, self._empty(place))
+                self.refuse(np.isnan(found).argmax(), place, self._empty(place))
             return found
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
@@ -162,7 +169,7 @@ class Table:
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
             value = values[codes[bad.argmax()]]
-            self._refuse(bad.argmax(), place, self._no_number(value, place, truth))
+            self.refuse(bad.argmax(), place, self._no_number(value, place, truth))
         return np.array(numbers, float)[codes]
 
     def settle_mark(self, places: list[int]) -> None:
@@ -181,9 +188,7 @@ class Table:
             )
             for row, text in enumerate(cells):
                 if EITHER_WAY.fullmatch(text) and ("," in text or grouped):
-                    self._refuse(
-                        row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal."
-                    )
+                    self.refuse(row, place, f"{text!r} is ambiguous. Say which mark is the decimal one with --decimal.")
 
     def numbers(self, flag: str, truth: bool = False, gaps: bool = False) -> Array:
         """(rows, columns). With `truth`, words such as TRUE are numbers too; with `gaps`, empty cells are NaN."""
@@ -198,7 +203,7 @@ class Table:
         values = values if counted is None else np.where(counted != 0, values, 0)
         if (bad := ~((values >= 0) & (values <= 1))).any():
             value = values[bad.argmax()]
-            self._refuse(bad.argmax(), place, self._empty(place) if value != value else f"{value:g} is outside [0, 1].")
+            self.refuse(bad.argmax(), place, self._empty(place) if value != value else f"{value:g} is outside [0, 1].")
         words = {str(cell).lower() for cell in self._distinct(place)[1]} - {*TRUTH, *NO_NUMBER}
         return values.astype(bool) if all(re.fullmatch(r"[+-]?\d+", word) for word in words) else values
 
@@ -212,7 +217,7 @@ class Table:
                 for name, terms in (("sum", 1), ("mean", end)):
                     if np.allclose(scores[row], total / terms, 1e-5, 0) and self._sums_up(scores, end, row, terms):
                         problem = f"this row is the {name} of the others. Remove it, and any other such rows."
-                        self._refuse(row, self.places["scores"][0], problem)
+                        self.refuse(row, self.places["scores"][0], problem)
 
     def _sums_up(self, scores: Array, end: int, row: int, terms: int) -> bool:
         """Whether more than chance makes a row the sum of those above `end`, over so many terms."""
@@ -236,13 +241,25 @@ class Table:
         """A column of them, as an array of objects."""
         return self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
 
+    def unlabelled(self, named: Collection[Any]) -> Array:
+        """Whether each row lacks a label. NA stands for none, unless it is one of the labels that are `named`."""
+        if self.holds_lists("label"):
+            is_missing = optional_module("pandas", "files").isna
+            return np.array([np.any(is_missing(cell)) for cell in self.lists("label")])
+        lacking = np.zeros(len(self.cells), bool)
+        for codes, values in map(self._distinct, self.places["label"]):
+            lacking |= np.array([str(own).lower() in NO_NUMBER and (own == "" or own not in named) for own in values])[
+                codes
+            ]
+        return lacking
+
     def _labelled(self, place: int, gaps: bool = False, are_numbers: bool = False) -> tuple[Array, list[Any]]:
         """As `_distinct`, with None for a gap. Where labels are numbers, NA is one too, as R writes it."""
         codes, values = self._distinct(place)
         spellings = NO_NUMBER if are_numbers or gaps else ("",)
         values = [None if value != value or str(value).lower() in spellings else value for value in values]
         if not gaps and (empty := np.array([value is None for value in values])[codes]).any():
-            self._refuse(empty.argmax(), place, self._empty(place))
+            self.refuse(empty.argmax(), place, self._empty(place))
         return codes, values if gaps else values[:-1]
 
     def keys(self, flag: str, gaps: bool, are_numbers: bool) -> Array:
@@ -272,7 +289,7 @@ class Table:
                 warnings.warn(text, CalibrationWarning, stacklevel=1)
                 return
 
-    def _only(self, flag: str) -> int:
+    def only(self, flag: str) -> int:
         if len(self.places[flag]) != 1:
             raise ValueError(f"--{flag} must name one column here, not {', '.join(self.column_names(flag))}")
         return self.places[flag][0]
@@ -280,7 +297,7 @@ class Table:
     def names(self, flag: str, several: bool) -> Array:
         """As text, so that 007 is not 7. Of several columns, (rows, columns)."""
         columns = []
-        for codes, values in map(self._labelled, self.places[flag] if several else [self._only(flag)]):
+        for codes, values in map(self._labelled, self.places[flag] if several else [self.only(flag)]):
             columns.append(np.array([as_text(value) for value in values], object)[codes])
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
@@ -289,14 +306,14 @@ class Table:
         marks = self.numbers(flag, truth=True)
         if (bad := ((marks == 1).sum(1) != 1) | ((marks != 0).sum(1) != 1)).any():
             problem = "one-hot labels need one 1 a row, and else 0. For several labels a row, use false_negative_rate."
-            self._refuse(bad.argmax(), self.places[flag][0], problem)
+            self.refuse(bad.argmax(), self.places[flag][0], problem)
         return marks.argmax(1)
 
     def labels(self, flag: str, classes: Sequence[Key] | None, gaps: bool) -> Array:
-        codes, values = self._labelled(self._only(flag), gaps)
+        codes, values = self._labelled(self.only(flag), gaps)
         by_text = {as_text(label): label for label in classes or ()}
         labels = [None if own is None else by_text.get(as_text(own), as_label(own, self.mark or ".")) for own in values]
-        self._doubt_spellings(self._only(flag), values, labels)
+        self._doubt_spellings(self.only(flag), values, labels)
         return np.array(labels, object if len(set(map(type, labels))) > 1 else None)[codes]
 
 

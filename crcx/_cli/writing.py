@@ -19,8 +19,10 @@ from typing import Any, TextIO
 import numpy as np
 
 from crcx._cli.inputs import FLAGS, Inputs
+from crcx._cli.record import given_metadata
 from crcx._cli.table import Table, parse
-from crcx._results.saving import plain
+from crcx._results.report import Report
+from crcx._results.saving import Record, plain
 from crcx._support import optional_module, replacing
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet", ".npy")
@@ -197,6 +199,8 @@ def check_outputs(arguments: Namespace) -> None:
         if any(_is_same_file(target, path) for path in paths):
             raise ValueError(f"{target} is named twice, and would be overwritten. Choose another name.")
         paths.append(target)
+    if hasattr(arguments, "metadata") and given_metadata(arguments) and not getattr(arguments, "output", True):
+        raise ValueError("--metadata is kept in a saved file, so it needs --output")
     if getattr(arguments, "plot", None):
         optional_module("matplotlib", "plot")
         if Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
@@ -250,12 +254,21 @@ def _facts(subject: Any, names: str) -> dict[str, Any]:
     return facts
 
 
-def print_facts(arguments: Namespace, subject: Any, names: str, columns: dict[str, list[str]]) -> None:
+def print_facts(
+    arguments: Namespace,
+    subject: Any,
+    names: str,
+    columns: dict[str, list[str]],
+    more: Record | None = None,
+    in_words: Report | None = None,
+) -> None:
+    """`more` are facts that the subject lacks."""
     if arguments.json:
-        print(
-            json.dumps(plain(_facts(subject, names) | {"columns": columns, "report": str(subject)}, nan=None), indent=1)
-        )
+        facts = _facts(subject, names) | (more or {}) | {"columns": columns, "report": str(subject)}
+        print(json.dumps(plain(facts, nan=None), indent=1))
         return
     print(subject)
+    if in_words:
+        print(f"\n{in_words}")
     if any(columns.values()):
-        print("\nColumns", *(f"  {flag:<11}{', '.join(found)}" for flag, found in columns.items() if found), sep="\n")
+        print("\nColumns", *(f"  {flag:<10} {', '.join(found)}" for flag, found in columns.items() if found), sep="\n")

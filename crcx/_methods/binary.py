@@ -250,7 +250,7 @@ def _cuts(
         clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         rates=tuple(getattr(outcome, name) for name in RATES),
     )
-    return Cuts(lower, upper, delta, sides, seen, coding, negatives)
+    return Cuts(lower, upper, delta, sides, seen, coding, negatives, starts="" if starts == RANKS else starts)
 
 
 def _check_targets(names: list[str], delta: float | None, clusters: object) -> None:

@@ -282,11 +282,12 @@ class Cuts(NamedTuple):
     coding: Coding
     negatives: tuple[Key, ...]  # the labels that were seen to be
     scope: str = ""  # the group that they are for, if any
+    starts: str = ""  # of the walks, unless they are the default
 
 
 SIDE = Form(Side, name=str, level=float, delta=float | None, n=int, idle=str)
 SEEN = Form(Seen, cases=int, positives=int, clusters=int | None, rates=tuple[float, ...])
-CUTS = Form(dict, lower=float, upper=float, delta=float | None, seen=SEEN, scope=Added(str, ""))
+CUTS = Form(dict, lower=float, upper=float, delta=float | None, seen=SEEN, scope=Added(str, ""), starts=Added(str, ""))
 
 
 def _write_cuts(cuts: Cuts) -> Record:

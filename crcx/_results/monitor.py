@@ -13,7 +13,7 @@ from crcx._input.arrays import Array, Data, contiguous, refuse_first
 from crcx._input.checks import between, listing, warn
 from crcx._input.keys import encode, one_for_each
 from crcx._input.spec import check_indexes
-from crcx._results.report import Columns, Report, Reporting, Table, attributes
+from crcx._results.report import Columns, Report, Reporting, Table, attributes, unbroken
 from crcx._results.saving import VERSION, Form, Record, Saved, check_version, member, require, typed
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword, number_by_appearance
@@ -77,7 +77,7 @@ class Promise(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """A row for each sample, in order of arrival. Its columns are for consecutive promises."""
+    """A row for each sample, in order. Its columns are for consecutive promises."""
 
     losses: Array  # NaN where the sample does not count for the promise
     weights: Array | None = None  # if the risk is pooled
@@ -126,17 +126,20 @@ def _of_each(values: Array, places: Array, count: int) -> Array:
 def _means(table: Array, places: Array, count: int) -> Array:
     means = np.full((count, table.shape[1]), np.nan)
     for column, values in enumerate(table.T):
-        known = ~np.isnan(values)  # rows come in order of arrival, so their sums need no sort to be repeatable
+        known = ~np.isnan(values)  # the rows' order is part of the input, so their sums need no sort to be repeatable
         sizes = np.bincount(places[known], minlength=count)
         np.divide(np.bincount(places[known], values[known], count), sizes, out=means[:, column], where=sizes > 0)
     return means
 
 
-def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any]]:
-    """The clusters' mean losses, and their names, in order of arrival. One that spans groups is a sample of each."""
+def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any], Array]:
+    """The clusters' mean losses and names as they first appear, and each row's place among those losses.
+
+    One that spans groups is a sample of each.
+    """
     names, codes = encode(clusters, "clusters", len(observed.losses))
     places, count = number_by_appearance(codes)
-    arrived = [names[code] for code in _of_each(codes, places, count).tolist()]
+    in_order = [names[code] for code in _of_each(codes, places, count).tolist()]
     routes = observed.first_promises
     if routes is not None:
         places, count = number_by_appearance(routes * len(names) + codes)
@@ -145,7 +148,7 @@ def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any]]:
         weights=None if observed.weights is None else _means(observed.weights, places, count),
         first_promises=None if routes is None else _of_each(routes, places, count),
     )
-    return means, arrived
+    return means, in_order, places
 
 
 class Standing(NamedTuple):
@@ -234,13 +237,13 @@ class Bets:
             self.marks[promise, : len(own.marks)] = own.marks
 
 
-def _alarm(subject: Subject, bets: Bets, unit: str) -> str:
+def _alarm(subject: Subject, bets: Bets, unit: str, date: str) -> str:
     if not bets.alarms.any():
         return NO_ALARM
     keys = [promise.key for promise, at in zip(subject.promises, bets.alarms, strict=True) if at]
     which = f" for {subject.noun} {listing(keys)}" if subject.noun else ""
     since = f"{unit} {bets.alarms[bets.alarms > 0].min():,} of the {bets.counted.item():,} that have counted"
-    return f"RAISED{which}, since {since}. The losses have been too high for a risk within the limit."
+    return f"RAISED{which}, since {since}{date}. The losses have been too high for a risk within the limit."
 
 
 def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
@@ -257,10 +260,10 @@ def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
     }
 
 
-def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: float) -> Report:
+def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: float, date: str) -> Report:
     unit = "cluster" if subject.clustered else "sample"
     alone = len(limits) == 1
-    entries = [("Alarm", _alarm(subject, bets, unit))]
+    entries = [("Alarm", _alarm(subject, bets, unit, date))]
     if alone:
         entries += [
             ("Seen", bets.history(0, subject.bounds).seen(unit)),
@@ -275,12 +278,12 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
         f"alarm is ever raised is at most delta = {delta:g}, however often you look."
     )
     assumed = (
-        f"Each {unit} is given once, in order of arrival, and is independent of the others. None was calibrated on, "
-        "and none was picked or sorted by its outcome."
+        f"Each {unit} is given once, in order of prediction, and only in whole periods, with none left out for want of "
+        "its label. They are independent, and none was calibrated on or picked by its outcome."
     )
     entries += [
         ("Note", subject.note),
-        ("Next", AFTER_AN_ALARM if bets.alarms.any() else f"Go on giving it labelled {unit}s as they arrive."),
+        ("Next", AFTER_AN_ALARM if bets.alarms.any() else "Give it each further period once that is fully labelled."),
         ("Promise", promise),
         ("Assumes", assumed),
     ]
@@ -316,11 +319,17 @@ class Monitor(Reporting, Saved):
         ratios: ArrayLike | None = None,
         clusters: Data | None = None,
     ) -> Self:
-        """Take new labelled rows, in their order of arrival. An update that is refused changes nothing.
+        """Take new labelled rows, in order of prediction. An update that is refused changes nothing.
 
+        Give only whole periods: rows in the order in which their labels came can raise a false alarm.
         `by` or `ratios` are needed where `predict` takes them. Each of `clusters` enters once, with its mean loss, so
         all its rows must come in one update. Skipped and unanswered samples are passed over.
         """
+        self._update(scores, labels, by, ratios, clusters)
+        return self
+
+    def _update(self, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:
+        """Returns the row at which the alarm was raised, if it is among these."""
         subject, argument = self._subject, self._result._argument
         given = {"by": by, "ratios": ratios}
         if argument == "ratios" and ratios is None:  # third, as in `evaluate`
@@ -328,14 +337,19 @@ class Monitor(Reporting, Saved):
         _check_arguments(subject, argument, given, clusters)
         check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
         observed = scaled(self._result._observe(scores, labels, given.get(argument)), subject.bounds)
-        remembered = self._clusters
+        remembered, places = self._clusters, None
         if clusters is not None:
-            observed, names = by_cluster(observed, clusters)
+            observed, names, places = by_cluster(observed, clusters)
             remembered = _with_new(remembered, list(map(_cluster_name, names)))
+        before = self.n
         if len(observed.losses):
             self._bets.place(observed)
         self._clusters = remembered
-        return self
+        if (alarm_at := self.alarm_at) is None or alarm_at <= before:
+            return None
+        counted = np.flatnonzero(~np.isnan(observed.losses).all(1))
+        place = counted.item(alarm_at - before - 1)
+        return place if places is None else int(np.argmax(places == place))
 
     def _by_key(self, values: list[Any]) -> Any:
         if len(values) == 1:
@@ -403,7 +417,10 @@ class Monitor(Reporting, Saved):
         return [self._subject.noun], by_promise(self._subject, self._bets, self._limits)
 
     def _report(self) -> Report:
-        return _monitor_report(self._subject, self._bets, self._limits, self._delta)
+        date = self._provenance.get("alarm_time") or self._provenance.get("alarm_file")  # from the command line
+        return _monitor_report(
+            self._subject, self._bets, self._limits, self._delta, f" ({unbroken(str(date))})" if date else ""
+        )
 
     def __repr__(self) -> str:
         return f"<Monitor alarm={self.alarm}, n={self.n}, evidence={self.evidence:.4g}; print it for more>"

@@ -7,11 +7,15 @@ from crcx._cli import main
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder. Gives its JSON or text; or with `fails`, its one line."""
+    """Runs a command line in an empty folder. Gives its JSON or text; or with `fails`, its one line.
+
+    What it printed beside those is in `warnings`.
+    """
     monkeypatch.chdir(tmp_path)
 
     def run(line, fails=False, status=0):
         code, (out, err) = main(line.split()), capsys.readouterr()
+        run.warnings = err
         assert code == (1 if fails else status), err
         if fails:
             assert out == ""

@@ -38,7 +38,8 @@ def test_runs_carry_on_and_an_alarm_exits_with_3(command, calibrated):
         found = command(WATCH.format(f"day{number}.csv --json --plot run.png"), status=3 if number > 2 else 0)
         assert found["evidence"] == expected.evidence
     assert found["alarm_at"] == expected.alarm_at
-    assert str(crcx.load("state.json")) == str(expected)
+    assert str(crcx.load("state.json")).replace(" (day3.csv)", "").split() == str(expected).split()
+    assert found["alarm_file"] == "day3.csv"
     assert "RAISED" in command("show state.json")
     assert Path("run.png").exists()
 
@@ -84,6 +85,27 @@ def test_what_is_refused_leaves_the_state_as_it_was(command, calibrated):
     calibrated("--loss false_negative_rate --alpha 0.11")
     assert "another calibration" in command(WATCH.format("day2.csv"), fails=True)
     assert Path("state.json").read_bytes() == before
+
+
+def test_sheets_are_told_apart_as_a_workbook_grows(command, calibrated):
+    for count in (2, 3):
+        with pd.ExcelWriter("days.xlsx") as book:
+            for number in range(1, count + 1):
+                day(number).to_excel(book, sheet_name=f"d{number}", index=False)
+        for number in (1, 2) if count == 2 else (3,):
+            found = command(WATCH.format(f"days.xlsx --sheet d{number} --json"))
+        assert "as days.xlsx, sheet d2" in command(WATCH.format("days.xlsx --sheet d2"), fails=True)
+    assert found["n"] == sum(day(number)["label"].sum() for number in (1, 2, 3))
+
+
+def test_a_state_that_went_through_python_still_knows_its_files_and_a_refusal_shows_the_alarm(command, calibrated):
+    day(1, drop=2)
+    command(WATCH.format("day1.csv --metadata job=nightly"), status=3)
+    crcx.load("state.json").save("state.json")
+    refusal = command(WATCH.format("day1.csv"), fails=True)
+    assert "given already" in refusal
+    assert "still raised" in refusal
+    assert command("show state.json --json")["metadata"] == {"job": "nightly"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdin and SIGKILL")

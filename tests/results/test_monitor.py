@@ -105,7 +105,7 @@ def test_a_pooled_risk():
     assert paired.risk == pytest.approx(cal.evaluate(LATER, TRUTH, clusters=np.arange(900) // 2).risk)
 
 
-def test_a_cluster_enters_once_with_its_mean_loss_in_order_of_arrival():
+def test_a_cluster_enters_once_with_its_mean_loss_as_they_first_appear():
     clusters = -(np.arange(900) // 6 * 2 + np.arange(900) % 2)
     cal = crcx.calibrate(SCORES, TRUTH, clusters=clusters, **MISSES)
     losses = cal.evaluate(LATER, TRUTH).losses

@@ -1,0 +1,79 @@
+"""What a saved file records of where it came from: the release, the data's files and columns, and metadata."""
+
+import json
+import os
+from argparse import ArgumentTypeError, Namespace
+from typing import Any
+
+import crcx
+from crcx._cli.reading import sha256_of
+from crcx._results.report import Report
+from crcx._results.results import Result
+from crcx._results.saving import Added, Form, Record, Saved, Texts, member, typed
+
+READING = ("encoding", "decimal", "sheet")
+DATA_FILE = Form(dict, name=str, sha256=str | None)
+
+
+def key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ArgumentTypeError(f"{text!r} is not a key and its value, such as model=v7")
+    return key, value
+
+
+def given_metadata(arguments: Namespace) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for key, value in arguments.metadata or ():
+        if metadata.setdefault(key, value) != value:
+            raise ValueError(f"--metadata gives {key!r} two values")
+    return metadata
+
+
+def data_files(paths: dict[str, str]) -> Record:
+    """Without their folders, so that a call gives the same bytes wherever it runs."""
+    return {flag: {"name": os.path.basename(path), "sha256": sha256_of(path)} for flag, path in paths.items()}
+
+
+def save(result: Saved, arguments: Namespace, columns: dict[str, list[str]], paths: dict[str, str]) -> None:
+    result._remember(data_files=data_files(paths), columns=columns)
+    if reading := {name: value for name in READING if (value := getattr(arguments, name)) is not None}:
+        result._remember(reading=reading)
+    result.save(arguments.output, metadata=given_metadata(arguments) or None)
+
+
+def load(path: str) -> Any:
+    """With the command line's own fields checked."""
+    saved = crcx.load(path)
+    try:
+        for name, kind in (("columns", Texts), ("data_files", DATA_FILE), ("reading", str)):
+            for value in member(Added(dict, {}), saved._provenance, name).values():
+                typed(kind, value, name)
+    except ValueError:
+        raise ValueError(f"cannot load {path}: the field {name} is damaged") from None
+    return saved
+
+
+def load_calibration(path: str) -> Any:
+    result = load(path)
+    if not isinstance(result, Result):
+        raise ValueError(
+            f"{path} holds a choice, a monitor or an online threshold, not a calibration. crcx show prints it."
+        )
+    return result
+
+
+def saved_columns(saved: Saved) -> dict[str, list[str]]:
+    columns = saved._provenance.get("columns", {})
+    return {"sample": [], **columns} if isinstance(saved, Result) and saved._inputs.by_sample else columns
+
+
+def record_of(saved: Saved) -> tuple[Record, Report]:
+    """For --json, and for print."""
+    version, files = saved._provenance.get("crcx_version"), saved._provenance.get("data_files", {})
+    entries = [
+        ("Made by", f"crcx {version or '0.2.0 or earlier'}"),
+        *(("Data", f"{own['name']}, SHA-256 {own['sha256'] or 'unknown'}") for own in files.values()),
+        ("Metadata", json.dumps(saved.metadata, ensure_ascii=False) if saved.metadata else ""),
+    ]
+    return {"crcx_version": version, "data_files": files, "metadata": saved.metadata}, Report("Record", entries)

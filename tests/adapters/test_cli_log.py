@@ -1,0 +1,276 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import crcx
+from crcx._support import locked
+
+pd = pytest.importorskip("pandas")
+pytest.importorskip("scipy")
+WATCH = "monitor cal.json log.csv --state state.json --time at"
+RECALL = "--scores score --label label --loss false_negative_rate --alpha 0.1"
+
+
+def predictions(seed=0, days=14, each=200, drop_from=99):
+    rng, day = np.random.default_rng(seed), np.arange(days * each) // each
+    label = rng.random(len(day)) < 0.5
+    score = rng.normal(2 * label - 2 * (day >= drop_from)).round(2)
+    at = (np.datetime64("2026-03-01") + day).astype(str)
+    return pd.DataFrame({"at": at, "day": day, "score": score, "label": pd.array(label.astype(int), "Int64")})
+
+
+def write(log, name="log.csv"):
+    log.sample(frac=1, random_state=len(log)).to_csv(name, index=False)
+
+
+def as_of(log, day):
+    """Flagged cases are labelled at once, and the others at the end of each week."""
+    so_far = log[log["day"] <= day]
+    known = (so_far["score"] >= 0.7) | (so_far["day"] < (day + 1) // 7 * 7)
+    return so_far.assign(label=so_far["label"].where(known))
+
+
+def state():
+    return json.loads(Path("state.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def calibrate(command):
+    def run(flags=RECALL, log=None):
+        write(predictions(99) if log is None else log, "first.csv")
+        command(f"calibrate first.csv {flags} -o cal.json")
+
+    run()
+    return run
+
+
+def test_two_weeks_of_jobs_with_late_labels_a_rerun_and_two_at_once(command):
+    log = predictions(drop_from=9)
+    for day in range(13):
+        write(as_of(log, day))
+        found = command(f"{WATCH} --seed 1 --json")
+        whole = 1400 * (day >= 6)
+        assert found["n"] == log["label"][:whole].sum()
+        assert found["waiting"] == 200 * (day + 1) - whole
+        assert ("Most of the log" in command.warnings) == (day < 6)
+        if held := found["held_up_by"]:
+            row = pd.read_csv("log.csv").iloc[held["row"] - 2]
+            assert pd.isna(row["label"])
+            assert row["at"] == held["time"] == log["at"][whole]
+    assert "1,200 rows. Row" in command(WATCH)
+    write(as_of(log, 13))
+    line = [sys.executable, "-m", "crcx", *WATCH.split(), "--json"]
+    jobs = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(2)]
+    assert sorted(json.loads(job.communicate()[0])["new_rows"] for job in jobs) == [0, 1400]
+    assert [job.returncode for job in jobs] == [3, 3]
+    before = Path("state.json").read_bytes()
+    found = command(f"{WATCH} --json", status=3)
+    assert Path("state.json").read_bytes() == before
+    assert found["n"] == log["label"].sum()
+    assert found["risk"] == pytest.approx(crcx.load("cal.json").evaluate(log[["score"]], log[["label"]]).risk)
+    assert found["alarm_time"] == "2026-03-10"
+    assert "(2026-03-10)" in command("show state.json")
+    # One run on the log in another order ends in the same state.
+    log[::-1].to_csv("log.csv", index=False)
+    command(WATCH.replace("state.json", "once.json --seed 1"), status=3)
+    assert json.loads(Path("once.json").read_text()) == state()
+
+
+def test_a_run_waits_for_the_one_that_holds_the_state(command):
+    write(predictions(1, drop_from=0), "bad.csv")
+    write(predictions(2))
+    script = "import sys, pandas, crcx._cli as cli; print(flush=True); sys.exit(cli.main(sys.argv[1:]))"
+    with locked("state.json"):
+        line = [sys.executable, "-c", script, "monitor", "cal.json", "log.csv", "--state", "state.json"]
+        job = subprocess.Popen(line, stdout=subprocess.PIPE)
+        job.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.wait(1)
+        command("monitor cal.json bad.csv --state other.json", status=3)
+        Path("other.json").rename("state.json")
+    job.communicate()
+    assert job.returncode == 3
+    assert [entry["name"] for entry in state()["files"]] == ["bad.csv", "log.csv"]
+
+
+@pytest.mark.slow
+def test_false_alarms_are_within_delta_by_time_and_far_above_it_by_arrival(command):
+    """The scores are coarse and the risk is just within the limit, so that equal rows in a run would show."""
+    cal, by_time, by_arrival = crcx.load("cal.json"), [], []
+    for seed in range(100):
+        log = predictions(seed)
+        missed = np.random.default_rng([seed, 1]).random(len(log)) < 0.1
+        log["score"] = np.where(missed, -9, 9)
+        arrived = log.iloc[np.argsort(np.where(missed, log["day"] // 7 * 7 + 6.5, log["day"]), kind="stable")]
+        by_arrival.append(cal.monitor(limit=0.1).update(arrived[["score"]], arrived[["label"]]).alarm)
+        Path("state.json").unlink(missing_ok=True)
+        for day in (8, 13):
+            write(as_of(log, day))
+            status = crcx._cli.main(f"{WATCH} --limit 0.1 --seed {seed}".split())
+        assert state()["n"] == log["label"].sum()
+        by_time.append(status == 3)
+    assert np.mean(by_time) <= 0.05
+    assert np.mean(by_arrival) > 0.9
+
+
+def test_with_a_time_for_each_row_it_equals_updates_in_that_order(command):
+    log = predictions(drop_from=5).assign(at=1_772_323_200_000_000_000 + np.arange(2800))
+    write(log)
+    found = command(f"{WATCH} --json", status=3)
+    expected = crcx.load("cal.json").monitor().update(log[["score"]], log[["label"]])
+    assert (found["evidence"], found["alarm_at"]) == (expected.evidence, expected.alarm_at)
+    assert found["alarm_time"] == str(log[log["label"] == 1]["at"].iloc[expected.alarm_at - 1])
+
+
+def test_an_empty_day_changes_nothing_and_exits_with_the_status(command):
+    Path("log.csv").write_text("at,score,label\n")
+    assert command(f"{WATCH} --json")["n"] == 0
+    write(predictions(drop_from=0))
+    command(WATCH, status=3)
+    before = Path("state.json").read_bytes()
+    for name, text in (("log.csv", "at,score,label\n"), ("log.csv", ""), ("log.jsonl", ""), ("log.json", "[]")):
+        Path(name).write_text(text)
+        command(WATCH.replace("log.csv", name), status=3)
+        assert "should be the whole log" in command.warnings
+    assert Path("state.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda log: log[1:],
+        lambda log: log[200:],
+        lambda log: log[:500],
+        lambda log: pd.concat([log, log[:1]]),
+        lambda log: pd.concat([log, log[1399:1400]]),
+        lambda log: log.assign(label=log["label"].where(log.index != 5)),
+        lambda log: log.assign(label=log["label"].where(log.index != 5, 1 - log["label"])),
+        lambda log: log.assign(score=log["score"] + 0.01 * (log.index == 5)),
+        lambda log: log.assign(at=log["at"].where(log.index != 5, "2026-03-02")),
+    ],
+)
+def test_earlier_rows_that_changed_are_refused(command, change):
+    write(predictions()[:1400])
+    command(WATCH)
+    before = Path("state.json").read_bytes()
+    write(change(predictions()))
+    assert "To start again, delete state.json" in command(WATCH, fails=True)
+    assert Path("state.json").read_bytes() == before
+
+
+def test_the_log_may_be_exported_in_any_format(command):
+    log = predictions(days=6, each=20)
+    log["score"] += 1 / 3
+    exports = {
+        "csv": lambda own, name: own.to_csv(name, sep=";", decimal=",", float_format="%.15g", date_format="%d.%m.%Y"),
+        "xlsx": lambda own, name: own.to_excel(name),
+        "parquet": lambda own, name: own.astype({"score": "float32"}).to_parquet(name),
+        "jsonl": lambda own, name: own.to_json(
+            name, orient="records", lines=True, date_format="iso", double_precision=15
+        ),
+        "npz": lambda own, name: np.savez(
+            name, at=own["at"].to_numpy(), score=own[["score"]], label=own[["label"]].to_numpy(float, na_value=np.nan)
+        ),
+    }
+    for day, (suffix, export) in enumerate(exports.items()):
+        own = log[: 20 * day + 40].assign(at=pd.to_datetime(log["at"][: 20 * day + 40]))
+        export(own.assign(label=own["label"].where(own["day"] <= day)), f"log.{suffix}")
+        found = command(WATCH.replace("csv", suffix) + " --json")
+        assert (found["new_rows"], found["waiting"]) == (20, 20)
+
+
+@pytest.mark.parametrize(
+    ("times", "wait", "waiting"),
+    [
+        ("2026-03-01|2026-03-02|2026-03-08", "7d", 2),
+        ("2026-03-01|2026-03-02|2026-03-08", "0", 0),
+        ("2026-03-01|2026-03-01 23:00|2026-03-01T23:29:59.5", "30min", 2),
+        ("2026-03-01T09:00+09:00|2026-03-01T01:00Z|2026-02-28T21:00-05:00", "1h", 1),
+        ("12/30/2026|1/2/2027|1/3/2027", "2D", 2),
+        ("30/12/2026|02/01/2027|03/01/2027", "2d", 2),
+        ("9|10|100", "90", 1),
+        ("-0.5|2.5|1e1", "8.5", 2),
+    ],
+)
+def test_times_and_waits(command, times, wait, waiting):
+    times = times.split("|")
+    Path("log.csv").write_text("at,score,label\n" + "".join(f"{time},9,1\n" for time in times[::-1]))
+    found = command(f"{WATCH} --wait {wait} --json")
+    assert (found["waiting"], found["last_time"], found["held_up_by"]) == (waiting, times[2 - waiting], None)
+    assert command(f"{WATCH} --json")["n"] == 3
+    assert command(f"{WATCH} --wait {wait} --json")["n"] == 3
+
+
+@pytest.mark.parametrize(
+    ("times", "flags", "message"),
+    [
+        ("2026-03-01|", "", "row 3, column 'at': the cell is empty"),
+        ("2026-03-01|soon", "", "row 3, column 'at': 'soon' is not a time"),
+        ("1/2/2026|1/3/2026", "", "the day or the month first"),
+        ("2026-03-01T10:00Z|2026-03-01T11:00", "", "zone"),
+        ("1|inf", "", "finite"),
+        ("1|2", "--wait 7d", "plain number"),
+        ("2026-03-01|2026-03-02", "--wait 7", "as in 7d"),
+    ],
+)
+def test_times_that_are_refused(command, times, flags, message):
+    Path("log.csv").write_text("at,score,label\n" + "".join(f"{time},9,1\n" for time in times.split("|")))
+    assert message in command(f"{WATCH} {flags}", fails=True)
+    assert not Path("state.json").exists()
+
+
+def test_a_state_is_for_a_log_or_for_files(command):
+    write(predictions())
+    files = WATCH.replace(" --time at", "")
+    assert "needs --time" in command(f"{files} --wait 1d", fails=True)
+    command(f"{WATCH} --seed 1")
+    assert "Pass --time" in command(files, fails=True)
+    assert "another --seed" in command(f"{WATCH} --seed 2", fails=True)
+    Path("state.json").unlink()
+    command(files)
+    assert "without --time" in command(WATCH, fails=True)
+
+
+@pytest.mark.parametrize(("flags", "gap"), [("--ignore nan", ""), ("--ignore nan", "NA"), ("--positive yes", "NaN")])
+def test_an_empty_label_waits_whatever_is_ignored(command, calibrate, flags, gap):
+    words = {0: "no", 1: "yes"}
+    calibrate(f"{RECALL} {flags}", predictions(99).astype({"label": object}).replace({"label": words}))
+    Path("log.csv").write_text(f"at,score,label\n1,9,yes\n2,9,yes\n2,9,{gap}\n3,oops,yes\n")
+    found = command(f"{WATCH} --json")
+    assert (found["n"], found["waiting"], found["held_up_by"]) == (1, 3, {"row": 4, "time": "2"})
+
+
+@pytest.mark.parametrize(
+    "flags", ["--sample query", "--clusters patient", "--sample query --clusters patient --by site"]
+)
+def test_samples_clusters_and_groups(command, calibrate, flags):
+    rows = np.arange(2800)
+    ids = {"query": rows // 2, "patient": rows // 4, "site": rows // 4 % 2}
+    calibrate(f"{RECALL} {flags}", predictions(99).assign(**ids))
+    log, line = predictions(drop_from=8).assign(**ids), f"{WATCH} {flags} --json"
+    for day, status in ((6, 0), (10, 0), (13, 3)):
+        write(as_of(log, day))
+        found = command(line, status=status)
+    unit = "patient" if "patient" in flags else "query"
+    assert found["n"] == log.groupby(unit)["label"].max().sum()
+    assert found["alarm_time"] == "2026-03-09"
+    late = log[-1:].assign(at="2026-03-15", label=pd.NA)
+    write(pd.concat([log, late]))
+    assert "spans several times" in command(line, fails=True)
+
+
+def test_lists_and_the_row_of_an_error(command):
+    rows = [{"at": 1, "score": [9, 0], "label": [1, 0]}, {"at": 2, "score": [], "label": []}]
+    for last, waiting in ((None, 1), ([1, None], 1), ([1, 1], 0)):
+        Path("log.json").write_text(json.dumps([*rows, {"at": 3, "score": [9, 9], "label": last}]))
+        found = command(WATCH.replace("csv", "json") + " --json")
+        assert (found["waiting"], found["n"]) == (waiting, 2 - waiting)
+    Path("state.json").unlink()
+    Path("log.csv").write_text("at,score,label\n1,9,1\n")
+    command(WATCH)
+    Path("log.csv").write_text("at,score,label\n3,9,1\n1,9,1\n4,9,7\n2,9,1\n")
+    assert "row 4" in command(WATCH, fails=True)

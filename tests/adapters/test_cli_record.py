@@ -1,0 +1,166 @@
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graded_table import GRADES, IDEAL, RELEASED, graded_table
+
+import crcx
+
+pd = pytest.importorskip("pandas")
+pytest.importorskip("scipy")
+CALLS = RELEASED | {
+    "ladder": f"{IDEAL} --precision 0.85 --delta 0.1 --starts ladder --by site",
+    "starts": f"{IDEAL} --loss selective_risk --alpha 0.25 --delta 0.1 --starts 0.8 0.7 --by site",
+    "both": f"{GRADES} miscoverage --alpha 0.3 --per-class --by site",
+    "envelope": f"{IDEAL} --loss false_discovery_rate --alpha 0.1 --sample ward",
+}
+VERIFY = "verify cal.json scores.csv"
+
+
+@pytest.fixture(autouse=True)
+def table(command):
+    (made := graded_table()).to_csv("scores.csv", index=False)
+    return made
+
+
+def edit(name, change):
+    """The first field of that name."""
+    text = Path("cal.json").read_text()
+    old = json.JSONDecoder().raw_decode(text.partition(f'"{name}": ')[2])[0]
+    Path("cal.json").write_text(text.replace(f'"{name}": {json.dumps(old)}', f'"{name}": {json.dumps(change(old))}', 1))
+
+
+def test_the_record_and_the_same_bytes(command):
+    for name in ("cal.json", "again.json"):
+        command(f"calibrate scores.csv {CALLS['grades']} -o {name} --metadata model=v7=b --metadata run=007")
+    assert Path("cal.json").read_bytes() == Path("again.json").read_bytes()
+    crcx.load("cal.json").save("again.json")
+    assert Path("cal.json").read_bytes() == Path("again.json").read_bytes()
+    assert "crcx_lower" in command("predict again.json scores.csv")
+    shown, digest = command("show cal.json --json"), hashlib.sha256(Path("scores.csv").read_bytes()).hexdigest()
+    assert shown["metadata"] == crcx.load("cal.json").metadata == {"model": "v7=b", "run": "007"}
+    assert shown["crcx_version"] == crcx.__version__
+    assert shown["data_files"] == {"file": {"name": "scores.csv", "sha256": digest}}
+    assert all(fact in command("show cal.json") for fact in (digest, "v7=b", f"crcx {crcx.__version__}"))
+    assert "needs --output" in command(f"calibrate scores.csv {CALLS['grades']} --metadata a=b", fails=True)
+    assert "two values" in command(f"calibrate scores.csv {CALLS['grades']} -o x --metadata a=b --metadata a=c", True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdin")
+def test_what_came_down_a_pipe_has_its_digest(command):
+    line = [sys.executable, "-m", "crcx", "calibrate", "/dev/stdin", *CALLS["grades"].split(), "-o", "cal.json"]
+    subprocess.run(line, input=Path("scores.csv").read_bytes(), check=True, capture_output=True)
+    assert command(f"{VERIFY} --json") == {"same": True, "same_bytes": True, "differences": []}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_verify_repeats_every_call_and_catches_edits_and_other_data(command, table, name):
+    command(f"calibrate scores.csv {CALLS[name]} -o cal.json")
+    assert command(f"{VERIFY} --json") == {"same": True, "same_bytes": True, "differences": []}
+    table.to_parquet("same.parquet")
+    assert "do not have the SHA-256" in command("verify cal.json same.parquet")
+    table[:-60].to_csv("other.csv", index=False)
+    assert "DIFFERENT" in command("verify cal.json other.csv", status=4)
+    saved, decides = Path("cal.json").read_text(), "--loss" not in CALLS[name]
+    edit("upper" if decides else "lambda_hat", lambda old: np.nextafter(float(old), 9))
+    [difference] = command(f"{VERIFY} --json", status=4)["differences"]
+    assert difference["field"].endswith("upper" if decides else "lambda_hat")
+    Path("cal.json").write_text(saved)
+    edit("level" if decides else "alpha", lambda old: 0.99 if decides else old / 100)
+    assert "have the SHA-256 that was recorded" in command(VERIFY, status=4)
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_verify_takes_the_files_of_the_released_command_line(command, name):
+    shutil.copy(Path(__file__).with_name("saved") / f"{name}.json", "cal.json")
+    assert command(f"{VERIFY} --json") == {"same": True, "same_bytes": None, "differences": []}
+    edit("lower" if name == "triage" else "lambda_hat", lambda old: old + 1e-6)
+    command(VERIFY, status=4)
+
+
+def test_verify_notices_a_group_that_came_or_went(command, table):
+    command(f"calibrate scores.csv {CALLS['groups']} -o cal.json")
+    table.replace({"site": {10: 11}}).to_csv("scores.csv", index=False)
+    assert "members[11]: saved 'absent'" in command(VERIFY, status=4)
+
+
+def test_verify_reads_as_the_calibration_did_and_asks_for_second_files(command, table):
+    with pd.ExcelWriter("book.xlsx") as book:
+        table[:300].to_excel(book, sheet_name="a")
+        table[300:600].to_excel(book, sheet_name="b")
+    command(f"calibrate book.xlsx {CALLS['grades']} --sheet b -o cal.json")
+    command("verify cal.json book.xlsx")
+    command("verify cal.json book.xlsx --sheet a", status=4)
+    np.save("p.npy", table.filter(regex=r"p\d"))
+    np.save("y.npy", table["grade"])
+    command("calibrate p.npy --label y.npy --loss miscoverage --alpha 0.1 -o cal.json")
+    assert "--label y.npy" in command("verify cal.json p.npy", fails=True)
+    assert command("verify cal.json p.npy --label y.npy --json")["same_bytes"]
+
+
+def test_verify_takes_what_python_saved_once_the_columns_are_named(command, table):
+    data, recall = (table["p4"], table["ideal"]), {"loss": "false_negative_rate"}
+    for result, flags in (
+        (crcx.calibrate(*data, **recall, alpha={8: 0.1, 9: 0.2, 10: 0.1}, by=table["site"], curve=False), "--by site"),
+        (crcx.calibrate(*data, **recall, alpha=0.1, clusters=table["ward"]), "--clusters ward"),
+        (crcx.calibrate_shifted(*data, table["weight"], **recall, alpha=0.1), "--ratios weight"),
+    ):
+        result.save("cal.json")
+        assert f"{flags.split()[0]} is needed" in command(f"{VERIFY} {IDEAL}", fails=True)
+        command(f"{VERIFY} {IDEAL} {flags}")
+    assert "does not apply" in command(f"{VERIFY} {IDEAL} {flags} --by site", fails=True)
+    result.monitor(limit=0.2).save("cal.json")
+    assert "holds a monitor" in command(VERIFY, fails=True)
+
+
+def test_verify_repeats_a_choice(command):
+    rng = np.random.default_rng(0)
+    runs = pd.DataFrame({"q": np.arange(1500) // 3, "model": list("abc") * 500, "price": rng.random(1500)})
+    runs.assign(wrong=rng.random(1500) < 0.05, slow=rng.random(1500) / 9, said=rng.random(1500) < 0.9).to_csv(
+        "runs.csv"
+    )
+    flags = "--sample q --configuration model --risk slow=0.2 wrong=0.2 --counted wrong=said --cost price --delta 0.1"
+    for more in ("--method pareto", "--inequality hoeffding"):
+        command(f"choose runs.csv {flags} {more} -o cal.json --metadata suite=7")
+        assert command("verify cal.json runs.csv --json")["same_bytes"]
+    assert crcx.load("cal.json").metadata == {"suite": "7"}
+    edit("alpha", lambda old: 0.19)
+    assert "p_values" in command("verify cal.json runs.csv", status=4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags"),
+    [
+        ([*range(91), *["-inf"] * 9], "--loss false_negative_rate --alpha 0.1 --delta 0.1"),
+        (range(5), "--loss false_negative_rate --alpha 0.1"),
+        (range(5), "--recall 0.9 --specificity 0.9"),
+    ],
+)
+def test_an_uncertified_result_warns_and_fails_under_strict(command, rows, flags):
+    Path("few.csv").write_text("s,y\n" + "".join(f"{score},1\n" for score in rows) + "-1,0\n" * 50)
+    calibrate = f"calibrate few.csv --scores s --label y {flags} -o cal.json"
+    assert "under --strict" in command(f"{calibrate} --strict", fails=True)
+    assert not Path("cal.json").exists()
+    command(calibrate)
+    uses = ["predict cal.json few.csv -o sets.csv", "evaluate cal.json few.csv", "show cal.json"]
+    for line in (*uses, "monitor cal.json few.csv --state state.json"):
+        assert "certified" in command(f"{line} --strict", fails=True)
+    assert not Path("sets.csv").exists()
+    assert not Path("state.json").exists()
+    for line in uses:
+        command(line)
+        assert command.warnings.count("certified") == 1
+
+
+def test_strict_passes_a_sound_run_and_the_groups_that_are_certified(command, table):
+    command(f"calibrate scores.csv {CALLS['grades']} -o cal.json --strict")
+    command("predict cal.json scores.csv --strict")
+    table.assign(site=np.where(table.index < 3, 0, table["site"])).to_csv("tiny.csv", index=False)
+    command(f"calibrate tiny.csv {CALLS['grades']} --by site -o cal.json")
+    command("predict cal.json scores.csv --strict")
+    assert "Group '0'" in command("predict cal.json tiny.csv --strict", fails=True)
