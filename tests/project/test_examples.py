@@ -40,7 +40,10 @@ def test_docstrings(name):
     ids=lambda page: page.name,
 )
 def test_pages(page, tmp_path, monkeypatch, capsys):
-    """A text block after a python block is what it prints. A console block holds crcx commands, run on scores.csv."""
+    """A text block after a python block is what it prints. A console block holds crcx commands, run on scores.csv.
+
+    An sql block is the `query` of later blocks, and a line of cron is run on log.csv.
+    """
     monkeypatch.chdir(tmp_path)
     p, cuts = _demo.diamonds()
     grades = np.array(list(map(_demo.CUTS.index, cuts)))
@@ -68,6 +71,13 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
             for line in code.replace("\\\n", "").splitlines():
                 assert main(shlex.split(line, comments=True)[1:]) == 0
             capsys.readouterr()
+        elif kind == "sql":
+            names["query"] = code
+        elif job := re.match(r"(?:\S+ ){5}crcx (.*?) >", code):
+            log = [f"2026-01-{1 + row // 200:02},{cells[-1]},{cells[3]}" for row, cells in enumerate(table)]
+            Path("log.csv").write_text("\n".join(["predicted_at,logit_4,ideal", *log]))
+            assert main(shlex.split(job[1])) == 0
+            assert "3,800 new rows" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
