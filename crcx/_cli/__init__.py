@@ -1,5 +1,6 @@
 """The `crcx` command."""
 
+import errno
 import io
 import os
 import sys
@@ -22,6 +23,22 @@ def _line(message: object) -> str:
     return " ".join(str(message).split())
 
 
+def _reader_has_gone(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError):  # which calls a closed pipe an invalid argument
+        return error.errno == errno.EPIPE or (error.errno == errno.EINVAL and error.filename is None)
+    return isinstance(error, BrokenPipeError)
+
+
+def _message(error: Exception) -> str:
+    message = str(error) or "out of memory"
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    if isinstance(error, CalibrationWarning):
+        message = f"under --strict: {message}"
+    notes = getattr(error, "__notes__", None)
+    return f"{message.rstrip('.')}. {' '.join(notes)}" if notes else message
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     for stream in (sys.stdout, sys.stderr):
@@ -35,19 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             arguments.run(arguments)
             sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return arguments.status
-        except CalibrationWarning as error:
-            print(f"crcx: error: under --strict: {_line(error)}", file=sys.stderr)
-            return 1
         except KeyboardInterrupt:
             return 130
-        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            message = str(error) or "out of memory"
-            if isinstance(error, OSError) and error.filename:
-                message = f"{error.filename}: {error.strerror}"
-            print(f"crcx: error: {_line(message)}", file=sys.stderr)
+        except (ValueError, TypeError, OSError, ImportError, MemoryError, CalibrationWarning) as error:
+            if _reader_has_gone(error):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return arguments.status
+            print(f"crcx: error: {_line(_message(error))}", file=sys.stderr)
             return 1
         finally:
             SPELLING.reset(spelling)

@@ -7,6 +7,7 @@ import hashlib
 import re
 import warnings
 from argparse import ArgumentTypeError
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +15,19 @@ import numpy as np
 from crcx._cli.inputs import Inputs
 from crcx._cli.table import Table, as_code, as_text, parse
 from crcx._input.arrays import Array
-from crcx._input.checks import warn
 from crcx._input.keys import encode
 from crcx._input.labels import listed
-from crcx._results.report import Report, unbroken
+from crcx._results.report import Report
 from crcx._results.results import Result
 from crcx._results.saving import Form, Record
 from crcx._support import optional_module
 
 SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 ZONE = r"\d:\d\d.*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+DAY_AND_MONTH = r"^(\d\d?)([-/.])(\d\d?)[-/.]"
+HAS_YEAR = r"^[^:]*\d{4}| \d{4}$|^\d\d?[-/. ]\w+[-/. ]\d\d"
 AS_ISO = "Write times as 2026-01-31 or 2026-01-31T14:05:00, or all as numbers."
-DIGESTED = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "ratios")
+VALUES, NAMES = ("scores", "label", "ratios"), ("predicted", "sample", "item", "by", "clusters")  # in the digest
 
 
 class Duration(NamedTuple):
@@ -52,31 +54,43 @@ class Position(NamedTuple):
 POSITION = Form(Position, seed=int, rows=int, time=str, digest=str)
 
 
+def _is_day_first(table: Table, place: int, text: Any) -> bool:
+    """Of dates such as 03/04/2026, as the whole column shows."""
+    parts = text.str.extract(DAY_AND_MONTH)
+    first, second = (parts[column].astype(float).to_numpy() for column in (0, 2))
+    day_first, month_first = (first > 12) | (parts[1] == ".").to_numpy(bool, na_value=False), second > 12
+    unclear = month_first if day_first.any() else (np.abs(first - second) > 0) & ~month_first.any()
+    if unclear.any():
+        problem = f"{text.iloc[unclear.argmax()]!r} may have the day or the month first. {AS_ISO}"
+        table.refuse(unclear.argmax(), place, problem)
+    return bool(day_first.any())
+
+
 def _dates(table: Table, place: int, text: Any) -> Any:
-    pandas = optional_module("pandas", "files")
+    to_datetime = partial(optional_module("pandas", "files").to_datetime, utc=True, errors="coerce")
     zoned = text.str.contains(ZONE).to_numpy(bool)
     if zoned.any() and not zoned.all():
         table.refuse(np.argmax(zoned != zoned[0]), place, "some times have a zone and others none. Give all one.")
-    formats, first = ["ISO8601"], text.iloc[0]
-    if not re.match(r"\d{4}", first):
-        day_first = [True] if re.match(r"\d+\.\d+\.", first) else [True, False]
-        with warnings.catch_warnings(action="ignore"):
-            formats = [pandas.tseries.api.guess_datetime_format(first, own) or "ISO8601" for own in day_first]
-    readings = [pandas.to_datetime(text, format=own, utc=True, errors="coerce") for own in formats]
-    best = min(readings, key=lambda reading: reading.isna().sum())
-    if (bad := best.isna().to_numpy()).any():
-        table.refuse(bad.argmax(), place, f"{text.iloc[bad.argmax()][:40]!r} is not a time like the others. {AS_ISO}")
-    for other in readings:
-        if other.notna().all() and (differs := (other != best).to_numpy()).any():
-            problem = f"{text.iloc[differs.argmax()]!r} may have the day or the month first. {AS_ISO}"
-            table.refuse(differs.argmax(), place, problem)
-    return best
+    dated = text.str.replace(" UTC", "Z").where(text.str.contains(HAS_YEAR))  # pandas would fill in today's
+    dates = to_datetime(dated, format="ISO8601") if text.str.match(r"\d{4}").all() else None
+    if dates is None or dates.isna().any():  # far slower
+        dates = to_datetime(dated, format="mixed", dayfirst=_is_day_first(table, place, text))
+    if (bad := dates.isna().to_numpy()).any():
+        table.refuse(bad.argmax(), place, f"{text.iloc[bad.argmax()][:40]!r} is not a time. {AS_ISO}")
+    return dates
+
+
+def _in_utc(dates: Any) -> Array:
+    dates = optional_module("pandas", "files").to_datetime(dates, utc=True)
+    return dates.dt.tz_localize(None).dt.as_unit("ns").to_numpy()
 
 
 def _times(table: Table) -> Array:
-    """Numbers, or datetime64 in UTC."""
+    """Numbers, or datetime64."""
     place = table.only("time")
     cells = table.cells[place]
+    if cells.dtype.kind == "M" and cells.notna().all():
+        return _in_utc(cells)
     text = cells.astype(str).str.strip()
     if (empty := (cells.isna() | (text == "")).to_numpy(bool)).any():
         table.refuse(empty.argmax(), place, "the cell is empty. Every row needs the time of its prediction.")
@@ -87,7 +101,16 @@ def _times(table: Table) -> Array:
         if np.isinf(numbers).any():
             table.refuse(np.isinf(numbers).argmax(), place, "a time must be finite.")
         return numbers
-    return _dates(table, place, text).dt.tz_localize(None).dt.as_unit("ns").to_numpy()
+    return _in_utc(_dates(table, place, text))
+
+
+def _compact_dates(times: Array) -> Array | None:
+    """Numbers such as 20260131 as dates, if all are such."""
+    if times.dtype.kind != "i" or not 19_700_101 <= times.min() <= times.max() <= 22_000_101:
+        return None
+    pandas = optional_module("pandas", "files")
+    dates = pandas.to_datetime(times, format="%Y%m%d", errors="coerce")
+    return None if dates.isna().any() else dates.to_numpy()
 
 
 def _mixed(words: Array) -> Array:
@@ -101,19 +124,28 @@ def _word(label: Any) -> int:
     return int.from_bytes(hashlib.blake2b(as_code(label).encode(errors="replace"), digest_size=8).digest())
 
 
-def _hashes(column: Array) -> Array:
-    """One for each row. Numbers count to 32 bits, since exporting a log again may move their last digits."""
-    if column.dtype == object and isinstance(column.flat[0], (list, np.ndarray)):
-        lists = map(np.asarray, column)
-        return np.concatenate([_hashes((own.astype(float) if own.dtype.kind in "iub" else own)[None]) for own in lists])
-    if column.dtype.kind == "f":
+def _words(values: Array) -> Array:
+    """Floats count to 32 bits, since exporting a log again may move their last digits."""
+    if values.dtype.kind == "f":
         with np.errstate(over="ignore"):
-            cells = (column.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)  # -0 + 0 is 0
+            return (values.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)  # -0 + 0 is 0
+    codes, labels = optional_module("pandas", "files").factorize(values, use_na_sentinel=False)
+    return np.array(list(map(_word, labels.tolist())), np.uint64)[codes]
+
+
+def _hashes(column: Array, are_names: bool = True) -> Array:
+    """One for each row. Unless they are names, whole numbers count as the floats that a gap would make of them."""
+    if column.dtype == object and isinstance(column.flat[0], (list, np.ndarray)):
+        rows = list(map(np.ravel, column))
+        values, sizes = np.concatenate(rows), np.array(list(map(len, rows)))
     else:
-        codes, labels = optional_module("pandas", "files").factorize(column.ravel(), use_na_sentinel=False)
-        cells = np.array(list(map(_word, labels.tolist())), np.uint64)[codes]
-    cells = cells.reshape(len(column), column.size // len(column))
-    return _mixed(cells + _mixed(np.arange(1, cells.shape[1] + 1, dtype=np.uint64))).sum(1)
+        values, sizes = column.ravel(), np.full(len(column), column.size // len(column))
+    if values.dtype.kind in "fiub":
+        values = values.astype(object if are_names else float)
+    ends = np.cumsum(sizes)
+    places = np.arange(1, len(values) + 1) - np.repeat(ends - sizes, sizes)
+    sums = np.cumsum(np.append(np.uint64(0), _mixed(_words(values) + _mixed(places.astype(np.uint64)))))
+    return sums[ends] - sums[ends - sizes]
 
 
 def _digest(hashes: Array) -> str:
@@ -173,28 +205,29 @@ class Log:
         named = [*(scorer.classes or ()), *result._inputs.negatives]
         if scorer.coding:
             named += [*listed(scorer.coding.positive), *listed(scorer.coding.ignore)]
-        return inputs.table.unlabelled([label for label in named if isinstance(label, str)])
+        if "predicted" in inputs.table.places:
+            named += [name for place in inputs.table.places["predicted"] for name in inputs.table.distinct(place)[1]]
+        return inputs.table.unlabelled({label for label in named if isinstance(label, str)})
 
     def _old_enough(self) -> int:
         if self.wait is None or not self.wait.amount:
             return len(self.times)
         amount, unit = self.wait
-        ages = self.times.max() - self.times
-        if self.times.dtype.kind != "M":
+        dates = self.times if self.times.dtype.kind == "M" else _compact_dates(self.times)
+        if dates is None:
             if unit:
                 raise ValueError("the times are numbers, so --wait must be a plain number, in their units")
-            return int(np.count_nonzero(ages >= amount))
+            return int(np.count_nonzero(self.times.max() - self.times >= amount))
         if not unit:
             raise ValueError(f"the times are dates, so --wait needs a unit, as in {amount:g}d")
-        return int(np.count_nonzero(ages / np.timedelta64(1, "s") >= amount * SECONDS[unit]))
+        return int(np.count_nonzero((dates.max() - dates) / np.timedelta64(1, "s") >= amount * SECONDS[unit]))
 
     def _row_hashes(self, part: Inputs, rows: Array) -> Array:
-        times = self.times[rows]
-        hashes = _mixed((times if times.dtype.kind == "M" else times + 0.0).view(np.uint64))
-        for flag in DIGESTED:
+        hashes = _mixed(_words(self.times[rows].astype(float)))
+        for flag in (*VALUES, *NAMES):
             if (column := part.column(flag)) is not None:
-                are_classes = flag == "label" and part.on_classes  # whose array's type depends on which occur
-                hashes = _mixed(hashes + _hashes(column.astype(object) if are_classes else column))
+                are_names = flag in NAMES or (flag == "label" and part.on_classes)
+                hashes = _mixed(hashes + _hashes(column, are_names))
         return hashes
 
     def advance(self, position: Position) -> tuple[Array, Position]:
@@ -227,17 +260,14 @@ class Log:
                 "row": int(self.table.cells.index[self.first_unlabelled]),
                 "time": self.time_of(self.first_unlabelled),
             }
-            why = f"Row {held['row']}, of {unbroken(str(held['time']))}, has no label yet."
+            why = f"Row {held['row']}, of {held['time']}, has no label yet."
         elif waiting:
-            why = f"They are within --wait of the newest time, {unbroken(self.time_of(self.order[-1]))}."
-        if 2 * waiting > total:
-            warn(
-                f"Most of the log is waiting, and is not watched: {waiting:,} of {total:,} rows. {why}".replace(
-                    "\0", " "
-                )
-            )
+            why = f"They are within --wait of the newest time, {self.time_of(self.order[-1])}."
+        if 2 * waiting > total:  # no CalibrationWarning, which under --strict would stop the watching too
+            most = f"Most of the log is waiting, and is not watched: {waiting:,} of {total:,} rows."
+            warnings.warn(f"{most} {why}", stacklevel=1)
         added = after.rows - before.rows
-        so_far = f"{after.rows:,} in all, up to {unbroken(after.time)}" if after.rows else "none so far"
+        so_far = f"{after.rows:,} in all, up to {after.time}" if after.rows else "none so far"
         entries = [("Counted", f"{added:,} new rows; {so_far}."), ("Waiting", f"{waiting:,} rows. {why}".strip())]
         facts = {"new_rows": added, "last_time": after.time or None, "waiting": waiting, "held_up_by": held}
         return facts, Report("Log", entries)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -12,12 +13,13 @@ from crcx._cli.log import POSITION, Changed, Log, Position
 from crcx._cli.record import given_metadata, load, load_calibration
 from crcx._cli.table import NoRows, Table
 from crcx._cli.writing import check_outputs, draw, print_facts
-from crcx._input.checks import renumbered, seed_or_fresh, warn
+from crcx._input.checks import renumbered, seed_or_fresh
 from crcx._results.report import Report
 from crcx._results.saving import Added, Form, Record, member, plain, typed
 from crcx._support import locked
 
 ALARM = 3  # the exit status
+NEW_ALARM = "These rows would raise the alarm."
 FACTS = "alarm alarm_at evidence limit n risk"
 TELLING_BYTES = 256  # two files that start with fewer of the same bytes may do so by chance
 BLOCK = 1 << 20
@@ -39,10 +41,10 @@ def monitor(arguments: Namespace) -> None:
         before, was_raised = (watcher.n, watcher._provenance), watcher.alarm
         try:
             columns, facts, in_words = (_add_file if arguments.time is None else _add_log)(arguments, result, watcher)
-        except ValueError as error:
-            if not was_raised:
-                raise
-            raise ValueError(f"{str(error).rstrip('.')}. The alarm of {arguments.state} is still raised.") from None
+        except (ValueError, OSError, crcx.CalibrationWarning) as error:
+            if watcher.alarm:
+                error.add_note(f"The alarm of {arguments.state} is still raised." if was_raised else NEW_ALARM)
+            raise
         if metadata := given_metadata(arguments):
             watcher._remember(metadata=watcher.metadata | metadata)
         if arguments.plot:
@@ -106,9 +108,8 @@ def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcom
         inputs = inputs_for(arguments, result, ["scores", "label"])
     except NoRows:
         if before.rows:
-            warn(
-                f"{arguments.file} has no rows. It should be the whole log, of which {before.rows:,} rows have counted."
-            )
+            whole = f"It should be the whole log, of which {before.rows:,} rows have counted."
+            warnings.warn(f"{arguments.file} has no rows. {whole}", stacklevel=1)
         facts = {"new_rows": 0, "last_time": before.time or None, "waiting": 0, "held_up_by": None}
         return {}, facts, Report("Log", [("Counted", "Nothing new: it has no rows.")])
     log = Log(inputs, result, arguments.wait, arguments.file)

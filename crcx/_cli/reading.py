@@ -89,6 +89,8 @@ def text_bytes(path: str) -> bytes:
 
 def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text without a byte order mark, and the encoding that writes it back as it came."""
+    if not data:  # of which the library would log a complaint
+        return data, encoding or "utf-8"
     if encoding:
         return data.decode(encoding).removeprefix("\ufeff").encode(), encoding
     decoded = optional_module("bs4", "files").UnicodeDammit(data, user_encodings=ENCODINGS)

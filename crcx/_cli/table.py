@@ -21,6 +21,7 @@ TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to some readers
 TERMS_IN_A_TOTAL = 10
 NO_NUMBER = ("", "na", "nan")
+NO_LABEL_YET = (*NO_NUMBER, "null", "none", "n/a", "#n/a", "<na>", "\\n")  # as databases and spreadsheets write it
 FOOTER_ROWS = 8  # such as a total, an average, a count, and the least and the greatest
 CURRENCY = "[$\u00a3\u00a5\u20ac\u20b9]"
 
@@ -104,7 +105,7 @@ class Table:
     def refuse(self, row: Any, place: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.where(int(row))}, column {self.header[place].strip()!r}: {problem}")
 
-    def _distinct(self, place: int) -> tuple[Array, list[Any]]:
+    def distinct(self, place: int) -> tuple[Array, list[Any]]:
         """Each row's code, and the value of each code. Strings are stripped, and an empty cell is ""."""
         try:
             codes, values = optional_module("pandas", "files").factorize(self.cells[place])
@@ -164,7 +165,7 @@ class Table:
             return found
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
-        codes, values = self._distinct(place)
+        codes, values = self.distinct(place)
         words = (TRUTH if truth else {}) | (dict.fromkeys(NO_NUMBER, math.nan) if gaps else {})
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
@@ -177,7 +178,7 @@ class Table:
         if self.mark or any(self.holds_lists(flag) for flag in self.places):
             return
         texts = [place for place in places if self.cells[place].dtype.kind not in "fiub"]
-        self.mark = evident_mark(cell for place in texts for cell in self._distinct(place)[1])
+        self.mark = evident_mark(cell for place in texts for cell in self.distinct(place)[1])
         if self.mark is not None:
             return
         for place in texts:
@@ -204,7 +205,7 @@ class Table:
         if (bad := ~((values >= 0) & (values <= 1))).any():
             value = values[bad.argmax()]
             self.refuse(bad.argmax(), place, self._empty(place) if value != value else f"{value:g} is outside [0, 1].")
-        words = {str(cell).lower() for cell in self._distinct(place)[1]} - {*TRUTH, *NO_NUMBER}
+        words = {str(cell).lower() for cell in self.distinct(place)[1]} - {*TRUTH, *NO_NUMBER}
         return values.astype(bool) if all(re.fullmatch(r"[+-]?\d+", word) for word in words) else values
 
     def _refuse_footer(self, scores: Array) -> None:
@@ -242,20 +243,20 @@ class Table:
         return self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
 
     def unlabelled(self, named: Collection[Any]) -> Array:
-        """Whether each row lacks a label. NA stands for none, unless it is one of the labels that are `named`."""
+        """Whether each row lacks a label. NA or NULL stands for none, unless it is among those `named`."""
         if self.holds_lists("label"):
             is_missing = optional_module("pandas", "files").isna
             return np.array([np.any(is_missing(cell)) for cell in self.lists("label")])
         lacking = np.zeros(len(self.cells), bool)
-        for codes, values in map(self._distinct, self.places["label"]):
-            lacking |= np.array([str(own).lower() in NO_NUMBER and (own == "" or own not in named) for own in values])[
-                codes
-            ]
+        for codes, values in map(self.distinct, self.places["label"]):
+            lacking |= np.array(
+                [str(own).lower() in NO_LABEL_YET and (own == "" or own not in named) for own in values]
+            )[codes]
         return lacking
 
     def _labelled(self, place: int, gaps: bool = False, are_numbers: bool = False) -> tuple[Array, list[Any]]:
-        """As `_distinct`, with None for a gap. Where labels are numbers, NA is one too, as R writes it."""
-        codes, values = self._distinct(place)
+        """As `distinct`, with None for a gap. Where labels are numbers, NA is one too, as R writes it."""
+        codes, values = self.distinct(place)
         spellings = NO_NUMBER if are_numbers or gaps else ("",)
         values = [None if value != value or str(value).lower() in spellings else value for value in values]
         if not gaps and (empty := np.array([value is None for value in values])[codes]).any():

@@ -14,6 +14,7 @@ from crcx._cli.record import READING, data_files, load, saved_columns
 from crcx._guarantees.expected import Drift
 from crcx._guarantees.fit import NAMED_STARTS
 from crcx._guarantees.learn_then_test import Walked
+from crcx._input.checks import warn
 from crcx._results.results import Result
 from crcx._results.saving import Record, plain
 
@@ -166,6 +167,8 @@ def verify(arguments: Namespace) -> None:
     recorded = {flag: own["sha256"] for flag, own in saved._provenance.get("data_files", {}).items()}
     known = bool(recorded) and all(recorded.values())
     same_bytes = recorded == {flag: own["sha256"] for flag, own in data_files(paths).items()} if known else None
+    if same_bytes is False and not differences:
+        warn("The result is the same, but the data are not the bytes that were recorded.")
     arguments.status = DIFFERENT if differences else 0
     if arguments.json:
         print(json.dumps(plain({"same": not differences, "same_bytes": same_bytes, "differences": differences})))

@@ -11,7 +11,7 @@ from crcx._support import locked
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("scipy")
-WATCH = "monitor cal.json log.csv --state state.json --time at"
+WATCH = "monitor cal.json log.csv --state state.json --time at --seed 1"
 RECALL = "--scores score --label label --loss false_negative_rate --alpha 0.1"
 
 
@@ -52,7 +52,7 @@ def test_two_weeks_of_jobs_with_late_labels_a_rerun_and_two_at_once(command):
     log = predictions(drop_from=9)
     for day in range(13):
         write(as_of(log, day))
-        found = command(f"{WATCH} --seed 1 --json")
+        found = command(f"{WATCH} --json")
         whole = 1400 * (day >= 6)
         assert found["n"] == log["label"][:whole].sum()
         assert found["waiting"] == 200 * (day + 1) - whole
@@ -76,7 +76,7 @@ def test_two_weeks_of_jobs_with_late_labels_a_rerun_and_two_at_once(command):
     assert "(2026-03-10)" in command("show state.json")
     # One run on the log in another order ends in the same state.
     log[::-1].to_csv("log.csv", index=False)
-    command(WATCH.replace("state.json", "once.json --seed 1"), status=3)
+    command(WATCH.replace("state.json", "once.json"), status=3)
     assert json.loads(Path("once.json").read_text()) == state()
 
 
@@ -192,6 +192,12 @@ def test_the_log_may_be_exported_in_any_format(command):
         ("2026-03-01T09:00+09:00|2026-03-01T01:00Z|2026-02-28T21:00-05:00", "1h", 1),
         ("12/30/2026|1/2/2027|1/3/2027", "2D", 2),
         ("30/12/2026|02/01/2027|03/01/2027", "2d", 2),
+        ("1/13/2026 1:05:00 PM|1/14/2026 12:05:00 AM|2/1/2026 9:05:00 AM", "18.5d", 2),
+        ("1/2/26 0:00|1/13/26 0:00|2/1/26 0:00", "20d", 2),
+        ("01.02.2026|03.02.2026|02.03.2026", "28d", 2),
+        ("30 Apr 2026|1 May 2026|01-Jun-26", "32d", 2),
+        ("2026-03-01 00:00:00 UTC|2026-03-01 00:00:01.5 UTC|2026-03-01 00:00:02 UTC", "1s", 2),
+        ("20260125|20260131|20260201", "7d", 2),
         ("9|10|100", "90", 1),
         ("-0.5|2.5|1e1", "8.5", 2),
     ],
@@ -212,6 +218,9 @@ def test_times_and_waits(command, times, wait, waiting):
         ("2026-03-01|soon", "", "row 3, column 'at': 'soon' is not a time"),
         ("1/2/2026|1/3/2026", "", "the day or the month first"),
         ("2026-03-01T10:00Z|2026-03-01T11:00", "", "zone"),
+        ("13/2/2026|2/13/2026", "", "the day or the month first"),
+        ("10:05|11:05", "", "'10:05' is not a time"),
+        ("20260131|20260201", "--wait 7", "as in 7d"),
         ("1|inf", "", "finite"),
         ("1|2", "--wait 7d", "plain number"),
         ("2026-03-01|2026-03-02", "--wait 7", "as in 7d"),
@@ -225,9 +234,10 @@ def test_times_that_are_refused(command, times, flags, message):
 
 def test_a_state_is_for_a_log_or_for_files(command):
     write(predictions())
-    files = WATCH.replace(" --time at", "")
+    files = WATCH.partition(" --time")[0]
     assert "needs --time" in command(f"{files} --wait 1d", fails=True)
-    command(f"{WATCH} --seed 1")
+    command(WATCH)
+    command(f"{files} --time at")  # the seed is kept
     assert "Pass --time" in command(files, fails=True)
     assert "another --seed" in command(f"{WATCH} --seed 2", fails=True)
     Path("state.json").unlink()
@@ -235,7 +245,7 @@ def test_a_state_is_for_a_log_or_for_files(command):
     assert "without --time" in command(WATCH, fails=True)
 
 
-@pytest.mark.parametrize(("flags", "gap"), [("--ignore nan", ""), ("--ignore nan", "NA"), ("--positive yes", "NaN")])
+@pytest.mark.parametrize(("flags", "gap"), [("--ignore nan", ""), ("--ignore nan", "NA"), ("--positive yes", "NULL")])
 def test_an_empty_label_waits_whatever_is_ignored(command, calibrate, flags, gap):
     words = {0: "no", 1: "yes"}
     calibrate(f"{RECALL} {flags}", predictions(99).astype({"label": object}).replace({"label": words}))
@@ -274,3 +284,27 @@ def test_lists_and_the_row_of_an_error(command):
     command(WATCH)
     Path("log.csv").write_text("at,score,label\n3,9,1\n1,9,1\n4,9,7\n2,9,1\n")
     assert "row 4" in command(WATCH, fails=True)
+
+
+def test_a_null_beside_a_predicted_class_waits_unless_it_is_a_class(command, calibrate):
+    first = predictions(99).assign(said="cat", label=lambda log: np.where(log["score"] > 0, "cat", "None"))
+    calibrate("--scores score --label label --predicted said --loss selective_risk --alpha 0.3 --delta 0.1", first)
+    Path("log.csv").write_text("at,score,label,said\n1,9,None,None\n2,9,\\N,cat\n")
+    assert command(f"{WATCH} --json")["waiting"] == 1
+
+
+def test_labels_that_lose_their_gaps_and_times_that_lose_a_digit_still_match(command):
+    at, score = 1_767_225_600 + np.pi * np.arange(4), np.full((4, 1), 9)
+    np.savez("log.npz", at=at, score=score, label=[[1], [1], [np.nan], [1]])
+    assert command(WATCH.replace("csv", "npz") + " --json")["n"] == 2
+    np.savez("log.npz", at=at.round(5), score=score, label=np.ones((4, 1), bool))
+    assert command(WATCH.replace("csv", "npz") + " --json")["n"] == 4
+
+
+def test_no_failure_hides_an_alarm(command):
+    log = predictions(drop_from=0)
+    write(log.assign(label=log["label"].where(log["day"] < 5)))
+    command(f"{WATCH} --strict", status=3)
+    assert "Most of the log" in command.warnings
+    Path("log.csv").unlink()
+    assert "No such file or directory. The alarm of state.json is still raised" in command(WATCH, fails=True)

@@ -64,6 +64,7 @@ def test_verify_repeats_every_call_and_catches_edits_and_other_data(command, tab
     assert command(f"{VERIFY} --json") == {"same": True, "same_bytes": True, "differences": []}
     table.to_parquet("same.parquet")
     assert "do not have the SHA-256" in command("verify cal.json same.parquet")
+    assert "not the bytes" in command.warnings
     table[:-60].to_csv("other.csv", index=False)
     assert "DIFFERENT" in command("verify cal.json other.csv", status=4)
     saved, decides = Path("cal.json").read_text(), "--loss" not in CALLS[name]
