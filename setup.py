@@ -24,7 +24,8 @@ kernels = Extension(
     ["crcx_ext/kernels.pyx"],
     include_dirs=["crcx_ext", np.get_include()],
     depends=sorted(glob("crcx_ext/*/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED else [],
+    # On Windows, the headers of free-threaded Python do not say what it is.
+    define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED else [("Py_GIL_DISABLED", "1")],
     extra_compile_args=FLAGS,
     py_limited_api=LIMITED,
 )
@@ -40,6 +41,7 @@ setup(
             "wraparound": False,
             "cdivision": True,
             "autotestdict": False,
+            "freethreading_compatible": True,
         },
     ),
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if LIMITED else {},

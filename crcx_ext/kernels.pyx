@@ -4,6 +4,9 @@ One module, so that the parts inline into each other and build in one go. Each i
 uses only those above it, and the contracts in the .pxd files.
 
 Every kernel works on t, the parameter along which sets grow: t is lambda, or -lambda for a cut-off.
+
+Nothing relies on the global lock. Only tests change a global after import. A `Steps`, `Tree` or `Subsets` is only read
+once it is made; a `Merger`, `Relay` or `Curve` guards what its tasks change; any other object has one thread at a time.
 """
 cimport cython
 from libc.float cimport DBL_MAX, FLT_MAX

@@ -9,22 +9,31 @@
 #if defined(__GNUC__) || defined(__clang__)
 #include <cpuid.h>
 #define TARGET __attribute__((target("avx2,f16c")))
-static int crcx_vector_runs(void) {
-    unsigned a, b, c, d;
-    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+static void crcx_cpuid(int leaf, int *words) { __cpuid_count(leaf, 0, words[0], words[1], words[2], words[3]); }
+static uint64_t crcx_saved_state(void) {
+    uint32_t low, high;
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return (uint64_t)high << 32 | low;
 }
 #else
 #include <intrin.h>
 #define TARGET
-static int crcx_vector_runs(void) {
-    const int xsave_avx_f16c = 7 << 27;
-    int registers[4];
-    __cpuid(registers, 1);
-    if ((registers[2] & xsave_avx_f16c) != xsave_avx_f16c || (_xgetbv(0) & 6) != 6) return 0;
-    __cpuidex(registers, 7, 0);
-    return registers[1] >> 5 & 1;
-}
+static void crcx_cpuid(int leaf, int *words) { __cpuidex(words, leaf, 0); }
+static uint64_t crcx_saved_state(void) { return _xgetbv(0); }
 #endif
+
+/* The CPU is asked itself. __builtin_cpu_supports needs a runtime, which some linkers lack or leave unstarted. */
+static int crcx_vector_runs(void) {
+    const int popcnt_xsave_avx_f16c = 1 << 23 | 7 << 27, avx2 = 1 << 5, xmm_and_ymm = 6;
+    int words[4];
+    crcx_cpuid(0, words);
+    if (words[0] < 7) return 0;
+    crcx_cpuid(1, words);
+    if ((words[2] & popcnt_xsave_avx_f16c) != popcnt_xsave_avx_f16c) return 0;
+    if ((int)(crcx_saved_state() & xmm_and_ymm) != xmm_and_ymm) return 0;
+    crcx_cpuid(7, words);
+    return (words[1] & avx2) != 0;
+}
 
 typedef __m256d avx2_vec;
 

@@ -19,7 +19,8 @@ cdef class Merger:
     cdef bint packed, surveyed
     cdef Fixed start
     cdef int64_t pieces, span_count, item_bytes
-    cdef list spans, idle
+    cdef list spans
+    cdef list idle  # threads share it, so it is never replaced
     cdef list first_samples  # of words: what each span's sample numbers count from
     cdef object source_memory, start_memory, splitter_memory, share_memory, task_memory
     cdef char** sources  # in source_memory: each span's items
@@ -27,7 +28,7 @@ cdef class Merger:
     cdef Splitters splitters  # in splitter_memory
     cdef Shares shares  # in share_memory
     cdef Task* tasks  # in task_memory
-    cdef Survey best  # the most ties and the largest drop of the tasks surveyed so far; changed under the GIL
+    cdef Survey best  # the most ties and the largest drop of the tasks surveyed so far; used in a critical section
 
     def __cinit__(self, Tally tally not None, run):
         require(tally.bins == NULL, "a tally that is not coarse")
@@ -69,7 +70,11 @@ cdef class Merger:
 
     cdef Sorter borrow(self, int64_t events):
         """Room that an earlier task left is still in cache, and costs no page faults."""
-        cdef Sorter sorter = self.idle.pop() if self.idle else None
+        cdef Sorter sorter
+        try:
+            sorter = self.idle.pop()
+        except IndexError:
+            sorter = None
         return sorter if sorter is not None and sorter.capacity >= events else Sorter(events + min(events // 4, 16384))
 
     cdef int partition(self, run) except -1:
@@ -88,7 +93,7 @@ cdef class Merger:
             self.splitter_memory = choose_splitters(&self.splitters, sample, self.pieces)
         if self.pieces > 1 or self.packed:
             self.spread(run, self._group, self.span_count)
-            self.idle = []
+            self.idle.clear()
         if self.pieces == 1:
             return self.add_task(0, 1, self.items, False)
         for i, size in enumerate(np.diff(self.start_memory.sum(0, INT64)).tolist()):
@@ -178,7 +183,9 @@ cdef class Merger:
         cdef Run run = Run(points=<Point*>room.spare, samples=<uint32_t*>room.homes, count=0)
         cdef int64_t piece, count, done = 0
         cdef Word* words = <Word*>room.events
-        cdef Survey best = self.best
+        cdef Survey best
+        with cython.critical_section(self):
+            best = self.best
         with nogil:
             if task.is_tie:
                 return self.add_up_tie(task.first, run)
@@ -207,9 +214,10 @@ cdef class Merger:
         with nogil:
             survey_run(&found, run)
         task.survey = found
-        self.best.most_ties = max(self.best.most_ties, found.most_ties)
-        if is_above(found.largest_drop, self.best.largest_drop):
-            self.best.largest_drop = found.largest_drop
+        with cython.critical_section(self):
+            self.best.most_ties = max(self.best.most_ties, found.most_ties)
+            if is_above(found.largest_drop, self.best.largest_drop):
+                self.best.largest_drop = found.largest_drop
         self.idle.append(room)
 
     def survey(self, run):
@@ -225,7 +233,8 @@ cdef class Merger:
             left = minus(left, task.survey.dropped)
             points += task.survey.points
             sums[index] = to_double(left)
-        self.surveyed, self.idle = True, []
+        self.surveyed = True
+        self.idle.clear()
         return points, self.best.most_ties, to_double(self.best.largest_drop), sums
 
     def part(self, int64_t index):
@@ -252,7 +261,7 @@ cdef class Merger:
             capacity += self.tasks[index].survey.points if self.surveyed else self.tasks[index].items
         relay.curve.begin(capacity, self.start)
         self.spread(run, relay.write, self.task_count)
-        self.idle = []
+        self.idle.clear()
         return relay.curve.finish()
 
 
@@ -276,11 +285,13 @@ cdef class Relay:
 
     def write(self, _number):
         # Tasks are drawn here, where Ctrl-C cannot come between drawing one and releasing the next.
-        cdef int64_t index = self.drawn
+        cdef int64_t index
+        with cython.critical_section(self):
+            index = self.drawn
+            self.drawn += 1
         cdef const Task* task = self.merger.tasks + index
         cdef Sorter room
         cdef Run run
-        self.drawn += 1
         try:
             room = self.merger.borrow(task.items)
             run = self.merger.order(task, room, NULL)

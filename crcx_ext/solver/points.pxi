@@ -159,7 +159,7 @@ cdef class Curve:
         return 0
 
     cdef int append(self, Run run, bint packed, object claimed) except -1:
-        """Claim room under the GIL, call `claimed` if it is given, and then write without the GIL."""
+        """Claim room in the caller's turn, end that with `claimed` if it is given, and then write."""
         cdef int64_t first = self.claimed, most_ties = 0, i
         cdef Fixed left = self.left, before = whole(0)
         cdef uint32_t seen = 0
@@ -182,8 +182,9 @@ cdef class Curve:
                 points[i] = word_point(run.points[i].key) if packed else from_key(run.points[i].key)
                 sums[i] = to_double(minus(left, before))
                 most_ties, largest = max(most_ties, ties[i]), max(largest, drops[i])
-        self.most_ties = max(self.most_ties, most_ties)
-        self.largest_drop = max(self.largest_drop, largest)
+        with cython.critical_section(self):
+            self.most_ties = max(self.most_ties, most_ties)
+            self.largest_drop = max(self.largest_drop, largest)
         return 0
 
     cdef tuple finish(self):

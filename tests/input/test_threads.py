@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,25 @@ def test_calls_from_several_threads_at_once():
         cals = list(pool.map(lambda index: calibrate(workers=3, curve=index % 2 == 0), range(6)))
     assert {facts(cal) for cal in cals} == {facts(expected)}
     assert curve_facts(cals[0].curve) == curve_facts(expected.curve)
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free-threaded Python")
+def test_the_global_lock_stays_off():
+    script = "import sys, crcx; print(sys._is_gil_enabled())"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_several_threads_share_the_many_tasks_of_one_curve(small_chunks, dtype):
+    """Without the global lock, tasks meet in the merger's spare room, its maxima and the relay."""
+    scores = SCORES[:300, :40].round(3).astype(dtype)
+    make = functools.partial(crcx.calibrate, scores, scores > 0.2, loss="false_negative_rate", alpha=0.1)
+    expected = make(workers=1)
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(20):
+            cal = make(workers=4)
+            assert facts(cal) == facts(expected)
+            assert all(found == curve_facts(expected.curve) for found in pool.map(curve_facts, [cal.curve] * 3))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

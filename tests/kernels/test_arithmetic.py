@@ -1,6 +1,8 @@
 import math
 import os
 import pickle
+import platform
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +12,18 @@ from hypothesis import strategies as st
 
 from crcx import StepLosses
 from crcx_ext import kernels
+
+
+@pytest.mark.skipif("NPY_DISABLE_CPU_FEATURES" in os.environ, reason="NumPy then hides what the CPU reports")
+def test_the_vector_path_is_there_if_the_cpu_has_it():
+    """A build without it would pass all other tests, since those run on the paths that it lists."""
+    reported, machine = np._core._multiarray_umath.__cpu_features__, platform.machine().lower()
+    expected = ["portable"]
+    if sys.maxsize > 2**32 and machine in ("x86_64", "amd64") and reported["AVX2"] and reported["F16C"]:
+        expected = ["avx2", "portable"]
+    elif sys.maxsize > 2**32 and machine in ("aarch64", "arm64") and sys.platform != "win32":
+        expected = ["neon", "portable"]
+    assert kernels.cpu_paths() == expected
 
 
 def exact_sums(tally):
