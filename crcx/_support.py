@@ -4,6 +4,7 @@ import errno
 import importlib
 import os
 import sys
+import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from typing import Any, Generic, TypeVar
 __version__ = "0.2.0"
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
+PATIENCE = 2.0  # seconds
+ACCESS_DENIED_OR_SHARED = (5, 32)  # Windows's codes
 MISSING_AT_RANDOM = "That is valid only if labels are missing whatever the outcome."
 
 
@@ -150,9 +153,24 @@ def _swapped(target: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
-        os.replace(draft, target)
+        _replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows cannot replace a file that is open. A reader soon lets go of it, and a spreadsheet does not."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return os.replace(draft, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in ACCESS_DENIED_OR_SHARED:
+                raise
+            if time.monotonic() > deadline:
+                reason = "it is open in another program, or read-only, so it was not replaced. Close it, and try again"
+                raise PermissionError(error.errno, reason) from error
+            time.sleep(0.05)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from crcx._cli.inputs import FLAGS, Inputs
+from crcx._cli.reading import LINE_BREAK
 from crcx._cli.record import given_metadata
 from crcx._cli.table import Table, parse
 from crcx._results.report import Report
@@ -97,6 +98,7 @@ def _excel(header: list[str], cells: list[list[Any]], target: Path) -> None:
     def cell(value: Any) -> Any:
         made = openpyxl.cell.WriteOnlyCell(sheet, value)
         if isinstance(value, str):
+            made.value = LINE_BREAK.sub("\n", value)  # a sheet's own. On Windows, openpyxl would make two of CRLF.
             made.data_type = "s"
         elif isinstance(value, float):  # openpyxl would round to 16 digits, and leave an infinity empty
             made.value = repr(value)

@@ -214,7 +214,7 @@ def test_predict_keeps_text_as_text(run, tmp_path, suffix):
     if suffix == "xlsx":
         cells = pytest.importorskip("openpyxl").load_workbook("out.xlsx").active["N"]
         assert {cell.data_type for cell in cells if cell.value} == {"s"}
-        assert [(cell.value or "").replace("\r", "") for cell in cells] == [note.replace("\r", "") for note in expected]
+        assert [cell.value or "" for cell in cells] == [note.replace("\r", "") for note in expected]
     elif suffix == "parquet":
         assert pd.read_parquet("out.parquet")["=note"].fillna("").tolist() == NOTES
     else:

@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +76,26 @@ def test_a_named_pipe_is_written_to(run):
 def test_the_input_is_known_under_another_name(run):
     os.link("rows.csv", "same.csv")  # as ROWS.CSV is, where names ignore case
     assert "would be overwritten" in run("predict cal.json rows.csv -o same.csv", fails=True)
+
+
+def test_a_reader_that_has_gone_is_no_error(run):
+    pd.concat([TABLE] * 200).to_csv("many.csv", index=False)
+    line = [sys.executable, "-m", "crcx", "predict", "cal.json", "many.csv"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        assert job.stdout.readline().startswith(b"text,pred")
+        job.stdout.close()
+        assert job.stderr.read() == b""
+    assert job.returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere an open file can be replaced")
+def test_a_file_that_is_held_open_is_waited_for_and_then_named(run):
+    cal, before = crcx.load("cal.json"), Path("cal.json").read_bytes()
+    with open("cal.json", "rb") as reader:
+        with pytest.raises(PermissionError, match="open in another program.*cal.json"):
+            cal.save("cal.json", metadata={"try": 1})
+        assert reader.read() == before
+        threading.Timer(0.3, reader.close).start()
+        cal.save("cal.json", metadata={"try": 2})
+    assert crcx.load("cal.json").metadata == {"try": 2}
+    assert sorted(os.listdir()) == ["cal.json", "rows.csv"]
