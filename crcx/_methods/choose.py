@@ -259,10 +259,11 @@ class Choice(Frozen, Reporting, Saved):
         rank = f"the cheapest that is certified, at a cost of {cell(trial.costs[best])}"
         rank = rank if trial.has_costs else "the first that is certified, as no cost was given"
         entries: Entries = [
+            ("Promise", promise),
             ("Choice", f"{self.best!r}: {rank}"),
+            ("Next", "Use that configuration as it was run here. One that is changed needs a new test."),
             ("Certified", f"{trial.passed:,} of {len(trial.costs):,}: {listing(self.certified, most=5)}"),
             *(("Risk", _beside_its_limit(risk, best, trial.n)) for risk in trial.risks),
-            ("Promise", promise),
             ("Assumes", assumed),
             ("Method", _method(trial, unit)),
             ("Hint", _hint(trial)),

@@ -218,9 +218,10 @@ def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, sampl
     )
     entries = [
         ("Promise", promise),
+        ("Threshold", _threshold(fit, ledger, samples, scorer.words)),
+        ("Next", "Use predict on new scores, and give each sample to update once its label has come."),
         ("Bound", _bound(fit, ledger, scorer.words)),
         ("Seen", history.seen("sample")),
-        ("Threshold", _threshold(fit, ledger, samples, scorer.words)),
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),

@@ -68,10 +68,14 @@ class Selection(Reporting):
         )
         entries = [
             ("Promise", promise),
+            ("Selected", f"{picks:,} of {len(self.mask):,} candidates. {self._rule}"),
+            (
+                "Next",
+                "Take the selected candidates as a whole: nothing is promised for a part of them." if picks else "",
+            ),
             ("Caution", "One batch often lands above fdr: up to about half of them do."),
             ("Caution", SMALL_BATCHES),
             ("Assumes", assumed),
-            ("Selected", f"{picks:,} of {len(self.mask):,} candidates. {self._rule}"),
             ("Data", f"{self.n:,} labelled rows; {self._negatives:,} are negative"),
             ("Labels", self._labels),
             ("Instead", instead),

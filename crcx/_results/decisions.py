@@ -19,7 +19,18 @@ from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, using
 from crcx._results.evaluation import Parts
 from crcx._results.monitor import Limits, Monitor, Observed, Promise, Subject
-from crcx._results.report import Columns, Entries, Report, Reporting, Table, attributes, cell, stacked, unbroken
+from crcx._results.report import (
+    Columns,
+    Entries,
+    Report,
+    Reporting,
+    Table,
+    attributes,
+    cell,
+    how_to_use,
+    stacked,
+    unbroken,
+)
 from crcx._results.results import Curves, Measuring, Result
 from crcx._results.saving import Added, Form, Record, check_version, member, plain, require, restored_ignore, typed
 from crcx._solver.budget import LossSpec, Words, mean_budget
@@ -380,7 +391,13 @@ def _assumption(cuts: Cuts) -> str:
 
 def _report_of(cuts: Cuts) -> Report:
     seen = cuts.seen
-    entries = _promises(cuts)
+    decides = not all(side.idle for side in cuts.sides)
+    entries = [
+        *_promises(cuts),
+        *_decisions(cuts),
+        ("Next", how_to_use() if decides else "Calibrate again, with more cases or lower targets."),
+        *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
+    ]
     chance, units = f"With probability {1 - USUAL_DELTA:g}", "clusters" if seen.clusters else "cases"
     for side in cuts.sides:
         if cuts.delta is None and not side.idle:
@@ -389,13 +406,11 @@ def _report_of(cuts: Cuts) -> Report:
     data = f"{seen.cases:,} cases" + (f" in {seen.clusters:,} clusters" if seen.clusters else "")
     rates = [f"{name} {rate:.4g}" for name, rate in zip(RATES[:-1], seen.rates, strict=False) if not math.isnan(rate)]
     entries += [
-        *_decisions(cuts),
         ("Assumes", _assumption(cuts)),
         ("Data", f"{data}; {seen.positives:,} are positive"),
         ("Labels", cuts.coding.describe(InputSpec(negatives=cuts.negatives))),
         ("Seen", f"On those: {', '.join(rates)}."),
         ("Instead", FOR_A_BATCH if any(side.name == "precision" for side in cuts.sides) else ""),
-        *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
     ]
     return Report("Yes-or-no decisions" + (cuts.scope and f", for {cuts.scope} alone"), entries)
 
@@ -578,9 +593,10 @@ class Binary(Result[BinaryEvaluation]):
         cuts = [own._cuts for own in groups.values()]
         first = cuts[0]._replace(sides=tuple(side._replace(idle="") for side in cuts[0].sides))
         entries = [
-            ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
             *_promises(first),
+            ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
             ("Decisions", self._scorer.words.sets + " The others go to review."),
+            ("Next", how_to_use("group")),
             ("Assumes", _assumption(first)),
             ("Labels", first.coding.describe(self._inputs)),
         ]

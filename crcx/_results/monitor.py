@@ -263,7 +263,10 @@ def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
 def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: float, date: str) -> Report:
     unit = "cluster" if subject.clustered else "sample"
     alone = len(limits) == 1
-    entries = [("Alarm", _alarm(subject, bets, unit, date))]
+    entries = [
+        ("Alarm", _alarm(subject, bets, unit, date)),
+        ("Next", AFTER_AN_ALARM if bets.alarms.any() else "Give it each further period once that is fully labelled."),
+    ]
     if alone:
         entries += [
             ("Seen", bets.history(0, subject.bounds).seen(unit)),
@@ -283,7 +286,6 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
     )
     entries += [
         ("Note", subject.note),
-        ("Next", AFTER_AN_ALARM if bets.alarms.any() else "Give it each further period once that is fully labelled."),
         ("Promise", promise),
         ("Assumes", assumed),
     ]

@@ -144,14 +144,38 @@ def _title(scorer: Scorer, fit: Fit, scope: str) -> str:
 def report_of_fit(scorer: Scorer, fit: Fit, ratios: RatioTable | None = None) -> Report:
     terms = _terms(scorer, fit)
     concern = fit.concern(scorer.words)
-    entries = _opening(scorer, fit, terms, _promise(fit, terms))
-    entries.append(("Reach", _reach(fit, terms) if fit.weakened else ""))
+    entries = [
+        ("Promise", _promise(fit, terms)),
+        ("Threshold", _by_ratio(fit, ratios) if ratios else _threshold(fit, terms)),
+        ("Next", _next(scorer, fit, ratios is not None)),
+        ("Warning", concern.text if concern else ""),
+        ("Reach", _reach(fit, terms) if fit.weakened else ""),
+        *_setting(scorer, fit, terms),
+        ("Data", _data(fit) + _weight(fit, ratios)),
+    ]
     if scorer.words.counts_lossless and fit.summary.lossless is not None:
         zeros = f"{fit.summary.lossless:,} of the {fit.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
-    entries += _by_ratio(fit, ratios) if ratios else _of_threshold(fit, terms)
-    entries += [("Seen", _census(scorer, [fit])), ("Warning", concern.text if concern else "")]
+    entries.append(("Seen", _census(scorer, [fit])))
+    if not ratios:
+        entries += [("Risk", _risk(fit)), ("At worst", _at_worst(fit, terms.unit)), *_tightness(fit, terms)]
     return Report(_title(scorer, fit, f", for {fit.scope.name}" if fit.scope else ""), entries)
+
+
+def how_to_use(given: str = "") -> str:
+    """In words that are both methods and commands. `given` is what predict takes beside the scores."""
+    beside = given and f" with each row's {given}"
+    return f"Use predict on new scores{beside}, evaluate on held-out labels, and monitor after deployment."
+
+
+def _next(scorer: Scorer, fit: Fit, is_shifted: bool) -> str:
+    if not fit.feasible:
+        return "Calibrate again, with more samples or a higher alpha."
+    if scorer.loss is None:
+        return "Form your own sets at lambda_hat."
+    if fit.scope and fit.scope.is_class:
+        return "Use predict of the result that holds all the classes."
+    return how_to_use("ratio" if is_shifted else "")
 
 
 def _census(scorer: Scorer, members: list[Fit]) -> str:
@@ -189,11 +213,10 @@ def _reach(fit: Fit, terms: Terms) -> str:
     )
 
 
-def _opening(scorer: Scorer, fit: Fit, terms: Terms, promise: str, rule_note: str = "") -> Entries:
+def _setting(scorer: Scorer, fit: Fit, terms: Terms, rule_note: str = "") -> Entries:
     words = scorer.words
     clusters = " A cluster's loss is the mean of its rows' losses." if fit.clustered else ""
     return [
-        ("Promise", promise),
         ("Assumes", fit.guarantee.assumption(terms)),
         ("Loss", words.loss + clusters),
         ("Sets", words.sets),
@@ -227,27 +250,23 @@ def _data(fit: Fit) -> str:
     return f"{n:,} samples{shaped}{skipped}"
 
 
-def _by_ratio(fit: Fit, table: RatioTable) -> Entries:
-    total = fit.summary.mass * table.unit
+def _weight(fit: Fit, table: RatioTable | None) -> str:
+    if table is None:
+        return f"; total weight {fit.summary.mass:.6g}" if fit.guarantee.weighted or fit.spec.pooled else ""
+    return "" if fit.spec.pooled else f"; their likelihood ratios total {fit.summary.mass * table.unit:.6g}"
+
+
+def _by_ratio(fit: Fit, table: RatioTable) -> str:
+    text = "Each new sample has its own, from its ratio."
     if fit.spec.pooled:
-        return [("Data", _data(fit)), ("Threshold", "Each new sample has its own, from its ratio.")]
-    [typical] = table.thresholds(np.array([total / fit.summary.n]), warns=False).tolist()
-    return [
-        ("Data", f"{_data(fit)}; their likelihood ratios total {total:.6g}"),
-        ("Threshold", f"Each new sample has its own, from its ratio. At the mean ratio, lambda_hat = {typical!r}"),
-    ]
+        return text
+    [typical] = table.thresholds(np.array([fit.summary.mass * table.unit / fit.summary.n]), warns=False).tolist()
+    return f"{text} At the mean ratio, lambda_hat = {typical!r}"
 
 
-def _of_threshold(fit: Fit, terms: Terms) -> Entries:
-    weight = f"; total weight {fit.summary.mass:.6g}" if fit.guarantee.weighted or fit.spec.pooled else ""
+def _threshold(fit: Fit, terms: Terms) -> str:
     state = f" (saturated: the {terms.words.boldest} sets are good enough)" if fit.saturated else ""
-    return [
-        ("Data", _data(fit) + weight),
-        ("Threshold", f"lambda_hat = {float(fit.lambda_hat)!r}{state}"),
-        ("Risk", _risk(fit)),
-        ("At worst", _at_worst(fit, terms.unit)),
-        *_tightness(fit, terms),
-    ]
+    return f"lambda_hat = {float(fit.lambda_hat)!r}{state}"
 
 
 def _risk(fit: Fit) -> str:
@@ -311,7 +330,12 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
     if len({fit.guarantee.alpha for fit in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {noun}{within and f' of {within}'} marked ok or saturated, taken alone: "
-    entries = _opening(scorer, first, terms, promise + first.guarantee.promise(terms), note)
+    entries = [
+        ("Promise", promise + first.guarantee.promise(terms)),
+        ("Threshold", f"Each {noun} has its lambda_hat in the table below."),
+        ("Next", how_to_use("group" if "group" in keys else "")),
+        *_setting(scorer, first, terms, note),
+    ]
     columns = {
         **keys,
         "n": [fit.summary.n for fit in members],

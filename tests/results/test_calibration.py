@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import saved_kinds
 from cases import CASES
 
 import crcx
@@ -286,3 +287,14 @@ def test_sets_that_nothing_is_promised_for_warn_wherever_they_are_used(tmp_path)
         with pytest.warns(crcx.CalibrationWarning, match="No threshold was certified.*may still be above"):
             use()
     assert grouped.predict([50], ["good"]).all()  # in silence
+
+
+def test_a_report_leads_with_the_promise_the_threshold_and_what_to_do_next():
+    pytest.importorskip("scipy")
+    for name, result, _ in saved_kinds.results():
+        headings = list(dict.fromkeys(re.findall(r"^  ([A-Z][a-z]+)", str(result), re.MULTILINE)))
+        lead = headings[: headings.index("Next")]
+        assert lead[0] == "Promise", name
+        assert {"Threshold", "Positive", "Decisions", "Choice"} & set(lead), name
+        assert not {"Assumes", "Loss", "Data", "Ties", "Jumps"} & set(lead), name
+    assert headings[-3:] == ["Ties", "Jumps", "Tightness"]
