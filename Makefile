@@ -3,7 +3,7 @@ BIN := .venv/bin
 KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.px[di] crcx_ext/*/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test slow-tests lint build docs benchmarks wheel lowest compilers sanitize fuzz arm clean
+.PHONY: demo test slow-tests lint build docs benchmarks wheel lowest compilers sanitize fuzz arm windows clean
 
 demo: build
 	$(BIN)/crcx demo
@@ -47,6 +47,9 @@ fuzz: .venv/extra-test .venv/extra-lint .venv/extra-fuzz
 
 arm: .venv/extra-test .venv/extra-lint
 	tools/check_arm.sh
+
+windows: .venv/extra-test .venv/extra-lint .venv/extra-windows
+	tools/check_windows.sh
 
 clean:
 	rm -rf .venv build dist wheelhouse *.egg-info crcx_ext/*.so
