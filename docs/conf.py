@@ -1,10 +1,16 @@
 """Settings for the site that `make docs` builds."""
 
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.application import Sphinx
+from sphinx.writers.html5 import HTML5Translator
+
 import crcx
 
 project, release = "crcx", crcx.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.mathjax", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_title, html_show_copyright = "furo", f"crcx {release}", False
+html_math_renderer = "mathml"
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 default_role = "code"
 add_module_names = False
@@ -13,3 +19,13 @@ autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
+
+
+def write_formula(writer: HTML5Translator, formula: nodes.Element) -> None:
+    """As MathML, which browsers draw themselves, so that the site needs no network."""
+    writer.body.append(convert(formula.astext(), display="inline" if isinstance(formula, nodes.math) else "block"))
+    raise nodes.SkipNode
+
+
+def setup(app: Sphinx) -> None:
+    app.add_html_math_renderer("mathml", (write_formula, None), (write_formula, None))
