@@ -350,6 +350,7 @@ def test_plots(run, tmp_path):
 
 @pytest.mark.parametrize(("module", "extra"), [("pandas", "files"), ("matplotlib", "plot")])
 def test_a_missing_extra(run, monkeypatch, module, extra):
+    pytest.importorskip("matplotlib")  # which would be missed first
     monkeypatch.setitem(sys.modules, module, None)
     assert f'pip install "crcx-conformal[{extra}]"' in run(f"calibrate clean.csv {FLAGS} --plot a.png", fails=True)
 

@@ -35,13 +35,19 @@ def test_runs_carry_on_and_an_alarm_exits_with_3(command, calibrated):
     for number, drop in enumerate([0, 0, 1, 0], 1):
         table = day(number, drop)
         expected.update(table[["score"]], table[["label"]])
-        found = command(WATCH.format(f"day{number}.csv --json --plot run.png"), status=3 if number > 2 else 0)
+        found = command(WATCH.format(f"day{number}.csv --json"), status=3 if number > 2 else 0)
         assert found["evidence"] == expected.evidence
     assert found["alarm_at"] == expected.alarm_at
     assert str(crcx.load("state.json")).replace(" (day3.csv)", "").split() == str(expected).split()
     assert found["alarm_file"] == "day3.csv"
     assert "RAISED" in command("show state.json")
-    assert Path("run.png").exists()
+
+
+def test_the_plot(command, calibrated):
+    pytest.importorskip("matplotlib")
+    day(1)
+    command(WATCH.format("day1.csv --plot run.png"))
+    assert Path("run.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,8 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
             printed = capsys.readouterr().out
         elif kind == "console":
             pytest.importorskip("pandas")
+            if "--plot" in code:
+                pytest.importorskip("matplotlib")
             for line in code.replace("\\\n", "").splitlines():
                 assert main(shlex.split(line, comments=True)[1:]) == 0
             capsys.readouterr()
