@@ -23,7 +23,10 @@ napoleon_use_ivar = True
 
 def write_formula(writer: HTML5Translator, formula: nodes.Element) -> None:
     """As MathML, which browsers draw themselves, so that the site needs no network."""
-    writer.body.append(convert(formula.astext(), display="inline" if isinstance(formula, nodes.math) else "block"))
+    if isinstance(formula, nodes.math):
+        writer.body.append(convert(formula.astext()))
+    else:
+        writer.body.append(f'<div style="margin: 1em 0">{convert(formula.astext(), display="block")}</div>')
     raise nodes.SkipNode
 
 
