@@ -343,7 +343,8 @@ class Scenes:
 
 def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
     """What reads its input, and the flag for what its `predict` takes beside the scores, if anything."""
-    return result._scorer, [result._argument] if result._argument else []
+    argument = result._argument
+    return result._scorer, [argument] if argument else []
 
 
 def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:

@@ -14,8 +14,9 @@ from crcx._cli.record import given_metadata, load, load_calibration
 from crcx._cli.table import NoRows, Table
 from crcx._cli.writing import check_outputs, draw, print_facts
 from crcx._input.checks import renumbered, seed_or_fresh
+from crcx._results.monitor import settings_of, watches
 from crcx._results.report import Report
-from crcx._results.saving import Added, Form, Record, member, plain, typed
+from crcx._results.saving import Added, Form, Record, member, provenance, remember, typed
 from crcx._support import locked
 
 ALARM = 3  # the exit status
@@ -38,7 +39,7 @@ def monitor(arguments: Namespace) -> None:
     with locked(arguments.state):  # round the reading too, so that no run has an older log than the last
         is_new = not os.path.exists(arguments.state)
         watcher = _started(arguments, result) if is_new else _carried_on(arguments, result)
-        before, was_raised = (watcher.n, watcher._provenance), watcher.alarm
+        before, was_raised = (watcher.n, provenance(watcher)), watcher.alarm
         try:
             columns, facts, in_words = (_add_file if arguments.time is None else _add_log)(arguments, result, watcher)
         except (ValueError, OSError, crcx.CalibrationWarning) as error:
@@ -46,17 +47,17 @@ def monitor(arguments: Namespace) -> None:
                 error.add_note(f"The alarm of {arguments.state} is still raised." if was_raised else NEW_ALARM)
             raise
         if metadata := given_metadata(arguments):
-            watcher._remember(metadata=watcher.metadata | metadata)
+            remember(watcher, metadata=watcher.metadata | metadata)
         if arguments.plot:
             draw(arguments.plot, "monitor", watcher)
-        if is_new or (watcher.n, watcher._provenance) != before:
+        if is_new or (watcher.n, provenance(watcher)) != before:
             watcher.save(arguments.state)
     arguments.status = ALARM if watcher.alarm else 0
     print_facts(arguments, watcher, FACTS, columns, alarm_date(watcher) | facts, in_words)
 
 
 def alarm_date(watcher: crcx.Monitor) -> Record:
-    return {name: watcher._provenance.get(name) for name in ("alarm_time", "alarm_file")}
+    return {name: provenance(watcher).get(name) for name in ("alarm_time", "alarm_file")}
 
 
 def _started(arguments: Namespace, result: Any) -> crcx.Monitor:
@@ -68,11 +69,11 @@ def _carried_on(arguments: Namespace, result: Any) -> crcx.Monitor:
     watcher, state = load(arguments.state), arguments.state
     if not isinstance(watcher, crcx.Monitor):
         raise ValueError(f"{state} is not the state of a monitor. Name a new file, and it will be made.")
-    if plain(watcher._result._file_record()) != plain(result._file_record()):
+    if not watches(watcher, result):
         raise ValueError(f"{state} watches another calibration. A new calibration needs a new --state.")
     try:
-        position = member(Added(POSITION), watcher._provenance, "log")
-        for entry in member(Added(list, []), watcher._provenance, "files"):
+        position = member(Added(POSITION), provenance(watcher), "log")
+        for entry in member(Added(list, []), provenance(watcher), "files"):
             typed(FILE, entry, "files")
     except ValueError as error:
         raise ValueError(f"cannot load {state}: the field files or log is damaged: {error}") from None
@@ -80,7 +81,7 @@ def _carried_on(arguments: Namespace, result: Any) -> crcx.Monitor:
         raise ValueError(f"{state} follows a log, whose rows would count again. Pass --time, or use a new --state.")
     if not position and arguments.time is not None and watcher.n:
         raise ValueError(f"{state} has counted rows without --time, which would count again. Use a new --state.")
-    settings = {"limit": set(watcher._limits), "delta": {watcher._delta}, "seed": position and {position.seed}}
+    settings = settings_of(watcher) | {"seed": {position.seed} if position else set()}
     for name, own in settings.items():
         if getattr(arguments, name) is not None and own and own != {getattr(arguments, name)}:
             raise ValueError(f"{state} was started with another --{name}. To change it, use a new --state.")
@@ -102,8 +103,8 @@ def _update(watcher: crcx.Monitor, result: Any, data: list[Any]) -> int | None:
 
 
 def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcome:
-    before = member(Added(POSITION), watcher._provenance, "log") or Position(seed_or_fresh(arguments.seed))
-    watcher._remember(log=POSITION.write(before))
+    before = member(Added(POSITION), provenance(watcher), "log") or Position(seed_or_fresh(arguments.seed))
+    remember(watcher, log=POSITION.write(before))
     try:
         inputs = inputs_for(arguments, result, ["scores", "label"])
     except NoRows:
@@ -129,21 +130,21 @@ def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcom
             data = [None if column is None else column[done:] for column in _data(result, part)]
             with renumbered(done):
                 raised = _update(watcher, result, data)
-        watcher._remember(log=POSITION.write(after))
+        remember(watcher, log=POSITION.write(after))
         if raised is not None:
-            watcher._remember(alarm_time=log.time_of(rows[firsts[done + raised]]))
+            remember(watcher, alarm_time=log.time_of(rows[firsts[done + raised]]))
     return inputs.columns, *log.summary(before, after)
 
 
 def _add_file(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcome:
     inputs = inputs_for(arguments, result, ["scores", "label"])
-    data, given, before = _data(result, inputs), watcher._provenance.get("files", []), watcher.n
+    data, given, before = _data(result, inputs), provenance(watcher).get("files", []), watcher.n
     entry = _new_entry(arguments.file, getattr(inputs, "table", None), data, given)
     with inputs.naming_rows():
         raised = _update(watcher, result, data)
-    watcher._remember(files=[*given, entry] if watcher.n > before else given)
+    remember(watcher, files=[*given, entry] if watcher.n > before else given)
     if raised is not None:
-        watcher._remember(alarm_file=entry["name"])
+        remember(watcher, alarm_file=entry["name"])
     return inputs.columns, {}, None
 
 

@@ -9,7 +9,7 @@ import crcx
 from crcx._cli.reading import sha256_of
 from crcx._results.report import Report
 from crcx._results.results import Result
-from crcx._results.saving import Added, Form, Record, Saved, Texts, member, typed
+from crcx._results.saving import Added, Form, Record, Saved, Texts, member, provenance, remember, typed
 
 READING = ("encoding", "decimal", "sheet")
 DATA_FILE = Form(dict, name=str, sha256=str | None)
@@ -30,15 +30,12 @@ def given_metadata(arguments: Namespace) -> dict[str, str]:
     return metadata
 
 
-def data_files(paths: dict[str, str]) -> Record:
-    """Without their folders, so that a call gives the same bytes wherever it runs."""
-    return {flag: {"name": os.path.basename(path), "sha256": sha256_of(path)} for flag, path in paths.items()}
-
-
 def save(result: Saved, arguments: Namespace, columns: dict[str, list[str]], paths: dict[str, str]) -> None:
-    result._remember(data_files=data_files(paths), columns=columns)
+    # Without their folders, so that a call gives the same bytes wherever it runs.
+    files = {flag: {"name": os.path.basename(path), "sha256": sha256_of(path)} for flag, path in paths.items()}
+    remember(result, data_files=files, columns=columns)
     if reading := {name: value for name in READING if (value := getattr(arguments, name)) is not None}:
-        result._remember(reading=reading)
+        remember(result, reading=reading)
     result.save(arguments.output, metadata=given_metadata(arguments) or None)
 
 
@@ -47,7 +44,7 @@ def load(path: str) -> Any:
     saved = crcx.load(path)
     try:
         for name, kind in (("columns", Texts), ("data_files", DATA_FILE), ("reading", str)):
-            for value in member(Added(dict, {}), saved._provenance, name).values():
+            for value in member(Added(dict, {}), provenance(saved), name).values():
                 typed(kind, value, name)
     except ValueError:
         raise ValueError(f"cannot load {path}: the field {name} is damaged") from None
@@ -64,13 +61,13 @@ def load_calibration(path: str) -> Any:
 
 
 def saved_columns(saved: Saved) -> dict[str, list[str]]:
-    columns = saved._provenance.get("columns", {})
+    columns = provenance(saved).get("columns", {})
     return {"sample": [], **columns} if isinstance(saved, Result) and saved._inputs.by_sample else columns
 
 
 def record_of(saved: Saved) -> tuple[Record, Report]:
     """For --json, and for print."""
-    version, files = saved._provenance.get("crcx_version"), saved._provenance.get("data_files", {})
+    version, files = provenance(saved).get("crcx_version"), provenance(saved).get("data_files", {})
     entries = [
         ("Made by", f"crcx {version or '0.2.0 or earlier'}"),
         *(("Data", f"{own['name']}, SHA-256 {own['sha256'] or 'unknown'}") for own in files.values()),

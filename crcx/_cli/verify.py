@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 import crcx
 from crcx._cli.choosing import chosen
-from crcx._cli.inputs import Inputs, Scenes, group_text, in_saved_groups
-from crcx._cli.record import READING, data_files, load, saved_columns
-from crcx._guarantees.expected import Drift
-from crcx._guarantees.fit import NAMED_STARTS
-from crcx._guarantees.learn_then_test import Walked
+from crcx._cli.inputs import Inputs, Scenes, group_text, in_saved_groups, reading_of
+from crcx._cli.reading import sha256_of
+from crcx._cli.record import READING, load, saved_columns
 from crcx._input.checks import warn
 from crcx._results.results import Result
-from crcx._results.saving import Record, plain
+from crcx._results.saving import Record, Saved, own_fields, plain, provenance
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
+PER_ROW = ("by", "ratios", "clusters", "weights")
 NOT_COMPARED = ("sets", "inputs", "shape", "by_columns", "scope", "declared_M")  # words, and the form of the input
 REASONS = ("idle", "refusal")  # whose words may change between releases
 THRESHOLDS = ("lambda_hat", "lower", "upper", "points")
@@ -62,60 +61,20 @@ def _is_same(saved: Any, found: Any, name: str) -> bool:
     return saved == found
 
 
-def _first(result: Any) -> Any:
-    while isinstance(result, (crcx.PerGroup, crcx.PerClass)):
-        result = result._first
-    return result
-
-
-def _inputs(arguments: Namespace, result: Result[Any]) -> Inputs | Scenes:
-    scorer, first, columns = result._scorer, _first(result), saved_columns(result)
+def _calibrated_again(arguments: Namespace, result: Result[Any]) -> Saved:
+    (scorer, _), call, columns = reading_of(result), result._call(), saved_columns(result)
     if scorer.reads == "own":
         raise ValueError(f"{arguments.calibration} came from StepLosses, which no file of scores can repeat")
-    needed = [result._argument] if result._argument else []
+    needed = [flag for flag in PER_ROW if flag in call.columns or columns.get(flag)]
+    if unfit := [flag for flag in PER_ROW if flag not in needed and getattr(arguments, flag)]:
+        raise ValueError(f"--{unfit[0]} does not apply to this calibration")
     if scorer.reads == "boxes":
-        return Scenes(arguments, needed)
-    if columns.get("clusters") or first._subject().clustered:
-        needed.append("clusters")
-    if columns.get("weights") or (isinstance(first, crcx.Calibration) and isinstance(first._fit.guarantee, Drift)):
-        needed.append("weights")
-    for flag in ("by", "ratios", "clusters", "weights"):
-        if flag not in needed and getattr(arguments, flag):
-            raise ValueError(f"--{flag} does not apply to this calibration")
-    return Inputs(arguments, scorer, ["scores", "label", *needed], columns)
-
-
-def _levels(result: Any) -> Any:
-    """As the call took alpha: for each class where there are classes, and else for each group."""
-    if isinstance(result, crcx.PerGroup) and isinstance(result._first, crcx.PerClass):
-        result = result._first
-    if not isinstance(result, (crcx.PerGroup, crcx.PerClass)):
-        return result.alpha
-    levels = {key: own.alpha for key, own in result.items()}
-    return levels if len(set(levels.values())) > 1 else result._first.alpha
-
-
-def _calibrated_again(result: Any, inputs: Inputs | Scenes) -> Any:
-    first, data = _first(result), (inputs["scores"], inputs["label"])
-    if isinstance(result, crcx.Shifted):
-        curve = result._fit.jumps is not None
-        return crcx.calibrate_shifted(*data, inputs["ratios"], loss=result.loss, alpha=result.alpha, curve=curve)
-    grouped = isinstance(result, crcx.PerGroup)
-    options: Record = {"clusters": inputs["clusters"], "delta": first.delta}
-    options["by"] = in_saved_groups(result, inputs) if grouped else None
-    if isinstance(first, crcx.Binary):
-        cuts = first._cuts
-        options |= {side.name: side.level for side in cuts.sides}
-        options |= {"positive": cuts.coding.positive, "ignore": cuts.coding.ignore, "starts": cuts.starts or None}
-        return crcx.calibrate_binary(*data, **options)
-    options |= {"loss": result.loss, "alpha": _levels(result), "inequality": first.inequality, "seed": first.seed}
-    if isinstance(walk := first._fit.guarantee, Walked):
-        named = [name for name, kind in NAMED_STARTS.items() if type(walk) is kind]
-        starts = named[0] if named else walk.starts if walk.seed is None else None
-        return crcx.learn_then_test(*data, starts=starts, **options)
-    per_class = isinstance(result._first if grouped else result, crcx.PerClass)
-    call = crcx.calibrate_per_class if per_class else crcx.calibrate
-    return call(*data, weights=inputs["weights"], curve=first._fit.jumps is not None, **options)
+        inputs: Inputs | Scenes = Scenes(arguments, needed)
+    else:
+        inputs = Inputs(arguments, scorer, ["scores", "label", *needed], columns)
+    per_row = {flag: in_saved_groups(result, inputs) if flag == "by" else inputs[flag] for flag in needed}
+    with inputs.naming_rows():
+        return getattr(crcx, call.name)(inputs["scores"], inputs["label"], **per_row, **call.options)
 
 
 def _chosen_again(arguments: Namespace, choice: crcx.Choice) -> crcx.Choice:
@@ -135,14 +94,14 @@ def _chosen_again(arguments: Namespace, choice: crcx.Choice) -> crcx.Choice:
     return chosen(Namespace(**vars(arguments) | flags))[0]
 
 
-def _fill_in(arguments: Namespace, saved: Any) -> None:
-    """How the file was read. A second file is never looked for, since only its name is known."""
-    for name in READING:
-        if getattr(arguments, name) is None:
-            setattr(arguments, name, saved._provenance.get("reading", {}).get(name))
-    for flag, own in saved._provenance.get("data_files", {}).items():
-        if not getattr(arguments, flag, None):
+def _paths(arguments: Namespace, recorded: Record) -> dict[str, str]:
+    """By the flags of the files that were recorded. One is never looked for, since only its name is known."""
+    paths = {}
+    for flag, own in recorded.items():
+        if not (given := getattr(arguments, flag, None)):
             raise ValueError(f"this was calibrated with --{flag} {own['name']}. Name that file here too.")
+        paths[flag] = given if isinstance(given, str) else given[0]
+    return paths
 
 
 def verify(arguments: Namespace) -> None:
@@ -150,23 +109,20 @@ def verify(arguments: Namespace) -> None:
     saved = load(arguments.calibration)
     if not isinstance(saved, (Result, crcx.Choice)):
         raise ValueError(f"{arguments.calibration} holds a monitor or an online threshold, which no one file repeats")
-    _fill_in(arguments, saved)
-    paths = {"file": arguments.file}
+    recorded = provenance(saved).get("data_files", {})
+    paths = _paths(arguments, recorded)
+    for name in READING:
+        if getattr(arguments, name) is None:
+            setattr(arguments, name, provenance(saved).get("reading", {}).get(name))
     try:
-        if isinstance(saved, crcx.Choice):
-            found = _chosen_again(arguments, saved)
-        else:
-            inputs = _inputs(arguments, saved)
-            paths = inputs.paths
-            with inputs.naming_rows():
-                found = _calibrated_again(saved, inputs)
-        differences = list(_differences(plain(saved._file_record()), plain(found._file_record())))
+        found = _calibrated_again(arguments, saved) if isinstance(saved, Result) else _chosen_again(arguments, saved)
+        differences = list(_differences(own_fields(saved), own_fields(found)))
         lines = list(map(str, differences))
     except crcx.InfeasibleError as error:
         differences, lines = [Difference("feasible", True, False)], [f"The data give no result: {error}"]
-    recorded = {flag: own["sha256"] for flag, own in saved._provenance.get("data_files", {}).items()}
-    known = bool(recorded) and all(recorded.values())
-    same_bytes = recorded == {flag: own["sha256"] for flag, own in data_files(paths).items()} if known else None
+    same_bytes = None
+    if recorded and all(own["sha256"] for own in recorded.values()):
+        same_bytes = all(sha256_of(path) == recorded[flag]["sha256"] for flag, path in paths.items())
     if same_bytes is False and not differences:
         warn("The result is the same, but the data are not the bytes that were recorded.")
     arguments.status = DIFFERENT if differences else 0

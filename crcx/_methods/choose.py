@@ -20,7 +20,17 @@ from crcx._input.keys import Key, as_group, as_key, encode, one_for_each
 from crcx._input.spec import index_of, names_of_columns
 from crcx._results.evaluation import Evaluation, summarise
 from crcx._results.report import Columns, Entries, Report, Reporting, Table, cell, unbroken
-from crcx._results.saving import VERSION, Form, Record, Saved, check_version, member, require, typed
+from crcx._results.saving import (
+    VERSION,
+    Form,
+    Record,
+    Saved,
+    check_version,
+    member,
+    require,
+    typed,
+    with_provenance,
+)
 from crcx._solver.scorer import Measured
 from crcx_ext.kernels import keyword, permutation
 
@@ -220,7 +230,7 @@ class Choice(Frozen, Reporting, Saved):
 
     def __setstate__(self, state: Record) -> None:
         vars(self)["_trial"] = _read_trial(state, state["configurations"])
-        self._with_provenance(state.get("provenance", {}))
+        with_provenance(self, state.get("provenance", {}))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Choice) and self._trial == other._trial

@@ -7,7 +7,7 @@ from crcx._methods.choose import CHOICE, read_choice
 from crcx._methods.online import ONLINE, read_online
 from crcx._results.monitor import MONITOR, restored
 from crcx._results.results import read_result
-from crcx._results.saving import Record, member, read_file
+from crcx._results.saving import Record, member, opened_from, read_file
 from crcx._support import FilePath
 from crcx.losses import Loss
 
@@ -28,9 +28,9 @@ def _opened(record: Record, loss: Loss | None) -> object:
     if record.get("kind") == CHOICE:
         if loss is not None:
             raise ValueError("it came from choose, so there is no loss to check yours against")
-        return read_choice(record)._opened_from(record)
+        return opened_from(record, read_choice(record))
     if record.get("kind") == MONITOR:
-        return restored(read_result(member(dict, record, "calibration"), loss), record)._opened_from(record)
+        return opened_from(record, restored(read_result(member(dict, record, "calibration"), loss), record))
     if record.get("kind") == ONLINE:
-        return read_online(read_result(member(dict, record, "start"), loss), record)._opened_from(record)
+        return opened_from(record, read_online(read_result(member(dict, record, "start"), loss), record))
     return read_result(record, loss)

@@ -27,6 +27,7 @@ from crcx._results.saving import (
     read_array,
     read_fit,
     require,
+    with_provenance,
     write_fit,
 )
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
@@ -371,7 +372,7 @@ class Online(Frozen, Reporting, Saved):
     def __setstate__(self, record: Record) -> None:
         loss = record["loss"]
         vars(self).update(vars(read_online(Calibration(loss, read_fit(record["start"], loss)), record)))
-        self._with_provenance(record.get("provenance", {}))
+        with_provenance(self, record.get("provenance", {}))
 
     def _table(self) -> Table:
         return [], attributes([self], "lambda_hat n risk risk_bound")

@@ -31,8 +31,19 @@ from crcx._results.report import (
     stacked,
     unbroken,
 )
-from crcx._results.results import Curves, Measuring, Result
-from crcx._results.saving import Added, Form, Record, check_version, member, plain, require, restored_ignore, typed
+from crcx._results.results import Call, Curves, Measuring, Result
+from crcx._results.saving import (
+    Added,
+    Form,
+    Record,
+    check_version,
+    member,
+    plain,
+    require,
+    restored_ignore,
+    typed,
+    with_provenance,
+)
 from crcx._solver.budget import LossSpec, Words, mean_budget
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import Scorer, Thresholds
@@ -555,6 +566,13 @@ class Binary(Result[BinaryEvaluation]):
     def _likeness(self) -> Hashable:
         return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
 
+    def _call(self) -> Call:
+        cuts = self._cuts
+        options: Record = {"delta": cuts.delta, "starts": cuts.starts or None}
+        options |= {"positive": cuts.coding.positive, "ignore": cuts.coding.ignore}
+        options |= {side.name: side.level for side in cuts.sides}
+        return Call("calibrate_binary", options, ("clusters",) if cuts.seen.clusters else ())
+
     def _record(self) -> Record:
         return _write_cuts(self._cuts)
 
@@ -571,7 +589,7 @@ class Binary(Result[BinaryEvaluation]):
     def __setstate__(self, state: Record) -> None:
         check_version(state)
         Binary.__init__(self, _read_cuts(state))
-        self._with_provenance(state.get("provenance", {}))
+        with_provenance(self, state.get("provenance", {}))
 
     def _identity(self) -> Record:
         """Less what a group learns from the labels of the others."""

@@ -14,7 +14,18 @@ from crcx._input.checks import between, listing, warn
 from crcx._input.keys import encode, one_for_each
 from crcx._input.spec import check_indexes
 from crcx._results.report import Columns, Report, Reporting, Table, attributes, unbroken
-from crcx._results.saving import VERSION, Form, Record, Saved, check_version, member, require, typed
+from crcx._results.saving import (
+    VERSION,
+    Form,
+    Record,
+    Saved,
+    check_version,
+    member,
+    plain,
+    require,
+    typed,
+    with_provenance,
+)
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword, number_by_appearance
 
@@ -428,13 +439,21 @@ class Monitor(Reporting, Saved):
         return f"<Monitor alarm={self.alarm}, n={self.n}, evidence={self.evidence:.4g}; print it for more>"
 
 
+def watches(monitor: Monitor, result: Watched) -> bool:
+    return plain(monitor._result._file_record()) == plain(result._file_record())
+
+
+def settings_of(monitor: Monitor) -> dict[str, set[float]]:
+    return {"limit": set(monitor._limits), "delta": {monitor._delta}}
+
+
 def restored(result: Any, record: dict[str, Any]) -> Monitor:
     """Pickles of 0.2.0 name this function."""
     check_version(record)
     monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
     monitor._bets.read(record)
     monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
-    return monitor._with_provenance(record.get("provenance", {}))
+    return with_provenance(monitor, record.get("provenance", {}))
 
 
 def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:

@@ -7,16 +7,17 @@ from typing import Any, NoReturn, Self, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crcx._guarantees.expected import RatioTable, Shift
-from crcx._guarantees.fit import Fit, Scope
+from crcx._guarantees.expected import Drift, RatioTable, Shift
+from crcx._guarantees.fit import NAMED_STARTS, Fit, Scope
+from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
 from crcx._input.checks import Concern, between, warn, whole_number
 from crcx._input.spec import InputSpec, RoundedTies
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import Promise, Subject
 from crcx._results.report import Report, Table, attributes, report_of_fit, report_of_members
-from crcx._results.results import Curves, Measuring, Result
-from crcx._results.saving import Record, read_fit, read_ratio_table, require, write_fit
+from crcx._results.results import Call, Curves, Measuring, Result
+from crcx._results.saving import Record, read_fit, read_ratio_table, require, with_provenance, write_fit
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
 from crcx._solver.scorer import Scorer, scorer_behind
@@ -219,7 +220,7 @@ class Calibration(OneFit):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return Calibration(self.loss, fit._replace(declared_M=M))._with_provenance(self._provenance)
+        return with_provenance(Calibration(self.loss, fit._replace(declared_M=M)), self._provenance)
 
     @cached
     def _shortcut(self) -> Callable[[Any], Array | None]:
@@ -289,6 +290,16 @@ class Calibration(OneFit):
     def _concerns(self, words: Words) -> list[str]:
         concern = self._fit.concern(words)
         return [concern.text] if concern else []
+
+    def _call(self) -> Call:
+        fit, guarantee = self._fit, self._fit.guarantee
+        options = {name: getattr(self, name) for name in ("loss", "alpha", "delta", "inequality", "seed")}
+        columns = ("clusters",) if fit.clustered else ("weights",) if isinstance(guarantee, Drift) else ()
+        if not isinstance(guarantee, Walked):
+            return Call("calibrate", options | {"curve": fit.jumps is not None}, columns)
+        given = guarantee.starts if guarantee.seed is None else None
+        starts = next((name for name, kind in NAMED_STARTS.items() if type(guarantee) is kind), given)
+        return Call("learn_then_test", options | {"starts": starts}, columns)
 
     def _record(self) -> Record:
         return write_fit(self._fit)
@@ -388,6 +399,10 @@ class Shifted(OneFit):
 
     def _note(self) -> str:
         return "Each sample's lambda_hat comes from its ratio and the table of points and sums."
+
+    def _call(self) -> Call:
+        options = {"loss": self.loss, "alpha": self.alpha, "curve": self._fit.jumps is not None}
+        return Call("calibrate_shifted", options, ("ratios",))
 
     def _record(self) -> Record:
         table = self._ratios

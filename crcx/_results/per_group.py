@@ -15,8 +15,8 @@ from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
 from crcx._results.one_threshold import Calibration
 from crcx._results.report import Report, Table, report_of_members, stacked
-from crcx._results.results import KINDS, Curves, Measuring, Result
-from crcx._results.saving import Added, Record, member, require
+from crcx._results.results import KINDS, Call, Curves, Measuring, Result
+from crcx._results.saving import Added, Record, member, require, with_provenance
 from crcx._solver.budget import Words
 from crcx._solver.curve import RiskCurve
 from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds
@@ -64,7 +64,7 @@ class Keyed(Result[Any], Mapping[Any, Member]):
     def _alone(self, own: Any) -> Any:
         """The rest of the provenance, such as the columns, is true only of the whole."""
         shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
-        return own._with_provenance(shared)
+        return with_provenance(own, shared)
 
     def _cutoffs(self) -> list[tuple[float, bool]]:
         return [cutoff for own in self._members.values() for cutoff in own._cutoffs()]
@@ -96,6 +96,11 @@ class Keyed(Result[Any], Mapping[Any, Member]):
             for promise in subject.promises
         ]
         return first._replace(noun=" and ".join(filter(None, (self._noun, first.noun))), promises=promises)
+
+    def _call(self) -> Call:
+        call = self._first._call()
+        levels = {key: own.alpha for key, own in self._members.items() if isinstance(own, Calibration)}
+        return call._replace(options=call.options | {"alpha": levels}) if len(set(levels.values())) > 1 else call
 
     def _record(self) -> Record:
         return {"members": [{"key": key, **own._record()} for key, own in self._members.items()]}
@@ -235,6 +240,9 @@ class PerClass(Keyed[Calibration]):
         predictor = self._predictor
         return f"Each class joins at its own lambda_hat. {APART if predictor.apart else predictor.widening}".strip()
 
+    def _call(self) -> Call:
+        return super()._call()._replace(name="calibrate_per_class")
+
     def _record(self) -> Record:
         return super()._record() | ({"one_label_a_row": True} if self._one_label_a_row else {})
 
@@ -351,6 +359,10 @@ class PerGroup(Keyed[Member]):
 
     def _note(self) -> str:
         return f"Each group has its own {'lambda_hat' if self._loss else 'thresholds'}. {self._first._note()}".strip()
+
+    def _call(self) -> Call:
+        call = super()._call()
+        return call._replace(columns=(*call.columns, "by"))
 
     def _record(self) -> Record:
         record: Record = {} if isinstance(self._first, Calibration) else {"of": self._first._kind}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,17 @@ from crcx._input.threads import using
 from crcx._results.evaluation import each_column, evaluate_blocks, of_each, summarise
 from crcx._results.monitor import Limits, Monitor, Observed, Subject
 from crcx._results.report import Reporting
-from crcx._results.saving import VERSION, Record, Saved, check_version, loss_record, member, recorded_loss
+from crcx._results.saving import (
+    VERSION,
+    Record,
+    Saved,
+    check_version,
+    loss_record,
+    member,
+    opened_from,
+    recorded_loss,
+    with_provenance,
+)
 from crcx._solver.curve import RiskCurve
 from crcx._solver.scorer import Predictor, Scorer, Thresholds
 from crcx._support import cached
@@ -31,6 +41,14 @@ class Measuring(TypedDict, total=False):
 
     clusters: Data | None
     workers: int | None
+
+
+class Call(NamedTuple):
+    """What would give a result again, from its scores and labels."""
+
+    name: str  # of a public function
+    options: Record
+    columns: tuple[str, ...]  # its further arguments that have a value for each row
 
 
 def check_scores(scorer: Scorer, calibrated: InputSpec, scores: Data, labels: Data | None = None) -> None:
@@ -68,6 +86,9 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
 
     @abstractmethod
     def _subject(self) -> Subject: ...
+
+    @abstractmethod
+    def _call(self) -> Call: ...
 
     @abstractmethod
     def _record(self) -> Record:
@@ -127,7 +148,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
             vars(self).update(vars(self._read(state["loss"], state["rule"], iter(state["curves"]))))
         else:
             vars(self).update(vars(self._migrated(state)))
-        self._with_provenance(state.get("provenance", {}))
+        with_provenance(self, state.get("provenance", {}))
 
     @classmethod
     def _migrated(cls, state: Record) -> Self:
@@ -175,7 +196,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         (True, 6)
         """
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
-        return Monitor(light._with_provenance(self._provenance), light._subject(), limit, delta)
+        return Monitor(with_provenance(light, self._provenance), light._subject(), limit, delta)
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
         self._lazy_form(scores, "a monitor")
@@ -254,6 +275,6 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
     if "binary" in (record["kind"], record.get("of")):
         if given_loss is not None:
             raise ValueError("it came from calibrate_binary, so there is no loss to check yours against")
-        return kind._read(None, record, iter(()))._opened_from(record)
+        return opened_from(record, kind._read(None, record, iter(())))
     loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
-    return kind._read(loss, record, iter(()))._opened_from(record)
+    return opened_from(record, kind._read(loss, record, iter(())))

@@ -14,7 +14,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -44,6 +44,7 @@ FIRST_PARAMETERS = {
     "ordinal_weighted": "class_weights rule classes order logits cumulative",
 }
 T = TypeVar("T")
+AnySaved = TypeVar("AnySaved", bound="Saved")
 MOST_BYTES = 1 << 28
 
 
@@ -375,18 +376,30 @@ class Saved:
         given = {} if metadata is None else {"metadata": _as_json(metadata, "metadata")}
         write_file(path, self._provenance | given | self._file_record())
 
-    def _with_provenance(self, provenance: Record) -> Self:
-        vars(self)["_provenance"] = provenance
-        return self
 
-    def _remember(self, **fields: Any) -> None:
-        self._with_provenance(self._provenance | fields)
+def provenance(saved: Saved) -> Record:
+    return saved._provenance
 
-    def _opened_from(self, record: Record) -> Self:
-        member(Added(dict), record, "metadata")
-        member(Added(str), record, "crcx_version")
-        own = {"format", *self._file_record()}
-        return self._with_provenance({name: value for name, value in record.items() if name not in own})
+
+def with_provenance(saved: AnySaved, fields: Record) -> AnySaved:
+    vars(saved)["_provenance"] = fields  # results are frozen
+    return saved
+
+
+def remember(saved: Saved, **fields: Any) -> None:
+    with_provenance(saved, saved._provenance | fields)
+
+
+def opened_from(record: Record, saved: AnySaved) -> AnySaved:
+    member(Added(dict), record, "metadata")
+    member(Added(str), record, "crcx_version")
+    own = {"format", *saved._file_record()}
+    return with_provenance(saved, {name: value for name, value in record.items() if name not in own})
+
+
+def own_fields(saved: Saved) -> Record:
+    """All that its file holds but the provenance."""
+    return plain(saved._file_record())
 
 
 def write_file(path: FilePath, record: Record) -> None:
