@@ -20,6 +20,7 @@ from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, us
 from crcx._results.evaluation import Parts
 from crcx._results.monitor import Limits, Monitor, Observed, Promise, Subject
 from crcx._results.report import (
+    WITH_GROUPS,
     Columns,
     Entries,
     Report,
@@ -402,11 +403,10 @@ def _assumption(cuts: Cuts) -> str:
 
 def _report_of(cuts: Cuts) -> Report:
     seen = cuts.seen
-    decides = not all(side.idle for side in cuts.sides)
     entries = [
         *_promises(cuts),
         *_decisions(cuts),
-        ("Next", how_to_use() if decides else "Calibrate again, with more cases or lower targets."),
+        ("Next", how_to_use([not side.idle for side in cuts.sides], cuts.scope and f" of {cuts.scope} only")),
         *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
     ]
     chance, units = f"With probability {1 - USUAL_DELTA:g}", "clusters" if seen.clusters else "cases"
@@ -614,7 +614,7 @@ class Binary(Result[BinaryEvaluation]):
             *_promises(first),
             ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
             ("Decisions", self._scorer.words.sets + " The others go to review."),
-            ("Next", how_to_use("group")),
+            ("Next", how_to_use([not side.idle for own in cuts for side in own.sides], WITH_GROUPS)),
             ("Assumes", _assumption(first)),
             ("Labels", first.coding.describe(self._inputs)),
         ]

@@ -276,7 +276,10 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
     alone = len(limits) == 1
     entries = [
         ("Alarm", _alarm(subject, bets, unit, date)),
-        ("Next", AFTER_AN_ALARM if bets.alarms.any() else "Give it each further period once that is fully labelled."),
+        (
+            "Next",
+            AFTER_AN_ALARM if bets.alarms.any() else "Go on: each further period counts once it is fully labelled.",
+        ),
     ]
     if alone:
         entries += [

@@ -23,6 +23,7 @@ MOST_ROWS, MOST_WARNINGS = 20, 3  # in a notebook
 LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 Entries = list[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
 Columns = Mapping[str, Sequence[Any]]  # the first holds names
+WITH_GROUPS = " with each row's group"
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
 ENVELOPED = "There is no lower bound: the true risk may be far below that of the envelope."
 Table = tuple[list[str], Columns]  # the columns that name the rows, if there are several, and all
@@ -146,7 +147,7 @@ def report_of_fit(scorer: Scorer, fit: Fit, ratios: RatioTable | None = None) ->
     concern = fit.concern(scorer.words)
     entries = [
         ("Promise", _promise(fit, terms)),
-        ("Threshold", _by_ratio(fit, ratios) if ratios else _threshold(fit, terms)),
+        ("Threshold", _by_ratio(fit, ratios, terms) if ratios else _threshold(fit, terms)),
         ("Next", _next(scorer, fit, ratios is not None)),
         ("Warning", concern.text if concern else ""),
         ("Reach", _reach(fit, terms) if fit.weakened else ""),
@@ -162,20 +163,22 @@ def report_of_fit(scorer: Scorer, fit: Fit, ratios: RatioTable | None = None) ->
     return Report(_title(scorer, fit, f", for {fit.scope.name}" if fit.scope else ""), entries)
 
 
-def how_to_use(given: str = "") -> str:
-    """In words that are both methods and commands. `given` is what predict takes beside the scores."""
-    beside = given and f" with each row's {given}"
-    return f"Use predict on new scores{beside}, evaluate on held-out labels, and monitor after deployment."
+def how_to_use(certified: Sequence[bool], which: str = "", has_limit: bool = True) -> str:
+    """In words that are both methods and commands. There is one of `certified` for each promise."""
+    if not any(certified):
+        return "See the warning, and calibrate again before you rely on this."
+    doubt = "" if all(certified) else "Not all is certified: see the warning. "
+    monitor = "monitor" if has_limit else "monitor, with a limit,"
+    return f"{doubt}Use predict on new scores{which}, evaluate on held-out labels, and {monitor} after deployment."
 
 
 def _next(scorer: Scorer, fit: Fit, is_shifted: bool) -> str:
-    if not fit.feasible:
-        return "Calibrate again, with more samples or a higher alpha."
-    if scorer.loss is None:
+    if fit.feasible and scorer.loss is None:
         return "Form your own sets at lambda_hat."
-    if fit.scope and fit.scope.is_class:
+    if fit.feasible and fit.scope and fit.scope.is_class:
         return "Use predict of the result that holds all the classes."
-    return how_to_use("ratio" if is_shifted else "")
+    which = " with each row's ratio" if is_shifted else f" of {fit.scope.name} only" if fit.scope else ""
+    return how_to_use([fit.feasible], which, has_limit=not fit.guarantee.weighted)
 
 
 def _census(scorer: Scorer, members: list[Fit]) -> str:
@@ -256,12 +259,13 @@ def _weight(fit: Fit, table: RatioTable | None) -> str:
     return "" if fit.spec.pooled else f"; their likelihood ratios total {fit.summary.mass * table.unit:.6g}"
 
 
-def _by_ratio(fit: Fit, table: RatioTable) -> str:
+def _by_ratio(fit: Fit, table: RatioTable, terms: Terms) -> str:
     text = "Each new sample has its own, from its ratio."
     if fit.spec.pooled:
         return text
     [typical] = table.thresholds(np.array([fit.summary.mass * table.unit / fit.summary.n]), warns=False).tolist()
-    return f"{text} At the mean ratio, lambda_hat = {typical!r}"
+    state = f" (the {terms.words.safest} sets)" if typical == fit.fallback else ""
+    return f"{text} At the mean ratio, lambda_hat = {typical!r}{state}"
 
 
 def _threshold(fit: Fit, terms: Terms) -> str:
@@ -330,10 +334,11 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
     if len({fit.guarantee.alpha for fit in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {noun}{within and f' of {within}'} marked ok or saturated, taken alone: "
+    which = WITH_GROUPS if "group" in keys else within and f" of {within} only"
     entries = [
         ("Promise", promise + first.guarantee.promise(terms)),
         ("Threshold", f"Each {noun} has its lambda_hat in the table below."),
-        ("Next", how_to_use("group" if "group" in keys else "")),
+        ("Next", how_to_use([fit.feasible for fit in members], which, has_limit=not first.guarantee.weighted)),
         *_setting(scorer, first, terms, note),
     ]
     columns = {

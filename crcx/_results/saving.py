@@ -195,6 +195,8 @@ FIT = Form(
     declared_M=int | None,
     inputs=Added(INPUTS, INPUTS.read({})),
     remeasured=Added(bool, False),
+    # Rows over a cap, and all rows; or empty intervals; or each model's answers, the right ones, and the last model's.
+    # For detection: matched objects and all; then images with objects and no detection, and all with objects.
     counts=Added(tuple[int, ...], ()),
     scope=Added(Form(Scope, name=str, widened=bool)),
 )

@@ -298,3 +298,17 @@ def test_a_report_leads_with_the_promise_the_threshold_and_what_to_do_next():
         assert {"Threshold", "Positive", "Decisions", "Choice"} & set(lead), name
         assert not {"Assumes", "Loss", "Data", "Ties", "Jumps"} & set(lead), name
     assert headings[-3:] == ["Ties", "Jumps", "Tightness"]
+
+
+def test_what_to_do_next_follows_what_was_certified():
+    def advice(result):
+        return " ".join(str(result).partition("Next")[2].split())
+
+    data, recall = (np.arange(43), np.ones(43)), {"loss": "false_negative_rate", "alpha": 0.1}
+    with pytest.warns(crcx.CalibrationWarning):
+        some, none = (crcx.calibrate(*data, by=by, **recall) for by in (np.arange(43) // 40, np.arange(43) // 4))
+    assert advice(some).startswith("Not all is certified")
+    assert advice(none).startswith("See the warning")
+    assert advice(some[1]).startswith("See the warning")
+    assert advice(some[0]).startswith("Use predict on new scores of group 0 only")
+    assert "monitor, with a limit" in advice(crcx.calibrate(*data, weights=np.ones(43), **recall))
