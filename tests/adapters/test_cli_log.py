@@ -1,10 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from graded_table import graded_table
 
 import crcx
 from crcx._support import locked
@@ -308,3 +310,13 @@ def test_no_failure_hides_an_alarm(command):
     assert "Most of the log" in command.warnings
     Path("log.csv").unlink()
     assert "No such file or directory. The alarm of state.json is still raised" in command(WATCH, fails=True)
+
+
+def test_a_released_state_goes_on_with_the_same_digest_and_shuffle(command):
+    for name, pinned in (("cal.json", "triage.json"), ("state.json", "log-state.json")):
+        shutil.copy(Path(__file__).with_name("saved") / pinned, name)
+    write(graded_table().assign(at=np.datetime64("2026-01-01") + np.arange(1500) // 100))
+    carried_on = command(f"{WATCH} --json")
+    afresh = command(WATCH.replace("state.json", "new.json") + " --json")
+    assert (carried_on["new_rows"], afresh["new_rows"]) == (800, 1500)
+    assert carried_on["evidence"] == pytest.approx(afresh["evidence"], rel=1e-12)
