@@ -114,7 +114,7 @@ cdef class Steps:
 
 
 def restore_steps(firsts, points, values, offsets):
-    firsts, points, values = [np.require(part, FLOAT64, "CA").ravel() for part in (firsts, points, values)]
+    firsts, points, values = [np.require(part, FLOAT64, ["C", "A"]).ravel() for part in (firsts, points, values)]
     offsets = np.array(offsets, INT64)
     require(read_offsets(offsets, len(points)).rows == len(firsts) and len(values) == len(points), "matching parts")
     return adopt(firsts, points, values, offsets)

@@ -312,7 +312,7 @@ cdef class Tally:
         sums, self.first_row, blocks, bin_memory, group_memory = state
         require(len(sums) == sizeof(Sums), "the state of a tally")
         memcpy(&self.sums, <char*>sums, sizeof(Sums))
-        self.sealed = [np.require(block, UINT64, "CAW").reshape(-1, EVENT_WORDS) for block in blocks]
+        self.sealed = [np.require(block, UINT64, ["C", "A", "W"]).reshape(-1, EVENT_WORDS) for block in blocks]
         self.sealed_count = sum(map(len, self.sealed))
         if group_memory is not None:
             self.group_memory[:] = group_memory

@@ -21,7 +21,7 @@ def predictions(seed=0, days=14, each=200, drop_from=99):
     rng, day = np.random.default_rng(seed), np.arange(days * each) // each
     label = rng.random(len(day)) < 0.5
     score = rng.normal(2 * label - 2 * (day >= drop_from)).round(2)
-    at = (np.datetime64("2026-03-01") + day).astype(str)
+    at = (np.datetime64("2026-03-01") + day.astype("m8[D]")).astype(str)
     return pd.DataFrame({"at": at, "day": day, "score": score, "label": pd.array(label.astype(int), "Int64")})
 
 
@@ -315,7 +315,7 @@ def test_no_failure_hides_an_alarm(command):
 def test_a_released_state_goes_on_with_the_same_digest_and_shuffle(command):
     for name, pinned in (("cal.json", "triage.json"), ("state.json", "log-state.json")):
         shutil.copy(Path(__file__).with_name("saved") / pinned, name)
-    write(graded_table().assign(at=np.datetime64("2026-01-01") + np.arange(1500) // 100))
+    write(graded_table().assign(at=np.datetime64("2026-01-01") + (np.arange(1500) // 100).astype("m8[D]")))
     carried_on = command(f"{WATCH} --json")
     afresh = command(WATCH.replace("state.json", "new.json") + " --json")
     assert (carried_on["new_rows"], afresh["new_rows"]) == (800, 1500)
