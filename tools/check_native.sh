@@ -56,7 +56,7 @@ sanitize)
 fuzz)
     CC=clang CRCX_CHECKED=1 CFLAGS=-fsanitize=address,fuzzer-no-link build fuzz
     preload=$("$python" -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so
-    for target in ${TARGETS:-load from_flat kernels table}; do
+    for target in ${TARGETS:-load from_flat kernels table log}; do
         mkdir -p "build/fuzz/$target"
         in_build "$root/tools/fuzz.py" "$target" "$root/build/fuzz/$target" -max_total_time="${SECONDS_EACH:-60}" \
             -timeout=20 -max_len=4096 -verbosity=0 -print_final_stats=1

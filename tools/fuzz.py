@@ -29,6 +29,11 @@ SEED_TABLES = [
     b'title\r\n\r\nGrade; p0 ;p1\r\n0;0,9;"0,1"\r\n;;\r\n1;25%;75%\r\n',
     "grade\tp0\tp1\n0\t1\t0\n".encode("utf-16"),
 ]
+SEED_LOGS = [
+    b"at,p0,p1,grade\n2026-01-02,0.9,0.1,0\n2026-01-01T10:00,0.25,0.75,1\n2026-01-09,0.5,0.5,\n",
+    b"at;p0;p1;grade\n13/1/26 9:05 PM;0,9;0,1;0\n20.02.2026;1;0;NA\n",
+    b"at,p0,p1,grade\n20260101,1,0,0\n20260105,0,1,1\n",
+]
 
 
 def load(data: bytes) -> None:
@@ -41,7 +46,7 @@ def load(data: bytes) -> None:
     with contextlib.suppress(ValueError, TypeError):
         if hasattr(result, "update"):
             str(result.update(np.full((3, 5), 0.2), [0, 1, 4]))
-        else:
+        elif not isinstance(result, crcx.Choice):
             result.predict(np.full((3, 5), 0.2))
 
 
@@ -217,16 +222,32 @@ def table(data: bytes) -> None:
             )
 
 
+def log(data: bytes) -> None:
+    """A log that counts once must count nothing the second time."""
+    FILE.write_bytes(data)
+    saved, state = FILE.with_name("cal.json"), FILE.with_name("state.json")
+    if not saved.exists():
+        crcx.calibrate([[0.9, 0.1]] * 20, [0] * 20, loss="miscoverage", alpha=0.5).save(saved)
+    state.unlink(missing_ok=True)
+    line = ["monitor", str(saved), str(FILE), "--state", str(state), "--scores", "p*", "--label", "grade"]
+    line += ["--time", "at", "--wait", "1d", "--limit", "0.6"]
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        if (status := command_line(line)) != 1:
+            before = state.read_bytes()
+            assert (command_line(line), state.read_bytes()) == (status, before)
+
+
 def main(name: str, corpus: str, *flags: str) -> None:
     targets: dict[str, Callable[[bytes], None]] = {
         "load": load,
         "from_flat": from_flat,
         "kernels": entry_points,
         "table": table,
+        "log": log,
     }
     if name == "load":
         shutil.copytree(Path(__file__).parents[1] / "tests/results/saved", corpus, dirs_exist_ok=True)
-    for index, seed in enumerate(SEED_TABLES if name == "table" else ()):
+    for index, seed in enumerate({"table": SEED_TABLES, "log": SEED_LOGS}.get(name, ())):
         Path(corpus, f"seed{index}").write_bytes(seed)
     warnings.simplefilter("ignore")
     atheris.Setup([sys.argv[0], corpus, *flags], targets[name])
