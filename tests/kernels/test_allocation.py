@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -33,6 +34,8 @@ assert failures > 3 and calibrate() == expected
 )
 def test_a_failed_allocation_raises_memory_error_and_leaks_nothing():
     # So that freed memory leaves the process, and Python's own allocator takes no new arena of a whole MiB.
-    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536", "PYTHONMALLOC": "malloc"}
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # free-threaded Python has no other allocator
+        environment["PYTHONMALLOC"] = "malloc"
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, env=environment, timeout=120)
     assert done.returncode == 0, done.stderr
