@@ -164,7 +164,8 @@ class Inputs:
 
     def first_rows(self) -> Array:
         """The row of the file at which each sample begins."""
-        rows = np.arange(len(self.column("scores"))) if self.item_rows is None else self.item_rows
+        count = len(self.table.cells) if self.table else len(self.arrays["scores"])
+        rows = np.arange(count) if self.item_rows is None else self.item_rows
         return rows if self.samples is None else np.array([own[0] for own in self.samples.split(rows)])
 
     def _number_items(self) -> tuple[Any, Any]:

@@ -467,7 +467,6 @@ class Binary(Result[BinaryEvaluation]):
         with using(workers):
             decisions = decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
             self._ties.doubt(scores)
-        self._warn_of_shortfalls(scores, None)
         return decisions
 
     @overload
@@ -561,7 +560,7 @@ class Binary(Result[BinaryEvaluation]):
         return [idleness(side) for side in self._cuts.sides if side.idle]
 
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        return [Concern(idleness(side)) for side in self._cuts.sides if side.idle]
+        return list(map(Concern, self._concerns(self._scorer.words)))
 
     def _likeness(self) -> Hashable:
         return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
