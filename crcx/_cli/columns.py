@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from crcx._support import folded
 
 Wanted = Mapping[str, Sequence[str]]  # for each flag, its names and patterns
+FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios", "time")
 HEAD = 200  # rows in which the header must lie
 WILDCARD = re.compile(r"[*?\[]")
 # A fraction has one decimal mark, and no letter before it: 1.2.10 is three whole numbers, and p.10 is one.

@@ -13,7 +13,7 @@ import numpy as np
 
 import crcx
 from crcx import CalibrationWarning, Samples
-from crcx._cli.columns import check_class_order, check_model_order, check_pairing, numbered_from_one
+from crcx._cli.columns import FLAGS, check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
 from crcx._cli.record import saved_columns
 from crcx._cli.table import Request, Table, as_code, as_text, parse
@@ -24,8 +24,6 @@ from crcx._results.decisions import Decisions
 from crcx._results.results import Result
 from crcx._solver.scorer import Scorer
 from crcx._support import folded
-
-FLAGS = ("scores", "label", "predicted", "sample", "item", "by", "clusters", "weights", "ratios", "time")
 
 
 def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -144,7 +142,6 @@ class Inputs:
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
         self.by_item = "item" in specs and not self.has_lists
         self.by_sample = self._is_long(specs, saved, named=bool(getattr(arguments, "sample", None)))
-        self.has_saved_scores = saved.get("scores", []) == self.columns.get("scores")
         self.item_rows: Any = None
         self.item_of: Any = None
         self._gather()
@@ -275,7 +272,7 @@ class Inputs:
         if len(table.places["label"]) == count > 1:
             return np.array(loss.classes or range(count), object)[table.one_hot("label")]
         labels = table.labels("label", loss.classes, gaps)
-        stated = self.has_saved_scores or any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
+        stated = any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
             raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
         return labels

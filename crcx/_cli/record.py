@@ -6,6 +6,7 @@ from argparse import ArgumentTypeError, Namespace
 from typing import Any
 
 import crcx
+from crcx._cli.columns import FLAGS
 from crcx._cli.reading import sha256_of
 from crcx._results.report import Report
 from crcx._results.results import Result
@@ -48,6 +49,8 @@ def load(path: str) -> Any:
                 typed(kind, value, name)
     except ValueError:
         raise ValueError(f"cannot load {path}: the field {name} is damaged") from None
+    if isinstance(saved, Result) and not saved_columns(saved).keys() <= set(FLAGS):
+        raise ValueError(f"cannot load {path}: the field columns is damaged")
     return saved
 
 

@@ -18,7 +18,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from crcx._cli.inputs import FLAGS, Inputs
+from crcx._cli.columns import FLAGS
+from crcx._cli.inputs import Inputs
 from crcx._cli.reading import LINE_BREAK
 from crcx._cli.record import given_metadata
 from crcx._cli.table import Table, parse

@@ -165,3 +165,17 @@ def test_strict_passes_a_sound_run_and_the_groups_that_are_certified(command, ta
     command(f"calibrate tiny.csv {CALLS['grades']} --by site -o cal.json")
     command("predict cal.json scores.csv --strict")
     assert "Group '0'" in command("predict cal.json tiny.csv --strict", fails=True)
+
+
+def test_saved_columns_under_an_unknown_flag_are_refused(command):
+    command(f"calibrate scores.csv {CALLS['long']} -o cal.json")
+    Path("cal.json").write_text(Path("cal.json").read_text().replace('"clusters": [', '"cluster": ['))
+    assert "columns is damaged" in command("evaluate cal.json scores.csv", fails=True)
+
+
+def test_later_labels_that_may_be_numbered_from_one_are_refused(command, table):
+    renamed = table.rename(columns={f"p{k}": f"p{k + 1}" for k in range(5)})
+    renamed.to_csv("scores.csv", index=False)
+    command(f"calibrate scores.csv {GRADES} miscoverage --alpha 0.1 -o cal.json")
+    renamed[renamed["grade"] > 0].to_csv("later.csv", index=False)
+    assert "numbered from 1" in command("evaluate cal.json later.csv", fails=True)
