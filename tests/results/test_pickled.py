@@ -24,7 +24,8 @@ def test_everything_has_a_pinned_pickle():
     assert sorted(name for name, _, _ in subjects()) == sorted({name.rpartition("/")[2] for name in PINNED})
 
 
-def test_the_samples_of_a_long_table():
-    samples, scores = pickle.loads((FOLDER / "0.2.0" / "samples.pickle").read_bytes())
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_the_samples_of_a_long_table(release):
+    samples, scores = pickle.loads((FOLDER / release / "samples.pickle").read_bytes())
     assert samples.ids.tolist() == ["b", "a"]
     assert samples.join(scores).tolist() == [1, 2, 3]

@@ -21,7 +21,7 @@ PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
 @pytest.mark.parametrize("name", PINNED)
 def test_files_of_released_versions_load_and_predict_the_same(tmp_path, name):
     result, (arguments, expected) = (
-        crcx.load(FOLDER / f"{name}.json", loss=Overrun() if name == "own" else None),
+        crcx.load(FOLDER / f"{name}.json", loss=Overrun() if name.endswith("own") else None),
         PINNED[name],
     )
     assert answer(result, arguments) == expected
