@@ -46,56 +46,6 @@ def folded(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
-def column_names(table: Any) -> list[Any]:
-    """Of a frame or an Arrow table, less a pandas index that was stored among its columns."""
-    is_arrow = hasattr(type(table), "column_names")  # Arrow's `columns` are its data
-    names = list(table.column_names if is_arrow else table.columns)
-    stored = (table.schema.pandas_metadata or {}).get("index_columns", ()) if is_arrow else ()
-    return [name for name in names if name not in stored and not str(name).startswith("__index_level_")] or names
-
-
-def _decoded(column: Any) -> Any:
-    """NumPy would read a null in a chunked Arrow dictionary as one of its values."""
-    value_type = getattr(column.type, "value_type", None)
-    return column.cast(value_type) if hasattr(column.type, "index_type") else column
-
-
-def unwrapped(value: Any, name: str) -> Any:
-    """Another library's container in memory, in a form that NumPy converts with nothing lost or added."""
-    kind = type(value)
-    if hasattr(kind, "data_vars"):
-        example = f"{name}[{next(iter(value.data_vars), 'name')!r}]"
-        raise TypeError(f"{name} is an xarray Dataset. Pass one of its variables, such as {example}.")
-    if hasattr(kind, "__dask_graph__"):
-        return unwrapped(value.compute(), name) if hasattr(value, "dask") else value
-    if hasattr(kind, "is_nested") and value.is_nested:
-        return list(value.unbind())
-    if hasattr(kind, "column_names"):
-        names = column_names(value)
-        table = value if len(names) == value.num_columns else value.select(names)
-        return kind.from_arrays(list(map(_decoded, table.columns)), names)
-    if hasattr(kind, "columns") and len(names := column_names(value)) < len(value.columns):
-        return value[names]
-    return _decoded(value) if hasattr(kind, "null_count") and hasattr(kind, "type") else value
-
-
-def ordered_categories(column: Any) -> list[Any] | None:
-    """Those of an ordered pandas categorical, Polars enum or Arrow dictionary, or of a table's first column."""
-    if hasattr(type(column), "column_names"):
-        column = column.column(0)
-    elif hasattr(type(column), "columns") and len(column.columns):
-        column = column[column.columns[0]]
-    dtype: Any = getattr(column, "dtype", None)
-    if hasattr(dtype, "pyarrow_dtype"):  # Arrow inside pandas
-        column = column.array.__arrow_array__()
-    if getattr(getattr(column, "type", None), "ordered", False):
-        orders = [chunk.dictionary.to_pylist() for chunk in getattr(column, "chunks", [column])]
-        if any(order != orders[0] for order in orders):
-            raise ValueError("the chunks of the labels have different dictionaries. Pass order=.")
-        return orders[0] if orders else None
-    return list(dtype.categories) if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum" else None
-
-
 @contextmanager
 def locked(path: FilePath) -> Iterator[None]:
     """Waits until no other process holds this. The system lets go of the lock of one that is killed.
@@ -131,11 +81,14 @@ def _acquire(lock: int) -> None:
 
 
 @contextmanager
-def replacing(path: "str | os.PathLike[str]") -> Iterator[Path]:
-    """Gives a path to write to. If the block succeeds, that takes the place of `path`, or is sent down it."""
+def replacing(path: FilePath, private: bool = False) -> Iterator[Path]:
+    """Gives a path to write to. If the block succeeds, that takes the place of `path`, or is sent down it.
+
+    A new file that is `private` is for its owner alone.
+    """
     is_stream = os.path.exists(path) and not os.path.isfile(path)
     try:
-        with _sent(Path(path)) if is_stream else _swapped(Path(path).resolve()) as draft:
+        with _sent(Path(path)) if is_stream else _swapped(Path(path).resolve(), private) as draft:
             yield draft
     except OSError as error:
         if error.errno is None:
@@ -144,10 +97,10 @@ def replacing(path: "str | os.PathLike[str]") -> Iterator[Path]:
 
 
 @contextmanager
-def _swapped(target: Path) -> Iterator[Path]:
+def _swapped(target: Path, private: bool) -> Iterator[Path]:
     draft = target.with_name(f".crcx-{os.urandom(6).hex()}{target.suffix}")
     try:
-        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)  # a killed process leaves it behind
+        draft.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)  # a killed process leaves it behind
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())

@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 import crcx
 from crcx import losses
-from crcx._support import ordered_categories, unwrapped
+from crcx._input.containers import ordered_categories, unwrapped
 
 __all__ = ["RiskControlClassifier", "RiskControlRegressor"]
 

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from crcx._input.containers import unwrapped
 from crcx._input.threads import chunks
-from crcx._support import unwrapped
 from crcx_ext.kernels import UNLABELLED, RowError, join_strided, join_vectors, vector_sizes, widen
 
 SIZE, SHAPE = attrgetter("size"), attrgetter("shape")  # mapped over a million rows, these stay in C

@@ -7,9 +7,9 @@ import numpy as np
 
 from crcx._input.arrays import Array, Data, as_numbers
 from crcx._input.checks import listing
+from crcx._input.containers import unwrapped
 from crcx._input.spec import index_of, names_of_columns
 from crcx._input.threads import run
-from crcx._support import unwrapped
 from crcx_ext.kernels import RowError
 
 BLOCK_BYTES = 1 << 21  # which stay in cache for the few passes over them, and hide the overhead of Python

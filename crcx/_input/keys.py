@@ -8,7 +8,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, as_array, as_column, contiguous, is_missing, refuse_first, row_count
 from crcx._input.checks import listing
-from crcx._support import column_names, unwrapped
+from crcx._input.containers import column_names, unwrapped
 from crcx_ext.kernels import RowError, order_by_code
 
 Key: TypeAlias = str | int | float | bool

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from crcx._input.arrays import Array, Items, Runs, as_items, as_numbers, dask_array_in, flat, sample_rank, sample_shape
 from crcx._input.checks import listing, warn
+from crcx._input.containers import column_names, unwrapped
 from crcx._input.keys import Key, ascending
 from crcx._input.threads import chunks, over_chunks
-from crcx._support import column_names, unwrapped
 from crcx_ext.kernels import RowError, keyword
 
 Names = tuple[str, ...] | None

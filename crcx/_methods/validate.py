@@ -21,6 +21,7 @@ from crcx._input.checks import (
     warn_of_all,
     whole_number,
 )
+from crcx._input.containers import unwrapped
 from crcx._input.keys import encode, members
 from crcx._input.spec import check_indexes
 from crcx._input.threads import using
@@ -32,7 +33,6 @@ from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.scorer import for_guarantee, scorer_behind, scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
-from crcx._support import unwrapped
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss, as_step_losses
 from crcx_ext.kernels import RowError, Subsets, keyword, permutation, refuse_rises

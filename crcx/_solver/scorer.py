@@ -12,12 +12,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from crcx._input.arrays import Array, Data, Items, Runs, as_array, is_on_device
+from crcx._input.containers import unwrapped
 from crcx._input.keys import Key
 from crcx._input.labels import Coding
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.rows import Counter, Rows
-from crcx._support import cached, unwrapped
+from crcx._support import cached
 from crcx_ext.kernels import envelope_of_smaller_sets, keyword
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names

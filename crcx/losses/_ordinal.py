@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from crcx._input.arrays import Array, Data, as_numbers, refuse_first
 from crcx._input.checks import flag, listing
+from crcx._input.containers import ordered_categories
 from crcx._input.keys import Key, distinct_keys
 from crcx._input.labels import Layout
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.scorer import PerClassPredictor, Scorer, Thresholds, with_order
-from crcx._support import ordered_categories
 from crcx.losses._base import BuiltinLoss, Ignore, Parameter, choice, number
 from crcx.losses._classes import (
     AT_ONE,
