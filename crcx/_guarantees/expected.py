@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from crcx._guarantees.inequalities import USUAL_DELTA, ceiling
+from crcx._guarantees.inequalities import ceiling
 from crcx._input.arrays import Array, as_weights
 from crcx._input.checks import Concern, warn
 from crcx._solver.budget import LossSpec, Summary, Words, mean_budget, mean_concern, tolerant_level
@@ -80,10 +80,6 @@ class Guarantee(ABC):
         if self.weighted:
             return None
         return ceiling(spec, summary, self.alpha, self.allowance(spec, summary.n, summary.mass), delta)
-
-    def limit(self, spec: LossSpec, summary: Summary) -> float | None:
-        """A risk that a threshold which passed should stay under while nothing changes."""
-        return self.upper_bound(spec, summary, USUAL_DELTA)
 
     @abstractmethod
     def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None: ...

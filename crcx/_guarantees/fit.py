@@ -216,10 +216,11 @@ class Fit(NamedTuple):
     def upper_bound(self, delta: float) -> float | None:
         return self.guarantee.upper_bound(self.spec, self.summary, delta) if self.feasible else None
 
-    @property
-    def limit(self) -> float | None:
+    def limit(self, delta: float) -> float | None:
         """A monitor's default. The largest sets are promised nothing unless they always meet alpha."""
-        return self.guarantee.limit(self.spec, self.summary) if self.feasible else self.guarantee.alpha
+        return (
+            self.upper_bound(delta) if self.feasible and isinstance(self.guarantee, Expected) else self.guarantee.alpha
+        )
 
     def concern(self, words: Words) -> Concern | None:
         concern = self.guarantee.concern(self.spec, self.summary, self.feasible, words)

@@ -91,9 +91,6 @@ class Probable(Guarantee):
         found = super().upper_bound(spec, summary, delta)
         return None if found is None else min(found, promised)
 
-    def limit(self, spec: LossSpec, summary: Summary) -> float:
-        return self.alpha
-
     def passes(self, risk: float, n: int, alpha: float) -> bool:
         """Whether n scaled losses with this mean would pass."""
         return bool(self.p(risk * n, n, alpha) <= self.delta)

@@ -18,7 +18,7 @@ from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, using
 from crcx._results.evaluation import Parts
-from crcx._results.monitor import Limits, Monitor, Observed, Promise, Subject
+from crcx._results.monitor import Observed, Promise, Subject
 from crcx._results.report import (
     WITH_GROUPS,
     Columns,
@@ -280,11 +280,11 @@ class Side(NamedTuple):
     def target(self) -> Target:
         return TARGETS[self.name]
 
-    def least_share(self, clustered: bool) -> float:
-        """With high probability: the level itself after a promise with delta, else at the usual delta."""
-        if self.delta is not None:
-            return self.level
-        return 1 - highest_mean(mean_budget(LossSpec(), 1 - self.level, self.n), self.n, USUAL_DELTA, not clustered)
+    def highest_risk(self, clustered: bool, delta: float) -> float:
+        """But for a chance of delta; or after a promise with a delta of its own, 1 minus the level."""
+        if self.delta is not None or self.idle:
+            return 1 - self.level
+        return highest_mean(mean_budget(LossSpec(), 1 - self.level, self.n), self.n, delta, not clustered)
 
 
 class Seen(NamedTuple):
@@ -412,7 +412,7 @@ def _report_of(cuts: Cuts) -> Report:
     chance, units = f"With probability {1 - USUAL_DELTA:g}", "clusters" if seen.clusters else "cases"
     for side in cuts.sides:
         if cuts.delta is None and not side.idle:
-            least = math.floor(side.least_share(bool(seen.clusters)) * 1e4) / 1e4
+            least = math.floor((1 - side.highest_risk(bool(seen.clusters), USUAL_DELTA)) * 1e4) / 1e4
             entries.append(("At worst", f"{chance}, {side.name} is at least {least:g}, if {units} are i.i.d."))
     data = f"{seen.cases:,} cases" + (f" in {seen.clusters:,} clusters" if seen.clusters else "")
     rates = [f"{name} {rate:.4g}" for name, rate in zip(RATES[:-1], seen.rates, strict=False) if not math.isnan(rate)]
@@ -491,25 +491,20 @@ class Binary(Result[BinaryEvaluation]):
         """
         return self._evaluate(scores, labels, None, by, clusters, workers)
 
-    def monitor(self, *, limit: Limits = None, delta: float = 0.05) -> Monitor:
-        """Returns a `Monitor`: an alarm for when a target is no longer met, as `Calibration.monitor`.
-
-        A target's risk and `limit` are 1 minus its share: {"recall": 0.1} watches for a recall below 0.9.
-        """
-        deciding = tuple(side for side in self._cuts.sides if not side.idle)
-        return Monitor(self, self._subject(deciding), limit, delta)
+    def _watched(self) -> Subject:
+        return self._subject(tuple(side for side in self._cuts.sides if not side.idle))
 
     def _subject(self, sides: tuple[Side, ...] = ()) -> Subject:
         """Of these sides, or of all, as a group's monitor has them so that every group has as many."""
         cuts = self._cuts
         sides = sides or cuts.sides
         clustered = bool(cuts.seen.clusters)
-        limits = [1 - (side.level if side.idle else side.least_share(clustered)) for side in sides]
         return Subject(
             name="yes-or-no decisions",
             noun="target",
             promises=[
-                Promise(side.name, 1 - side.level, limit, side.name) for side, limit in zip(sides, limits, strict=True)
+                Promise(side.name, 1 - side.level, partial(side.highest_risk, clustered), side.delta, side.name)
+                for side in sides
             ],
             clustered=clustered,
             selective=not all(side.target.monotone for side in sides),

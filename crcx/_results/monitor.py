@@ -1,8 +1,10 @@
 """Watching labelled samples after deployment, for evidence that a promise has broken."""
 
+import hashlib
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -10,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crcx._input.arrays import Array, Data, contiguous, refuse_first
-from crcx._input.checks import between, listing, warn
+from crcx._input.checks import between, listing
 from crcx._input.keys import encode, one_for_each
 from crcx._input.spec import check_indexes
 from crcx._results.report import Columns, Report, Reporting, Table, attributes, unbroken
 from crcx._results.saving import (
     VERSION,
+    Added,
     Form,
     Record,
     Saved,
@@ -43,6 +46,7 @@ NO_ALARM = (
 )
 MONITOR = "monitor"  # the kind in a saved file
 REMEMBERED_CLUSTERS = 1000  # all of them would make the memory grow
+SALT_BYTES, DIGEST_BYTES = 16, 8
 
 Limits: TypeAlias = float | Sequence[float] | Mapping[Any, float] | None
 
@@ -83,7 +87,8 @@ class History(NamedTuple):
 class Promise(NamedTuple):
     key: Any  # its group, class or target
     alpha: float
-    limit: float | None  # the default, if there is one
+    bound: Callable[[float], float | None]  # on its risk without drift, but for the given chance; if a theorem says
+    delta: float | None  # of its guarantee. The bound is then alpha, but for this chance.
     share: str = ""  # what the risk is 1 minus, if the user asked in those terms
 
 
@@ -106,10 +111,17 @@ class Subject(NamedTuple):
     selective: bool = False  # some risk is a mean over the answers given
     note: str = ""  # for the report
 
+    def default_limits(self, delta: float) -> list[float | None]:
+        """Together, they are too low with a chance of at most delta."""
+        bounds = [promise.bound(delta / len(self.promises)) for promise in self.promises]
+        return [None if bound is None or bound >= self.bounds[1] else bound for bound in bounds]
+
 
 class Watched(Protocol):
     _argument: ClassVar[str]  # what its predict takes beside the scores
     _provenance: Record
+
+    def _watched(self) -> Subject: ...
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed: ...
 
@@ -271,6 +283,18 @@ def by_promise(subject: Subject, bets: Bets, limits: list[float]) -> Columns:
     }
 
 
+def _in_all(subject: Subject, limits: list[float], delta: float) -> str:
+    """A limit may be too low for this calibration, and then the alarm comes without any drift."""
+    defaults = subject.default_limits(delta)
+    if any(default is None or limit < default for limit, default in zip(limits, defaults, strict=True)):
+        return " The risk may be above such a limit without any drift."
+    too_low = math.fsum(promise.delta or delta / len(limits) for promise in subject.promises)
+    return (
+        f" Without drift, a certified risk is above its limit with a chance of at most {min(too_low, 1):.6g}, so a "
+        f"false alarm on one has a chance of at most {min(too_low + delta, 1):.6g} in all."
+    )
+
+
 def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: float, date: str) -> Report:
     unit = "cluster" if subject.clustered else "sample"
     alone = len(limits) == 1
@@ -292,7 +316,7 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
         entries.append(("Evidence", f"{share}: its alarm is raised when its evidence first reaches {bets.goal:.6g}."))
     promise = (
         f"While {'the risk stays within the' if alone else 'each risk stays within its'} limit, the chance that an "
-        f"alarm is ever raised is at most delta = {delta:g}, however often you look."
+        f"alarm is ever raised is at most delta = {delta:g}, however often you look.{_in_all(subject, limits, delta)}"
     )
     assumed = (
         f"Each {unit} is given once, in order of prediction, and only in whole periods, with none left out for want of "
@@ -315,16 +339,15 @@ class Monitor(Reporting, Saved):
 
     __module__ = "crcx"
 
-    def __init__(self, result: Watched, subject: Subject, limit: Limits, delta: float) -> None:
-        if not subject.noun and hasattr(limit, "items"):
-            raise TypeError("limit must be one number, since this calibration makes one promise")
-        given = one_for_each(limit, "limit", [promise.key for promise in subject.promises], subject.noun)
-        self._result, self._subject = result, subject
+    def __init__(self, result: Watched, limits: Sequence[float], delta: float) -> None:
+        self._result = result
+        self._subject = subject = result._watched()
         self._delta = between(delta, "delta")
-        self._limits = [_limit(promise, given[promise.key], subject.bounds) for promise in subject.promises]
+        self._limits = [between(limit, "limit", *subject.bounds) for limit in limits]
         least, most = subject.bounds
         self._bets = Bets((np.array(self._limits) - least) / (most - least), self._delta)
-        self._clusters: list[str] = []
+        self._clusters: list[str] = []  # digests, since the names may be patients'
+        self._salt = os.urandom(SALT_BYTES)
 
     def update(
         self,
@@ -356,7 +379,7 @@ class Monitor(Reporting, Saved):
         remembered, places = self._clusters, None
         if clusters is not None:
             observed, names, places = by_cluster(observed, clusters)
-            remembered = _with_new(remembered, list(map(_cluster_name, names)))
+            remembered = _with_new(remembered, names, self._salt)
         before = self.n
         if len(observed.losses):
             self._bets.place(observed)
@@ -415,7 +438,11 @@ class Monitor(Reporting, Saved):
 
     def _record(self) -> dict[str, Any]:
         settings = {"delta": self._delta, "limits": list(self._limits), "clusters": list(self._clusters)}
-        return {"version": VERSION, **settings, **self._bets.write()}
+        salt = {"salt": self._salt.hex()} if self._clusters else {}
+        return {"version": VERSION, **settings, **salt, **self._bets.write()}
+
+    def _is_private(self) -> bool:
+        return bool(self._clusters)  # whoever reads the salt can try ids against the digests
 
     def _file_record(self) -> Record:
         calibration = self._result._provenance | self._result._file_record()
@@ -453,26 +480,41 @@ def settings_of(monitor: Monitor) -> dict[str, set[float]]:
 def restored(result: Any, record: dict[str, Any]) -> Monitor:
     """Pickles of 0.2.0 name this function."""
     check_version(record)
-    monitor = result.monitor(limit=member(tuple[float, ...], record, "limits"), delta=member(float, record, "delta"))
+    monitor = Monitor(result, member(tuple[float, ...], record, "limits"), member(float, record, "delta"))
+    require(len(monitor._limits) == len(monitor._subject.promises), "limits")
     monitor._bets.read(record)
     monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
+    if salt := member(Added(str), record, "salt"):
+        monitor._salt = bytes.fromhex(salt)
+    else:  # up to 0.3.0, they were names
+        monitor._clusters = [_digest(name, monitor._salt) for name in monitor._clusters]
     return with_provenance(monitor, record.get("provenance", {}))
 
 
-def _limit(promise: Promise, given: Any, bounds: tuple[float, float]) -> float:
-    if given is not None:
-        limit = between(given, "limit", *bounds)
-        if promise.share and promise.alpha < 0.5 < limit != promise.limit:  # probably meant as a share
-            argument, share = keyword(f"limit={limit:g}"), promise.share
-            warn(f"{argument} is a limit on 1 - {share}. For one on {share}, pass 1 - {limit:g}.")
-        return limit
-    if promise.limit is None or promise.limit >= bounds[1]:
+def limits_for(subject: Subject, limit: Limits, delta: float) -> list[float]:
+    """For each promise, the user's or the default."""
+    if not subject.noun and hasattr(limit, "items"):
+        raise TypeError("limit must be one number, since this calibration makes one promise")
+    given = one_for_each(limit, "limit", [promise.key for promise in subject.promises], subject.noun)
+    defaults = subject.default_limits(between(delta, "delta"))
+    return list(map(_limit, subject.promises, given.values(), defaults))
+
+
+def _limit(promise: Promise, given: float | None, default: float | None) -> float:
+    alpha = promise.alpha
+    if given is None:
+        if default is None:
+            raise ValueError(
+                "no theorem says how high this calibration's risk can be without drift, so there is no default limit. "
+                f"Pass {keyword('limit=')}, the risk that you want to hear of, which should be above alpha = {alpha:g}."
+            )
+        return default
+    if promise.share and abs(between(given, "limit") - (1 - alpha)) < abs(given - alpha) and given != default:
         raise ValueError(
-            "no theorem says how high this calibration's risk can be without drift, so there is no default limit. "
-            f"Pass {keyword('limit=')}, the risk that you want to hear of, which should be above alpha = "
-            f"{promise.alpha:g}."
+            f"{keyword(f'limit={given:g}')} is a limit on 1 - {promise.share}, which was calibrated to be {alpha:g}. "
+            f"To hear when {promise.share} falls below {given:g}, pass {keyword(f'limit={1 - given:g}')}."
         )
-    return promise.limit
+    return given
 
 
 def _check_arguments(subject: Subject, argument: str, given: dict[str, Any], clusters: Any) -> None:
@@ -503,10 +545,16 @@ def _cluster_name(key: Any) -> str:
     return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+", name[:-2]) else name
 
 
-def _with_new(remembered: list[str], names: list[str]) -> list[str]:
-    if again := sorted(set(map(_cluster_name, remembered)).intersection(names)):
+def _digest(key: object, salt: bytes) -> str:
+    name = _cluster_name(key).encode(errors="surrogatepass")
+    return hashlib.blake2b(name, digest_size=DIGEST_BYTES, salt=salt).hexdigest()
+
+
+def _with_new(remembered: list[str], keys: list[Any], salt: bytes) -> list[str]:
+    new = {_digest(key, salt): key for key in keys}
+    if again := sorted(_cluster_name(new[digest]) for digest in remembered if digest in new):
         raise ValueError(
             f"the clusters {listing(again)} have entered already, and a cluster enters once. Give all its rows in one "
             "update, leave out those that come later, and never give a new cluster an old name."
         )
-    return [*remembered, *names[-REMEMBERED_CLUSTERS:]][-REMEMBERED_CLUSTERS:]
+    return [*remembered, *new][-REMEMBERED_CLUSTERS:]

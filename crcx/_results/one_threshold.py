@@ -112,7 +112,7 @@ class OneFit(Result[Evaluation]):
         return Subject(
             name=type(self._loss).__name__,
             noun="",
-            promises=[Promise(None, self.alpha, fit.limit)],
+            promises=[Promise(None, self.alpha, fit.limit, getattr(fit.guarantee, "delta", None))],
             bounds=fit.spec.bounds,
             clustered=fit.clustered,
             selective=fit.spec.selective,

@@ -13,7 +13,7 @@ from crcx._input.keys import copied_keys, encode
 from crcx._input.spec import InputSpec, RoundedTies, check_indexes, names_of
 from crcx._input.threads import using
 from crcx._results.evaluation import each_column, evaluate_blocks, of_each, summarise
-from crcx._results.monitor import Limits, Monitor, Observed, Subject
+from crcx._results.monitor import Limits, Monitor, Observed, Subject, limits_for
 from crcx._results.report import Reporting
 from crcx._results.saving import (
     VERSION,
@@ -86,6 +86,9 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
 
     @abstractmethod
     def _subject(self) -> Subject: ...
+
+    def _watched(self) -> Subject:
+        return self._subject()
 
     @abstractmethod
     def _call(self) -> Call: ...
@@ -185,9 +188,11 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     def monitor(self, *, limit: Limits = None, delta: float = 0.05) -> Monitor:
         """Returns a `Monitor`: an alarm for when the risk on new labelled samples has risen above `limit`.
 
-        While it has not, the chance that the alarm is ever raised is at most `delta`. The default limit is
-        `risk_upper_bound()`, or alpha after a promise with delta: about half of all calibrations in expectation
-        land above alpha without any drift. For groups or classes, `limit` may be a mapping.
+        While it has not, the chance that the alarm is ever raised is at most `delta`. About half of all
+        calibrations in expectation land above alpha without any drift, so for K promises the default limit is
+        `risk_upper_bound(delta / K)`, and a false alarm has a chance of at most 2 delta in all. After a promise with
+        delta it is alpha. For groups or classes, `limit` may be a mapping. A decision's risk is 1 minus its share:
+        {"recall": 0.1} watches for a recall below 0.9.
 
         >>> import crcx
         >>> cal = crcx.calibrate(range(1000), [1] * 1000, loss="false_negative_rate", alpha=0.1)
@@ -196,7 +201,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         (True, 6)
         """
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
-        return Monitor(with_provenance(light, self._provenance), light._subject(), limit, delta)
+        return Monitor(with_provenance(light, self._provenance), limits_for(light._watched(), limit, delta), delta)
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
         self._lazy_form(scores, "a monitor")

@@ -363,6 +363,9 @@ class Saved:
     def _file_record(self) -> Record:
         raise NotImplementedError
 
+    def _is_private(self) -> bool:
+        return False
+
     @property
     def metadata(self) -> dict[str, Any]:
         """A copy of what its file was saved with; empty unless it was loaded."""
@@ -376,7 +379,7 @@ class Saved:
         if metadata is not None and not isinstance(metadata, Mapping):
             raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
         given = {} if metadata is None else {"metadata": _as_json(metadata, "metadata")}
-        write_file(path, self._provenance | given | self._file_record())
+        write_file(path, self._provenance | given | self._file_record(), self._is_private())
 
 
 def provenance(saved: Saved) -> Record:
@@ -404,13 +407,13 @@ def own_fields(saved: Saved) -> Record:
     return plain(saved._file_record())
 
 
-def write_file(path: FilePath, record: Record) -> None:
+def write_file(path: FilePath, record: Record, private: bool) -> None:
     text = json.dumps(
         plain({"format": "crcx", "version": VERSION, "kind": record["kind"], **record}), indent=1, allow_nan=False
     )
     if len(text) >= MOST_BYTES:
         raise ValueError(f"the saved form would be above {MOST_BYTES:,} bytes, which load refuses. Pickle it instead.")
-    with replacing(path) as draft:
+    with replacing(path, private) as draft:
         draft.write_text(text + "\n", "ascii")
 
 

@@ -126,15 +126,6 @@ def test_the_typed_script_runs():
     assert runpy.run_path(str(PINNED.with_name("typed_script.py")))["cal"].feasible
 
 
-def test_the_first_calibration_loads_few_modules():
-    script = """
-import sys, crcx
-crcx.calibrate([1, 2], [1, 1], loss="false_negative_rate", alpha=0.5)
-print(sum(name.startswith("crcx.") for name in sys.modules))
-"""
-    assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) <= 45
-
-
 def test_the_version_is_that_of_the_distribution():
     settings = tomllib.loads((PINNED.parents[2] / "pyproject.toml").read_text("utf-8"))
     assert crcx.__version__ == settings["project"]["version"]

@@ -2,11 +2,13 @@ import copy
 import datetime
 import gc
 import json
+import os
 import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
+import saved_kinds
 import scenes
 import slow_streams
 from cases import CASES, Overrun, items
@@ -110,7 +112,8 @@ def test_a_cluster_enters_once_with_its_mean_loss_as_they_first_appear():
     cal = crcx.calibrate(SCORES, TRUTH, clusters=clusters, **MISSES)
     losses = cal.evaluate(LATER, TRUTH).losses
     means = [np.nanmean(losses[clusters == -k]) for k in range(300) if TRUTH[clusters == -k].any()]
-    whole, parts = cal.monitor().update(LATER, TRUTH, clusters=clusters), cal.monitor()
+    parts = cal.monitor()
+    whole = copy.deepcopy(parts).update(LATER, TRUTH, clusters=clusters)
     assert whole.n == len(means)
     assert whole.alarm_at == slow_streams.alarm_at(means, whole.limit, 0.05) > 0
     for part in np.split(np.arange(900), 5):
@@ -119,7 +122,33 @@ def test_a_cluster_enters_once_with_its_mean_loss_as_they_first_appear():
         parts.update(LATER[:2], TRUTH[:2], clusters=[5, -299])
     with pytest.raises(ValueError, match="calibrated on clusters"):
         parts.update(LATER, TRUTH)
-    assert state(parts) == state(whole)
+    assert str(parts) == str(whole)
+    assert (parts.evidence, parts.risk) == (whole.evidence, whole.risk)
+
+
+def test_the_names_of_clusters_are_not_kept(tmp_path):
+    cal, patients = crcx.calibrate(SCORES, TRUTH, **MISSES), [f"patient-{k // 3}" for k in range(900)]
+    first, second, plain = (tmp_path / f"{name}.json" for name in ("first", "second", "plain"))
+    for path in (first, second):
+        (monitor := cal.monitor().update(SCORES, TRUTH, clusters=patients)).save(path)
+    cal.monitor().update(SCORES, TRUTH).save(plain)
+    assert b"patient" not in first.read_bytes() + pickle.dumps(monitor)
+    assert set(json.loads(first.read_text())["clusters"]).isdisjoint(json.loads(second.read_text())["clusters"])
+    if os.name == "posix":
+        (usual := tmp_path / "usual").touch()
+        assert (first.stat().st_mode & 0o777, plain.stat().st_mode) == (0o600, usual.stat().st_mode)
+    for again in (crcx.load(first), pickle.loads(pickle.dumps(monitor))):
+        with pytest.raises(ValueError, match="'patient-7' have entered already"):
+            again.update(SCORES[:2], TRUTH[:2], clusters=["new", "patient-7"])
+        assert again.update(SCORES, TRUTH, clusters=["new"] * 900).n == monitor.n + 1
+
+
+def test_a_released_state_still_knows_its_clusters_and_forgets_their_names(tmp_path):
+    p, y = CASES["quantile"].make(2)
+    crcx.load(saved_kinds.FOLDER / "monitor.json").save(path := tmp_path / "state.json")
+    assert "299" not in json.loads(path.read_text())["clusters"]
+    with pytest.raises(ValueError, match="'299' have entered already"):
+        crcx.load(path).update(p, y, clusters=[299, 300])
 
 
 def test_unanswered_samples_are_passed_over():
@@ -140,7 +169,7 @@ def test_each_group_has_its_share_of_delta(tmp_path):
     alone = result["south"].monitor(delta=0.05 / 3).update(scores[drifted], TRUTH[drifted])
     assert monitor.evidence == alone.evidence / 3
     assert monitor.risk["south"] == alone.risk
-    assert monitor.limit == {key: cal.risk_upper_bound() for key, cal in result.items()}
+    assert monitor.limit == {key: cal.risk_upper_bound(0.05 / 3) for key, cal in result.items()}
     assert monitor.alarm_at == np.flatnonzero(drifted[TRUTH.any(1)])[alone.alarm_at - 1] + 1
     assert "RAISED for group 'south', since" in str(monitor)
     monitor.save(tmp_path / "state.json")
@@ -189,8 +218,32 @@ def test_both_targets_of_a_decision(tmp_path):
     assert crcx.calibrate_binary(np.arange(2000), np.arange(2000) % 2, recall=0.9).monitor().limit == pytest.approx(
         0.115925, abs=1e-6
     )
-    with pytest.warns(crcx.CalibrationWarning, match="a limit on 1 - recall"):
+    with pytest.raises(ValueError, match="a limit on 1 - recall.*pass limit=0.1"):
         result.monitor(limit={"recall": 0.9, "precision": 0.2})
+    assert result.monitor(limit={"recall": 0.45, "precision": 0.2}).limit["recall"] == 0.45
+    assert "false alarm on one has a chance of at most 0.15 in all" in " ".join(str(monitor).split())
+
+
+def test_a_released_state_keeps_a_limit_that_is_now_refused(tmp_path):
+    record = json.loads((saved_kinds.FOLDER / "monitor-binary.json").read_text())
+    (path := tmp_path / "state.json").write_text(json.dumps(record | {"limits": [0.9, 0.9]}))
+    assert crcx.load(path).limit == {"recall": 0.9, "specificity": 0.9}
+
+
+@pytest.mark.slow
+def test_with_the_default_limits_of_many_groups_false_alarms_are_as_rare_as_the_report_says():
+    by, live_by = np.arange(400) % 20, np.arange(100_000) % 20
+
+    def trial(rng):
+        cal = crcx.calibrate(rng.random(400), np.ones(400), by=by, **MISSES)
+        live = rng.random(100_000), np.ones(100_000, bool), live_by
+        return [cal.monitor(limit=limit).update(*live).alarm for limit in (None, cal[0].risk_upper_bound(0.05))]
+
+    by_default, each_at_95_percent = trials(150, trial).T
+    assert at_most(by_default, 0.1)
+    assert not at_most(each_at_95_percent, 0.1)
+    assert "at most 0.1 in all" in " ".join(str(RECALL.monitor()).split())
+    assert "in all" not in " ".join(str(RECALL.monitor(limit=0.1)).split())
 
 
 class TooLarge(Overrun):

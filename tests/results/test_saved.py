@@ -27,7 +27,10 @@ def test_files_of_released_versions_load_and_predict_the_same(tmp_path, name):
     assert answer(result, arguments) == expected
     result.save(tmp_path / "again.json")
     before, after = (json.loads(path.read_text()) for path in (FOLDER / f"{name}.json", tmp_path / "again.json"))
-    assert before | {"sets": ""} == after | {"sets": ""}
+    reworded = {"sets": "", "salt": ""}
+    for record in (before, after):  # the names of a monitor's clusters become digests
+        record["clusters"] = len(record.get("clusters", ()))
+    assert before | reworded == after | reworded
 
 
 def test_every_kind_has_a_fixture_and_survives_saving_and_pickling(tmp_path):
