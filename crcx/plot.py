@@ -88,7 +88,7 @@ def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: _Axes | N
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
     spec = curve._pieces.spec
     name = "mean envelope" if spec.enveloped else "empirical risk"
-    sign = "just beyond" if spec.enveloped else "="
+    sign = "just beyond" if spec.enveloped else "≈"
     ax = _new_axes(ax, "threshold λ", name)
     points = curve.breakpoints
     lam = float(cal.lambda_hat) if isinstance(cal, Calibration) else np.nan
@@ -211,9 +211,9 @@ def binary(result: Binary, scores: Data, labels: Data, *, ax: _Axes | None = Non
     """The scores of both classes, over the zones in which a result of `calibrate_binary` calls them."""
     if not isinstance(result, Binary):
         raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
-    decided = result._measure(scores, labels, None)
+    decided = result._measure(given := result._given((scores, labels)))
     counted = slice(None) if decided.ignored is None else ~decided.ignored
-    values, truth = as_numbers(scores, "scores").astype(float).ravel()[counted], decided.truth[counted]
+    values, truth = as_numbers(given.scores, "scores").astype(float).ravel()[counted], decided.truth[counted]
     shown = np.append(values, [result.lower, result.upper])
     edges = np.histogram_bin_edges(shown[np.isfinite(shown)], 20 if len(values) < 2500 else 50)
     ax = _new_axes(ax, "score", "share of the class")

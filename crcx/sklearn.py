@@ -186,7 +186,8 @@ class RiskControlClassifier(ClassifierMixin, _Wrapper):
         The result of `crcx.calibrate`. Print it for the report.
     estimator_, classes_
         The fitted estimator, and the label of each column of `predict_proba` and `predict_set`. Labels
-        in `order` that y lacks are among them, with probability 0. For multilabel y, they number its columns.
+        in `order` that y lacks are among them, with probability 0. For multilabel y, they number its columns; but
+        for two columns they are each one's classes, [[0, 1], [0, 1]].
 
     Examples
     --------
@@ -251,7 +252,8 @@ class RiskControlClassifier(ClassifierMixin, _Wrapper):
             raise ValueError(
                 'y is multilabel, so it needs a loss on items, such as "false_negative_rate", and no order'
             )
-        self.classes_ = np.arange(y.shape[1])
+        # scikit-learn's scorers take any two classes_ for a binary target, but not each output's own.
+        self.classes_ = np.array([[0, 1], [0, 1]]) if y.shape[1] == 2 else np.arange(y.shape[1])
         return y, loss
 
     def _for_classes(self, y: Any, categories: list[Any] | None) -> tuple[Any, Any]:

@@ -135,7 +135,8 @@ class Expected(Guarantee):
     def promise(self, terms: Terms) -> str:
         return (
             f"{self._bound(terms, f'a new {terms.unit}')}. The average is over calibration sets too: this one may "
-            f"land a little above alpha, and nothing is promised for one {terms.unit} or {terms.subgroup}."
+            f"land above alpha, and far above with few {terms.unit}s. Nothing is promised for one {terms.unit} or "
+            f"{terms.subgroup}."
         )
 
     def assumption(self, terms: Terms) -> str:

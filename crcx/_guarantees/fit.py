@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,15 @@ from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.learn_then_test import Laddered, Ranked, Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, refuse_first
-from crcx._input.checks import Concern, announce, between, flag, one_of, seed_or_fresh, whole_number
+from crcx._input.checks import Concern, between, flag, one_of, seed_or_fresh, whole_number
+from crcx._input.precision import Gap, Retyping
 from crcx._input.spec import InputSpec
-from crcx._solver.budget import NOT_MONOTONE, ONE_ITEM, Counts, LossSpec, Summary, Words
+from crcx._solver.arguments import Arguments
+from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
 from crcx._solver.curve import Pieces, RiskCurve
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource, Problem, prepare, require_samples, select_each, split
+from crcx._solver.sources import MemorySource, Problem, prepare, select_each, split
 
 RANKS = "ranks"
 NAMED_STARTS = {RANKS: Ranked, "ladder": Laddered}
@@ -86,9 +88,15 @@ class Options:
             return NAMED_STARTS[starts](level, delta, inequality, starts=(), seed=None)
         if starts is not None:
             return Walked(level, delta, inequality, starts=_checked_starts(starts, spec), seed=None)
-        if self.seed is not None or not can_rank:
+        if not can_rank:
             return Walked(level, delta, inequality, starts=(), seed=seed_or_fresh(self.seed))
         return Ranked(level, delta, inequality, starts=(), seed=None)
+
+    def on(self, given: Arguments) -> "Options":
+        """With the weights and clusters as they were read."""
+        if self.weights is None and self.clusters is None:
+            return self
+        return replace(self, weights=given.weights, clusters=given.clusters)
 
     def seeded(self) -> "Options":
         """With one seed for several calibrations, so that it repeats the whole result."""
@@ -151,6 +159,7 @@ class Fit(NamedTuple):
     counts: Counts = ()
     scope: Scope | None = None
     pieces: Pieces | None = None  # of the curve
+    gap: Gap | None = None  # after a walk
 
     def essentials(self) -> "Fit":
         """What makes two results equal: not the form of their input, nor what a saved file may lack."""
@@ -161,7 +170,21 @@ class Fit(NamedTuple):
             counts=(),
             scope=None,
             pieces=None,
+            gap=None,
         )
+
+    def threshold(self, retyping: Retyping, lam: ArrayLike | None = None) -> Any:
+        """For scores of a later type. `lam` stands in for its own."""
+        spec, lam = self.spec, self.lambda_hat if lam is None else lam
+        if retyping.later in (None, retyping.calibrated):
+            return lam
+        t = spec.mirror(np.asarray(lam))
+        if spec.enveloped:  # it is the double beyond the breakpoint, and rounding that would keep every tie
+            with np.errstate(over="ignore"):
+                moved = np.nextafter(retyping.threshold(np.nextafter(t, -np.inf)), np.inf)
+        else:
+            moved = retyping.threshold(t, spec.monotone, self.gap)
+        return spec.mirror(np.where(np.isfinite(t), np.clip(moved, *spec.ends), t))
 
     @property
     def fallback(self) -> float:
@@ -238,17 +261,9 @@ class Fit(NamedTuple):
             return Concern(f"{failed}, so the sets are the {words.safest}.")
         return Concern(f"{failed}. The sets are the {words.safest}, and their risk may still be above it.", fatal=True)
 
-    def check(self, words: Words) -> "Fit":
-        """Raises or warns where the result is not the usual one."""
-        require_samples(self.summary.n, self.rows)
-        announce(self.concern(words))
-        return self
-
 
 def fit_of(problem: Problem, finding: Finding) -> Fit:
     spec, found, pieces = problem.source.spec, finding.solution, finding.solution.pieces
-    if spec.enveloped and problem.source.inputs.has_one_item:
-        raise ValueError(ONE_ITEM)
     count = found.summary.mass if finding.divisor is None else finding.divisor
     jumps = None
     if pieces is not None:
@@ -269,6 +284,7 @@ def fit_of(problem: Problem, finding: Finding) -> Fit:
         jumps=jumps,
         counts=problem.counts(spec.mirror(found.t)),
         pieces=pieces,
+        gap=pieces.gap_at(found.t) if pieces and found.feasible and not spec.monotone else None,
     )
 
 

@@ -162,7 +162,8 @@ class Failure:
             return self._too_weak(least_alpha())
         lam = self.spec.mirror(walk.points[best - 1] if best else self.spec.ends[0])
         risk = self.spec.unscale(self.risks[best])
-        seen = f"at {lam:.6g}, the risk seen is {risk:.3g} on {int(walk.counts[best]):,} samples"
+        exact = str(float(lam)).removesuffix(".0")
+        seen = f"at {exact}, the risk seen is {risk:.3g} on {int(walk.counts[best]):,} samples"
         more = f"about n = {needed} would do, where there are {self.rows:,}"
         if walk.p(walk.sums[best], walk.counts[best], walk.alpha) > self.delta:
             if not needed:

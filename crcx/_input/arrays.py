@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crcx._input.containers import unwrapped
+from crcx._input.containers import is_on_device, is_sequence_of_objects, on_host, unwrapped
 from crcx._input.threads import chunks
 from crcx_ext.kernels import UNLABELLED, RowError, join_strided, join_vectors, vector_sizes, widen
 
@@ -50,29 +49,35 @@ class Ragged(Sequence[Any]):
             return self.rows[0].reshape(-1) if self.rows else np.empty(0)
         return np.concatenate(self.rows, axis=0 if self.row_shape else None).reshape(-1)
 
+    def mapped(self, change: Callable[[Array], Array]) -> "Ragged":
+        return Ragged([np.asarray(change(row)) for row in self])
+
 
 class Vectors(Ragged):
     """Contiguous arrays of one axis and one numeric type, which the kernels can go through."""
 
     def __init__(self, rows: list[Array], sizes: Array, dtype: np.dtype[Any]) -> None:
         super().__init__(rows, sizes, (int(sizes[0]),) if len(sizes) and sizes.min() == sizes.max() else None)
-        self.item_type = dtype
+        self.dtype = dtype
 
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
-        return Vectors(found.rows, found.sizes, self.item_type) if isinstance(found, Ragged) else found
+        return Vectors(found.rows, found.sizes, self.dtype) if isinstance(found, Ragged) else found
 
     def flat(self) -> NDArray[Any]:
         items = int(self.sizes.sum())
-        joined = join_vectors(self.rows, self.item_type, items) if items < LONG_VECTOR * len(self) else None
+        joined = join_vectors(self.rows, self.dtype, items) if items < LONG_VECTOR * len(self) else None
         return super().flat() if joined is None else joined
 
 
 class Runs(Ragged):
     """Runs of one array's rows, which need no Python object each. Run i is values[offsets[i]:offsets[i + 1]]."""
 
-    def __init__(self, values: NDArray[Any], offsets: NDArray[Any]) -> None:
+    float_type: str | None = None  # that which the values came in, where NumPy lacks it
+
+    def __init__(self, values: NDArray[Any], offsets: NDArray[Any], float_type: str | None = None) -> None:
         lengths = np.diff(offsets)
+        self.float_type = float_type
         self.values = values
         self.offsets = offsets
         self.sizes = lengths * math.prod(values.shape[1:])
@@ -87,9 +92,10 @@ class Runs(Ragged):
             return self.values[self.offsets[:-1][index] : self.offsets[1:][index]]
         starts, stops = self.offsets[:-1][index], self.offsets[1:][index]
         if isinstance(index, slice) and index.step in (None, 1) and len(starts):
-            return Runs(self.values[starts[0] : stops[-1]], np.append(starts, stops[-1]) - starts[0])
+            return Runs(self.values[starts[0] : stops[-1]], np.append(starts, stops[-1]) - starts[0], self.float_type)
         offsets = np.append(0, np.cumsum(stops - starts))
-        return Runs(self.values[np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])], offsets)
+        places = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+        return Runs(self.values[places], offsets, self.float_type)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} arrays, with {len(self.values):,} rows in all>"
@@ -101,6 +107,9 @@ class Runs(Ragged):
         """The same runs of other values."""
         return Runs(values, self.offsets)
 
+    def mapped(self, change: Callable[[Array], Array]) -> "Runs":
+        return self.holding(change(self.values))
+
 
 def refuse_long_table(scores: Any) -> None:
     """For where an entry's place in its sample says which class it is. A long table's rows come in any order."""
@@ -111,33 +120,27 @@ def refuse_long_table(scores: Any) -> None:
         )
 
 
-def is_on_device(value: Any) -> bool:
-    device = getattr(value, "device", "cpu") if hasattr(type(value), "cpu") else "cpu"
-    return str(getattr(device, "type", device)) != "cpu"
-
-
-class DeviceRows(Ragged):
-    """The rows that a slice or an array of indices cuts from it are an array,
-    which `convert` makes from a tensor in memory."""
+class LazyRows(Ragged):
+    """The rows that a slice or an array of indices cuts from it are an array, which `convert` makes from those of a
+    tensor. That may lie on a device.
+    """
 
     def __init__(self, tensor: Any, convert: Callable[[Any], NDArray[Any]]) -> None:
-        self.tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
-        self.convert = convert
+        self.tensor, self.convert = tensor, convert
         self.row_shape = self[:0].shape[1:]
         self.shape = tensor.shape[0], *self.row_shape
         self.ndim = len(self.row_shape) + 1
-        self.sizes = np.full(self.shape[0], math.prod(self.row_shape))
+        self.sizes = np.broadcast_to(math.prod(self.row_shape), self.shape[:1])
         self.size = math.prod(self.shape)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.convert(self.tensor[index].cpu())
+        return self.convert(on_host(self.tensor[index]))
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return (row for chunk in chunks(self) for row in self[chunk])
 
-    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "DeviceRows":
-        """`change` takes and gives some rows."""
-        return DeviceRows(self.tensor, lambda rows: change(self.convert(rows)))
+    def mapped(self, change: Callable[[Array], Array]) -> "LazyRows":
+        return LazyRows(self.tensor, lambda rows: change(self.convert(rows)))
 
     def whole(self) -> NDArray[Any]:
         """For what needs one array."""
@@ -153,29 +156,45 @@ class DeviceRows(Ragged):
 Items: TypeAlias = Array | Ragged
 
 
+def mapped(items: Items, change: Callable[[Array], Array]) -> Items:
+    """`change` takes and gives some rows, or items. A large array is changed only a chunk at a time."""
+    if isinstance(items, Ragged):
+        return items.mapped(change)
+    return LazyRows(items, change) if len(chunks(items)) > 1 else change(items)
+
+
+def item_type(items: Items) -> np.dtype[Any]:
+    if isinstance(items, (np.ndarray, Vectors)):
+        return items.dtype
+    return (
+        flat(items[:0]).dtype if isinstance(items, (LazyRows, Runs)) else np.result_type(bool, *set(map(DTYPE, items)))
+    )
+
+
 def as_array(value: Any, name: str) -> Array:
     """Any array-like, in its own type and layout."""
     if type(value) is np.ndarray:
         return value.astype(object) if hasattr(value.dtype, "na_object") else value  # whose gaps compare as text
     value = unwrapped(value, name)
-    if isinstance(value, (list, tuple)):
-        return _stack(value, name)
     if hasattr(type(value), "nnz") or (hasattr(type(value), "is_sparse") and "sparse" in str(value.layout)):
         raise TypeError(f"{name} is a sparse matrix, whose gaps crcx will not read as zeros. Pass a dense array.")
-    if is_on_device(value):
-        return (
-            DeviceRows(value, partial(as_array, name=name)).whole() if len(value.shape) else as_array(value.cpu(), name)
-        )
-    if hasattr(type(value), "detach"):  # a PyTorch tensor
-        value = value.detach()
-        value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
+    if isinstance(value, LazyRows):
+        return value.whole()
+    if is_sequence_of_objects(value):
+        return _stack(value if isinstance(value, (list, tuple)) else list(value), name)
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise TypeError(f"{name} is a masked array with masked entries. Fill them with .filled(), or drop their rows.")
-    if isinstance(value, Ragged):
-        return _stack(list(value), name)
-    array = np.asarray(value)
+    kind = type(value).__name__
+    try:
+        value = on_host(value)
+        if hasattr(type(value), "detach"):  # a PyTorch tensor
+            value = value.detach()
+            value = value.float() if str(value.dtype).startswith(("torch.bfloat", "torch.float8")) else value
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, LookupError) as error:
+        raise TypeError(f"{name} is a {kind}, which cannot be read as an array. Pass a NumPy array.") from error
     if array.ndim == 0 and array.dtype.kind in "OUS":
-        raise TypeError(f"{name} must be an array or a list, not {type(value).__name__}")
+        raise TypeError(f"{name} must be an array or a list, not {kind}")
     return array
 
 
@@ -235,9 +254,11 @@ def as_numbers(value: Any, name: str) -> Array:
 
 def as_table(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Any:
     """A rectangular array, unless it is on a device and more than a chunk: then it stays there."""
-    if not is_on_device(value) or not len(value.shape):
-        return value if isinstance(value, DeviceRows) else read(value, name)
-    rows = DeviceRows(value, lambda tensor: read(tensor, name))
+    if isinstance(value, LazyRows):
+        return value if item_type(value).kind in "fbiu" else mapped(value, lambda rows: read(rows, name))
+    if type(value) is np.ndarray or not is_on_device(value) or not len(value.shape):
+        return read(value, name)
+    rows = LazyRows(value, lambda tensor: read(tensor, name))
     return rows if len(chunks(rows)) > 1 else rows[:]
 
 
@@ -245,8 +266,8 @@ def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbe
     """Values by sample, where samples may differ in shape. A list of arrays is not stacked."""
     if type(value) is not np.ndarray:
         value = unwrapped(value, name)
-    if isinstance(value, DeviceRows) or (is_on_device(value) and len(value.shape)):
-        return as_table(value, name, read)
+        if isinstance(value, LazyRows) or (is_on_device(value) and len(value.shape)):
+            return as_table(value, name, read)
     if isinstance(value, Runs):
         return value if value.values.dtype.kind in "fbiu" else _read_runs(value, name, read)
     if isinstance(value, Ragged):
@@ -293,14 +314,6 @@ def row_count(value: Any) -> int:
     return rows if isinstance(rows, int) else len(value)  # a Dask frame's shape is lazy
 
 
-def has_no_rows(scores: Any, labels: Any) -> bool:
-    """Then there is no shape to check."""
-    is_empty = (isinstance(scores, (list, tuple)) or bool(getattr(scores, "shape", ()))) and not row_count(scores)
-    if is_empty:
-        check_lengths(0, labels, "labels")
-    return is_empty
-
-
 def check_lengths(rows: int, other: Any, name: str) -> None:
     if len(other) != rows:
         raise ValueError(f"{name} must have one entry for each of the {rows:,} rows, not {len(other):,}")
@@ -328,7 +341,7 @@ def sample_shape(items: Items) -> tuple[int, ...] | None:
 
 
 def sample_rank(items: Items) -> int | None:
-    if isinstance(items, DeviceRows):
+    if isinstance(items, LazyRows):
         return items.ndim - 1
     return next((row.ndim for row in items if row.size), None) if isinstance(items, Ragged) else items.ndim - 1
 
@@ -415,16 +428,6 @@ def take_rows(value: Any, rows: Array) -> Any:
     return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple, range)) else value[rows]
 
 
-def lazy_form(scores: Any, needs_memory: str = "") -> Any:
-    """The Dask array to work on, or None to work in memory. `needs_memory` names what must have all rows at once."""
-    lazy = dask_array_in(scores)
-    if needs_memory and lazy is not None and lazy is scores:
-        raise ValueError(
-            f"{needs_memory} cannot be used with Dask arrays: it needs all the rows in memory. Call .compute() on them."
-        )
-    return None if needs_memory else lazy  # an xarray loads itself when it is read
-
-
 def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[..., None]) -> None:
     """`use` takes a batch's entries, which are the `names` and perhaps clusters. Errors name their batch."""
     number, width = 0, 0
@@ -445,11 +448,3 @@ def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[.
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(f"batch {number}: {error}") from error
         del batch
         number += 1  # noqa: SIM113
-
-
-def dask_array_in(value: Any) -> Any:
-    """The Dask array that a value is, or that an xarray holds; or None."""
-    if type(value) is np.ndarray:
-        return None
-    inner = value.variable.data if hasattr(type(value), "variable") and value.chunks else value
-    return inner if hasattr(type(inner), "__dask_graph__") and hasattr(inner, "numblocks") else None

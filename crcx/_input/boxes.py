@@ -4,7 +4,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from crcx._input.arrays import Array, Runs, as_array, as_numbers, check_lengths, offsets_of, refuse_first
 from crcx._input.checks import listing, warn
 from crcx._input.keys import as_key, encode
+from crcx._input.precision import float_type
 from crcx._support import FilePath
 from crcx_ext.kernels import RowError
 
@@ -35,10 +36,28 @@ OBJECTS = BoxForm("labels", "iscrowd", 4, "(x1, y1, x2, y2[, class])")
 class Boxes(Runs):
     """Each image's boxes, checked, with all the columns. `names` has the numbers of the classes that have names."""
 
-    def __init__(self, values: Array, offsets: Array, names: dict[Any, float], by_sample: bool) -> None:
+    def __init__(self, values: Array, offsets: Array, names: dict[Any, float], container: type, blank: Array) -> None:
         super().__init__(values, offsets)
-        self.names, self.by_sample = names, by_sample
-        self.blank = np.diff(offsets) == 0  # the images that have no box of any class
+        self.names = names
+        self.container = container  # the kind that they came in, in which their sets go back
+        self.blank = blank  # the images that have no box of any class
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        if not isinstance(found, Runs):
+            return found
+        return Boxes(found.values, found.offsets, self.names, self.container, self.blank[index])
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Boxes":
+        """With other corners."""
+        values = np.column_stack([change(self.values[:, :EXTRA]), self.values[:, EXTRA:]])
+        return Boxes(values, self.offsets, self.names, self.container, self.blank)
+
+    def shaped(self, sets: Array) -> Any:
+        """From an entry for each box, to each image's."""
+        if self.container is np.ndarray:
+            return sets.reshape(len(self), len(sets) // max(len(self), 1), *sets.shape[1:])
+        return self.holding(sets) if self.container is Runs else list(self.holding(sets))
 
     def classes(self) -> tuple[list[Any], Array]:
         """The distinct ones as the user gave them, and each box's place among those."""
@@ -51,9 +70,7 @@ class Boxes(Runs):
     def of_class(self, key: Any) -> "Boxes":
         number = self.names.get(key, np.nan) if isinstance(key, str) else key
         rows = np.flatnonzero(self.values[:, CLASS] == number)
-        own = Boxes(self.values[rows], np.searchsorted(rows, self.offsets), self.names, self.by_sample)
-        own.blank = self.blank
-        return own
+        return Boxes(self.values[rows], np.searchsorted(rows, self.offsets), self.names, self.container, self.blank)
 
 
 def _table(value: Any, widths: tuple[int, ...], form: BoxForm) -> Array:
@@ -98,7 +115,11 @@ def _from_array(image: Any, form: BoxForm) -> Array:
 def _image(image: Any, form: BoxForm, names: dict[Any, float]) -> Array:
     if isinstance(image, Mapping):
         return _from_mapping(image, form, names)
-    return _from_array(image.boxes.data if hasattr(image, "boxes") else image, form)  # a result of Ultralytics
+    return _from_array(_rows_in(image), form)
+
+
+def _rows_in(image: Any) -> Any:
+    return image.boxes.data if hasattr(image, "boxes") else image  # a result of Ultralytics
 
 
 def _each_image(given: Any, form: BoxForm, names: dict[Any, float]) -> tuple[Array, Array]:
@@ -124,26 +145,30 @@ def read_boxes(given: Any, form: BoxForm, names: dict[Any, float]) -> Boxes:
         raise TypeError(f"{form.name} must have an entry for each image. For one image, pass [{form.name}].")
     given = given if isinstance(given, (list, tuple, Runs)) else as_array(given, form.name)
     if isinstance(given, Runs):
+        container: type = Runs
         table = _from_array(given.values, form)
         offsets = given.offsets
     elif isinstance(given, np.ndarray) and given.ndim == 3:
+        container = np.ndarray
         table = _from_array(given.reshape(-1, given.shape[2]), form)
         offsets = offsets_of(given[..., 0])
     else:
+        container = list
         table, offsets = _each_image(given, form, names)
     _check(table, offsets, form)
-    if form is OBJECTS:
-        _doubt_padding(table[:, :EXTRA])
     whole = np.full((len(table), COLUMNS), NO_CLASS)
     whole[:, : table.shape[1]] = table
-    return Boxes(whole, offsets, names, by_sample=isinstance(given, Runs))
+    return Boxes(whole, offsets, names, container, blank=np.diff(offsets) == 0)
 
 
-def shaped_like(scores: Any, sets: Runs) -> Any:
-    """Each image's sets, in the kind of container that the detections came in."""
-    if getattr(scores, "ndim", 0) == 3:
-        return sets.values.reshape(*scores.shape[:2], *sets.values.shape[1:])
-    return sets if isinstance(scores, Runs) else list(sets)
+def type_of_boxes(given: Any, key: str) -> str | None:
+    """The floating type of detections that have been read, which their table does not keep. `key` is a mapping's."""
+    if isinstance(given, Runs) or getattr(given, "ndim", 0) == 3:
+        return float_type(given)
+    for image in given if isinstance(given, (list, tuple)) else as_array(given, "scores"):
+        if len(part := image[key] if isinstance(image, Mapping) else _rows_in(image)):
+            return float_type(part, as_numbers(part, "scores"))
+    return None
 
 
 def _check(table: Array, offsets: Array, form: BoxForm) -> None:
@@ -155,14 +180,12 @@ def _check(table: Array, offsets: Array, form: BoxForm) -> None:
     refuse_first((table[:, CLASS:] % 1 != 0).any(1), as_given, offsets, form.name, problem)
     problem = "the box {} has x2 < x1 or y2 < y1. If boxes are (x, y, width, height), add x and y to the last two."
     refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
-
-
-def _doubt_padding(corners: Array) -> None:
-    if points := np.count_nonzero((corners[:, :2] == corners[:, 2:]).all(1)):
-        warn(
-            f"{points:,} true boxes have neither width nor height, and count as objects that nothing can match. If "
-            "they pad an array, the promise is not about your objects: give a list with each image's own boxes."
+    if form is OBJECTS:
+        problem = (
+            "the true box {} has neither width nor height, and would count as an object. If it pads an array, give a "
+            "list with each image's own boxes; else remove it."
         )
+        refuse_first((corners[:, :2] == corners[:, 2:]).all(1), corners, offsets, form.name, problem)
 
 
 def read_scene(scores: Any, labels: Any) -> tuple[Boxes, Boxes]:

@@ -7,8 +7,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, Data, as_numbers
 from crcx._input.checks import listing
-from crcx._input.containers import unwrapped
-from crcx._input.spec import index_of, names_of_columns
+from crcx._input.containers import index_of, names_of_columns, unwrapped
 from crcx._input.threads import run
 from crcx_ext.kernels import RowError
 

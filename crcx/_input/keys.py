@@ -1,14 +1,17 @@
 """Names of classes, groups and clusters."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from crcx._input.arrays import Array, as_array, as_column, contiguous, is_missing, refuse_first, row_count
 from crcx._input.checks import listing
-from crcx._input.containers import column_names, unwrapped
+from crcx._input.containers import column_names
+from crcx._support import folded
 from crcx_ext.kernels import RowError, order_by_code
 
 Key: TypeAlias = str | int | float | bool
@@ -47,17 +50,25 @@ def ascending(keys: Iterable[Any]) -> list[Any]:
     return sorted(keys, key=_rank)
 
 
+def is_several_columns(value: object) -> bool:
+    """A tuple of them."""
+    return (
+        isinstance(value, tuple) and bool(value) and all(np.iterable(own) and not isinstance(own, str) for own in value)
+    )
+
+
+def columns_of(value: Any) -> list[Any]:
+    """Of a frame, or of a tuple of them."""
+    if isinstance(value, tuple):
+        return list(value)
+    return [own for _, own in value.items()] if hasattr(value, "iloc") else [value[own] for own in column_names(value)]
+
+
 def _several_columns(value: Any, name: str, rows: int) -> list[Any]:
     """Those of a frame, of a table of rows or of a tuple of columns, each in its own type; or the one."""
-    if isinstance(value, tuple) and value and all(np.iterable(part) and not isinstance(part, str) for part in value):
-        is_by_row = len(value) == rows and row_count(value[0]) != rows
-        if not is_by_row:
-            return list(value)
-    value = unwrapped(value, name)
-    if hasattr(type(value), "columns"):
-        if hasattr(value, "iloc"):
-            return [column for _, column in value.items()]
-        return [value[column] for column in column_names(value)]
+    is_by_row = is_several_columns(value) and len(value) == rows and row_count(value[0]) != rows
+    if hasattr(type(value), "columns") or (is_several_columns(value) and not is_by_row):
+        return columns_of(value)
     array = as_array(value, name)
     return list(array.T) if array.ndim == 2 and array.shape[1] and len(array) == rows else [array]
 
@@ -103,6 +114,40 @@ def copied_keys(value: Any, name: str, rows: int) -> Array:
     """A batch's column as objects, so that it outlives the batch's buffer and joins columns of any other type."""
     keys, codes = encode(value, name, rows)
     return np.fromiter(keys, object, len(keys))[codes]
+
+
+def key_name(key: object) -> str:
+    """One name in any type, since a column with a gap turns to floats, and a file to text."""
+    if type(key) is int:
+        return str(key)
+    if isinstance(key, tuple):
+        return ", ".join(map(key_name, key))
+    if isinstance(key, (bool, float)) and float(key).is_integer():
+        return str(int(key))
+    if isinstance(key, datetime) and key.tzinfo is None:
+        return str(np.datetime_as_string(np.datetime64(key), "auto"))
+    name = str(key)
+    return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+", name[:-2]) else name
+
+
+def _spelling(key: object) -> object:
+    if isinstance(key, tuple):
+        return tuple(map(_spelling, key))
+    name = key_name(folded(key_name(key)))
+    return {"false": "0", "true": "1"}.get(name, name)
+
+
+def refuse_respelled(unseen: Iterable[Any], known: Iterable[Any], noun: str) -> None:
+    """A key that is truly new gets the safe sets. One that is an old key in another form would lose its promise."""
+    spellings = {_spelling(own): own for own in known}
+    for key in unseen:
+        if np.shape(key) != np.shape(usual := next(iter(spellings.values()))):
+            raise ValueError(f"the {noun} {key!r} has other columns than those calibrated, such as {usual!r}")
+        if (own := spellings.get(_spelling(key))) is not None:
+            raise ValueError(
+                f"the {noun} {key!r} is new, but differs from the calibrated {own!r} only in type, case, spaces or "
+                "Unicode form. Give it as when calibrating."
+            )
 
 
 def members(codes: Array, count: int) -> list[Array]:

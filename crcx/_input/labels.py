@@ -106,6 +106,7 @@ class Coding(NamedTuple):
     ignore: Any = None  # one label, or a tuple
     negative: Any = None  # where there is one alone
     source: Literal["named", "found", "calibrated"] = "named"  # of the positive label
+    needs_positives: bool = True  # else it may be calibrated on normal cases alone
 
     @property
     def takes_any_negative(self) -> bool:
@@ -140,7 +141,10 @@ class Coding(NamedTuple):
             return self._beside_zero(numbers_or_advice(labels))
         labels = as_items(labels, "labels", as_array)
         if self.takes_any_negative:
-            return Marks(labels, self, InputSpec(negatives=self._all_others(labels), any_negative=True))
+            found = self._all_counted(labels)
+            positives = tuple(label for label in found if label in self.positive)
+            negatives = tuple(label for label in found if label not in self.positive)
+            return Marks(labels, self, InputSpec(negatives=negatives, positives=positives, any_negative=True))
         negative, row = self._first_other(labels, self.positive)
         if negative is None:
             return Marks(labels, self)
@@ -168,10 +172,11 @@ class Coding(NamedTuple):
                 return label.item() if isinstance(label, np.generic) else label, row
         return None, 0
 
-    def _all_others(self, labels: Items) -> tuple[Key, ...]:
-        def others_in(chunk: slice) -> list[Key]:
+    def _all_counted(self, labels: Items) -> list[Key]:
+        def counted_in(chunk: slice) -> list[Key]:
             values = flat(labels[chunk])
-            others = [label for label in _distinct(values) if label not in (*self.positive, *listed(self.ignore))]
+            counted = [label for label in _distinct(values) if label not in listed(self.ignore)]
+            others = [label for label in counted if label not in self.positive]
             if len(others) > MOST_NEGATIVES:
                 raise ValueError(
                     f"labels have over {MOST_NEGATIVES:,} values. Compare them yourself, and pass booleans."
@@ -180,9 +185,20 @@ class Coding(NamedTuple):
                 if isinstance(label, bytes) or _spelling(label) == _spelling(positive):
                     problem = _unlike_a_negative(label, positive).replace(repr(label), "{}", 1)
                     refuse_first(_equal(values, label), values, offsets_of(labels[chunk]), "labels", problem)
-            return others
+            return counted
 
-        return tuple(ascending({label for some in over_chunks(others_in, chunks(labels)) for label in some}))
+        return ascending({label for some in over_chunks(counted_in, chunks(labels)) for label in some})
+
+    def refuse_absent(self, seen: Iterable[InputSpec]) -> None:
+        """For all the rows of a calibration. The rows of a positive label that is misspelled would be negative."""
+        found = {label for own in seen for label in own.positives}
+        if not isinstance(self.positive, tuple) or not (found or self.needs_positives):
+            return
+        if absent := [label for label in self.positive if isinstance(label, str) and label not in found]:
+            raise ValueError(
+                f"no row has the positive label {listing(absent)}. Check its spelling in {keyword('positive=')}, as "
+                "every other label counts as negative. If that class is truly absent, pass booleans as the labels."
+            )
 
     def describe(self, seen: InputSpec) -> str:
         """For a report, unless the labels are plain 0 and 1."""
@@ -315,8 +331,17 @@ class Layout:
             f"{{}} is not among the classes {listing(self.classes)}. List the columns' labels with "
             f"{keyword('classes=')}."
         )
+        if unknown.any() and self._lies_between(labels.item(int(unknown.argmax()))):
+            problem = (
+                f"{{}} lies between the classes {listing(self.classes)}, but a label must be one class. For a mean of "
+                "raters, take one rating or their median; or predict the mean itself, with the loss interval_miss."
+            ) + (f" If it is a class, list them with {keyword('classes=')}." if self.plain and unknown.all() else "")
         refuse_first(unknown, labels, None, "labels", problem)
         return contiguous(found, np.int64)
+
+    def _lies_between(self, label: object) -> bool:
+        is_fraction = isinstance(label, float) and not label.is_integer()
+        return is_fraction and self.labels.dtype.kind in "iuf" and self.labels.min() < label < self.labels.max()
 
 
 def declared_coding(positive: Labels, ignore: Labels) -> Coding:

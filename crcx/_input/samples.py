@@ -7,7 +7,8 @@ import numpy as np
 
 from crcx._input.arrays import Array, Runs, as_array, as_column, check_lengths, contiguous, refuse_first
 from crcx._input.keys import encode
-from crcx._input.spec import check_indexes
+from crcx._input.pairing import check_indexes, refuse_shuffled
+from crcx._input.precision import float_type
 from crcx_ext.kernels import number_by_appearance, order_by_code
 
 
@@ -27,6 +28,7 @@ class Samples:
     __module__ = "crcx"
 
     def __init__(self, ids: Any) -> None:
+        refuse_shuffled(ids, "ids")
         column = as_array(ids, "ids")
         column = as_column(column, "ids", len(column) if column.ndim else 1)
         numbers = column if column.dtype.kind in "iub" else encode(column, "ids", len(column))[1]
@@ -47,6 +49,7 @@ class Samples:
         return f"<Samples: {len(self):,}, from {len(self._order):,} rows>"
 
     def _column(self, column: Any) -> Array:
+        refuse_shuffled(column, "column")
         check_indexes(ids=self._given, column=column)
         values = as_array(column, "column")
         check_lengths(len(self._order), np.atleast_1d(values), "column")
@@ -54,7 +57,7 @@ class Samples:
 
     def split(self, column: Any) -> Sequence[Array]:
         """An array for each sample, with its rows in the table's order. `column` may be several, as (rows, k)."""
-        return Runs(self._column(column).take(self._order, 0), self._offsets)
+        return Runs(self._column(column).take(self._order, 0), self._offsets, float_type(column))
 
     def first(self, column: Any) -> Array:
         """One value a sample, for `by`, `clusters`, `weights` or ratios. The column must not vary within a sample."""

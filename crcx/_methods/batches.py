@@ -14,11 +14,12 @@ from crcx._guarantees.fit import Fit, Options, solve_problem
 from crcx._input.arrays import Array, Data, as_array, for_each_batch
 from crcx._input.checks import flag, renumbered, warn, whole_number
 from crcx._input.keys import members, named_keys, one_for_each
-from crcx._input.spec import InputSpec, check_indexes, names_of
+from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._methods.calibrate import Levels, remeasured
-from crcx._results.one_threshold import Calibration
+from crcx._results.one_threshold import Calibration, checked
 from crcx._results.per_group import PerClass, of_classes, warned
+from crcx._solver.arguments import read_arguments
 from crcx._solver.batches import BatchSource, Clusters, Spill, Stream
 from crcx._solver.rows import rows_of
 from crcx._solver.scorer import (
@@ -27,7 +28,6 @@ from crcx._solver.scorer import (
     Scorer,
     doubt_direction,
     for_guarantee,
-    has_one_label_a_row,
     scorer_behind,
 )
 from crcx._support import FilePath
@@ -49,12 +49,12 @@ class Batched:
         self.kept: list[bytes | int] = []  # the batches themselves, if widened sets must be measured afterwards
 
     def add(self, scores: Data, labels: Data, clusters: Any = None) -> None:
-        check_indexes(scores=scores, labels=labels, clusters=clusters)
-        names = names_of(self.scorer.classes, scores, labels)
+        given = read_arguments(self.scorer, (scores, labels), "a batch", clusters=clusters)
+        self.scorer, scores, labels, clusters = given.scorer, given.scores, given.labels, given.clusters
         is_first = not self.streams
         numbers = None
         if self.per_class and is_first:
-            self.one_label_a_row = has_one_label_a_row(scores, labels)
+            self.one_label_a_row = given.has_one_label_a_row
         predictor = self._predictor() if self.per_class else None
         if predictor:
             keys, parts = predictor.split(scores, labels)
@@ -64,7 +64,7 @@ class Batched:
         if not is_first and list(keys) != list(self.streams):
             raise ValueError(f"the number of columns must not change, but {len(keys)} follows {len(self.streams)}")
         for part in parts:
-            rows = part.rows.named(names)
+            rows = part.rows.named(given.form)
             if not rows.size:
                 return
             if clusters is not None and numbers is None:
@@ -228,7 +228,7 @@ def calibrate_batches(
         found = batched.solve()
     if per_class:
         return warned(of_classes(found, batched.one_label_a_row))
-    return Calibration(batched.scorer.loss, found[None].check(scorer.words))
+    return Calibration(batched.scorer.loss, checked(found[None], scorer))
 
 
 def _with_bar(batches: Iterable[Any], cleanup: ExitStack) -> Iterable[Any]:

@@ -12,7 +12,6 @@ from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import InfeasibleError, between, one_of, warn
 from crcx._input.keys import Key, encode, members
 from crcx._input.labels import Coding, Labels, declared_coding, listed
-from crcx._input.spec import check_indexes
 from crcx._input.threads import using
 from crcx._results.decisions import (
     RATES,
@@ -20,6 +19,7 @@ from crcx._results.decisions import (
     Binary,
     Cuts,
     Decided,
+    Decisions,
     Seen,
     Side,
     Target,
@@ -29,6 +29,7 @@ from crcx._results.decisions import (
     read_scores,
 )
 from crcx._results.per_group import PerGroup, of_groups
+from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import least_n
 from crcx._solver.scorer import scorer_of
 from crcx._solver.sources import MemorySource
@@ -192,21 +193,25 @@ def calibrate_binary(
     if starts is not None and all(TARGETS[name].monotone for name in levels):
         raise ValueError(f"{keyword('starts=')} is for precision and npv, which are certified by a walk")
     walk = RANKS if starts is None else one_of(starts, "starts", NAMED_STARTS)
-    check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
+    declared = declared_coding(positive, ignore)
+    given = read_arguments(Decisions(declared), (scores, labels), by=by, clusters=clusters)
     with using(workers):
-        values = read_scores(scores)
-        marks = declared_coding(positive, ignore).read(as_column(labels, "labels", len(values)))
-        cases = Cases(values, marks.truth(), None if clusters is None else encode(clusters, "clusters", len(values))[1])
+        values = read_scores(given.scores)
+        marks = declared.read(as_column(given.labels, "labels", len(values)))
+        declared.refuse_absent([marks.seen])
+        cluster_of = None if clusters is None else encode(given.clusters, "clusters", len(values))[1]
+        cases = Cases(values, marks.truth(), cluster_of)
         counted = slice(None) if ignore is None else ~marks.ignored()
         coding = marks.coding._replace(source="calibrated")
         negatives = marks.seen.negatives or listed(coding.negative)
         whole = cases.some(counted)
         _check_classes(whole, coding)
-        cuts_for = partial(_cuts, levels, delta, walk, coding, negatives)
+        cuts_for = partial(_cuts, levels, delta, walk, coding, negatives, given.form.dtype)
         if by is not None:
-            groups, codes = encode(by, "by", len(values))
+            groups, codes = encode(given.by, "by", len(values))
             parts = map(whole.some, members(codes[counted], len(groups)))
-            return of_groups({group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}, by)
+            results = {group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}
+            return of_groups(results, given.by_columns)
         cuts = cuts_for(whole)
     if all(side.idle for side in cuts.sides):
         raise InfeasibleError(
@@ -228,7 +233,13 @@ class Cases(NamedTuple):
 
 
 def _cuts(
-    levels: dict[str, float], delta: float | None, starts: str, coding: Coding, negatives: tuple[Key, ...], cases: Cases
+    levels: dict[str, float],
+    delta: float | None,
+    starts: str,
+    coding: Coding,
+    negatives: tuple[Key, ...],
+    dtype: str | None,
+    cases: Cases,
 ) -> Cuts:
     scores, truth, clusters = cases
     share = None if delta is None else delta / len(levels)
@@ -243,6 +254,7 @@ def _cuts(
         else:
             found[target.side] = _walked(target, level, share, starts, scores, truth)
     lower, upper, sides = join(found.get("lower"), found.get("upper"))
+    sides = tuple(_with_gap(side, scores, lower if side.target.side == "lower" else upper) for side in sides)
     outcome = evaluate_decisions(Decided(decide(scores, lower, upper), truth), clusters)
     seen = Seen(
         cases=len(truth),
@@ -250,7 +262,18 @@ def _cuts(
         clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         rates=tuple(getattr(outcome, name) for name in RATES),
     )
-    return Cuts(lower, upper, delta, sides, seen, coding, negatives, starts="" if starts == RANKS else starts)
+    return Cuts(
+        lower, upper, delta, sides, seen, coding, negatives, starts="" if starts == RANKS else starts, dtype=dtype
+    )
+
+
+def _with_gap(side: Side, scores: Array, cut: float) -> Side:
+    if side.target.monotone or side.idle:
+        return side
+    is_below = scores < np.float64(cut)
+    below = float(np.where(is_below, scores, -np.inf).max())
+    above = float(np.where(is_below, np.inf, scores).min())
+    return side._replace(gap=(-above, -below) if side.target.inclusive else (below, above))
 
 
 def _check_targets(names: list[str], delta: float | None, clusters: object) -> None:

@@ -10,22 +10,23 @@ from numpy.typing import ArrayLike
 from crcx._guarantees.expected import Shift
 from crcx._guarantees.fit import Fit, Options, Starts, fit_all, fit_each, fit_of, fit_walk
 from crcx._guarantees.high_probability import Probable
-from crcx._input.arrays import Array, Data, lazy_form, row_count
+from crcx._input.arrays import Array, Data, row_count
 from crcx._input.checks import renumbered, warn
 from crcx._input.keys import Key, as_group, encode, members, named_keys, one_for_each
-from crcx._input.spec import InputSpec, check_indexes, names_of
 from crcx._input.threads import MOST_SAMPLES, using
 from crcx._results.evaluation import of_each, summarise
-from crcx._results.one_threshold import Calibration, Shifted
+from crcx._results.one_threshold import Calibration, Shifted, checked
 from crcx._results.per_group import PerClass, PerGroup, of_classes, of_groups, warned
+from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.budget import LossSpec, least_n
+from crcx._solver.rows import Rows
 from crcx._solver.scorer import (
     Measured,
     PerClassPredictor,
     Scorer,
+    check_all_rows,
     doubt_direction,
     for_guarantee,
-    has_one_label_a_row,
     scorer_of,
 )
 from crcx._solver.solver import Source
@@ -59,16 +60,13 @@ class Testing(TypedDict, total=False):
     workers: int | None
 
 
-def source_for(scorer: Scorer, scores: Data, labels: Data, needs_memory: str = "") -> Source:
-    """The one place that decides whether scores are worked on in memory or on Dask."""
-    lazy = lazy_form(scores, needs_memory)
-    names = names_of(scorer.classes, scores, labels)
-    if lazy is not None:
+def source_for(given: Arguments) -> Source:
+    if given.is_lazy:
         from crcx._solver.dask import DaskSource
 
-        return DaskSource(scorer, lazy, labels, names)
-    rows = scorer.read(scores, labels).named(names)
-    if doubt := doubt_direction(scorer, rows):
+        return DaskSource(given.scorer, given.scores, given.labels, given.form)
+    rows = given.scorer.read(given.scores, given.labels).named(given.form)
+    if doubt := doubt_direction(given.scorer, rows):
         warn(doubt)
     return MemorySource(rows)
 
@@ -81,11 +79,6 @@ def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
     return one_for_each(
         alpha, "alpha", groups + [as_group(key, "alpha") for key in named_keys(alpha) if key not in seen]
     )
-
-
-def warn_of_single_items(scorer: Scorer, inputs: InputSpec) -> None:
-    if scorer.words.one_item and inputs.has_one_item:
-        warn(scorer.words.one_item)
 
 
 @overload
@@ -148,12 +141,12 @@ def calibrate(
     Returns
     -------
     Calibration
-        Or with `by`, a `PerGroup` of them, in which a group that fails gets the largest sets and a warning.
+        Or with `by`, a `PerGroup` of them, in which a group with too few samples gets the largest sets and a warning.
 
     Raises
     ------
     InfeasibleError
-        If even the largest sets lose too much. Too few samples give them with a `CalibrationWarning`.
+        If even the largest sets lose too much, in any group. Too few samples give them with a `CalibrationWarning`.
 
     See Also
     --------
@@ -174,15 +167,18 @@ def calibrate(
     """
     scorer = for_guarantee(as_scorer(loss), delta)
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
-    check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
+    needs_memory = options.needs_memory if by is None else "a calibration per group"
+    given = read_arguments(scorer, (scores, labels), needs_memory, by=by, weights=weights, clusters=clusters)
+    options = options.on(given)
     with using(workers):
-        source = source_for(scorer, scores, labels, options.needs_memory if by is None else "a calibration per group")
+        source = source_for(given)
         if by is None:
-            return Calibration(source.inputs.loss, fit_all(source, alpha, options).check(scorer.words))
-        groups, codes = encode(by, "by", source.size)
+            return Calibration(source.inputs.loss, checked(fit_all(source, alpha, options), scorer))
+        groups, codes = encode(given.by, "by", source.size)
         levels = levels_of_groups(alpha, groups)
         fits = fit_each(source, codes, list(levels.values()), options.seeded())
-    return of_groups({key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)}, by)
+    results = {key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)}
+    return of_groups(results, given.by_columns)
 
 
 def calibrate_per_group(
@@ -275,37 +271,35 @@ def calibrate_per_class(
     """
     scorer = for_guarantee(as_scorer(loss), delta)
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve).seeded()
-    lazy_form(scores, "calibrate_per_class")
-    check_indexes(scores=scores, labels=labels, by=by, weights=weights, clusters=clusters)
-    one_label_a_row = has_one_label_a_row(scores, labels)
-    predictor = scorer.per_class(one_label_a_row).among(named_keys(alpha))
-    groups, codes = ([None], None) if by is None else encode(by, "by", row_count(scores))
+    given = read_arguments(scorer, (scores, labels), "calibrate_per_class", by=by, weights=weights, clusters=clusters)
+    one_label_a_row = given.has_one_label_a_row
+    predictor = given.scorer.per_class(one_label_a_row).among(named_keys(alpha))
+    groups, codes = ([None], None) if by is None else encode(given.by, "by", row_count(given.scores))
     with using(workers):
-        fits = _fit_classes(predictor, scores, labels, alpha, codes, len(groups), options)
+        fits = _fit_classes(predictor, given, alpha, codes, len(groups), options.on(given))
     results = {
         group: of_classes({key: own[place] for key, own in fits.items()}, one_label_a_row)
         for place, group in enumerate(groups)
     }
-    return warned(results[None]) if by is None else of_groups(results, by)
+    return warned(results[None]) if by is None else of_groups(results, given.by_columns)
 
 
 def _fit_classes(
     predictor: PerClassPredictor,
-    scores: Data,
-    labels: Data,
+    given: Arguments,
     alpha: Levels,
     groups: Array | None,
     count: int,
     options: Options,
 ) -> dict[Key, list[Fit]]:
     """For each class, a fit for each of `count` groups."""
-    names = names_of(predictor.scorer.classes, scores, labels)
+    scores, labels = given.scores, given.labels
     classes, parts = predictor.split(scores, labels)
     levels = one_for_each(alpha, "alpha", classes)
     fits: list[Fit] = []
     doubt = ""
     for part in parts:
-        source = MemorySource(part.rows.named(names))
+        source = MemorySource(part.rows.named(given.form))
         doubt = doubt or doubt_direction(predictor.scorer, part.rows)
         codes = groups
         if part.codes is not None:
@@ -373,7 +367,7 @@ def learn_then_test(
         `SelectiveRisk` for precision, `FalseDiscoveryRate`, or your own. The walk goes the way that sets grow.
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
-        rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality and no `seed`,
+        rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality,
         "ranks", which are fixed, so that the same rows give the same answer; "ladder" is for
         where under a tenth of the answers are right. Otherwise a random tenth of the rows
         is set aside to choose them.
@@ -409,16 +403,17 @@ def learn_then_test(
     >>> float(cal.lambda_hat)
     27.0
     """
-    check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
     scorer = as_scorer(loss)
+    given = read_arguments(scorer, (scores, labels), "learn_then_test", by=by, clusters=clusters)
+    clusters = given.clusters
     options = Options(delta, inequality, seed, clusters=clusters)
     with using(workers):
-        rows = source_for(scorer, scores, labels, "learn_then_test").rows()
-        _doubt_walk(scorer, rows.inputs)
+        rows = source_for(given).rows()
+        _check_walk(scorer, rows)
         if by is None:
             fit = fit_walk(rows, options.walk(rows.spec, alpha, starts), clusters)
-            return Calibration(rows.inputs.loss, fit.check(scorer.words))
-        groups, codes = encode(by, "by", rows.size)
+            return Calibration(rows.inputs.loss, checked(fit, scorer))
+        groups, codes = encode(given.by, "by", rows.size)
         levels = levels_of_groups(alpha, groups)
         cluster_of = None if clusters is None else encode(clusters, "clusters", rows.size)[1]
         results = {}
@@ -428,18 +423,18 @@ def learn_then_test(
             with renumbered(own):
                 fit = fit_walk(rows.select(own), walk, None if cluster_of is None else cluster_of[own])
             results[group] = Calibration(rows.inputs.loss, fit)
-    return of_groups(results, by)
+    return of_groups(results, given.by_columns)
 
 
-def _doubt_walk(scorer: Scorer, inputs: InputSpec) -> None:
-    if type(inputs.loss) is FalseClaim:
+def _check_walk(scorer: Scorer, rows: Rows) -> None:
+    if type(rows.inputs.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    if (known := scorer_of(inputs.loss).spec) is not None and known.monotone:
+    check_all_rows(scorer, [rows.inputs], ())
+    if (known := scorer_of(rows.inputs.loss).spec) is not None and known.monotone:
         warn(
             f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.words.safest} sets. "
             f"calibrate(delta=) gives the {scorer.words.boldest} sets with this promise."
         )
-    warn_of_single_items(scorer, inputs)
 
 
 def calibrate_shifted(
@@ -487,12 +482,12 @@ def calibrate_shifted(
     for name, value in further.items():
         if value is not None:
             raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
-    check_indexes(scores=scores, labels=labels, ratios=ratios)
     scorer = for_guarantee(as_scorer(loss), delta)
+    given = read_arguments(scorer, (scores, labels), "calibrate_shifted", ratios=ratios)
     with using(workers):
-        rows = source_for(scorer, scores, labels, "calibrate_shifted").rows()
-        problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, ratios)
-    return Shifted(rows.inputs.loss, fit_of(problem, finding)._replace(pieces=None).check(scorer.words), table)
+        rows = source_for(given).rows()
+        problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, given.ratios)
+    return Shifted(rows.inputs.loss, checked(fit_of(problem, finding)._replace(pieces=None), scorer), table)
 
 
 def required_n(alpha: float, *, delta: float | None = None, inequality: str | None = None) -> int:

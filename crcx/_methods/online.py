@@ -1,6 +1,8 @@
 """A threshold that follows the data, after Gibbs and Candes (2021), arXiv:2106.00170."""
 
+import hashlib
 import math
+import threading
 from typing import Any, NamedTuple, Self, Unpack, overload
 
 import numpy as np
@@ -8,17 +10,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from crcx._guarantees.expected import Expected
 from crcx._guarantees.fit import Fit, Options, solve_problem
-from crcx._input.arrays import Array, Data, as_column, as_numbers, has_no_rows, lazy_form, refuse_first
+from crcx._input.arrays import Array, Data, as_column, as_items, as_numbers, flat, refuse_first
 from crcx._input.checks import Frozen, announce, warn, whole_number
-from crcx._input.spec import UNKNOWN, RoundedTies, check_indexes
+from crcx._input.precision import Retyping
+from crcx._input.spec import UNKNOWN
 from crcx._methods.calibrate import source_for
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import History
 from crcx._results.one_threshold import Calibration
-from crcx._results.report import Report, Reporting, Table, attributes, unbroken
-from crcx._results.results import Measuring, check_scores
+from crcx._results.report import OTHER_TYPES, Report, Reporting, Table, attributes, unbroken
+from crcx._results.results import Measuring
 from crcx._results.saving import (
     VERSION,
+    Added,
     Form,
     Record,
     Saved,
@@ -30,9 +34,10 @@ from crcx._results.saving import (
     with_provenance,
     write_fit,
 )
+from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
 from crcx._solver.rows import counted_rows, rows_of
-from crcx._solver.scorer import Scorer, scorer_of
+from crcx._solver.scorer import Scorer, check_all_rows, scorer_of
 from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
 from crcx.losses._base import as_scorer
@@ -43,6 +48,10 @@ MOST_MARKS = 256
 Mark = tuple[float, float, float, float]  # the fields of a `History`
 BLOCK_POINTS = 1 << 14  # a block that has so many takes no more rows, so that an update copies little
 ONLINE = "online"  # the kind in a saved file
+REMEMBERED_BATCHES = 4096  # that were predicted, and whose labels have not come
+DIGESTED = 16  # rows of a batch, and the square of that many scores
+PREDICTING = threading.Lock()  # threads may share predict, which notes its batches
+LEAST_WINDOW, LEAST_HORIZON = 1000, 200  # by default
 LEAST_LOSSES, ENOUGH_LOSSES = 2, 10  # that alpha allows over a window, or over a horizon
 BEYOND_A_MOVE, NARROWING = 4, 0.95  # how far from the last threshold the next is sought first
 
@@ -66,6 +75,7 @@ class Ledger(NamedTuple):
     unreachable: int = 0
     lateness: int = 0  # the m of the bound
     last_choice: int = 0  # n when sets other than the largest were last in force
+    assumed: int = 0  # samples that came without the threshold that they were predicted with
 
     def after(self, outcome: Outcome, alpha: float, most: float, largest_in_force: bool) -> "Ledger":
         """The credit is above -alpha H while the sets are not the largest. It falls further only by the losses of
@@ -99,7 +109,16 @@ class Ledger(NamedTuple):
 
 
 LEDGER = Form(
-    Ledger, horizon=int, credit=float, n=int, total=float, mass=float, unreachable=int, lateness=int, last_choice=int
+    Ledger,
+    horizon=int,
+    credit=float,
+    n=int,
+    total=float,
+    mass=float,
+    unreachable=int,
+    lateness=int,
+    last_choice=int,
+    assumed=Added(int, 0),
 )
 
 
@@ -214,9 +233,12 @@ def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, sampl
         "any short stretch."
     )
     assumed = (
-        f"No sample's loss is above alpha with the {scorer.words.safest} set. Each is given with the threshold that it "
-        "was predicted with: pass used= if labels come late. Samples whose labels never come are not covered."
+        f"No sample's loss is above alpha with the {scorer.words.safest} set. Samples whose labels never come are not "
+        "covered. One that comes without used= is taken to have been predicted at the threshold in force at its "
+        "update, so pass that if labels come late."
     )
+    if ledger.assumed:
+        assumed += f" That was assumed for {ledger.assumed:,} of the {ledger.n:,} samples."
     entries = [
         ("Promise", promise),
         ("Threshold", _threshold(fit, ledger, samples, scorer.words)),
@@ -226,6 +248,7 @@ def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, sampl
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),
+        ("", OTHER_TYPES),
         ("Classes", words.classes),
         ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
     ]
@@ -255,39 +278,49 @@ class Online(Frozen, Reporting, Saved):
     _start: Fit  # of the first window, which later input is held against
     _window: int
     _state: State
+    _predicted: dict[str | None, float]  # the threshold that each of the latest batches got, by its digest
 
     def __init__(self, loss: Any, start: Fit, window: int, state: State) -> None:
         vars(self).update(_loss=loss, _scorer=scorer_of(loss), _start=start, _window=window, _state=state)
+        vars(self)["_predicted"] = {}
 
     def update(self, scores: Data, labels: Data, *, used: ArrayLike | None = None) -> Self:
         """Take labelled rows, and move the threshold. An update that is refused changes nothing.
 
         `used` is the threshold that the rows were predicted with, or one for each. The default is the present
-        `lambda_hat`, which is right only if no update has come between their prediction and their labels.
+        `lambda_hat`, which is right only if no update has come between their prediction and their labels. So it is
+        refused for a batch that `predict` is known to have had at an earlier threshold.
         """
-        start, state, spec = self._start, self._state, self._start.spec
-        lazy_form(scores, "an online threshold")
-        if has_no_rows(scores, labels):
+        start, spec = self._start, self._start.spec
+        given = read_arguments(self._scorer, (scores, labels), "an online threshold", start.inputs, used=used)
+        if given.is_empty:
             return self
-        check_scores(self._scorer, start.inputs, scores, labels)
-        check_indexes(scores=scores, labels=labels, used=used)
-        rows = self._scorer.read(scores, labels)
+        digest = _digest(given.scores) if self._predicted else None
+        if used is None and (then := self._predicted.get(digest, self.lambda_hat)) != self.lambda_hat:
+            raise ValueError(
+                f"these rows were predicted at the threshold {then!r}, and it has moved since. Keep lambda_hat with "
+                "each prediction, and pass it back as used=."
+            )
+        retyping = Retyping(self._scorer.rounding._replace(only_cuts=False), start.inputs.dtype, given.form.dtype)
+        rows = self._scorer.read(retyping.scores(given.scores), given.labels)
         if rows.spec.geometry != spec.geometry:
             spec.joined(rows.spec)
         start.inputs.check_labelled(rows.inputs)
         steps = rows.steps()
         refuse_rises(steps)
         steps, counted = counting(steps)
-        ts = state.t if used is None else _used(used, spec, rows.size)[counted]
-        RoundedTies(spec.mirror(ts), spec.cutoff, self._scorer.cut_scores).doubt(scores)
+        lams = self.lambda_hat if used is None else _used(given.used, spec, rows.size)[counted]
+        ts = spec.mirror(start.threshold(retyping, lams))
         if len(steps):
-            vars(self)["_state"] = self._advanced(steps, ts)
+            vars(self)["_state"] = self._advanced(steps, ts, assumed=0 if used is not None else len(steps))
+        self._predicted.pop(digest, None)
         return self
 
-    def _advanced(self, steps: Steps, ts: Any) -> State:
+    def _advanced(self, steps: Steps, ts: Any, assumed: int) -> State:
         state, spec, alpha = self._state, self._start.spec, self.alpha
         outcome = _outcome(steps, ts, spec, alpha)
         ledger = state.ledger.after(outcome, alpha, spec.bounds[1], largest_in_force=state.t == spec.ends[1])
+        ledger = ledger._replace(assumed=state.ledger.assumed + assumed)
         recent = state.recent.with_rows(steps, self._window)
         level = ledger.level(alpha)
         t = recent.least_t(lambda n, mass: mean_budget(spec, level, mass), state.t, state.reach)
@@ -330,11 +363,23 @@ class Online(Frozen, Reporting, Saved):
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
         """Returns the sets for new scores at the present threshold."""
-        return self._now().predict(scores, workers=workers)
+        return self._predict(scores, workers, as_mask=False)
 
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the same as booleans in the scores' shape."""
-        return self._now().predict_mask(scores, workers=workers)
+        return self._predict(scores, workers, as_mask=True)
+
+    def _predict(self, scores: Data, workers: int | None, as_mask: bool) -> Array:
+        now = self._now()
+        given = now._given((scores,))
+        sets = now._predict(given, workers, as_mask)
+        if not given.is_lazy and (digest := _digest(given.scores)):
+            with PREDICTING:
+                self._predicted.pop(digest, None)  # so that it becomes the latest
+                self._predicted[digest] = float(now.lambda_hat)
+                if len(self._predicted) > REMEMBERED_BATCHES:
+                    del self._predicted[next(iter(self._predicted))]
+        return sets
 
     @overload
     def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Evaluation: ...
@@ -350,7 +395,8 @@ class Online(Frozen, Reporting, Saved):
         workers: int | None = None,
     ) -> Evaluation:
         """Returns an `Evaluation` of the present threshold, as `Calibration.evaluate` does. It does not move it."""
-        return self._now()._evaluate(scores, labels, None, by, clusters, workers)
+        now = self._now()
+        return now._evaluate(now._given((scores, labels), by=by, clusters=clusters), workers)
 
     def _history(self) -> tuple[History, float]:
         """With alpha, for a plot."""
@@ -364,10 +410,15 @@ class Online(Frozen, Reporting, Saved):
         return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
 
     def _file_record(self) -> Record:
-        return {"kind": ONLINE, "start": Calibration(self._loss, self._start)._file_record(), **self._record()}
+        start = Calibration(self._loss, self._start)._file_record()
+        return {"kind": ONLINE, "start": start, **self._record(), **self._waiting()}
+
+    def _waiting(self) -> Record:
+        return {"predicted": self._predicted.copy()} if self._predicted else {}
 
     def __getstate__(self) -> Record:
-        return {"loss": self._loss, "start": write_fit(self._start), "provenance": self._provenance, **self._record()}
+        start = {"loss": self._loss, "start": write_fit(self._start), "provenance": self._provenance}
+        return start | self._record() | self._waiting()
 
     def __setstate__(self, record: Record) -> None:
         loss = record["loss"]
@@ -385,12 +436,23 @@ class Online(Frozen, Reporting, Saved):
         return f"<Online lambda_hat={float(self.lambda_hat)!r}, n={self.n}, risk={self.risk:.6g}; print it for more>"
 
 
+def _digest(scores: Data) -> str | None:
+    """Of the shape and some of the scores, whatever they came in. None for what only a user's own loss can read."""
+    try:
+        items = as_items(scores, "scores")
+    except (TypeError, ValueError):
+        return None
+    values = flat(items[:: 1 + len(items) // DIGESTED])
+    some = values[:: 1 + len(values) // DIGESTED**2].astype(np.float64)
+    return hashlib.blake2b(np.append(some, [len(items), len(values)]).tobytes(), digest_size=8).hexdigest()
+
+
 def _used(used: Any, spec: LossSpec, rows: int) -> Array:
     lams = as_numbers(used, "used").astype(np.float64)
     lams = as_column(lams, "used", rows) if lams.ndim else np.full(rows, lams)
     outside = ~((spec.domain[0] <= lams) & (lams <= spec.domain[1]))
     refuse_first(outside, lams, None, "used", f"{{}} is not a threshold of this loss, which lie in {spec.domain}.")
-    return spec.mirror(lams)
+    return lams
 
 
 def _outcome(steps: Steps, ts: Any, spec: LossSpec, alpha: float) -> Outcome:
@@ -430,11 +492,14 @@ def read_online(first: object, record: Record) -> Online:
     require(max(ledger.lateness, ledger.last_choice, ledger.unreachable) <= ledger.n < 2**62, "ledger")
     require(0 < len(marks) <= MOST_MARKS and all(0 <= mark[0] <= ledger.n for mark in marks), "marks")
     require(np.isfinite(np.array(marks)[:, :3]).all(), "marks")
-    return Online(loss, start, window, State(spec.mirror(lam), recent, ledger, marks))
+    online = Online(loss, start, window, State(spec.mirror(lam), recent, ledger, marks))
+    predicted = member(Added(dict, {}), record, "predicted")
+    online._predicted.update({digest: member(float, predicted, digest) for digest in predicted})
+    return online
 
 
 def calibrate_online(
-    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, window: int = 1000, horizon: int = 200
+    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, window: int | None = None, horizon: int | None = None
 ) -> Online:
     """Start a threshold that keeps the long-run mean loss at `alpha`, however the data drift.
 
@@ -450,11 +515,12 @@ def calibrate_online(
     alpha
         The long-run mean loss to allow.
     window
-        How many of the latest samples the threshold is calibrated on. Their breakpoints are kept.
+        How many of the latest samples the threshold is calibrated on. Their breakpoints are kept. Default: 1000, or
+        10 / alpha if that is more, with alpha as a share of the loss's range.
     horizon
         Over about how many samples an excess of loss is paid back. A short one reacts sooner, and makes the
-        threshold jump more. It is raised to twice the largest update. With alpha as a share of the loss's range,
-        this and the window should be 10 / alpha; under 2 / alpha there is a warning.
+        threshold jump more. It is raised to twice the largest update. Default: 200, or 10 / alpha if that is more.
+        Where this or the window is under 2 / alpha, there is a warning.
 
     Returns
     -------
@@ -472,12 +538,13 @@ def calibrate_online(
     >>> float(online.lambda_hat), float(online.update([-1, -2, -3], [1, 1, 1]).lambda_hat)
     (9.0, 4.0)
     """
-    window = whole_number(window, "window", 1)
-    horizon = whole_number(horizon, "horizon", 1)
-    check_indexes(scores=scores, labels=labels)
     scorer = as_scorer(loss)
-    rows = prepare(source_for(scorer, scores, labels, "calibrate_online")).source.rows()
+    rows = prepare(source_for(read_arguments(scorer, (scores, labels), "calibrate_online"))).source.rows()
     guarantee = Options().guarantee(rows.spec, alpha)
+    enough = math.ceil(ENOUGH_LOSSES / tolerant_level(rows.spec, guarantee.alpha))
+    window = max(LEAST_WINDOW, enough) if window is None else whole_number(window, "window", 1)
+    horizon = max(LEAST_HORIZON, enough) if horizon is None else whole_number(horizon, "horizon", 1)
+    check_all_rows(scorer, [rows.inputs], counts := rows.counts(None))
     steps = rows.steps()
     refuse_rises(steps)
     steps, _ = counting(steps)
@@ -489,16 +556,15 @@ def calibrate_online(
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
     if (concern := start.concern(scorer.words)) and concern.fatal:
         announce(concern)
-    announce(scorer.words.on(rows.counts(None)))
-    _doubt_lengths(start, scorer.words, window, horizon)
+    announce(scorer.words.on(counts))
+    _doubt_lengths(start, scorer.words, window, horizon, enough)
     return started(rows.inputs.loss, start, recent, window, horizon)
 
 
-def _doubt_lengths(start: Fit, words: Words, window: int, horizon: int) -> None:
+def _doubt_lengths(start: Fit, words: Words, window: int, horizon: int, enough: int) -> None:
     """Where one loss uses up all that they allow, the safest sets follow until it is paid back."""
     level = start.spec.scale(start.guarantee.alpha)
     if min(window, horizon) * level < LEAST_LOSSES:
-        enough = math.ceil(ENOUGH_LOSSES / level)
         warn(
             f"At alpha = {start.guarantee.alpha:g}, a window of {window:,} and a horizon of {horizon:,} will often "
             f"give the {words.safest} sets, even without drift. Pass window={max(window, enough)} and "

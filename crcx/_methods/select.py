@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crcx._input.arrays import Array, Data, as_column
+from crcx._input.arrays import Array, Data, as_column, as_numbers
 from crcx._input.checks import between, flag, warn
+from crcx._input.containers import index_of
 from crcx._input.labels import Labels, declared_coding
-from crcx._input.spec import check_indexes, index_of
+from crcx._input.pairing import computed
+from crcx._input.precision import float_type, rounded
 from crcx._input.threads import chunks, over_chunks
-from crcx._results.decisions import read_scores
+from crcx._results.decisions import Decisions, read_scores
 from crcx._results.report import Report, Reporting, Table, unbroken
+from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import TOLERANCE
 from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import keyword
 
 FEW_PICKS = 50
-NEGLIGIBLE = 0.01  # of the picks
 SMALL_BATCHES = (
     "Small batches do not add up. One in which nothing is selected counts as 0, so the false share of all the picks of "
     "many small batches can be far above fdr. Select from all the candidates at once."
@@ -129,12 +131,19 @@ def select(
     (array([ True,  True, False, False]), array([0.1, 0.1, 0.2, 0.3]))
     """
     fdr, lower_is_better = between(fdr, "fdr"), flag(lower_is_better, "lower_is_better")
-    check_indexes(scores=scores, labels=labels)
-    known, new = read_scores(scores), read_scores(new_scores, "new_scores")
+    coding = declared_coding(positive, ignore)
+    given = read_arguments(Decisions(coding), (scores, labels))
+    [new_scores] = computed({"new_scores": new_scores}).values()
+    candidates = as_numbers(new_scores, "new_scores")
+    known, new = read_scores(given.scores), read_scores(candidates, "new_scores")
+    types = {given.form.dtype, float_type(new_scores, candidates)}
+    if len(types) > 1 and None not in types:  # a candidate that should tie with some negatives could lie above them
+        for name in sorted(map(str, types)):
+            known, new = read_scores(rounded(known, name)), read_scores(rounded(new, name))
     if lower_is_better:
         known, new = -known, -new
-    coding = declared_coding(positive, ignore)
-    marks = coding.read(as_column(labels, "labels", len(known)))
+    marks = coding.read(as_column(given.labels, "labels", len(known)))
+    coding.refuse_absent([marks.seen])
     counted = slice(None) if ignore is None else ~marks.ignored()
     known, truth = known[counted], marks.truth()[counted]
     if not len(known):
@@ -147,15 +156,14 @@ def select(
     above = _negatives_above(negatives, new)
     mask = _picks(above, n, fdr)
     picks = int(np.count_nonzero(mask))
-    if known.dtype != new.dtype:
-        _doubt_types(negatives, new, n, fdr, picks)
     if 0 < picks < FEW_PICKS:
         warn(f"Only {picks} of the candidates are selected, so their false share may be far from fdr. {SMALL_BATCHES}")
 
     rule = f"No k has its k-th least p-value within fdr k/m. With these labels, none can be below 1/{n + 1:,}."
     if picks:
-        least = float(new[mask].min())
-        rule = "They are those with " + unbroken(f"score <= {-least!r}." if lower_is_better else f"score >= {least!r}.")
+        picked = read_scores(candidates)[mask]  # as they came, not rounded
+        cut = f"score <= {picked.max().item()!r}." if lower_is_better else f"score >= {picked.min().item()!r}."
+        rule = f"They are those with {unbroken(cut)}"
     p_values = _p_values(above, n)
     mask.flags.writeable = p_values.flags.writeable = False
     return Selection(mask, p_values, fdr, n, len(negatives), rule, coding.describe(marks.seen), index_of(new_scores, 0))
@@ -193,15 +201,4 @@ def _doubt_direction(scores: Array, truth: Array, lower_is_better: bool) -> None
         warn(
             f"Positives score clearly {found} than negatives, so little will be selected. Check which label is the "
             f"positive one, or {remedy} {keyword('lower_is_better=True')}."
-        )
-
-
-def _doubt_types(negatives: Array, new: Array, n: int, fdr: float, picks: int) -> None:
-    """A candidate that should tie with some negatives may lie just above them in another floating-point type."""
-    with np.errstate(over="ignore"):
-        alike = _picks(_negatives_above(negatives.astype(np.float32), new.astype(np.float32)), n, fdr)
-    if np.count_nonzero(alike) < (1 - NEGLIGIBLE) * picks - 1:
-        warn(
-            f"The labelled scores are {negatives.dtype} and the new ones {new.dtype}, which breaks their ties. As "
-            f"float32, {np.count_nonzero(alike):,} would be selected, not {picks:,}. Give both in one type."
         )

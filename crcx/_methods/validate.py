@@ -14,6 +14,7 @@ from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, take_rows
 from crcx._input.checks import (
     Concern,
+    InfeasibleError,
     announce,
     between,
     renumbered,
@@ -21,24 +22,23 @@ from crcx._input.checks import (
     warn_of_all,
     whole_number,
 )
-from crcx._input.containers import unwrapped
 from crcx._input.keys import encode, members
-from crcx._input.spec import check_indexes
 from crcx._input.threads import using
-from crcx._methods.calibrate import Levels, levels_of_groups, source_for, warn_of_single_items
+from crcx._methods.calibrate import Levels, levels_of_groups, source_for
 from crcx._results.evaluation import Parts
+from crcx._results.per_group import refuse_hopeless
 from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
+from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.scorer import for_guarantee, scorer_behind, scorer_of
+from crcx._solver.scorer import check_all_rows, for_guarantee, scorer_behind, scorer_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss, as_step_losses
-from crcx_ext.kernels import RowError, Subsets, keyword, permutation, refuse_rises
+from crcx_ext.kernels import RowError, Subsets, permutation, refuse_rises
 
 LIMIT = "Resplitting makes rows exchangeable. It cannot show that future data will be like them."
-BY_RANKS = "starts='ranks'"
 AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
 
 
@@ -256,7 +256,7 @@ def _at_each(measure: Callable[[Array, float], Any], count: int, lams: list[Any]
 
 
 class Resplits:
-    """With `must_succeed`, rows that no threshold can serve are an error, as they are not for one group of many."""
+    """With `must_succeed`, rows that are too few to split are an error, as they are not for one group of many."""
 
     def __init__(
         self,
@@ -297,8 +297,8 @@ class Resplits:
             return self._fit
         if self.must_succeed:
             require_samples(whole.summary.n, self.samples.size)
-            if (concern := whole.concern(self.scorer.words)) and concern.fatal:
-                announce(concern)
+        if (concern := whole.concern(self.scorer.words)) and concern.fatal:
+            announce(concern)
         return self._fit if whole.guarantee.needs_rows or whole.spec.pooled else OneSort(self.samples, whole).fit
 
     def _starts(self) -> str:
@@ -308,10 +308,8 @@ class Resplits:
         if self.starts is not None:
             named = {"ranks": "At ranks.", "ladder": "At a ladder of ranks."}
             return named[self.starts] if isinstance(self.starts, str) else "Those that were given."
-        text = "From rows set aside, as learn_then_test takes them with a seed."
-        if isinstance(replace(self.options, seed=None).walk(spec, self.alpha, None), Ranked):
-            text += f" Without one it starts at ranks, which may certify less: to test those, pass {keyword(BY_RANKS)}."
-        return text
+        is_ranked = isinstance(self.options.walk(spec, self.alpha, None), Ranked)
+        return "At ranks." if is_ranked else "From rows set aside."
 
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.measured if len(samples) == self.measured.size else self.measured.cut(samples))(lam)
@@ -452,8 +450,7 @@ def validate(
     """Calibrate on a random `fraction` of the rows and measure on the rest, `splits` times. Print the result.
 
     `delta`, `inequality`, `clusters` and `by` are those of `calibrate`. Clusters are kept whole, and each group is
-    split on its own. A loss that is not monotone goes through `learn_then_test`, with its `starts`. Each split has a
-    seed, so pass starts="ranks" to test what selective risk does without one, or "ladder". Without `delta`,
+    split on its own. A loss that is not monotone goes through `learn_then_test`, with its `starts`. Without `delta`,
     false discoveries are calibrated on their envelope, and measured as they are.
 
     Returns
@@ -478,16 +475,17 @@ def validate(
         raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
     options = Options(delta, inequality, clusters=clusters)
     plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
-    check_indexes(scores=scores, labels=labels, by=by, clusters=clusters)
     scorer = for_guarantee(as_scorer(loss), delta)
+    arguments = read_arguments(scorer, (scores, labels), "validate", by=by, clusters=clusters)
+    scores, labels, by, clusters = arguments.scores, arguments.labels, arguments.by, arguments.clusters
+    options = options.on(arguments)
     with using(workers):
-        rows = source_for(scorer, scores, labels, "validate").rows()
+        rows = source_for(arguments).rows()
         given = _as_steps(rows, delta)
         if starts is not None and given.spec.monotone:
             raise ValueError("starts are for a loss that is not monotone, and this one is")
-        announce(scorer.words.on(rows.counts(None)))
-        warn_of_single_items(scorer, given.inputs)
-        scores, labels = unwrapped(scores, "scores"), unwrapped(labels, "labels")
+        check_all_rows(scorer, [rows.inputs], counts := rows.counts(None))
+        announce(scorer.words.on(counts))
         if by is None:
             validation, _ = Resplits(given, scores, labels, alpha, options, starts, must_succeed=True).run(*plan)
             warn_of_all([validation._notes] if validation._notes else [])
@@ -495,14 +493,18 @@ def validate(
         groups, codes = encode(by, "by", given.size)
         levels = levels_of_groups(alpha, groups)
         cluster_of = None if clusters is None else encode(clusters, "clusters", given.size)[1]
-        found, tables = {}, []
+        found, tables, hopeless = {}, [], []
         for group, own in zip(groups, members(codes, len(groups)), strict=True):
             options = replace(options, clusters=None if cluster_of is None else cluster_of[own])
             data = take_rows(scores, own), take_rows(labels, own)
-            with renumbered(own):
-                resplits = Resplits(given.cut(own), *data, levels[group], options, starts, must_succeed=False)
-                found[group], table = resplits.run(*plan)
-            tables.append(table)
+            try:
+                with renumbered(own):
+                    resplits = Resplits(given.cut(own), *data, levels[group], options, starts, must_succeed=False)
+                    found[group], table = resplits.run(*plan)
+                tables.append(table)
+            except InfeasibleError as error:
+                hopeless.append(f"Group {group!r}: {error}")
+    refuse_hopeless(hopeless)
     if not found:
         raise ValueError("scores have no rows to calibrate on")
     warn_of_all(_notes_of(found))

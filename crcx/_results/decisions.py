@@ -15,11 +15,13 @@ from crcx._input.arrays import Array, Data, as_column, as_numbers, floats, refus
 from crcx._input.checks import Concern, between, one_of
 from crcx._input.keys import Key, as_key
 from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
+from crcx._input.precision import CUT_OFF, PRECISIONS, Gap, Retyping
 from crcx._input.spec import UNKNOWN, InputSpec
-from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs, using
+from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs
 from crcx._results.evaluation import Parts
 from crcx._results.monitor import Observed, Promise, Subject
 from crcx._results.report import (
+    OTHER_TYPES,
     WITH_GROUPS,
     Columns,
     Entries,
@@ -45,6 +47,7 @@ from crcx._results.saving import (
     typed,
     with_provenance,
 )
+from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import Scorer, Thresholds
@@ -95,11 +98,12 @@ class Decisions(Scorer):
     """Its `lam` is the lower and the upper threshold."""
 
     reads = "cases"
+    rounding = CUT_OFF
+    loads_whole = True
     coding: Coding
 
     def __init__(self, coding: Coding) -> None:
         self.loss, self.coding = None, coding
-        self.cut_scores = partial(as_numbers, name="scores")
 
     def describe(self) -> Words:
         return Words(sets="A case is negative if its score is below lower, and positive if it is at least upper.")
@@ -124,6 +128,11 @@ class Target(NamedTuple):
     meaning: str
     among: Callable[[Array, Array], Array]  # from decisions and truth: the cases that it is a share of
     good: Callable[[Array, Array], Array]  # and of those, the ones that count towards it
+
+    @property
+    def inclusive(self) -> bool:
+        """Whether its cut is a score that it certified. The others cut just above one."""
+        return self.name in ("recall", "precision")
 
 
 TARGETS = {
@@ -211,6 +220,7 @@ class BinaryEvaluation(Reporting):
     _errors: tuple[float, ...]  # in the order of RATES, as are the counts
     _counts: tuple[int, ...]
     _unit: str
+    _note: str = field(default="", kw_only=True)
 
     def _with_groups(self, groups: dict[Any, "BinaryEvaluation"]) -> "BinaryBreakdown":
         return BinaryBreakdown(**vars(self), _groups=groups)
@@ -225,7 +235,7 @@ class BinaryEvaluation(Reporting):
             "standard error": ["-" if math.isnan(error) else f"{error:.2g}" for error in self._errors],
             f"of {self._unit}s": self._counts,
         }
-        return Report(f"On {self.n:,} cases", columns=columns)
+        return Report(f"On {self.n:,} cases", [("Note", self._note)] if self._note else [], columns)
 
     def __repr__(self) -> str:
         return f"<BinaryEvaluation {', '.join(f'{name}={getattr(self, name):.6g}' for name in RATES)}, n={self.n}>"
@@ -244,7 +254,7 @@ class BinaryBreakdown(BinaryEvaluation, Parts[BinaryEvaluation]):
 
     def _report(self) -> Report:
         shares = ", ".join(f"{name} {cell(getattr(self, name))}" for name in RATES)
-        return Report(f"On {self.n:,} cases: {shares}", columns=self._table()[1])
+        return super()._report()._replace(title=f"On {self.n:,} cases: {shares}", columns=self._table()[1])
 
 
 def evaluate_decisions(decided: Decided, clusters: Array | None) -> BinaryEvaluation:
@@ -260,8 +270,9 @@ def evaluate_decisions(decided: Decided, clusters: Array | None) -> BinaryEvalua
         for name, target in TARGETS.items()
     }
     shares["reviewed"] = _share(np.ones(len(truth), bool), decisions == REVIEW, clusters, by_cluster=False)
+    rates: dict[str, Any] = {name: share.value for name, share in shares.items()}
     return BinaryEvaluation(
-        **{name: share.value for name, share in shares.items()},
+        **rates,
         n=len(truth),
         _errors=tuple(share.standard_error for share in shares.values()),
         _counts=tuple(share.n for share in shares.values()),
@@ -275,10 +286,19 @@ class Side(NamedTuple):
     delta: float | None  # its share of the whole
     n: int  # the samples that it was calibrated on
     idle: str = ""  # why it decides nothing, if it does not
+    gap: Gap | None = None  # after a walk
 
     @property
     def target(self) -> Target:
         return TARGETS[self.name]
+
+    def retyped(self, cut: float, retyping: Retyping) -> float:
+        if not math.isfinite(cut):
+            return cut
+        if self.target.inclusive:
+            return 0.0 - float(retyping.threshold(-cut, self.target.monotone, self.gap))
+        moved = retyping.threshold(math.nextafter(cut, -math.inf), self.target.monotone, self.gap)
+        return math.nextafter(moved, math.inf)
 
     def highest_risk(self, clustered: bool, delta: float) -> float:
         """But for a chance of delta; or after a promise with a delta of its own, 1 minus the level."""
@@ -306,11 +326,21 @@ class Cuts(NamedTuple):
     negatives: tuple[Key, ...]  # the labels that were seen to be
     scope: str = ""  # the group that they are for, if any
     starts: str = ""  # of the walks, unless they are the default
+    dtype: str | None = None  # of the scores, if they are floating
 
 
-SIDE = Form(Side, name=str, level=float, delta=float | None, n=int, idle=str)
+SIDE = Form(Side, name=str, level=float, delta=float | None, n=int, idle=str, gap=Added(Gap))
 SEEN = Form(Seen, cases=int, positives=int, clusters=int | None, rates=tuple[float, ...])
-CUTS = Form(dict, lower=float, upper=float, delta=float | None, seen=SEEN, scope=Added(str, ""), starts=Added(str, ""))
+CUTS = Form(
+    dict,
+    lower=float,
+    upper=float,
+    delta=float | None,
+    seen=SEEN,
+    scope=Added(str, ""),
+    starts=Added(str, ""),
+    dtype=Added(str),
+)
 
 
 def _write_cuts(cuts: Cuts) -> Record:
@@ -342,6 +372,7 @@ def _read_cuts(record: Record) -> Cuts:
     require(0 < len(cuts.sides) == len({side.target.side for side in cuts.sides}), "sides")
     require(not all(side.idle for side in cuts.sides) or (cuts.lower, cuts.upper) == (-math.inf, math.inf), "sides")
     require(cuts.lower <= cuts.upper, "lower")
+    require(cuts.dtype in (None, *PRECISIONS), "dtype")
     require(len(cuts.seen.rates) == len(RATES), "seen")
     return cuts
 
@@ -358,7 +389,7 @@ def _promise(side: Side, cuts: Cuts) -> str:
     if side.delta is None:
         return (
             f"On average, {claim}: that is {meaning}. The average is over calibration sets too, so this one may land "
-            "a little below."
+            "below it, and far below with few cases."
         )
     claim = claim if target.monotone else f"either nothing is certified or {claim}"
     return f"With probability at least {1 - side.delta:.15g} over calibration sets, {claim}: that is {meaning}."
@@ -406,6 +437,7 @@ def _report_of(cuts: Cuts) -> Report:
     entries = [
         *_promises(cuts),
         *_decisions(cuts),
+        ("", OTHER_TYPES),
         ("Next", how_to_use([not side.idle for side in cuts.sides], cuts.scope and f" of {cuts.scope} only")),
         *(("Warning", idleness(side)) for side in cuts.sides if side.idle),
     ]
@@ -434,8 +466,9 @@ class Binary(Result[BinaryEvaluation]):
     _cuts: Cuts
 
     def __init__(self, cuts: Cuts) -> None:
-        inputs = InputSpec(negatives=cuts.negatives)
+        inputs = InputSpec(negatives=cuts.negatives, dtype=cuts.dtype)
         vars(self).update(_cuts=cuts, _loss=None, _scorer=Decisions(cuts.coding), _inputs=inputs)
+        vars(self)["_is_clustered"] = bool(cuts.seen.clusters)
 
     @property
     def lower(self) -> np.float64:
@@ -464,10 +497,7 @@ class Binary(Result[BinaryEvaluation]):
 
     def predict(self, scores: Data, *, workers: int | None = None) -> NDArray[np.int8]:
         """Returns for each case 1 for positive, 0 for negative, and -1 for review."""
-        with using(workers):
-            decisions = decide(read_scores(scores), self._cuts.lower, self._cuts.upper)
-            self._ties.doubt(scores)
-        return decisions
+        return self._predict(self._given((scores,)), workers)
 
     @overload
     def evaluate(
@@ -489,7 +519,7 @@ class Binary(Result[BinaryEvaluation]):
         `by` names each case's group, for a breakdown. With `clusters`, the first two are means over clusters, and all
         standard errors go by cluster.
         """
-        return self._evaluate(scores, labels, None, by, clusters, workers)
+        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
 
     def _watched(self) -> Subject:
         return self._subject(tuple(side for side in self._cuts.sides if not side.idle))
@@ -511,7 +541,7 @@ class Binary(Result[BinaryEvaluation]):
             note=f"Risks and limits are {' and '.join(f'1 - {side.name}' for side in sides)}.",
         )
 
-    def _observed(self, measured: Decided) -> Observed:
+    def _observed(self, measured: Decided, given: Arguments) -> Observed:
         targets = [side.target for side in self._cuts.sides]
         among = np.stack([target.among(measured.decisions, measured.truth) for target in targets], 1)
         good = np.stack([target.good(measured.decisions, measured.truth) for target in targets], 1)
@@ -528,25 +558,19 @@ class Binary(Result[BinaryEvaluation]):
     def _total(self, measured: Decided, clusters: Array | None) -> BinaryEvaluation:
         return evaluate_decisions(measured, clusters)
 
-    def _lazy_form(self, scores: Data, needs_memory: str) -> None:
-        """One score a case is little, so a Dask array is loaded."""
-
-    def _thresholds(self, scores: Data, given: None) -> list[float]:
-        return [self._cuts.lower, self._cuts.upper]
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> list[float]:
+        cuts = self._cuts
+        if retyping.later in (None, retyping.calibrated):
+            return [cuts.lower, cuts.upper]
+        moved = {side.target.side: side.retyped(getattr(cuts, side.target.side), retyping) for side in cuts.sides}
+        # Where they have crossed, the two sides would call a case differently, so it goes to review.
+        return sorted(moved.values()) * (1 if len(moved) == 2 else 2)
 
     def _fallback(self) -> list[float]:
         return [-math.inf, math.inf]
 
     def _unseen(self) -> str:
         return "their cases go to review"
-
-    def _cutoffs(self) -> list[tuple[float, bool]]:
-        cuts = [(getattr(self._cuts, side.target.side), side.name) for side in self._cuts.sides if not side.idle]
-        # Specificity and npv cut just above a score.
-        return [
-            (cut, True) if name in ("recall", "precision") else (math.nextafter(cut, -math.inf), False)
-            for cut, name in cuts
-        ]
 
     def _within(self, name: str) -> "Binary":
         return Binary(self._cuts._replace(scope=name))
@@ -586,14 +610,15 @@ class Binary(Result[BinaryEvaluation]):
         with_provenance(self, state.get("provenance", {}))
 
     def _identity(self) -> Record:
-        """Less what a group learns from the labels of the others."""
-        return _write_cuts(self._cuts._replace(scope="", negatives=()))
+        """Less the form of its input, and what a group learns from the labels of the others."""
+        sides = tuple(side._replace(gap=None) for side in self._cuts.sides)
+        return _write_cuts(self._cuts._replace(sides=sides, scope="", negatives=(), dtype=None))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Binary) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash((self._cuts.lower, self._cuts.upper, self._cuts.sides))
+        return hash((self._cuts.lower, self._cuts.upper))
 
     def _table(self) -> Table:
         return [], attributes([self], "lower upper positive delta n")
@@ -608,6 +633,7 @@ class Binary(Result[BinaryEvaluation]):
             *_promises(first),
             ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
             ("Decisions", self._scorer.words.sets + " The others go to review."),
+            ("", OTHER_TYPES),
             ("Next", how_to_use([not side.idle for own in cuts for side in own.sides], WITH_GROUPS)),
             ("Assumes", _assumption(first)),
             ("Labels", first.coding.describe(self._inputs)),

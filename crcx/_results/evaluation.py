@@ -51,6 +51,7 @@ class Evaluation(Reporting):
     n: int
     losses: Array = field(repr=False)
     sizes: Array = field(repr=False)
+    _note: str = field(default="", repr=False, kw_only=True)
 
     def _with_groups(self, groups: dict[Any, "Evaluation"]) -> "Breakdown":
         return Breakdown(**vars(self), _groups=groups)
@@ -61,7 +62,8 @@ class Evaluation(Reporting):
     def _report(self) -> Report:
         return Report(
             f"risk {cell(self.risk)} with standard error {self.standard_error:.2g} (n = {self.n:,}), "
-            f"mean set size {cell(self.mean_size)}"
+            f"mean set size {cell(self.mean_size)}",
+            [("Note", self._note)] if self._note else [],
         )
 
 

@@ -1,6 +1,5 @@
 """The results of a single calibration: one threshold for all rows, or one for each likelihood ratio."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Self, Unpack, overload
 
@@ -11,16 +10,19 @@ from crcx._guarantees.expected import Drift, RatioTable, Shift
 from crcx._guarantees.fit import NAMED_STARTS, Fit, Scope
 from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
-from crcx._input.checks import Concern, between, warn, whole_number
-from crcx._input.spec import InputSpec, RoundedTies
+from crcx._input.checks import Concern, announce, between, warn, whole_number
+from crcx._input.precision import Retyping, float_type
+from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import Promise, Subject
 from crcx._results.report import Report, Table, attributes, report_of_fit, report_of_members
 from crcx._results.results import Call, Curves, Measuring, Result
 from crcx._results.saving import Record, read_fit, read_ratio_table, require, with_provenance, write_fit
+from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
-from crcx._solver.scorer import Scorer, scorer_behind
+from crcx._solver.scorer import Scorer, check_all_rows, scorer_behind
+from crcx._solver.sources import require_samples
 from crcx._support import cached
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
@@ -56,7 +58,7 @@ class OneFit(Result[Evaluation]):
     _fit: Fit
 
     def __init__(self, loss: Any, fit: Fit) -> None:
-        vars(self).update(_loss=loss, _fit=fit, _inputs=fit.inputs)
+        vars(self).update(_loss=loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
 
     @classmethod
     def _read_fit(cls, loss: Any, record: Record) -> Fit:
@@ -97,11 +99,6 @@ class OneFit(Result[Evaluation]):
         """
         return self._fit.upper_bound(between(delta, "delta"))
 
-    def _cutoffs(self) -> list[tuple[float, bool]]:
-        lam, spec = self._fit.lambda_hat, self._fit.spec
-        # With an envelope, lambda_hat is the double beyond the score that was left out.
-        return [(math.nextafter(lam, spec.mirror(-math.inf)) if spec.enveloped else lam, spec.cutoff)]
-
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
         return [] if self._fit.feasible else [self._fit.shortfall(self._scorer.words)]
 
@@ -127,6 +124,15 @@ class OneFit(Result[Evaluation]):
 
     def __hash__(self) -> int:
         return hash(self._identity())
+
+
+def checked(fit: Fit, scorer: Scorer | None = None) -> Fit:
+    """Raises or warns where the result is not the usual one."""
+    require_samples(fit.summary.n, fit.rows)
+    if scorer:
+        check_all_rows(scorer, [fit.inputs], fit.counts if fit.feasible else ())
+    announce(fit.concern(scorer.words if scorer else Words()))
+    return fit
 
 
 class Calibration(OneFit):
@@ -223,24 +229,26 @@ class Calibration(OneFit):
         return with_provenance(Calibration(self.loss, fit._replace(declared_M=M)), self._provenance)
 
     @cached
-    def _shortcut(self) -> Callable[[Any], Array | None]:
-        return self._scorer.shortcut(self.lambda_hat)
+    def _shortcuts(self) -> dict[np.dtype[Any], Callable[[Array], Array | None]]:
+        """For each type of scores that has come."""
+        return {}
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
         """Returns the sets for new scores, as the loss forms them: a list where rows differ in shape.
 
         For a Dask array they are lazy.
         """
-        sets = self._shortcut(scores) if workers is None and self._fit.feasible else None
-        if sets is None:
-            return self._predict(scores, None, workers)
-        if self._ties.known.get(scores.dtype, ()) is not None:  # type: ignore[union-attr]
-            self._ties.doubt(scores)
-        return sets
+        if workers is None and type(scores) is np.ndarray and self._fit.feasible:
+            if (shortcut := self._shortcuts.get(scores.dtype)) is None:
+                lam = self._fit.threshold(self._retyping(float_type(scores)))
+                shortcut = self._shortcuts[scores.dtype] = self._scorer.shortcut(lam)
+            if (sets := shortcut(scores)) is not None:
+                return sets
+        return self._predict(self._given((scores,)), workers)
 
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the sets as booleans in the scores' shape, for any sets of classes or items."""
-        return self._predict(scores, None, workers, as_mask=True)
+        return self._predict(self._given((scores,)), workers, as_mask=True)
 
     @overload
     def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Evaluation: ...
@@ -260,10 +268,10 @@ class Calibration(OneFit):
         `by` names each row's group, for a breakdown. `clusters` names its patient or document: the risk
         is then a mean over clusters, with an honest standard error.
         """
-        return self._evaluate(scores, labels, None, by, clusters, workers)
+        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
 
-    def _thresholds(self, scores: Data, given: None) -> np.float64:
-        return self._fit.lambda_hat
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> np.float64:
+        return self._fit.threshold(retyping)
 
     def _fallback(self) -> float:
         return self._fit.fallback
@@ -357,15 +365,15 @@ class Shifted(OneFit):
         """Returns the threshold for a new sample of this likelihood ratio, or an array for many, in O(log N) each."""
         given = as_numbers(ratios, "ratios")
         rows = given.reshape(-1)
-        return self._thresholds(rows, rows).reshape(given.shape)[()]
+        return self._ratios.thresholds(as_weights(rows, "ratios", len(rows))).reshape(given.shape)[()]
 
     def predict(self, scores: Data, ratios: ArrayLike, *, workers: int | None = None) -> Array:
         """Returns each row's set, given its likelihood ratio on the scale of the calibration ratios."""
-        return self._predict(scores, ratios, workers)
+        return self._predict(self._given((scores,), ratios=ratios), workers)
 
     def predict_mask(self, scores: Data, ratios: ArrayLike, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the same as booleans in the scores' shape."""
-        return self._predict(scores, ratios, workers, as_mask=True)
+        return self._predict(self._given((scores,), ratios=ratios), workers, as_mask=True)
 
     @overload
     def evaluate(
@@ -386,16 +394,11 @@ class Shifted(OneFit):
         workers: int | None = None,
     ) -> Evaluation:
         """Returns an `Evaluation` on labelled rows from the shifted distribution. The ratios choose thresholds only."""
-        return self._evaluate(scores, labels, ratios, by, clusters, workers)
+        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters, ratios=ratios), workers)
 
-    def _thresholds(self, scores: Data, given: ArrayLike) -> Array:
-        return self._ratios.thresholds(as_weights(given, "ratios", row_count(scores)))
-
-    @cached
-    def _ties(self) -> RoundedTies:
-        spec = self._fit.spec
-        thresholds = np.append(spec.mirror(self._ratios.points), self._fit.lambda_hat)
-        return RoundedTies(thresholds, spec.cutoff, self._scorer.cut_scores)
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> Array:
+        lams = self._ratios.thresholds(as_weights(given.ratios, "ratios", row_count(given.scores)))
+        return self._fit.threshold(retyping, lams)
 
     def _note(self) -> str:
         return "Each sample's lambda_hat comes from its ratio and the table of points and sums."

@@ -7,19 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crcx._guarantees.fit import Fit
-from crcx._input.arrays import Array, Data, lazy_form, row_count
-from crcx._input.checks import Concern, listing, one_of, warn, warn_of_all
-from crcx._input.keys import Key, as_group, ascending, encode
-from crcx._input.spec import InputSpec, Names, names_of_keys, refuse_moved
+from crcx._input.arrays import Array, Data, row_count
+from crcx._input.checks import MOST_WARNINGS, Concern, InfeasibleError, listing, one_of, warn, warn_of_all
+from crcx._input.keys import Key, as_group, ascending, encode, refuse_respelled
+from crcx._input.pairing import Names, refuse_moved
+from crcx._input.precision import Retyping
+from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
 from crcx._results.one_threshold import Calibration
 from crcx._results.report import Report, Table, report_of_members, stacked
 from crcx._results.results import KINDS, Call, Curves, Measuring, Result
 from crcx._results.saving import Added, Record, member, require, with_provenance
+from crcx._solver.arguments import Arguments
 from crcx._solver.budget import Words
 from crcx._solver.curve import RiskCurve
-from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds
+from crcx._solver.rows import added
+from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds, check_all_rows
 from crcx._support import cached
 
 APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
@@ -44,7 +48,7 @@ class Keyed(Result[Any], Mapping[Any, Member]):
 
     def __init__(self, members: dict[Any, Any]) -> None:
         first = next(iter(members.values()))
-        vars(self).update(_members=members, _first=first, _loss=first._loss)
+        vars(self).update(_members=members, _first=first, _loss=first._loss, _is_clustered=first._is_clustered)
 
     @property
     def loss(self) -> Any:
@@ -65,9 +69,6 @@ class Keyed(Result[Any], Mapping[Any, Member]):
         """The rest of the provenance, such as the columns, is true only of the whole."""
         shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
         return with_provenance(own, shared)
-
-    def _cutoffs(self) -> list[tuple[float, bool]]:
-        return [cutoff for own in self._members.values() for cutoff in own._cutoffs()]
 
     def _concerns(self, words: Words) -> list[str]:
         noun = self._noun.capitalize()
@@ -164,11 +165,11 @@ class PerClass(Keyed[Calibration]):
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
         """Returns the sets, in which each class joins at its own threshold."""
-        return self._predict(scores, None, workers)
+        return self._predict(self._given((scores,)), workers)
 
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the same as booleans in the scores' shape."""
-        return self._predict(scores, None, workers, as_mask=True)
+        return self._predict(self._given((scores,)), workers, as_mask=True)
 
     def evaluate(
         self,
@@ -183,8 +184,7 @@ class PerClass(Keyed[Calibration]):
 
         For the false negative rate, a row's loss is the mean over the classes that it counts for.
         """
-        lazy_form(scores, "evaluate per class")
-        return self._evaluate(scores, labels, None, by, clusters, workers)
+        return self._evaluate(self._given((scores, labels), "evaluate per class", by=by, clusters=clusters), workers)
 
     @property
     def _group(self) -> str:
@@ -205,8 +205,8 @@ class PerClass(Keyed[Calibration]):
             negatives=tuple(negatives), positive=next(filter(None, (own.positive for own in seen)), None)
         )
 
-    def _thresholds(self, scores: Data, given: None) -> list[np.float64]:
-        return [own.lambda_hat for own in self._members.values()]
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> list[np.float64]:
+        return [own._thresholds(retyping, given) for own in self._members.values()]
 
     def _fallback(self) -> list[float]:
         return [self._first._fallback()] * len(self)
@@ -223,9 +223,9 @@ class PerClass(Keyed[Calibration]):
             parts = {key: present[key] for key in ascending(present)}
         return summarise(measured, clusters)._with_groups(parts)
 
-    def _observed(self, measured: Measured) -> Observed:
+    def _observed(self, measured: Measured, given: Arguments) -> Observed:
         if measured.classes is not None:
-            return super()._observed(measured)._replace(first_promises=measured.classes.clip(0))
+            return super()._observed(measured, given)._replace(first_promises=measured.classes.clip(0))
         channels = measured.channels.values()
         weights = None if measured.weights is None else np.stack([own.weights for own in channels], 1)
         return Observed(np.stack([own.losses for own in channels], 1), weights)
@@ -288,11 +288,11 @@ class PerGroup(Keyed[Member]):
 
     def predict(self, scores: Data, by: Data, *, workers: int | None = None) -> Array:
         """Returns each row's set or decision, at the thresholds of its group."""
-        return self._predict(scores, by, workers)
+        return self._predict(self._given((scores,), by=by), workers)
 
     def predict_mask(self, scores: Data, by: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the same sets as booleans in the scores' shape."""
-        return self._predict(scores, by, workers, as_mask=True)
+        return self._predict(self._given((scores,), by=by), workers, as_mask=True)
 
     @overload
     def evaluate(  # type: ignore[overload-overlap]  # No member is both a Binary and another result.
@@ -304,7 +304,7 @@ class PerGroup(Keyed[Member]):
         self, scores: Data, labels: Data, by: Data, *, clusters: Data | None = None, workers: int | None = None
     ) -> Any:
         """Returns the evaluation of all rows, which is also a mapping from each group to that of its member."""
-        return self._evaluate(scores, labels, by, by, clusters, workers)
+        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
 
     @property
     def _predictor(self) -> Predictor:
@@ -319,19 +319,20 @@ class PerGroup(Keyed[Member]):
         return {key: place for place, key in enumerate(self)}
 
     @cached
-    def _table_of_thresholds(self) -> Array:
-        """A row for each group, and a last one for those that were never seen."""
-        return np.array(
-            [*(own._thresholds((), None) for own in self._members.values()), self._first._fallback()], float
-        )
+    def _tables(self) -> dict[Retyping, Array]:
+        """For each type of scores that has come: a row for each group, and a last for those that were never seen."""
+        return {}
 
-    def _thresholds(self, scores: Data, given: Data) -> Thresholds:
-        if self._by_columns:
-            refuse_moved(names_of_keys(given), self._by_columns, "the columns of by", "those calibrated")
-        groups, codes = encode(given, "by", row_count(scores))
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> Thresholds:
+        refuse_moved(given.by_columns, self._by_columns, "the columns of by", "those calibrated")
+        groups, codes = encode(given.by, "by", row_count(given.scores))
         if unseen := [group for group in groups if group not in self._places]:
+            refuse_respelled(unseen, self, "group")
             warn(f"The groups {listing(unseen)} had no calibration samples, so {self._first._unseen()}.")
-        table = self._table_of_thresholds[[self._places.get(group, -1) for group in groups]]
+        if retyping not in self._tables:
+            rows = [own._thresholds(retyping, given) for own in self._members.values()]
+            self._tables[retyping] = np.array([*rows, self._first._fallback()], float)
+        table = self._tables[retyping][[self._places.get(group, -1) for group in groups]]
         return table[codes] if table.ndim == 1 else [column[codes] for column in table.T]
 
     def _total(self, measured: Any, clusters: Array | None) -> Any:
@@ -340,12 +341,9 @@ class PerGroup(Keyed[Member]):
     def _in_detail(self, measured: Any, clusters: Array | None) -> Any:
         return self._first._in_detail(measured, clusters)
 
-    def _observed(self, measured: Any) -> Observed:
-        return self._first._observed(measured)
-
-    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
-        observed = super()._observe(scores, labels, given)
-        groups, codes = encode(given, "by", len(observed.losses))
+    def _observed(self, measured: Any, given: Arguments) -> Observed:
+        observed = self._first._observed(measured, given)
+        groups, codes = encode(given.by, "by", len(observed.losses))
         places = np.array([self._places.get(group, -1) for group in groups], np.int64)[codes]
         firsts = places.clip(0) * self._promises_a_group
         if observed.first_promises is not None:
@@ -384,16 +382,38 @@ class PerGroup(Keyed[Member]):
         return report._replace(warnings=self._concerns(self._scorer.words))
 
 
+def _all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
+    if isinstance(result, Calibration):
+        yield name, result._fit
+    elif isinstance(result, Keyed):
+        for key, own in result._members.items():
+            yield from _all_fits(own, f"{name}{result._noun.capitalize()} {key!r}: ")
+
+
+def refuse_hopeless(reasons: list[str]) -> None:
+    if len(reasons) > MOST_WARNINGS:
+        reasons = [*reasons[:MOST_WARNINGS], f"So it is for {len(reasons) - MOST_WARNINGS:,} more."]
+    if reasons:
+        raise InfeasibleError(
+            "\n".join([*reasons, "Give each of these a level within its reach, with alpha as a mapping."])
+        )
+
+
 def warned(result: AnyKeyed) -> AnyKeyed:
-    """A member that fails is no error, since the others stand."""
-    warn_of_all(result._concerns(result._scorer.words))
+    """A member with too few samples, or whose walk certifies nothing, is no error: its sets are safe."""
+    scorer, fits = result._scorer, dict(_all_fits(result))
+    if fits:
+        check_all_rows(scorer, [fit.inputs for fit in fits.values()], added(fit.counts for fit in fits.values()))
+    concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
+    refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
+    warn_of_all(result._concerns(scorer.words))
     return result
 
 
-def of_groups(members: dict[Any, Member], by: Data) -> PerGroup[Member]:
+def of_groups(members: dict[Any, Member], by_columns: Names) -> PerGroup[Member]:
     if not members:
         raise ValueError("scores have no rows to calibrate on")
-    return warned(PerGroup(members, names_of_keys(by)))
+    return warned(PerGroup(members, by_columns))
 
 
 def of_classes(fits: dict[Key, Fit], one_label_a_row: bool) -> PerClass:

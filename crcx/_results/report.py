@@ -4,6 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 Entries = list[tuple[str, str]]  # each a heading and a text, which is left out if it is empty
 Columns = Mapping[str, Sequence[Any]]  # the first holds names
 WITH_GROUPS = " with each row's group"
+THRESHOLDS = ("lambda_hat", "lower", "upper")  # the columns of those
+OTHER_TYPES = "That is for scores of the calibrated type. For another, predict allows for rounding."
 WIDENED = "There is no lower bound: the sets are widened, so a class's risk may be far below alpha."
 ENVELOPED = "There is no lower bound: the true risk may be far below that of the envelope."
 Table = tuple[list[str], Columns]  # the columns that name the rows, if there are several, and all
@@ -62,7 +65,13 @@ def unbroken(formula: str) -> str:
 
 
 def _cells(columns: Columns) -> list[list[str]]:
-    return [list(columns), *([str(row[0]), *map(cell, row[1:])] for row in zip(*columns.values(), strict=True))]
+    forms = [str, *(_exact if name in THRESHOLDS else cell for name in list(columns)[1:])]
+    return [list(columns), *(list(map(call, forms, row)) for row in zip(*columns.values(), strict=True))]
+
+
+def _exact(threshold: float) -> str:
+    """Rounded, it could lie on the other side of many scores."""
+    return repr(float(threshold))
 
 
 def _table(columns: Columns) -> list[str]:
@@ -224,6 +233,7 @@ def _setting(scorer: Scorer, fit: Fit, terms: Terms, rule_note: str = "") -> Ent
         ("Loss", words.loss + clusters),
         ("Sets", words.sets),
         ("", rule_note),
+        ("", "" if scorer.loss is None else OTHER_TYPES),
         ("Classes", words.classes),
         ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
         ("Method", fit.guarantee.method(terms)),
@@ -345,8 +355,7 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         **keys,
         "n": [fit.summary.n for fit in members],
         "alpha": [fit.guarantee.alpha for fit in members],
-        # With an envelope, it lies one double beyond a score that is left out, which rounding would let in.
-        "lambda_hat": [repr(float(fit.lambda_hat)) if fit.spec.enveloped else fit.lambda_hat for fit in members],
+        "lambda_hat": [fit.lambda_hat for fit in members],
         "empirical_risk": [fit.empirical_risk for fit in members],
     }
     if isinstance(first.guarantee, Walked):

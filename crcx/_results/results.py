@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, for_each_batch, has_no_rows, lazy_form
+from crcx._input.arrays import Array, Data, for_each_batch
 from crcx._input.checks import Concern, Frozen, one_of, warn_of_all
 from crcx._input.keys import copied_keys, encode
-from crcx._input.spec import InputSpec, RoundedTies, check_indexes, names_of
+from crcx._input.precision import Retyping
+from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._results.evaluation import each_column, evaluate_blocks, of_each, summarise
 from crcx._results.monitor import Limits, Monitor, Observed, Subject, limits_for
@@ -26,11 +28,12 @@ from crcx._results.saving import (
     recorded_loss,
     with_provenance,
 )
+from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.curve import RiskCurve
 from crcx._solver.scorer import Predictor, Scorer, Thresholds
-from crcx._support import cached
 
 KINDS: dict[str, type["Result[Any]"]] = {}  # by their names in saved files
+OVER_ROWS = "These are means over rows, but the promise is for a mean over clusters. Give the clusters to check it."
 
 Curves = Iterator[RiskCurve | None]
 Found = TypeVar("Found")  # what a result's evaluation is
@@ -51,15 +54,8 @@ class Call(NamedTuple):
     columns: tuple[str, ...]  # its further arguments that have a value for each row
 
 
-def check_scores(scorer: Scorer, calibrated: InputSpec, scores: Data, labels: Data | None = None) -> None:
-    calibrated.check_names(names_of(scorer.classes, scores, labels))
-    calibrated.check_shape(scores, scorer.fixed_shape, scorer.whole_samples)
-
-
-def _doubting(ties: RoundedTies, call: Callable[..., Any], scores: Data, *labels: Data) -> Any:
-    found = call(scores, *labels)
-    ties.doubt(scores)
-    return found
+def _on_retyped(retyping: Retyping, call: Callable[..., Any], scores: Data, *labels: Data) -> Any:
+    return call(retyping.scores(scores), *labels)
 
 
 class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
@@ -70,6 +66,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     _loss: Any
     _scorer: Scorer
     _inputs: InputSpec  # of the calibration
+    _is_clustered: bool
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -77,12 +74,8 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
             KINDS[cls._kind] = cls
 
     @abstractmethod
-    def _thresholds(self, scores: Data, given: Any) -> Thresholds:
-        """The `lam` of its predictor. `given` is the user's `_argument`."""
-
-    @abstractmethod
-    def _cutoffs(self) -> list[tuple[float, bool]]:
-        """Each score that a threshold lies at, and whether that goes with the scores above it."""
+    def _thresholds(self, retyping: Retyping, given: Arguments) -> Thresholds:
+        """The `lam` of its predictor."""
 
     @abstractmethod
     def _subject(self) -> Subject: ...
@@ -128,12 +121,9 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         """With any breakdown of its own."""
         return self._total(measured, clusters)
 
-    def _observed(self, measured: Any) -> Observed:
+    def _observed(self, measured: Any, given: Arguments) -> Observed:
         """With a column for each promise that a row may count for."""
         return Observed(measured.losses[:, None], None if measured.weights is None else measured.weights[:, None])
-
-    def _lazy_form(self, scores: Data, needs_memory: str) -> Any:
-        return lazy_form(scores, needs_memory)
 
     def _file_record(self) -> Record:
         sets = f"{self._scorer.words.sets} {self._note()}".strip()
@@ -168,15 +158,15 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         keys: dict[str, list[Array]] = {}
 
         def add(scores: Data, labels: Data, *extra: Data) -> None:
-            given = dict(zip(filter(None, (argument, "clusters")), extra, strict=False))
-            check_indexes(scores=scores, labels=labels, **given)
-            if has_no_rows(scores, labels):
+            per_row = dict(zip(filter(None, (argument, "clusters")), extra, strict=False))
+            given = self._given((scores, labels), "evaluate_batches", **per_row)
+            if given.is_empty:
                 return
-            measured = self._measure(scores, labels, given.get(argument))
+            measured = self._measure(given)
             inputs = parts[-1].inputs.joined(measured.inputs) if parts else measured.inputs
             parts.append(each_column(np.array, measured)._replace(inputs=inputs))  # the buffers may be reused
-            for name in given.keys() - {"ratios"}:
-                keys.setdefault(name, []).append(copied_keys(given[name], name, len(measured[0])))
+            for name in per_row.keys() - {"ratios"}:
+                keys.setdefault(name, []).append(copied_keys(getattr(given, name), name, len(measured[0])))
 
         with using(workers):
             for_each_batch(batches, ["scores", "labels", argument] if argument else ["scores", "labels"], add)
@@ -204,73 +194,63 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return Monitor(with_provenance(light, self._provenance), limits_for(light._watched(), limit, delta), delta)
 
     def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
-        self._lazy_form(scores, "a monitor")
-        if has_no_rows(scores, labels):
-            return Observed(np.empty((0, 1)))
-        return self._observed(self._measure(scores, labels, given))
-
-    @cached
-    def _ties(self) -> RoundedTies:
-        cutoffs = self._cutoffs()
-        return RoundedTies([cut for cut, _ in cutoffs], [side for _, side in cutoffs], self._scorer.cut_scores)
+        arguments = self._given((scores, labels), "a monitor", **{self._argument: given})
+        return Observed(np.empty((0, 1))) if arguments.is_empty else self._observed(self._measure(arguments), arguments)
 
     def _check_labelled(self, new: InputSpec) -> None:
         self._inputs.check_labelled(new)
 
-    def _measurer(self, scores: Data, labels: Data, given: Data | None) -> Callable[[Any, Any], Any]:
-        check_scores(self._scorer, self._inputs, scores, labels)
-        measure = partial(self._predictor.measure, lam=self._thresholds(scores, given))
-        self._warn_of_shortfalls(scores, given)
-        return partial(_doubting, self._ties, measure)
+    def _given(
+        self, data: tuple[Data] | tuple[Data, Data], needs_memory: str = "", **per_row: Data | None
+    ) -> Arguments:
+        needs_memory = needs_memory or next((name for name, own in per_row.items() if own is not None), "")
+        return read_arguments(self._scorer, data, needs_memory, self._inputs, **per_row)
 
-    def _measure(self, scores: Data, labels: Data, given: Data | None) -> Any:
-        measured = self._measurer(scores, labels, given)(scores, labels)
+    def _retyping(self, dtype: str | None) -> Retyping:
+        return Retyping(self._scorer.rounding, self._inputs.dtype, dtype)
+
+    def _at_thresholds(self, method: Callable[..., Any], given: Arguments) -> Callable[..., Any]:
+        """A method of its predictor, for these rows or for any block of them."""
+        retyping = self._retyping(given.form.dtype)
+        call = partial(method, lam=self._thresholds(retyping, given))
+        self._warn_of_shortfalls(given.scores, given.by if self._argument == "by" else None)
+        return partial(_on_retyped, retyping, call)
+
+    def _measure(self, given: Arguments) -> Any:
+        measured = self._at_thresholds(self._predictor.measure, given)(given.scores, given.labels)
         self._check_labelled(measured.inputs)
         return measured
 
-    def _predict(self, scores: Data, given: Data | None, workers: int | None, as_mask: bool = False) -> Any:
-        lazy = self._lazy_form(scores, self._argument)
-        check_scores(self._scorer, self._inputs, scores)
-        if given is not None:
-            check_indexes(scores=scores, **{self._argument: given})
-        form = self._predictor.mask if as_mask else self._predictor.sets
-        predict = partial(_doubting, self._ties, partial(form, lam=self._thresholds(scores, given)))
-        self._warn_of_shortfalls(scores, given)
+    def _predict(self, given: Arguments, workers: int | None, as_mask: bool = False) -> Any:
+        predict = self._at_thresholds(self._predictor.mask if as_mask else self._predictor.sets, given)
         with using(workers):
-            if lazy is None:
-                return predict(scores)
+            if not given.is_lazy:
+                return predict(given.scores)
             from crcx._solver.dask import map_blocks
 
-            return map_blocks(predict, lazy)
+            return map_blocks(predict, given.scores)
 
-    def _evaluate(
-        self,
-        scores: Data,
-        labels: Data,
-        given: Data | None,
-        by: Data | None,
-        clusters: Data | None,
-        workers: int | None,
-    ) -> Any:
-        per_row = {"by": by, "clusters": clusters, self._argument: given}
-        lazy = self._lazy_form(scores, next((name for name, own in per_row.items() if own is not None), ""))
-        check_indexes(scores=scores, labels=labels, **per_row)
-        if lazy is not None:
-            found, inputs = evaluate_blocks(self._measurer(scores, labels, given), lazy, labels)
+    def _evaluate(self, given: Arguments, workers: int | None) -> Any:
+        if given.is_lazy:
+            measure = self._at_thresholds(self._predictor.measure, given)
+            found, inputs = evaluate_blocks(measure, given.scores, given.labels)
             self._check_labelled(inputs)
-            return found
+            return self._noted(found, None)
         with using(workers):
-            return self._summarise(self._measure(scores, labels, given), by, clusters)
+            return self._summarise(self._measure(given), given.by, given.clusters)
+
+    def _noted(self, found: Any, clusters: Data | None) -> Any:
+        return replace(found, _note=OVER_ROWS) if clusters is None and self._is_clustered else found
 
     def _summarise(self, measured: Any, by: Data | None = None, clusters: Data | None = None) -> Any:
         if not (rows := len(measured[0])):
             raise ValueError("scores have no rows to evaluate")
         codes = None if clusters is None else encode(clusters, "clusters", rows)[1]
         if by is None:
-            return self._in_detail(measured, codes)
+            return self._noted(self._in_detail(measured, codes), clusters)
         names, groups = encode(by, "by", rows)
         parts = of_each(self._in_detail if self._argument == "by" else self._total, measured, groups, len(names), codes)
-        return self._total(measured, codes)._with_groups(dict(zip(names, parts, strict=True)))
+        return self._noted(self._total(measured, codes), clusters)._with_groups(dict(zip(names, parts, strict=True)))
 
 
 def read_result(record: Record, given_loss: Any) -> Result[Any]:

@@ -23,6 +23,7 @@ from crcx._guarantees.fit import Fit, Jumps, Scope
 from crcx._input.arrays import Array
 from crcx._input.checks import between, one_of
 from crcx._input.keys import Key, distinct_keys
+from crcx._input.precision import PRECISIONS
 from crcx._input.spec import InputSpec
 from crcx._input.threads import MOST_SAMPLES
 from crcx._solver.budget import LossSpec, Summary, checked_spec
@@ -43,6 +44,8 @@ FIRST_PARAMETERS = {
     "ordinal_divergence": "rule classes order logits cumulative",
     "ordinal_weighted": "class_weights rule classes order logits cumulative",
 }
+# What a file or a pickle means that lacks one of these, which is not its default today.
+FORMER_DEFAULTS = {"box_miss": {"empty": "zero"}, "false_detections": {"empty": "zero"}}
 T = TypeVar("T")
 AnySaved = TypeVar("AnySaved", bound="Saved")
 MOST_BYTES = 1 << 28
@@ -182,6 +185,7 @@ INPUTS = Form(
     positive=Added(float),
     by_sample=Added(bool, False),
     negatives=Added(tuple[Key, ...], ()),
+    dtype=Added(str),
 )
 FIT = Form(
     dict,
@@ -199,6 +203,7 @@ FIT = Form(
     # For detection: matched objects and all; then images with objects and no detection, and all with objects.
     counts=Added(tuple[int, ...], ()),
     scope=Added(Form(Scope, name=str, widened=bool)),
+    gap=Added(Pair),
 )
 
 
@@ -236,6 +241,7 @@ def read_fit(record: Record, loss: Any) -> Fit:
     require(
         summary.n <= MOST_SAMPLES and all(0 <= (part or 0) <= summary.n * (1 + 1e-9) for part in summary), "summary"
     )
+    require(fit.inputs.dtype in (None, *PRECISIONS), "dtype")
     require(summary.mass > 0 or not fit.feasible, "feasible")
     require(max(fit.declared_M or 0, fit.jumps.most_ties if fit.jumps else 0) < 2**63, "jumps")
     return fit
@@ -279,7 +285,8 @@ def loss_record(loss: Any) -> Record | None:
             continue
         for field in dataclasses.fields(kind):
             always = field.name in FIRST_PARAMETERS.get(name, "").split() or field.default is dataclasses.MISSING
-            if not always and parameters[field.name] == _parameter(field.default):
+            default = FORMER_DEFAULTS.get(name, {}).get(field.name, field.default)
+            if not always and parameters[field.name] == _parameter(default):
                 del parameters[field.name]
     name = ancestors.get(type(loss), type(loss).__name__)
     if (inner := _wrapped(loss)) is not None:
@@ -321,7 +328,7 @@ def recorded_loss(record: Record | None, given: Any) -> Any:
         return _like(given, parameters)
     nan = {"ignore": restored_ignore(parameters["ignore"])} if "ignore" in parameters else {}
     inner = {"loss": recorded_loss(member(dict, parameters, "loss"), _wrapped(given))} if "loss" in parameters else {}
-    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**parameters | nan | inner)
+    loss = BY_NAME[one_of(name, "the loss", BY_NAME)](**FORMER_DEFAULTS.get(name, {}) | parameters | nan | inner)
     require(loss_record(loss) == record, "loss")
     if given is not None and _like(given, parameters) != loss:
         raise ValueError(f"it was calibrated with the loss {loss!r}, not {given!r}")

@@ -118,9 +118,10 @@ class Words(NamedTuple):
     counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
     census: Callable[[Counts], str] | None = None  # what the counts of `Scorer.census` say, if anything
     doubt: Callable[[Counts], str] | None = None  # a warning from those counts, if there is one
+    refusal: Callable[[Counts], str] | None = None  # an error from those of all groups and classes, if there is one
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
     at_the_end: str = ""  # a warning for when only the largest sets pass
-    one_item: str = ""  # a warning for when each sample is a single item
+    one_item: str = ""  # an error for when each sample is a single item
     shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, as_numbers
 from crcx._input.checks import Frozen, announce
+from crcx._input.precision import Gap
 from crcx._input.threads import run, thread_count, using
 from crcx._solver.budget import NOT_MONOTONE, LossSpec, Summary, Words, mean_budget, mean_concern
 from crcx._support import cached
@@ -56,6 +57,11 @@ class Pieces:
         counts = np.zeros(self.size + 1, np.int64)
         counts[1:] = self.whole.ties
         return np.cumsum(counts, out=counts)
+
+    def gap_at(self, t: float) -> Gap:
+        points = self.whole.points
+        piece = int(points.searchsorted(t, "right"))
+        return points.item(piece - 1) if piece else -np.inf, points.item(piece) if piece < self.size else np.inf
 
     def first_within(self, budget: float) -> tuple[float, float]:
         """The least t whose sum is within the budget, or else the last end; and that sum. Sums must never rise."""

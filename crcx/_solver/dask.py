@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array, as_array, check_lengths, dask_array_in
+from crcx._input.arrays import Array, check_lengths
 from crcx._input.checks import renumbered, warn
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
@@ -51,12 +51,12 @@ def _blocks(scores: Any, *others: Any) -> list[Block]:
     dask_array = optional_module("dask.array", "dask")
     scores = _whole_rows(scores)
     arrays = [scores]
-    for given in others:
-        lazy = dask_array_in(given)
-        other: Any = as_array(given, "labels") if lazy is None else _sized(lazy)
+    for other in others:
+        is_lazy = not isinstance(other, np.ndarray)
+        other = _sized(other) if is_lazy else other
         check_lengths(len(scores), other, "labels")
         chunks = (scores.chunks[0], *((size,) for size in other.shape[1:]))
-        arrays.append(dask_array.from_array(other, chunks, name=False) if lazy is None else other.rechunk(chunks))
+        arrays.append(other.rechunk(chunks) if is_lazy else dask_array.from_array(other, chunks, name=False))
     sizes = scores.chunks[0]
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     # Unoptimised, so that scores and labels made by one task share it.
@@ -131,7 +131,7 @@ class DaskSource(Source):
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer.settled(labels))(*self.blocks[0].parts))
+        [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer)(*self.blocks[0].parts))
         self.scorer = scorer_behind(inputs.loss, self.spec)
         self.inputs = inputs.named(names)
         if doubt:

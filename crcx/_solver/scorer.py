@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, Items, Runs, as_array, is_on_device
-from crcx._input.containers import unwrapped
+from crcx._input.arrays import Array, Data, Runs
 from crcx._input.keys import Key
 from crcx._input.labels import Coding
+from crcx._input.precision import Rounding
 from crcx._input.spec import UNKNOWN, InputSpec
-from crcx._solver.budget import LossSpec, Words
+from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows
 from crcx._support import cached
 from crcx_ext.kernels import envelope_of_smaller_sets, keyword
@@ -102,7 +102,8 @@ class Scorer(Predictor):
     has_sizes = True
     has_envelope = False  # the loss is 0 for the empty set but not monotone, and `Enveloped` is for it
     sizes_grow = True  # a set's size is known to be monotone in lambda
-    cut_scores: Callable[[Any], Items] | None = None  # reads the scores that are compared with lambda as they are
+    rounding = Rounding()
+    loads_whole = False  # a Dask array is little, so it is loaded
 
     @property
     def fixed_shape(self) -> bool:
@@ -150,9 +151,9 @@ class Wrapper(Scorer):
         self.loss, self.inner = loss, inner
         self.spec, self.reads = inner.spec, inner.reads
         self.coding, self.classes, self.band = inner.coding, inner.classes, inner.band
-        self.whole_samples, self.cut_scores = inner.whole_samples, inner.cut_scores
+        self.whole_samples, self.rounding = inner.whole_samples, inner.rounding
         self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
-        self.has_envelope = inner.has_envelope
+        self.has_envelope, self.loads_whole = inner.has_envelope, inner.loads_whole
 
     def describe(self) -> Words:
         return self.inner.words
@@ -206,7 +207,7 @@ class Enveloped(Wrapper):
     def describe(self) -> Words:
         words = self.inner.words
         bound = "It is bounded by its envelope: each sample's greatest loss at this cut or a stricter one."
-        return words._replace(loss=f"{words.loss} {bound}", shrinks=True, one_item="")
+        return words._replace(loss=f"{words.loss} {bound}", shrinks=True)
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
@@ -227,16 +228,15 @@ def scorer_behind(loss: Any, spec: LossSpec) -> Scorer:
     return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
 
 
-def has_one_label_a_row(scores: Any, labels: Data) -> bool:
-    """As a classifier's labels are, beside scores of shape (n, K)."""
-    labels = unwrapped(labels, "labels")
-    is_list = isinstance(labels, (list, tuple))
-    if is_list and labels and isinstance(labels[0], Mapping):  # an image's boxes
-        return False
-    first = labels[:1] if is_list or is_on_device(labels) else labels
-    if as_array(first, "labels").shape[1:] not in ((), (1,)):
-        return False
-    return (len(scores.shape) if hasattr(scores, "shape") else np.ndim(scores[:1])) == 2
+def check_all_rows(scorer: Scorer, seen: Sequence[InputSpec], counts: Counts) -> None:
+    """Refuses what only all the rows of a calibration show, and no batch, group or class alone."""
+    if scorer.coding:
+        scorer.coding.refuse_absent(seen)
+    words = scorer.words
+    if words.one_item and seen[0].has_one_item:
+        raise ValueError(words.one_item)
+    if words.refusal and counts and (refusal := words.refusal(counts)):
+        raise ValueError(refusal)
 
 
 def doubt_direction(scorer: Scorer, rows: Rows) -> str:

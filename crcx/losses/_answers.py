@@ -21,6 +21,7 @@ from crcx._input.arrays import (
     refuse_long_table,
 )
 from crcx._input.labels import Coding, Marks, listed, numbers_or_advice
+from crcx._input.precision import CUT_OFF
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import ONE_ITEM, Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows, skipping
@@ -352,10 +353,11 @@ def _shares(counts: Counts) -> str:
 class CascadeScorer(Scorer):
     spec: LossSpec = LossSpec(binary=True, vanishes=True)
     reads = "models"
+    rounding = CUT_OFF
     coding: Coding
 
     def __init__(self, loss: Cascade) -> None:
-        self.loss, self.cut_scores = loss, _confidences
+        self.loss = loss
         self.coding = Coding(loss.positive, loss.ignore)
 
     def read(self, scores: Data, labels: Data) -> Rows:

@@ -14,8 +14,8 @@ import numpy as np
 from crcx._input.arrays import Array, Data
 from crcx._input.checks import flag, one_of, real
 from crcx._input.labels import Coding, Labels, checked_ignore, checked_positive
-from crcx._input.spec import names_of
 from crcx._input.threads import CHUNK, ROW_COST, over_chunks
+from crcx._solver.arguments import read_arguments
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import BY_NAME, CLEARLY, Measured, Scorer, Thresholds, scorer_of
 from crcx.losses._own import Loss, StepLosses, SubclassScorer, as_step_losses, overridden
@@ -96,13 +96,13 @@ class BuiltinLoss(Loss):
 
     def steps(self, scores: Data, labels: Data) -> StepLosses:
         """The loss of each input row as a function of lambda."""
-        scorer = self._make_scorer()
-        names_of(scorer.classes, scores, labels)
-        return as_step_losses(scorer.read(scores, labels))
+        given = read_arguments(self._make_scorer(), (scores, labels), "a loss's own method")
+        return as_step_losses(given.scorer.read(given.scores, given.labels))
 
     def predict(self, scores: Data, lam: float) -> Any:
         """The sets at `lam`, one for each row, in the form that the class describes."""
-        return self._make_scorer().sets(scores, _threshold(lam))
+        given = read_arguments(self._make_scorer(), (scores,), "a loss's own method")
+        return given.scorer.sets(given.scores, _threshold(lam))
 
     def measure(self, scores: Data, labels: Data, lam: float) -> tuple[Array, Array]:
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
@@ -111,9 +111,8 @@ class BuiltinLoss(Loss):
             return super().measure(scores, labels, lam)
         if own == {"predict"}:
             raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
-        scorer = self._make_scorer()
-        names_of(scorer.classes, scores, labels)
-        measured = scorer.measure(scores, labels, _threshold(lam))
+        given = read_arguments(self._make_scorer(), (scores, labels), "a loss's own method")
+        measured = given.scorer.measure(given.scores, given.labels, _threshold(lam))
         return measured.losses, measured.sizes
 
 

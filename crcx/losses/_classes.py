@@ -1,19 +1,22 @@
 """One true class among K columns: what such losses share, miscoverage, and subtrees of a tree of classes."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from crcx._input.advice import Advising
 from crcx._input.arrays import Array, Data, as_column, as_numbers, as_table, contiguous, floats, refuse_long_table
 from crcx._input.checks import flag, listing
 from crcx._input.keys import Key, as_key, distinct_keys
 from crcx._input.labels import Coding, Layout
-from crcx._input.spec import Advising, InputSpec
+from crcx._input.precision import CUT_OFF, ENTRY_POINTS, Rounding
+from crcx._input.spec import InputSpec, check_logits
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.rows import Rows, skipping
@@ -34,6 +37,8 @@ from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, keyword, scan_drops
 
+INSPECTED_ROWS = 64  # of logits, for whether they are probabilities
+SUM_TOLERANCE = 0.1
 SETS = {
     "cutoff": "The classes with score >= lambda_hat",
     "nonempty": "The first top-scored class and all with score >= lambda_hat",
@@ -77,6 +82,17 @@ class Columns:
         if scores.shape[1] not in self.layouts:
             self.layouts[scores.shape[1]] = self._lay_out(scores.shape[1])
         return scores, self.layouts[scores.shape[1]]
+
+    def doubt_logits(self, scores: Array) -> int:
+        """How many rows there are, if they should be logits but look like probabilities. Too many are refused."""
+        if not self.loss.logits or not len(scores) or not 0 <= scores[:1].item(0) <= 1:
+            return 0
+        some = scores[:: math.ceil(len(scores) / INSPECTED_ROWS)]
+        is_alike = some.min() >= 0 and some.max() <= 1 and self.sum_to_one(some)
+        return check_logits(len(scores)) if is_alike else 0
+
+    def sum_to_one(self, rows: Array) -> bool:
+        return bool((np.abs(rows.sum(1, np.float64) - 1) <= SUM_TOLERANCE).all())
 
     def _lay_out(self, columns: int) -> Layout:
         count = self.class_count(columns)
@@ -150,6 +166,7 @@ class ClassScorer(Scorer):
 
     spec: LossSpec | None = UNIT
     reads = "classes"
+    rounding = ENTRY_POINTS
 
     def __init__(self, columns: Columns) -> None:
         self.loss, self.columns = columns.loss, columns
@@ -183,10 +200,7 @@ class ClassScorer(Scorer):
         return (self.spec or UNIT)._replace(binary=self.is_binary(layout))
 
     def read(self, scores: Data, labels: Data) -> Rows:
-        return self.settled(labels)._read(scores, labels)[0]
-
-    def settled(self, labels: Data) -> "ClassScorer":
-        return self
+        return self._read(scores, labels)[0]
 
     def _read(self, scores: Data, labels: Data) -> tuple[Rows, Layout]:
         with Advising(self.reads, scores, labels):
@@ -194,7 +208,10 @@ class ClassScorer(Scorer):
             labels = as_column(labels, "labels", len(scores))
         if layout not in self._blanks:
             self._blanks[layout] = self._blank_rows(layout, scores.shape[1])
-        return self._blanks[layout]._replace(parts=(scores, labels)), layout
+        rows = self._blanks[layout]._replace(parts=(scores, labels))
+        if suspect := self.columns.doubt_logits(scores):
+            rows = rows._replace(inputs=rows.inputs._replace(like_probabilities=suspect))
+        return rows, layout
 
     def _blank_rows(self, layout: Layout, columns: int) -> Rows:
         steps, scan = self.kernel(layout)
@@ -236,6 +253,7 @@ class ClassScorer(Scorer):
     def chosen(self, scores: Data, lam: Thresholds) -> tuple[Array, Layout]:
         """`lam` may also be a list, with a threshold for each column."""
         table, layout = self.columns.read(scores)
+        self.columns.doubt_logits(table)
         sets = self.room(layout, len(table))
 
         def choose_chunk(chunk: slice) -> None:
@@ -245,7 +263,7 @@ class ClassScorer(Scorer):
         return sets, layout
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        rows, layout = self.settled(labels)._read(scores, labels)
+        rows, layout = self._read(scores, labels)
 
         def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
             tiles, ignored = self.columns.tiles(layout, scores), self.ignored(labels)
@@ -295,7 +313,8 @@ class MiscoverageScorer(ClassScorer):
         self.rule = loss.rule
         if loss.rule != "aps":
             self.spec = LossSpec(cutoff=True, vanishes=True)
-            self.cut_scores = None if loss.logits else partial(as_table, name="scores")
+        if loss.rule != "aps" and not loss.logits:
+            self.rounding = CUT_OFF if loss.rule == "cutoff" else Rounding(cuts=True)  # which class is the top one
 
     def kernel(self, layout: Layout) -> Kernel:
         return one_drop(lambda tiles: kernels.MiscoverageEntries(tiles, self.rule), layout, self.spec)

@@ -2,21 +2,22 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 
 from crcx._input.arrays import Array, Data, Runs, contiguous
-from crcx._input.boxes import CLASS, DETECTIONS, EXTRA, Boxes, read_boxes, read_scene, shaped_like
+from crcx._input.boxes import CLASS, DETECTIONS, EXTRA, Boxes, read_boxes, read_scene
 from crcx._input.checks import listing, warn
-from crcx._input.keys import ascending, distinct_keys
+from crcx._input.keys import ascending, distinct_keys, refuse_respelled
+from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
 from crcx._solver.budget import Counts, LossSpec, Words
-from crcx._solver.rows import Counter, Rows
+from crcx._solver.rows import Counter, Rows, skipping
 from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
-from crcx.losses._base import BuiltinLoss, measure_rows, number, row_limits
+from crcx.losses._base import BuiltinLoss, choice, measure_rows, number, row_limits
 from crcx.losses._recall import MissedShare, Pooled
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
@@ -24,6 +25,8 @@ from crcx_ext.kernels import keyword
 UNMATCHED, IGNORED = -1, -2
 FEW = 0.1  # of the objects, or of the images
 TELLING_IMAGES = 10  # fewer without a detection say little, as in a small update of a monitor
+MISMATCHED = "Check that scores and labels use the same class numbers, and give corners in the same units."
+SKIPPED = "Images with no detection lose nothing, and are left out: the promise covers them, but no lower bound does."
 KEPT_DETECTIONS = "The detections with confidence >= lambda_hat, compared without rounding lambda_hat."
 
 
@@ -59,6 +62,7 @@ class ByBoxClass(PerClassPredictor):
         column_of = {key: column for column, key in enumerate(self.classes)}
         present, places = detections.classes()
         if unseen := [key for key in present if key not in column_of]:
+            refuse_respelled(unseen, self.classes, "class")
             warn(f"The classes {listing(unseen)} were not calibrated, so their sets are the largest.")
         columns = np.array([column_of.get(key, -1) for key in present], int)[places]
         table = np.column_stack(np.broadcast_arrays(*lam, self.largest))  # one row, or one for each image
@@ -67,7 +71,7 @@ class ByBoxClass(PerClassPredictor):
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
-        return shaped_like(scores, self.scorer.sets(detections, self._of_each_box(detections, lam)))
+        return self.scorer.sets(detections, self._of_each_box(detections, lam))
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         detections, objects = read_scene(scores, labels)
@@ -80,6 +84,11 @@ class ByBoxClass(PerClassPredictor):
 
 
 IoU = Annotated[float, number("the least overlap of a match", "above 0 and at most 1", lambda iou: 0 < iou <= 1)]
+Blank = Annotated[str, choice(("skip", "zero"), "for images with no detection")]
+
+
+def _restore(loss: BuiltinLoss, state: dict[str, object]) -> None:
+    vars(loss).update({"empty": "zero"} | state)  # which pickles up to 0.3.0 meant
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -109,7 +118,8 @@ class MissedObjects(BuiltinLoss, name="missed_objects"):
 class FalseDetections(BuiltinLoss, name="false_detections"):
     """The share of an image's kept detections that match nothing, or 0 if none is kept. Those on a crowd do not count.
 
-    It is calibrated as `FalseDiscoveryRate` is. The input and the sets are those of `MissedObjects`.
+    It is calibrated as `FalseDiscoveryRate` is. The input and the sets are those of `MissedObjects`. Images with no
+    detection are left out, since the detector may never have seen them; if it saw all, `empty="zero"` counts them.
 
     >>> from crcx.losses import FalseDetections
     >>> FalseDetections().measure([[[0, 0, 9, 9, 0.8], [20, 0, 29, 9, 0.6]]], [[[0, 0, 10, 10]]], 0.5)
@@ -117,6 +127,9 @@ class FalseDetections(BuiltinLoss, name="false_detections"):
     """
 
     iou: IoU = 0.5
+    empty: Blank = "skip"
+
+    __setstate__ = _restore
 
     def _make_scorer(self) -> Scorer:
         return FalseScorer(self)
@@ -129,6 +142,7 @@ class BoxMiss(BuiltinLoss, name="box_miss"):
     Each side of a box moves out by lambda times its width or height. The input is that of `MissedObjects`, `predict`
     gives each image's grown boxes, and a set's size is their mean area. Calibrated with `MissedObjects` on the same
     images, the expected share of objects that are not both found and enclosed is at most the sum of the two alphas.
+    `empty` is as in `FalseDetections`.
 
     >>> from crcx.losses import BoxMiss
     >>> BoxMiss().predict([[[10, 10, 20, 30, 0.8]]], 0.1)
@@ -136,6 +150,9 @@ class BoxMiss(BuiltinLoss, name="box_miss"):
     """
 
     iou: IoU = 0.5
+    empty: Blank = "skip"
+
+    __setstate__ = _restore
 
     def _make_scorer(self) -> Scorer:
         return GrowthScorer(self)
@@ -147,14 +164,6 @@ def _per_image(flags: Array, boxes: Runs) -> Array:
 
 def _confidences(detections: Runs) -> Array:
     return contiguous(detections.values[:, EXTRA], np.float64)
-
-
-def _narrowest_confidences(scores: Data) -> Array:
-    """As float32 if they came from that, which the table of boxes does not remember."""
-    confidences = _confidences(read_boxes(scores, DETECTIONS, {}))
-    with np.errstate(over="ignore"):
-        single = confidences.astype(np.float32)
-    return single if len(single) and np.array_equal(single, confidences) else confidences
 
 
 def _single(objects: Runs) -> Array:
@@ -180,27 +189,20 @@ def _blank_images(counts: Counts) -> str:
     return f"{counts[0]:,} of the {counts[1]:,} images that have objects have no detection at all." if counts else ""
 
 
-def _doubt_blank(counts: Counts) -> str:
-    if not counts or counts[0] <= FEW * counts[1]:
+def _refuse_unmatched(counts: Counts) -> str:
+    matched, objects = counts[:2]
+    if matched or not objects:
         return ""
-    return (
-        f"{_blank_images(counts)} If the detector was not run on them, the risk is wrong: name the images that it saw "
-        f"with {keyword('images=')} when you read COCO's files."
-    )
+    return f"no detection matches any of the {objects:,} objects, so there is nothing to calibrate on. {MISMATCHED}"
 
 
-def _doubt_matches(counts: Counts, text: str) -> str:
-    advice = "Check that scores and labels use the same class numbers, and give corners in the same units."
-    return " ".join(filter(None, [text and f"{text} {advice}", _doubt_blank(counts[2:])]))
+def _doubt_none(counts: Counts) -> str:
+    return "" if counts[0] else f"No detection matches any object. {MISMATCHED}"
 
 
-def _doubt_false(counts: Counts) -> str:
-    return _doubt_matches(counts, "" if counts[0] else "No detection matches any object.")
-
-
-def _doubt_growth(counts: Counts) -> str:
-    few = "Few objects match a detection, and the others are no miss here, so this promise says little."
-    return _doubt_matches(counts, few if counts[0] < FEW * counts[1] else "")
+def _doubt_few(counts: Counts) -> str:
+    few = f"Few objects match a detection, and the others are no miss here, so this promise says little. {MISMATCHED}"
+    return few if counts[0] < FEW * counts[1] else ""
 
 
 class DetectionScorer(Scorer):
@@ -212,10 +214,11 @@ class DetectionScorer(Scorer):
 
     spec: LossSpec
     reads = "boxes"
+    rounding = Rounding(cuts=True, only_cuts=True)  # the matching depends on the order of the confidences
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss
-        self.cut_scores = None if isinstance(loss, BoxMiss) else _narrowest_confidences
+        self.skips_blank = getattr(loss, "empty", "zero") == "skip"
 
     @abstractmethod
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps: ...
@@ -240,35 +243,57 @@ class DetectionScorer(Scorer):
         classes = objects.values[:, CLASS]
         mixed = bool((classes != classes[:1]).any())
         counts = _count_blank(objects, detections.blank)
-        doubt = _doubt_blank(counts) if counts[0] >= TELLING_IMAGES else ""
+        doubt = self.doubt_blank(counts) if counts[0] >= TELLING_IMAGES else ""
         return Rows(
             self.spec,
-            (detections, objects, detections.blank),
-            lambda detections, objects, _: self.steps(*self._matched(detections, objects)),
+            (detections, objects),
+            self._to_steps,
             census=self.census,
-            inputs=InputSpec(loss=self.loss, by_sample=detections.by_sample, mixes_classes=mixed, doubt=doubt),
+            inputs=InputSpec(loss=self.loss, by_sample=detections.container is Runs, mixes_classes=mixed, doubt=doubt),
             effort=1 + int(np.diff(objects.offsets).max(initial=0)) // 100,  # each detection meets all in its image
         )
 
-    def count(self, detections: Runs, objects: Runs) -> Counts:
+    def _to_steps(self, detections: Boxes, objects: Boxes) -> kernels.Steps:
+        steps = self.steps(*self._matched(detections, objects))
+        return skipping(steps, detections.sizes == 0) if self.skips_blank else steps
+
+    def count(self, detections: Boxes, objects: Boxes) -> Counts:
         """The objects that are matched, and all."""
         _, _, matches = self._matched(detections, objects)
         return int(np.count_nonzero(matches >= 0)), int(np.count_nonzero(_single(objects)))
 
     def census(self, lam: float | None) -> Counter:
-        return lambda detections, objects, blank: (*self.count(detections, objects), *_count_blank(objects, blank))
+        return lambda detections, objects: (*self.count(detections, objects), *_count_blank(objects, detections.blank))
+
+    def doubt_blank(self, counts: Counts) -> str:
+        if self.skips_blank or not counts or counts[0] <= FEW * counts[1]:
+            return ""
+        return (
+            f"{_blank_images(counts)} If the detector was not run on them, the risk is wrong: name the images that it "
+            f"saw with {keyword('images=')} when you read COCO's files."
+        )
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
-        chosen = self.choose(detections, _limits(lam, slice(None), detections))
-        return shaped_like(scores, detections.holding(chosen))
+        return detections.shaped(self.choose(detections, _limits(lam, slice(None), detections)))
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        def measure_chunk(chunk: slice, detections: Runs, objects: Runs, _: Array) -> tuple[Array, ...]:
+        def measure_chunk(chunk: slice, detections: Boxes, objects: Boxes) -> tuple[Array, ...]:
             chosen = self.choose(detections, _limits(lam, chunk, detections))
-            return self.cost(chosen, *self._matched(detections, objects))
+            losses, *others = self.cost(chosen, *self._matched(detections, objects))
+            return np.where(detections.sizes == 0, np.nan, losses) if self.skips_blank else losses, *others
 
         return measure_rows(self.read(scores, labels), measure_chunk)
+
+    def words_on_matches(self, loss: str, sets: str, doubt: Callable[[Counts], str]) -> Words:
+        """For a loss that an image without a match cannot raise."""
+        return Words(
+            f"{loss} {SKIPPED}" if self.skips_blank else loss,
+            sets,
+            census=_matched_objects,
+            doubt=lambda counts: f"{doubt(counts)} {self.doubt_blank(counts[2:])}".strip(),
+            refusal=_refuse_unmatched,
+        )
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         return ByBoxClass(self, largest=self.spec.mirror(self.spec.ends[1]))
@@ -299,7 +324,7 @@ class MissedScorer(DetectionScorer):
         over_cap = words.census or (lambda counts: "")
         return words._replace(
             census=lambda counts: f"{over_cap(counts)} {_blank_images(counts[2:])}".strip(),
-            doubt=lambda counts: _doubt_blank(counts[2:]),
+            doubt=lambda counts: self.doubt_blank(counts[2:]),
             out_of_reach=". Objects that match no detection are never found, so no recall above {:.6g} is "
             "within reach. "
             "Lower the detector's own cut-off, and check that scores and labels number the classes alike",
@@ -323,11 +348,12 @@ class FalseScorer(DetectionScorer):
             f"The share of an image's kept detections that match no object at an IoU of {self.loss.iou:g}, or 0 if "
             "none is kept. Those on a crowd do not count."
         )
-        return Words(loss, KEPT_DETECTIONS, census=_matched_objects, doubt=_doubt_false)
+        return self.words_on_matches(loss, KEPT_DETECTIONS, _doubt_none)
 
 
 class GrowthScorer(DetectionScorer):
     spec = LossSpec(domain=(0.0, math.inf), vanishes=True)
+    rounding = Rounding()
     share = MissedShare("objects", cap=None)
 
     def choose(self, detections: Runs, limits: Array) -> Array:
@@ -371,7 +397,7 @@ class GrowthScorer(DetectionScorer):
             "skipped."
         )
         sets = "Each box, with every side moved out by lambda_hat times its width or height, in float64."
-        return Words(loss, sets, census=_matched_objects, doubt=_doubt_growth)
+        return self.words_on_matches(loss, sets, _doubt_few)
 
 
 def _matched_objects(counts: Counts) -> str:

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from crcx._input.advice import Advising
 from crcx._input.arrays import (
     Array,
     Data,
     Items,
+    Ragged,
     Runs,
     as_items,
     flat,
@@ -22,7 +24,7 @@ from crcx._input.arrays import (
     sample_shape,
 )
 from crcx._input.checks import flag
-from crcx._input.spec import UNKNOWN, Advising
+from crcx._input.spec import UNKNOWN
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows
 from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
@@ -100,8 +102,8 @@ class IntervalScorer(Scorer):
         )
 
     def sets(self, scores: Any, lam: Thresholds) -> Any:
-        is_pair = isinstance(scores, tuple) and len(scores) == 2 and all(hasattr(part, "shape") for part in scores)
-        if is_pair and self.loss.quantiles and tuple(scores[0].shape)[-1:] != (2,):
+        is_pair = isinstance(scores, Ragged) and len(scores) == 2
+        if is_pair and self.loss.quantiles and (scores.row_shape or (2,))[-1] != 2:
             raise ValueError("scores must have a last axis of 2. For (lower, upper), pass np.stack(scores, -1).")
         scores = self._scores(scores)
         offsets = offsets_of(scores) // self.band * 2

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from crcx._input.advice import Advising
 from crcx._input.arrays import Array, Data, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
 from crcx._input.labels import Coding, Marks
-from crcx._input.spec import UNKNOWN, Advising
+from crcx._input.precision import CUT_OFF, Rounding
+from crcx._input.spec import UNKNOWN
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows
@@ -64,10 +66,10 @@ class ItemScorer(Scorer):
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
     rising: bool = True  # positives should have the higher scores
+    rounding: Rounding = CUT_OFF
 
     def __post_init__(self) -> None:
         self.whole_samples = self.keep is not None
-        self.cut_scores = None if self.whole_samples else self._items
 
     def _items(self, scores: Data) -> Items:
         scores = as_items(scores, "scores")

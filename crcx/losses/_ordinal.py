@@ -32,6 +32,7 @@ from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
 from crcx_ext.kernels import Tiles, keyword
 
+TELLING_SCORES = 40  # so many cumulative logits do not all lie between 0 and 1 by chance
 ENTRY_POINTS = {
     ("weighted", "hull"): "With s = h * p, the start is the first argmax of s, and e_k = 1 - min(the greatest s at "
     "or below k, the greatest s at or above k)",
@@ -89,6 +90,11 @@ class OrderedColumns(Columns):
             return super().tiles(layout, scores)
         return Tiles(self._differences(scores), np.arange(len(layout.order)), "probabilities")
 
+    def sum_to_one(self, rows: Array) -> bool:
+        if not self.loss.cumulative:
+            return super().sum_to_one(rows)
+        return rows.shape[1] > 1 and rows.size >= TELLING_SCORES  # these always do, once they are differences
+
     def probabilities(self) -> str:
         if not self.loss.cumulative:
             return super().probabilities()
@@ -101,7 +107,9 @@ class OrderedColumns(Columns):
         beyond[:, 1:-1] = scores
         problem = (
             f"cumulative scores must fall from left to right, lie in [0, 1] unless {keyword('logits=True')}, and not "
-            "be NaN: {}. If the model's outputs cross, sort each row, both here and in predict."
+            "be NaN: {}. They are P(y > k). For P(y <= k), pass 1 - p, or negate its logits. For CORN's logits, pass "
+            "the running product of their sigmoids, np.cumprod(1 / (1 + np.exp(-z)), 1), as probabilities. Only where "
+            "they are P(y > k) and cross a little, take np.minimum.accumulate(p, 1), both here and in predict."
         )
         refuse_first(~(beyond[:, :-1] >= beyond[:, 1:]).all(1), scores, None, "scores", problem)
         if self.loss.logits:

@@ -25,9 +25,10 @@ from crcx._input.arrays import (
     refuse_first,
 )
 from crcx._input.checks import real
+from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, using
-from crcx._results.one_threshold import Calibration
+from crcx._results.one_threshold import Calibration, checked
 from crcx._solver.budget import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx._solver.curve import RiskCurve, merged
 from crcx._solver.rows import Counter, Rows, StepRows, counted_rows, no_census, rows_of
@@ -276,7 +277,7 @@ class StepLosses:
         """Returns the `Calibration` of these losses. The options are those of `crcx.calibrate`."""
         options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
         with using(workers):
-            return Calibration(None, fit_all(MemorySource(as_rows(self)), alpha, options).check(Words()))
+            return Calibration(None, checked(fit_all(MemorySource(as_rows(self)), alpha, options)))
 
     def learn_then_test(
         self,
@@ -292,7 +293,7 @@ class StepLosses:
         """Returns a `Calibration` for losses that need not be monotone, as `crcx.learn_then_test` does."""
         walk = Options(delta, inequality, seed, clusters=clusters).walk(self._spec, alpha, starts)
         with using(workers):
-            return Calibration(None, fit_walk(as_rows(self), walk, clusters).check(Words()))
+            return Calibration(None, checked(fit_walk(as_rows(self), walk, clusters)))
 
 
 def as_rows(losses: StepLosses) -> Rows:
@@ -351,6 +352,7 @@ class OwnScorer(Scorer):
 
     reads = "own"
     sizes_grow = False
+    rounding = Rounding(whole=True)
 
     def __init__(self, loss: Any, own: set[str]) -> None:
         self.loss = loss
@@ -393,14 +395,14 @@ class SubclassScorer(Wrapper):
         self.has_sizes, self.sizes_grow = self.theirs.has_sizes, False
         self.forms_sets = self.theirs if "predict" in own else inner
         if own != {"measure"}:  # what the parent says of its steps and sets no longer holds
-            self.spec, self.cut_scores, self.has_envelope = None, None, False
+            self.spec, self.rounding, self.has_envelope = None, self.theirs.rounding, False
 
     def describe(self) -> Words:
         return (self.inner if self.own == {"measure"} else self.theirs).words
 
     def read(self, scores: Data, labels: Data) -> Rows:
         if "steps" in self.own:
-            return OwnScorer(self.settled(labels).loss, self.own).read(scores, labels)
+            return self.theirs.read(scores, labels)
         rows = self.inner.read(scores, labels)
         return rows._replace(count_kept=None, census=no_census) if "predict" in self.own else rows
 

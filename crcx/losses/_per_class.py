@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from crcx._input.advice import Advising
 from crcx._input.arrays import (
     Array,
     Data,
-    DeviceRows,
     Items,
+    LazyRows,
     Ragged,
     Runs,
     as_array,
@@ -30,7 +31,7 @@ from crcx._input.arrays import (
 from crcx._input.checks import renumbered
 from crcx._input.keys import Key, members
 from crcx._input.labels import Coding, Layout, listed
-from crcx._input.spec import Advising, InputSpec
+from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
@@ -114,7 +115,7 @@ class ByTrueClass(PerClassPredictor):
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
-        return self._split(rows, labels, self.scorer.settled(labels).mask(rows.parts[0][:0], 0.0).shape[1])
+        return self._split(rows, labels, self.scorer.mask(rows.parts[0][:0], 0.0).shape[1])
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         return self.scorer.sets(scores, lam)
@@ -168,7 +169,7 @@ class ByMembership(ByTrueClass):
         ends = rows.spec.ends
         points = np.sort(np.append(steps.parts().points, ends[0]))
         for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
-            mask = as_array(self.scorer.settled(labels).mask(scores, rows.spec.mirror(t)), "sets")
+            mask = as_array(self.scorer.mask(scores, rows.spec.mirror(t)), "sets")
             codes = self.true_columns(labels, rows.size, mask.shape[1])
             covered = mask[np.arange(rows.size), codes]
             least = steps.at(ends[1])
@@ -201,7 +202,7 @@ class ByChannel(PerClassPredictor):
 
     def channel(self, items: Items, index: int) -> Items:
         place = slice(index, index + 1) if self.keeps_axis else index
-        if isinstance(items, DeviceRows) and not self.keeps_axis:
+        if isinstance(items, LazyRows) and not self.keeps_axis:
             return items.mapped(lambda rows: rows[:, place])
         return items[:, place] if isinstance(items, np.ndarray) else self._rows([row[place, ...] for row in items])
 
@@ -218,7 +219,7 @@ class ByChannel(PerClassPredictor):
                 truth = np.where(coding.is_ignored(values), values, np.where(truth, yes, np.uint8(0)))
             return np.expand_dims(truth, axis) if self.keeps_axis else truth
 
-        if isinstance(labels, DeviceRows) and not self.keeps_axis:
+        if isinstance(labels, LazyRows) and not self.keeps_axis:
             return labels.mapped(lambda rows: marks(rows, 1))
         return marks(labels, 1) if isinstance(labels, np.ndarray) else self._rows([marks(row, 0) for row in labels])
 
@@ -233,7 +234,7 @@ class ByChannel(PerClassPredictor):
         """How many classes, and each one's scores and labels."""
         scores = as_items(scores, "scores")
         labels = as_items(labels, "labels", as_array)
-        with Advising(self.scorer.reads, scores.rows if type(scores) is Ragged else scores, labels):
+        with Advising(self.scorer.reads, scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
         if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):

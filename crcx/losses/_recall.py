@@ -11,6 +11,7 @@ import numpy as np
 from crcx._input.arrays import Array, contiguous, flat, refuse_first, sample_rank
 from crcx._input.checks import flag, whole_number
 from crcx._input.labels import FROM, Coding, Marks
+from crcx._input.precision import Rounding
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.scorer import Scorer
 from crcx._support import optional_module
@@ -137,7 +138,7 @@ def _adaptive(scorer: ItemScorer, share: MissedShare) -> Scorer:
             assert gathering.scan is not None
             gathering.scan(scores, marks, offsets, tally)
 
-    return replace(gathering, scan=scan, keep=_keep_adaptive)
+    return replace(gathering, scan=scan, keep=_keep_adaptive, rounding=Rounding(relative_margin=2**-22))
 
 
 def _negated_ranks(sign: int, scores: Array, truth: Array, offsets: Array) -> tuple[Array, Array]:
@@ -155,7 +156,8 @@ def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
     sets = f"The lambda_hat {best} scores of a sample, ties by position, and never one of {never}."
     ranks = partial(_negated_ranks, -1 if lowest else 1)
     spec = scorer.spec._replace(cutoff=False, domain=(0.0, math.inf))
-    return replace(_rescored(scorer, share, ranks, sets), spec=spec, keep=partial(_keep_top, ranks), rising=not lowest)
+    ranking = _rescored(scorer, share, ranks, sets)
+    return replace(ranking, spec=spec, keep=partial(_keep_top, ranks), rising=not lowest, rounding=Rounding())
 
 
 RULES: dict[str, Callable[[ItemScorer, MissedShare], Scorer]] = {
@@ -257,7 +259,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
         scorer = ItemScorer(
             self,
             spec=share.spec(LossSpec(vanishes=True)),
-            coding=Coding(self.positive, self.ignore),
+            coding=Coding(self.positive, self.ignore, needs_positives=False),
             steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
             scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
             cost=partial(_raised, share),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, DeviceRows, Items, Ragged, Runs, as_items, floats
+from crcx._input.arrays import Array, Data, Items, as_items, floats, mapped
 from crcx._input.checks import real
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.rows import Rows
@@ -21,11 +21,7 @@ FEW_SCORES = 1 << 14  # which are negated whole, not a chunk at a time
 
 
 def _negated(scores: Items) -> Items:
-    if isinstance(scores, DeviceRows):
-        return scores.mapped(lambda rows: -floats(rows))
-    if isinstance(scores, Runs):
-        return scores.holding(-floats(scores.values))
-    return -floats(scores) if isinstance(scores, np.ndarray) else Ragged([np.asarray(-floats(row)) for row in scores])
+    return mapped(scores, lambda rows: -floats(rows))
 
 
 def _mirrored(lam: Thresholds) -> Any:

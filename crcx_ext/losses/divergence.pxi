@@ -107,8 +107,8 @@ cdef class DivergenceScan:
         cdef uint64_t later
         enter_ordinal(block, self.rule, True)
         crcx_own_entries(block, self.distances, self.points)
-        # A second class could have a quantile of 1, and so the entry 0, only in a row whose sum is 2.
-        if self.rule.kind == QUANTILE and tiles.usual and self.tally.group_sums == NULL:
+        # A second class could have a quantile of 1, and so the entry 0, only in a row whose sum is 2, which is refused.
+        if self.rule.kind == QUANTILE and self.tally.group_sums == NULL:
             self.count_starts(block)
         else:
             self.add_starts(block, first)

@@ -8,6 +8,7 @@ cdef enum:
     BLOCK_SCORES = 640  # so that a block and its entry points stay in the first cache
 
 cdef double MOST_PROBABILITY = 1.1
+cdef double MOST_SLACK = 0.5  # by which rounded probabilities may miss a sum of 1, however many they are
 cdef double ROUNDING = 1e-6  # more than the order of a row's sum can change it
 
 SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS, "any": ANY_SCORES}
@@ -28,7 +29,6 @@ cdef class Tiles:
     cdef Indices columns  # None if they are in order
     cdef object table_memory
     cdef Block block  # its tables point into table_memory
-    cdef bint usual  # none of its rows needed a closer look, so none has a sum above MOST_PROBABILITY
 
     def __cinit__(self, scores, columns, kind):
         cdef int64_t k
@@ -41,7 +41,7 @@ cdef class Tiles:
             if order.at[k] != k:
                 self.columns = order
         self.kind = SCORE_KINDS[kind]
-        self.slack = max(0.1, 0.005 * self.K) + 1e-9
+        self.slack = min(max(0.1, 0.005 * self.K), MOST_SLACK) + 1e-9
         self.checks = Checks(-INFINITY, -DBL_MAX, DBL_MAX)
         if self.kind == PROBABILITIES:  # a sum within these bounds leaves no room for a score that is too great
             self.checks = Checks(0, 1 - self.slack + ROUNDING, MOST_PROBABILITY - ROUNDING)
@@ -68,9 +68,8 @@ cdef class Tiles:
         if self.kind == LOGITS:
             early = NULL
         self.block.rows = min(self.rows_at_once, self.rows - first)
-        self.usual = not crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single,
-                                         columns, self.checks, early, points)
-        if not self.usual:
+        if crcx_load_block(&self.block, scores_from(self.scores, first * self.K), self.scores.single, columns,
+                           self.checks, early, points):
             for row in range(self.block.rows):
                 if self.block.doubt[row] != 0:
                     self.inspect(first + row, self.block.scores + self.place(row))

@@ -217,3 +217,17 @@ def test_a_precomputed_kernel():
     np.testing.assert_allclose(cross_val_predict(kernel, X @ X.T, y), cross_val_predict(linear, X, y))
     with pytest.raises(ValueError, match="a column for each of the 120 rows"):
         kernel.predict(new)
+
+
+@pytest.mark.parametrize("labels", [2, 3])
+def test_scorers_take_two_labels_a_row_as_they_do_three(labels):
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.metrics import get_scorer, roc_auc_score
+    from sklearn.model_selection import cross_val_predict
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = (X + rng.normal(size=X.shape) > 0)[:, :labels].astype(int)
+    model = RiskControlClassifier(RandomForestClassifier(3, random_state=0), alpha=0.3, random_state=0).fit(X, y)
+    assert get_scorer("roc_auc")(model, X, y) == roc_auc_score(y, model.predict_proba(X))
+    assert cross_val_predict(model, X, y, cv=2, method="predict_proba").shape == model.predict_set(X).shape == y.shape

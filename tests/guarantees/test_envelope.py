@@ -120,10 +120,11 @@ def test_evaluations_monitors_and_validations_use_the_true_loss():
 def test_false_detections():
     found, objects = scenes.scenes(np.random.default_rng(0), 200)
     cal = crcx.calibrate(found, objects, loss="false_detections", alpha=0.1)
-    steps = losses.FalseDetections().steps(found, objects)
+    counted = np.array(list(map(len, found))) > 0
+    steps = losses.FalseDetections(empty="zero").steps(found, objects)[counted]
     cuts = steps.risk_curve().breakpoints
     envelopes = np.maximum.accumulate([steps(cut) for cut in cuts[::-1]])[::-1].sum(1)
-    assert cal.lambda_hat == math.nextafter(cuts[envelopes + 1 > 0.1 * 201].max(), 9)
+    assert cal.lambda_hat == math.nextafter(cuts[envelopes + 1 > 0.1 * (counted.sum() + 1)].max(), 9)
 
 
 def test_what_is_refused_or_warned_of():
@@ -136,7 +137,3 @@ def test_what_is_refused_or_warned_of():
         crcx.calibrate(SCORES, TRUTH, delta=0.1, inequality="hoeffding", **FDR)
     with pytest.warns(crcx.CalibrationWarning, match="smallest sets"):
         assert not crcx.calibrate([[1, 2]], [[0, 1]], **FDR).predict([[1e308]]).any()
-    tied = np.tile(np.float32([0.7, 0.9]), (20, 1))
-    cal = crcx.calibrate(tied, tied > 0.8, **FDR)
-    with pytest.warns(crcx.CalibrationWarning, match="other side"):
-        cal.predict([[0.7, 0.9]])

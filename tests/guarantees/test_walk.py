@@ -188,12 +188,11 @@ def test_bad_input(options, message):
 def test_the_discovery_rate_of_single_answers_is_not_precision(form):
     scores, right = map(form, calibrated(2000))
     options = {"loss": "false_discovery_rate", "alpha": 0.1, "delta": 0.1, "seed": 0}
-    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
-        cal = crcx.learn_then_test(scores, right, **options)
-    assert np.mean(~right[cal.predict(scores)]) > 0.15
-    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
-        crcx.validate(scores, right, splits=2, **options)
-    with pytest.warns(crcx.CalibrationWarning, match="selective_risk"):
+    for call in (crcx.learn_then_test, crcx.validate):
+        for by in (None, np.arange(2000) % 2):
+            with pytest.raises(ValueError, match="selective_risk"):
+                call(scores, right, by=by, **options)
+    with pytest.raises(ValueError, match="selective_risk"):
         crcx.learn_then_test(scores, right, **options | {"loss": crcx.losses.Exceeds("false_discovery_rate")})
 
 

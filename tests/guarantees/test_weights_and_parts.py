@@ -111,16 +111,19 @@ def test_each_group_is_calibrated_alone(small_chunks, name, option):
         assert repr(evaluation[group]) == repr(alone.evaluate(scores[rows], labels[rows]))
 
 
-def test_small_empty_hopeless_and_unseen_groups_get_the_largest_set():
+def test_small_empty_and_unseen_groups_get_the_largest_set_and_a_hopeless_one_is_refused():
     scores = [[0.9]] * 20 + [[0.5]] * 2 + [[-math.inf]] * 20
     by, alpha = (
         ["big"] * 20 + ["small"] * 2 + ["hopeless"] * 20,
         dict.fromkeys(["big", "small", "hopeless", "empty"], 0.1),
     )
-    with pytest.warns(CalibrationWarning, match=r"(?s)'hopeless'.*'small'.*n = 9.*'empty'.*n = 9"):
+    with pytest.raises(crcx.InfeasibleError, match="^Group 'hopeless': No threshold reaches[^\n]*\nGive each"):
+        crcx.calibrate(scores, [[1]] * 42, by=by, loss="false_negative_rate", alpha=alpha)
+    scores[22:] = [[0.2]] * 20
+    with pytest.warns(CalibrationWarning, match=r"(?s)'small'.*n = 9.*'empty'.*n = 9"):
         result = crcx.calibrate_per_group(scores, [[1]] * 42, by, loss="false_negative_rate", alpha=alpha)
-    assert [cal.lambda_hat for cal in result.values()] == [0.9, -math.inf, -math.inf, -math.inf]
-    assert str(result).count("infeasible") == 3
+    assert [cal.lambda_hat for cal in result.values()] == [0.9, 0.2, -math.inf, -math.inf]
+    assert str(result).count("infeasible") == 2
     with pytest.warns(CalibrationWarning, match="'new'"):
         assert result.predict([[0.1]] * 3, ["new", "big", "small"]).tolist() == [[True], [False], [True]]
     with pytest.raises(ValueError, match="scores, row 1"):

@@ -1,5 +1,7 @@
 """Other libraries' containers: nothing is lost or added on the way to NumPy."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pytest
 from cases import CASES, facts
@@ -210,3 +212,139 @@ def test_a_list_of_vectors_with_one_that_is_unlike_the_others(small_chunks, odd)
     labels[70], labels[71] = labels[70][1:], np.append(labels[71], True)
     with pytest.raises(ValueError, match="row 70: its shape is"):
         crcx.calibrate(scores, labels, **options)
+
+
+@pytest.fixture(scope="module")
+def merged():
+    frames, rng = pytest.importorskip("dask.dataframe"), np.random.default_rng(0)
+    truth, errors = 10 * rng.normal(size=(2, 1000))
+    left = pd.DataFrame({"id": range(1000), "pred": truth + errors / 10, "site": np.arange(1000) % 2})
+    right = pd.DataFrame({"id": range(1000), "y": truth, "unused": 0}).sample(frac=1, random_state=0)
+    return frames.from_pandas(left, 4).merge(frames.from_pandas(right, 4, sort=False), on="id"), left.merge(right)
+
+
+def test_the_columns_of_a_merged_dask_frame_stay_in_step(merged):
+    (lazy, frame), options = merged, {"loss": "interval_miss", "alpha": 0.1}
+    cal, grouped = (crcx.calibrate(frame.pred, frame.y, by=by, **options) for by in (None, frame.site))
+    assert crcx.calibrate(lazy.pred, lazy.y, **options) == cal
+    assert crcx.calibrate(lazy.map_partitions(lambda part: part.pred), lazy.y, by=lazy.site, **options) == grouped
+    assert cal.evaluate(lazy.pred, lazy.y, clusters=(lazy.id, lazy.site)).risk == cal.empirical_risk
+    kept = lazy.persist()
+    assert crcx.calibrate(kept.pred.to_dask_array(), kept.y.to_dask_array(), **options) == cal
+    for call in (
+        lambda: crcx.calibrate(lazy.pred.to_dask_array(), lazy.y.to_dask_array(), **options),
+        lambda: crcx.calibrate(lazy.pred, lazy.y.compute(), **options),
+        lambda: crcx.calibrate(lazy.pred, lazy.shuffle("site").y, **options),
+        lambda: cal.evaluate(lazy.pred.to_dask_array(), lazy.y),
+        lambda: crcx.Samples(lazy.id),
+    ):
+        with pytest.raises(ValueError, match=r"frame\.persist\(\) before.*to_dask_array"):
+            call()
+
+
+def test_a_dask_frame_is_computed_once_and_a_dask_array_may_be_reordered():
+    computed, options = [], {"loss": "miscoverage", "alpha": 0.2}
+    frame = dask_frame(P)
+    frame = frame.map_partitions(lambda part: computed.append(len(part)) or part, meta=frame)
+    cal = crcx.calibrate(P, Y, **options)
+    assert np.array_equal(cal.predict(frame), cal.predict(P))
+    assert computed == [30, 30]
+    order, da = np.random.default_rng(0).permutation(60), pytest.importorskip("dask.array")
+    assert crcx.calibrate(da.from_array(P, 20)[order], da.from_array(Y, 20)[order], **options) == cal
+
+
+class Column(Sequence):
+    """As Hugging Face's data sets give."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index]
+
+
+class EagerTensor:
+    """As TensorFlow's."""
+
+    device = "/job:localhost/replica:0/task:0/device:CPU:0"
+
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def cpu(self):
+        return self
+
+    def numpy(self):
+        return self.values
+
+
+class CudaArray:
+    """As CuPy's."""
+
+    def __init__(self, values):
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
+
+    def __getitem__(self, index):
+        return type(self)(self.values[index])
+
+    def get(self):
+        return self.values.copy()
+
+
+class OnlyDLPack(CudaArray):
+    get = None
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("kind", [EagerTensor, CudaArray, OnlyDLPack, lambda array: Column(array.tolist())])
+@pytest.mark.parametrize("name", ["quantile", "misses"])
+def test_the_containers_of_other_frameworks(small_chunks, kind, name):
+    if kind is OnlyDLPack and np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("NumPy asks for a copy on the host from 2.1 on")
+    (scores, labels), options = CASES[name].make(), {"loss": CASES[name].loss, "alpha": 0.2}
+    cal = crcx.calibrate(kind(scores), kind(labels), by=kind(np.arange(150) % 2), **options)[0]
+    assert facts(cal) == facts(crcx.calibrate(scores[::2], labels[::2], **options))
+    assert np.array_equal(cal.predict(kind(scores)), cal.predict(scores))
+
+
+def test_a_ragged_column():
+    scores = [row[: 2 + index % 3].tolist() for index, row in enumerate(P)]
+    labels = [[score > 0.1 for score in row] for row in scores]
+    cal = crcx.calibrate(Column(scores), Column(labels), **FNR)
+    assert cal == crcx.calibrate(scores, labels, **FNR)
+    np.testing.assert_equal(cal.predict(Column(scores)), cal.predict(scores))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda own: own, lambda own: pa.table({"a": own}), lambda own: pd.Series(pd.arrays.ArrowExtensionArray(own))],
+)
+def test_a_dictionary_of_string_views(form):
+    def column(indices):
+        return form(pa.chunked_array([pa.DictionaryArray.from_arrays(indices, pa.array(["a", "b"], pa.string_view()))]))
+
+    assert NAMES["by"](column([0, 1] * 30)) == NAMES["by"](["a", "b"] * 30)
+    assert NAMES["labels"](column([0, 1] * 30)) == NAMES["labels"](["a", "b"] * 30)
+    with pytest.raises(ValueError, match="row 1: "):
+        NAMES["by"](column([0, None] * 30))
+
+
+def test_what_cannot_be_read_is_named_in_one_line():
+    class Opaque:
+        def __array__(self, dtype=None, copy=None):
+            raise RuntimeError("several\nlines")
+
+    for scores in (Opaque(), object(), (row for row in P)):
+        with pytest.raises(TypeError, match=f"^scores [^\n]*{type(scores).__name__}[^\n]*$"):
+            crcx.calibrate(scores, ONES, **FNR)

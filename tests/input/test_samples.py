@@ -7,7 +7,7 @@ import pytest
 from cases import CASES, facts
 
 import crcx
-from crcx import CalibrationWarning, Samples
+from crcx import Samples
 
 FNR = {"loss": "false_negative_rate", "alpha": 0.2}
 IDS = {
@@ -87,7 +87,7 @@ def test_a_calibration_remembers_that_it_was_made_by_sample(tmp_path):
         with pytest.raises(ValueError, match="crcx.Samples"):
             cal.evaluate(form(scores), form(truth))
     assert np.array_equal(cal.predict(scores), samples.join(cal.predict_mask(samples.split(scores))))
-    with pytest.warns(CalibrationWarning, match="Samples.*--sample"):
+    with pytest.raises(ValueError, match="Samples.*--sample"):
         crcx.learn_then_test(scores, truth, loss="false_discovery_rate", alpha=0.4, delta=0.1, seed=0)
 
 

@@ -79,12 +79,12 @@ def test_at_full_size(rule):
 
 @pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")
 @pytest.mark.parametrize("rule", ["quantile", "divergence-greedy"])
-def test_rows_whose_sum_lets_several_classes_start_in_the_set(cpu_path, rule):
+def test_rows_whose_sum_is_the_greatest_allowed(cpu_path, rule):
     p, y = tied(41, 401)
     p[::5], y[::5] = 0, [3, 398, 200] * 3
-    p[::5, [2, 399, 400]] = 1.0625, 0.875, 1
+    p[::5, [0, 399, 400]] = 0.5, 0.5, 0.5
     loss = RULES[rule](401)
-    assert np.ptp(loss.predict(p[:1], 0)) > 1
+    assert np.ptp(loss.predict(p[:1], 0)) == 0
     assert_scan_equals_steps(loss, p, y)
 
 

@@ -3,7 +3,9 @@ import pickle
 from types import SimpleNamespace
 
 import numpy as np
+import pickled_kinds
 import pytest
+import saved_kinds
 import scenes
 from cases import facts
 
@@ -247,10 +249,12 @@ def test_one_classs_threshold_warns_when_it_is_measured_on_all():
                 measure(*whole)
 
 
-def test_padding_among_the_true_boxes_is_warned_of():
+def test_padding_among_the_true_boxes_is_refused():
     padded = np.array([[[0, 0, 9, 9], [0, 0, 0, 0]]] * 20)
-    with pytest.warns(crcx.CalibrationWarning, match="20 true boxes have neither width nor height"):
+    with pytest.raises(ValueError, match="labels, row 0: .* has neither width nor height"):
         crcx.calibrate([[[1, 1, 9, 9, 0.5]]] * 20, padded, loss="box_miss", alpha=0.1)
+    padded[:, 1, 3] = 5  # a thin box is an object
+    assert crcx.calibrate([[[1, 1, 9, 9, 0.5]]] * 20, padded, loss="box_miss", alpha=0.1).lambda_hat == 0.125
 
 
 def test_box_miss_says_how_many_objects_match_and_warns_if_few_do():
@@ -258,8 +262,23 @@ def test_box_miss_says_how_many_objects_match_and_warns_if_few_do():
     counts = np.array([np.sum(~own["iscrowd"]) for own in LABELS])
     seen = f"{round(np.nansum((1 - lost) * counts))} of the {counts.sum()} objects were matched"
     assert seen in " ".join(str(crcx.calibrate(SCORES, LABELS, loss="box_miss", alpha=0.1)).split())
+    scaled = [own | {"boxes": own["boxes"] / 640} for own in LABELS]
     with pytest.warns(crcx.CalibrationWarning, match="Few objects match"):
-        crcx.calibrate(SCORES, [own | {"boxes": own["boxes"] / 640} for own in LABELS], loss="box_miss", alpha=0.1)
+        crcx.calibrate(SCORES, LABELS[:9] + scaled[9:], loss="box_miss", alpha=0.1)
+
+
+@pytest.mark.parametrize("loss", ["box_miss", "false_detections"])
+def test_detections_that_match_nothing_are_refused(loss):
+    renumbered, options = [own | {"labels": own["labels"] + 3} for own in LABELS], {"loss": loss, "alpha": 0.2}
+    for call in (
+        lambda labels: crcx.calibrate(SCORES, labels, **options),
+        lambda labels: crcx.calibrate(SCORES, labels, by=np.arange(300) % 2, **options),
+        lambda labels: crcx.calibrate_batches([(SCORES[:9], renumbered[:9]), (SCORES[9:], labels[9:])], **options),
+        lambda labels: crcx.validate(SCORES, labels, splits=2, **options),
+    ):
+        call(LABELS)
+        with pytest.raises(ValueError, match="no detection matches any of the 648 objects.*class numbers"):
+            call(renumbered)
 
 
 def half_seen(folder):
@@ -271,9 +290,28 @@ def half_seen(folder):
     return folder / "found.json", folder / "truth.json"
 
 
-def test_images_that_the_detector_never_saw(tmp_path):
+@pytest.mark.parametrize("kind", [BoxMiss, FalseDetections])
+def test_images_without_a_detection_are_left_out(tmp_path, kind):
+    seen = np.flatnonzero([len(rows) for rows in SCORES[:150]])
+    partial = [*SCORES[:150], *[np.empty((0, 6))] * 150], LABELS
+    cal = crcx.calibrate(*partial, loss=kind(), alpha=0.1)
+    alone = crcx.calibrate(*([own[row] for row in seen] for own in partial), loss=kind(empty="zero"), alpha=0.1)
+    assert facts(cal) == facts(alone)
+    assert cal.evaluate(*partial).n == cal.n == cal.monitor().update(*partial).n
+    for result in (cal, alone):
+        result.save(tmp_path / "cal.json")
+        assert crcx.load(tmp_path / "cal.json").loss == pickle.loads(pickle.dumps(result)).loss == result.loss
+
+
+@pytest.mark.parametrize("name", ["box_miss", "false_detections"])
+def test_older_files_and_pickles_count_those_images(name):
+    assert crcx.load(saved_kinds.FOLDER / f"{name}.json").loss.empty == "zero"
+    assert pickle.loads((pickled_kinds.FOLDER / f"{name}.pickle").read_bytes()).loss.empty == "zero"
+
+
+def test_where_they_count_images_that_the_detector_never_saw_are_warned_of(tmp_path):
     pytest.importorskip("scipy")
-    files, options = half_seen(tmp_path), {"loss": "box_miss", "alpha": 0.2}
+    files, options = half_seen(tmp_path), {"loss": BoxMiss(empty="zero"), "alpha": 0.2}
     everything, seen = crcx.read_coco(*files), crcx.read_coco(*files, images=np.arange(50))
     cal = crcx.calibrate(*seen, **options)
     assert cal.lambda_hat == pytest.approx(0.2)
@@ -282,7 +320,7 @@ def test_images_that_the_detector_never_saw(tmp_path):
         lambda: crcx.calibrate(*everything, **options),
         lambda: crcx.calibrate(*everything, loss="missed_objects", alpha=0.9),
         lambda: crcx.calibrate_per_class(*everything, **options),
-        lambda: crcx.learn_then_test(*everything, loss="false_detections", alpha=0.2, delta=0.1, seed=0),
+        lambda: crcx.learn_then_test(*everything, loss=FalseDetections(empty="zero"), alpha=0.2, delta=0.1, seed=0),
         lambda: crcx.validate(*everything, splits=2, **options),
         lambda: crcx.calibrate_online(*everything, **options),
         lambda: cal.evaluate(*everything),

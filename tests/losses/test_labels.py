@@ -115,10 +115,10 @@ def test_and_so_it_is_when_calibrating(positive, other):
         crcx.calibrate_binary(np.arange(50), labels, positive=positive, recall=0.5)
 
 
-def test_a_new_negative_label_is_warned_of(tmp_path):
+def test_a_new_negative_label_is_refused(tmp_path):
     for use in later_uses(tmp_path):
         use(SCORES, NAMED)
-        with pytest.warns(crcx.CalibrationWarning, match="'junk' counts as negative here, where calibration had 'ham'"):
+        with pytest.raises(ValueError, match="'junk' would count as negative here, where calibration had 'ham'"):
             use(SCORES, np.full(TRUTH.shape, "junk"))
 
 
@@ -173,7 +173,7 @@ def test_a_list_of_positive_labels(small_chunks, tmp_path, kind, names):
     assert repr(cal.evaluate(*data)) == repr(expected.evaluate(*plain))
     yes, no = (", ".join(map(repr, sorted(own.tolist()))) for own in (names[2:], names[:2]))
     assert f"Positive: {yes}. Negative: {no}." in str(cal)
-    with pytest.warns(crcx.CalibrationWarning, match="counts as negative here"):
+    with pytest.raises(ValueError, match="would count as negative here"):
         cal.evaluate(data[0], np.full(data[1].shape, names[0] * 2 or 9))
 
 
@@ -244,3 +244,43 @@ def test_decisions_take_lists_and_set_cases_aside(tmp_path):
     assert "Positive: 2, 3. Negative: 0, 1. Set aside: -1." in str(ours)
     with pytest.raises(ValueError, match="The labels here are -1, 0, 1. .*ignore=.*positive="):
         crcx.calibrate_binary([1, 2, 3], [-1, 0, 1], recall=0.5)
+
+
+GRADES = np.array(["none", "mild", "moderate", "severe"])
+
+
+@pytest.mark.parametrize("kind", YES_OR_NO)
+def test_a_misspelt_entry_among_the_positive_labels(kind):
+    pytest.importorskip("scipy")
+    with pytest.raises(ValueError, match="no row has the positive label 'moderat'.*booleans"):
+        fit(kind(positive=["moderat", "severe"]), *shaped(kind, SCORES, GRADES[GRADED]))
+
+
+def test_and_so_in_every_call_which_judges_all_its_rows_together():
+    da, labels = pytest.importorskip("dask.array"), GRADES[GRADED]
+    half, by = len(labels) // 2, np.arange(len(labels)) >= len(labels) // 2
+    labels[:half][labels[:half] == "moderate"] = "severe"  # so the first batch, block, group and class lack it
+    labels[:, 0][labels[:, 0] == "moderate"] = "severe"
+    for call in (
+        lambda **options: crcx.calibrate(SCORES, labels, by=by, **options),
+        lambda **options: crcx.calibrate(da.from_array(SCORES, half), labels, **options),
+        lambda **options: crcx.calibrate_per_class(SCORES, labels, **options),
+        lambda **options: crcx.calibrate_batches([(SCORES[own], labels[own]) for own in (~by, by)], **options),
+        lambda **options: crcx.calibrate_shifted(SCORES, labels, by + 1, **options),
+        lambda **options: crcx.calibrate_online(SCORES, labels, **options),
+        lambda **options: crcx.validate(SCORES, labels, splits=2, by=by, seed=0, **options),
+        lambda loss, alpha: crcx.calibrate_binary(
+            SCORES.ravel(), labels.ravel(), recall=0.7, positive=loss.positive, by=by.repeat(7)
+        ),
+    ):
+        call(loss=FalseNegativeRate(positive=["moderate", "severe"]), alpha=0.3)
+        with pytest.raises(ValueError, match="no row has the positive label 'moderat'"):
+            call(loss=FalseNegativeRate(positive=["moderat", "severe"]), alpha=0.3)
+
+
+def test_labels_may_be_absent_later_or_as_numbers_or_among_normal_cases_alone():
+    cal = fit(FalseNegativeRate(positive=["moderate", "severe"]), SCORES, GRADES[GRADED])
+    assert cal.evaluate(SCORES, GRADES[3 * TRUTH]).risk == pytest.approx(cal.empirical_risk)
+    assert facts(fit(FalseNegativeRate(positive=[2, 3, 4]), SCORES, GRADED)) == facts(cal)
+    normal = fit(FalsePositiveRate(positive=["moderate", "severe"]), np.arange(99), GRADES[np.arange(99) % 2])
+    assert facts(normal) == facts(fit(FalsePositiveRate(), np.arange(99), np.zeros(99)))

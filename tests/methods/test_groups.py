@@ -212,20 +212,19 @@ def test_validate_splits_each_group_as_if_it_were_alone(data, options):
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
 
 
-def test_validate_warns_of_groups_that_cannot_be_split_or_served():
+def test_validate_warns_of_groups_that_cannot_be_split_and_refuses_those_that_cannot_be_served():
     by = np.where(np.arange(N) == 0, "one", BY)
-    scores = np.where((BY == "c")[:, None], -np.inf, SCORES)
-    with pytest.warns(CalibrationWarning, match="(?s)Group 'c'.*No threshold reaches.*Group 'one'.*too few to split"):
-        found = crcx.validate(scores, TRUTH, by=by, splits=4, seed=0, **FNR)
-    assert (found["c"].risk, np.isnan(found["one"].risk)) == (1, True)
-    assert "NOT consistent" in str(found)
+    with pytest.warns(CalibrationWarning, match="Group 'one'.*too few to split"):
+        assert np.isnan(crcx.validate(SCORES, TRUTH, by=by, splits=4, seed=0, **FNR)["one"].risk)
+    scores = np.where(np.isin(BY, ["b", "c"])[:, None], -np.inf, SCORES)
+    with pytest.raises(crcx.InfeasibleError, match="(?s)^Group 'b': No threshold reaches.*Group 'c': No threshold"):
+        crcx.validate(scores, TRUTH, by=BY, splits=4, seed=0, **FNR)
 
 
-def test_validate_says_which_starts_it_tested():
+def test_validate_tests_the_starts_of_the_users_call():
     options = WALK | {"loss": "selective_risk", "splits": 3, "seed": 0}
-    assert "rows set aside" in str(seeded := crcx.validate(*CASES_OF_ONE, **options))
-    assert "starts='ranks'" in str(seeded)
-    ranked = crcx.validate(*CASES_OF_ONE, starts="ranks", **options | {"fraction": 0.999, "splits": 1})
+    assert "rows set aside" in str(crcx.validate(*CASES_OF_ONE, inequality="hoeffding_bentkus", **options))
+    ranked = crcx.validate(*CASES_OF_ONE, **options | {"fraction": 0.999, "splits": 1})
     assert "At ranks." in str(ranked)
     left_out = (np.delete(np.array(CASES_OF_ONE), row, 1) for row in range(0, N, 7))
     expected = {crcx.learn_then_test(*rows, loss="selective_risk", **WALK).lambda_hat for rows in left_out}

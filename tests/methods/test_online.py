@@ -198,7 +198,7 @@ def test_the_bound_holds_for_any_sequence(monkeypatch, sequence, delay):
     assert broken()
 
 
-def test_a_small_alpha_is_told_the_window_and_horizon_that_would_do():
+def test_a_small_alpha_gets_the_window_and_horizon_that_it_needs():
     def share_infinite(**lengths):
         online = crcx.calibrate_online(np.zeros(10_000), errors[:10_000], loss="interval_miss", alpha=0.001, **lengths)
         return np.mean(
@@ -207,8 +207,50 @@ def test_a_small_alpha_is_told_the_window_and_horizon_that_would_do():
 
     errors = np.random.default_rng(0).normal(size=50_000)
     with pytest.warns(crcx.CalibrationWarning, match="Pass window=10000 and horizon=10000"):
-        assert share_infinite() > 0.3
+        assert share_infinite(window=1000, horizon=200) > 0.3
     with pytest.warns(crcx.CalibrationWarning, match="Pass window=20000 and horizon=10000"):
         share_infinite(window=20_000, horizon=1999)
-    assert share_infinite(window=10_000, horizon=10_000) == 0
-    crcx.calibrate_online(np.zeros(1000), errors[:1000], loss="interval_miss", alpha=0.01)  # at the edge, in silence
+    assert share_infinite() == 0
+    covering(errors[:1000], alpha=0.01, horizon=200)  # at the edge, in silence
+    for alpha, lengths in {0.1: (1000, 200), 0.01: (1000, 1000), 0.002: (5000, 5000), 0.003: (3334, 3334)}.items():
+        record = covering(errors, alpha=alpha)._record()
+        assert (record["window"], record["ledger"]["horizon"]) == lengths
+
+
+@pytest.mark.parametrize("restart", ["", "file", "pickle"])
+@pytest.mark.parametrize("size", [1, 5000])
+def test_late_labels_need_the_threshold_that_was_used(tmp_path, restart, size):
+    rng = np.random.default_rng(0)
+    online, (early, late) = covering(rng.normal(size=200)), rng.normal(size=(2, size))
+    used = online.lambda_hat
+    online.predict(early), online.predict(late)
+    assert online.update(early, early + 9).lambda_hat != used
+    online.save(tmp_path / "online.json")
+    online = {"": online, "file": crcx.load(tmp_path / "online.json"), "pickle": pickle.loads(pickle.dumps(online))}[
+        restart
+    ]
+    before = state(online)
+    with pytest.raises(ValueError, match=f"predicted at the threshold {used}.*used="):
+        online.update(late.tolist(), late)
+    assert state(online) == before
+    assert online.update(late, late, used=used).n == 2 * size
+    assert f"assumed for {size:,} of the {2 * size:,} samples" in " ".join(str(online).split())
+
+
+def test_labels_that_come_in_time_or_for_a_few_of_the_latest_rows_need_no_threshold():
+    rng = np.random.default_rng(0)
+    online, scores = covering(rng.normal(size=200)), np.zeros(30)
+    for _ in range(20):
+        online.predict(scores), online.predict(latest := rng.normal(size=30))
+        online.update(scores, rng.normal(size=30)).update(latest[-3:], latest[-3:] + 2)
+    assert online.n == 660
+
+
+def test_only_so_many_predictions_are_remembered(monkeypatch):
+    monkeypatch.setattr(online_module, "REMEMBERED_BATCHES", 5)
+    online = covering(np.arange(200.0))
+    for score in range(50):
+        online.predict([score])
+    online.update(np.zeros(30), np.full(30, 900)).update([44], [0])
+    with pytest.raises(ValueError, match="used="):
+        online.update([45], [0])

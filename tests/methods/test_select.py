@@ -88,16 +88,10 @@ def test_reports_and_warnings_point_to_each_other():
     pytest.importorskip("scipy")
     scores = np.arange(300.0)
     assert "crcx.select" in str(crcx.calibrate_binary(scores, scores > 100, precision=0.8, delta=0.1))
-    with pytest.warns(CalibrationWarning, match="crcx.select"):
+    with pytest.raises(ValueError, match="crcx.select"):
         crcx.learn_then_test(scores, scores > 100, loss="false_discovery_rate", alpha=0.2, delta=0.1, seed=0)
     with pytest.warns(CalibrationWarning, match="clearly lower.*pass lower_is_better=True"):
         crcx.select(scores, scores < 100, scores, fdr=0.1)
-
-
-def test_ties_that_another_type_breaks_are_warned_of():
-    scores, labels = np.repeat([0.1, 0.3, 0.9], 100), np.arange(300) >= 200
-    with pytest.warns(CalibrationWarning, match="As float32, 100 would be selected, not 200"):
-        crcx.select(scores, labels, scores.astype(np.float32), fdr=0.1)
 
 
 @pytest.mark.parametrize(
@@ -115,8 +109,10 @@ def test_bad_input(change, message):
         crcx.select(**dict(zip(("scores", "labels", "new_scores"), KNOWN, strict=True)) | {"fdr": 0.2} | change)
 
 
-def test_the_frame_keeps_the_index_and_a_misspelt_label_is_warned_of():
+def test_the_frame_keeps_the_index_and_a_misspelt_label_is_refused():
     new = pytest.importorskip("pandas").Series(KNOWN[2], list("dcba"))
     assert crcx.select(*KNOWN[:2], new, fdr=0.2).to_frame()["mask"].to_dict() == {"d": 1, "c": 1, "b": 0, "a": 0}
-    with pytest.warns(CalibrationWarning, match="No labelled row is positive"):
+    with pytest.raises(ValueError, match="no row has the positive label 'hgh'"):
         crcx.select([1, 2], ["low", "high"], new, fdr=0.2, positive=["hgh"])
+    with pytest.warns(CalibrationWarning, match="No labelled row is positive"):
+        crcx.select([1, 2], [0, 0], new, fdr=0.2)

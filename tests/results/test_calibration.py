@@ -3,6 +3,7 @@ import math
 import pickle
 import re
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -272,8 +273,21 @@ def test_sets_that_nothing_is_promised_for_warn_wherever_they_are_used(tmp_path)
     options = {"loss": "false_negative_rate", "alpha": 0.05}
     with pytest.warns(crcx.CalibrationWarning):
         crcx.calibrate(scores, labels, **options | {"alpha": 0.1}, delta=0.1).save(tmp_path / "cal.json")
-        grouped = crcx.calibrate(*both, by=by, **options)
-        classes = crcx.calibrate_per_class(both[0].reshape(2, -1).T, np.ones((100, 2)), **options)
+        too_few = options | {"alpha": 0.1, "delta": 0.1}
+        grouped = crcx.calibrate(*both, by=by, **too_few)
+        classes = crcx.calibrate_per_class(both[0].reshape(2, -1).T, np.ones((100, 2)), **too_few)
+    for call in (
+        lambda: crcx.calibrate(*both, by=by, **options),
+        lambda: crcx.calibrate(*both, by=by, delta=0.1, **options),
+        lambda: crcx.calibrate_per_class(both[0].reshape(2, -1).T, np.ones((100, 2)), **options),
+        lambda: crcx.calibrate_per_class(both[0][:, None], both[1][:, None], by=by, **options),
+        lambda: crcx.calibrate_batches([(both[0].reshape(2, -1).T, np.ones((100, 2)))], per_class=True, **options),
+    ):
+        with pytest.raises(
+            crcx.InfeasibleError, match=r"^(Group 'bad'|Class 0): .*least alpha within reach is"
+        ) as error:
+            call()
+        assert "good" not in str(error.value)
     cal = crcx.load(tmp_path / "cal.json")
     for use in (
         lambda: cal.predict(scores[:1]),
@@ -312,3 +326,33 @@ def test_what_to_do_next_follows_what_was_certified():
     assert advice(some[1]).startswith("See the warning")
     assert advice(some[0]).startswith("Use predict on new scores of group 0 only")
     assert "monitor, with a limit" in advice(crcx.calibrate(*data, weights=np.ones(43), **recall))
+
+
+def test_tables_print_thresholds_that_read_back_the_same():
+    scores, labels, by = np.tile([2 / 3, 1 / 7], 100), np.tile([1, 0], 100), np.arange(200) // 100
+    for result, names in (
+        (crcx.calibrate(scores, labels, by=by, loss="false_negative_rate", alpha=0.1), ["lambda_hat"]),
+        (crcx.calibrate_binary(scores, labels, by=by, specificity=0.9), ["lower", "upper"]),
+    ):
+        header, row, _ = (line.split() for line in str(result).splitlines()[-3:])
+        for name in names:
+            assert float(row[header.index(name)]) == getattr(result[0], name)
+            assert row[header.index(name)] in result._repr_html_()
+        assert "a little" not in " ".join(str(result).split())
+
+
+def test_an_evaluation_without_the_clusters_says_that_its_mean_is_over_rows():
+    scores, labels, clusters = np.arange(200.0), np.arange(200) % 4 > 0, np.arange(200) // 4
+    for call in (
+        partial(crcx.calibrate, loss="false_negative_rate", alpha=0.2),
+        partial(crcx.calibrate_binary, recall=0.8),
+    ):
+        cal = call(scores, labels, clusters=clusters)
+        for found in (
+            cal.evaluate(scores, labels),
+            cal.evaluate(scores, labels, by=clusters % 2),
+            cal.evaluate_batches([(scores, labels)]),
+        ):
+            assert "means over rows" in str(pickle.loads(pickle.dumps(found)))
+        assert "over rows" not in str(cal.evaluate(scores, labels, clusters=clusters))
+        assert "over rows" not in str(call(scores, labels).evaluate(scores, labels))
