@@ -79,7 +79,9 @@ def unwrapped(value: Any, name: str) -> Any:
         return list(value.unbind())
     if hasattr(kind, "numpy") and not hasattr(kind, "detach"):  # TensorFlow's, which cannot be indexed by rows
         return value.numpy()
-    if hasattr(kind, "column_names") and hasattr(kind, "from_arrays"):
+    if hasattr(kind, "column_names"):
+        if not hasattr(kind, "from_arrays"):  # not Arrow's
+            raise TypeError(f"{name} is a whole {kind.__name__}. Pass one of its columns.")
         names = column_names(value)
         table = value if len(names) == value.num_columns else value.select(names)
         return kind.from_arrays(list(map(_decoded, table.columns)), names)

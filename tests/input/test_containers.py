@@ -345,6 +345,9 @@ def test_what_cannot_be_read_is_named_in_one_line():
         def __array__(self, dtype=None, copy=None):
             raise RuntimeError("several\nlines")
 
-    for scores in (Opaque(), object(), (row for row in P)):
+    class Dataset:
+        column_names = ("scores",)
+
+    for scores in (Opaque(), Dataset(), object(), (row for row in P)):
         with pytest.raises(TypeError, match=f"^scores [^\n]*{type(scores).__name__}[^\n]*$"):
             crcx.calibrate(scores, ONES, **FNR)
