@@ -1,7 +1,7 @@
 """Yes-or-no decisions: their speed, and the share sent to review beside MAPIE's."""
 
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -59,7 +59,8 @@ def rare_positives(rng: np.random.Generator) -> None:
         if method in controller.METHODS:
             return controller.threshold(*sample, "precision", PRECISION, DELTA, method) or np.inf
         try:
-            return crcx.calibrate_binary(*sample, precision=PRECISION, delta=DELTA, starts=cast("Any", method)).upper
+            starts: Literal["ladder"] | None = "ladder" if method == "ladder" else None
+            return crcx.calibrate_binary(*sample, precision=PRECISION, delta=DELTA, starts=starts).upper
         except crcx.InfeasibleError:
             return np.inf
 

@@ -38,7 +38,7 @@ def on_a_million_rows(name: str, call: "partial[crcx.Calibration]") -> None:
     difficulty = np.argsort(np.argsort(call().evaluate(scores, labels).sizes + rng.random(len(scores))))
     options: dict[str, Any] = call.keywords
     for kind, groups, most in (("random", by, 3), ("unlike", difficulty * GROUPS // len(scores), None)):
-        per_group = partial(crcx.calibrate_per_group, scores, labels, groups, curve=False, **options)
+        per_group = partial(crcx.calibrate, scores, labels, by=groups, curve=False, **options)
         compare(f"{name}, {GROUPS:,} {kind} groups", per_group, pooled, "x pooled", most)
     for curve in (True, False):
         betting = partial(call, curve=curve, delta=0.1, inequality="betting")

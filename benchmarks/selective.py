@@ -30,18 +30,15 @@ def simulated(rng: np.random.Generator) -> dict[str, Pair]:
     return {name: (scores, (rng.random(size) < right).astype(int)) for name, (scores, right) in models.items()}
 
 
-def ours(scores: Any, right: Any, seed: int | None = None) -> float | None:
+def ours(scores: Any, right: Any) -> float | None:
     try:
-        return crcx.learn_then_test(
-            scores, right, loss="selective_risk", alpha=ALPHA, delta=DELTA, seed=seed
-        ).lambda_hat
+        return crcx.learn_then_test(scores, right, loss="selective_risk", alpha=ALPHA, delta=DELTA).lambda_hat
     except crcx.InfeasibleError:
         return None
 
 
 METHODS: dict[str, Callable[..., float | None]] = {
     "crcx": ours,
-    "crcx with a seed": partial(ours, seed=0),
     **{
         method: partial(controller.threshold, target="precision", level=1 - ALPHA, delta=DELTA, method=method)
         for method in controller.METHODS

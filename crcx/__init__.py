@@ -23,7 +23,6 @@ if _typing.TYPE_CHECKING:
     from crcx._methods.binary import calibrate_binary as calibrate_binary
     from crcx._methods.calibrate import calibrate as calibrate
     from crcx._methods.calibrate import calibrate_per_class as calibrate_per_class
-    from crcx._methods.calibrate import calibrate_per_group as calibrate_per_group
     from crcx._methods.calibrate import calibrate_shifted as calibrate_shifted
     from crcx._methods.calibrate import learn_then_test as learn_then_test
     from crcx._methods.calibrate import required_n as required_n
@@ -73,7 +72,6 @@ _HOMES = {
     "calibrate_binary": "_methods.binary",
     "calibrate_online": "_methods.online",
     "calibrate_per_class": "_methods.calibrate",
-    "calibrate_per_group": "_methods.calibrate",
     "calibrate_shifted": "_methods.calibrate",
     "choose": "_methods.choose",
     "learn_then_test": "_methods.calibrate",

@@ -24,10 +24,9 @@ from crcx._solver.rows import Rows
 from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource, Problem, prepare, select_each, split
 
-RANKS = "ranks"
-NAMED_STARTS = {RANKS: Ranked, "ladder": Laddered}
+NAMED_STARTS = {"ladder": Laddered}
 
-Starts: TypeAlias = ArrayLike | Literal["ranks", "ladder"] | None
+Starts: TypeAlias = ArrayLike | Literal["ladder"] | None
 
 
 def by_inequality() -> dict[str, type[Probable]]:

@@ -118,7 +118,7 @@ class Batched:
         lams = [fit.lambda_hat for fit in found.values()]
         losses, codes, clusters = [], [], []
         for scores, labels, own_codes, own_clusters in map(self.spill.read, self.kept):
-            losses.append(predictor.remeasure(scores, labels, lams).losses)
+            losses.append(predictor.measure(scores, labels, lams).losses)
             codes.append(own_codes)
             clusters.append(own_clusters)
         options = replace(self.options, clusters=None if clusters[0] is None else np.concatenate(clusters))
@@ -175,13 +175,11 @@ def calibrate_batches(
     delta: float | None = None,
     inequality: str | None = None,
     seed: int | None = None,
-    weights: None = None,
-    clusters: None = None,
 ) -> Calibration | PerClass:
     """`calibrate` on (scores, labels) pairs that are read once, with the same result bit for bit.
 
     Batches may differ in size and image shape, and their buffers may be reused. `delta` and `inequality`
-    are those of `calibrate`; `weights` and "betting" need all rows at once and are refused. A batch may have a
+    are those of `calibrate`; "betting" needs all rows at once and is refused. A batch may have a
     third entry, its rows' clusters. The rows of a cluster must be consecutive, and may span batches.
 
     Parameters
@@ -213,9 +211,7 @@ def calibrate_batches(
     0.7
     """
     scorer = for_guarantee(as_scorer(loss), delta)
-    chosen = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
-    if chosen.clusters is not None:
-        raise ValueError("clusters cannot be an option of batches: give each batch its rows' as a third entry")
+    chosen = Options(delta, inequality, seed, curve=curve)
     if chosen.needs_memory:
         raise ValueError(f"{chosen.needs_memory} cannot be used with batches: it needs all the rows in memory")
     if spill_dir is not None and not os.path.isdir(spill_dir):

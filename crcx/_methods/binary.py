@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
-from crcx._guarantees.fit import NAMED_STARTS, RANKS, Options, fit_all, fit_walk
+from crcx._guarantees.fit import NAMED_STARTS, Options, fit_all, fit_walk
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import InfeasibleError, between, one_of, warn
@@ -67,7 +67,9 @@ def _monotone(
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
 
 
-def _walked(target: Target, level: float, delta: float | None, starts: str, scores: Array, truth: Array) -> Certified:
+def _walked(
+    target: Target, level: float, delta: float | None, starts: str | None, scores: Array, truth: Array
+) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
@@ -114,7 +116,7 @@ class Deciding(TypedDict, total=False):
     clusters: Data | None
     ignore: Labels
     workers: int | None
-    starts: Literal["ranks", "ladder"] | None
+    starts: Literal["ladder"] | None
 
 
 @overload
@@ -135,7 +137,7 @@ def calibrate_binary(
     ignore: Labels = None,
     workers: int | None = None,
     by: Data | None = None,
-    starts: Literal["ranks", "ladder"] | None = None,
+    starts: Literal["ladder"] | None = None,
 ) -> Binary | PerGroup[Binary]:
     """Find where to call a case positive, where negative, and where to send it to review.
 
@@ -192,7 +194,7 @@ def calibrate_binary(
     _check_targets(list(levels), delta, clusters)
     if starts is not None and all(TARGETS[name].monotone for name in levels):
         raise ValueError(f"{keyword('starts=')} is for precision and npv, which are certified by a walk")
-    walk = RANKS if starts is None else one_of(starts, "starts", NAMED_STARTS)
+    walk = None if starts is None else one_of(starts, "starts", NAMED_STARTS)
     declared = declared_coding(positive, ignore)
     given = read_arguments(Decisions(declared), (scores, labels), by=by, clusters=clusters)
     with using(workers):
@@ -235,7 +237,7 @@ class Cases(NamedTuple):
 def _cuts(
     levels: dict[str, float],
     delta: float | None,
-    starts: str,
+    starts: str | None,
     coding: Coding,
     negatives: tuple[Key, ...],
     dtype: str | None,
@@ -262,9 +264,7 @@ def _cuts(
         clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         rates=tuple(getattr(outcome, name) for name in RATES),
     )
-    return Cuts(
-        lower, upper, delta, sides, seen, coding, negatives, starts="" if starts == RANKS else starts, dtype=dtype
-    )
+    return Cuts(lower, upper, delta, sides, seen, coding, negatives, starts=starts or "", dtype=dtype)
 
 
 def _with_gap(side: Side, scores: Array, cut: float) -> Side:

@@ -181,47 +181,6 @@ def calibrate(
     return of_groups(results, given.by_columns)
 
 
-def calibrate_per_group(
-    scores: Data,
-    labels: Data,
-    by: Data,
-    *,
-    loss: Loss | str,
-    alpha: Levels,
-    curve: bool = True,
-    workers: int | None = None,
-    delta: float | None = None,
-    inequality: str | None = None,
-    seed: int | None = None,
-    weights: ArrayLike | None = None,
-    clusters: Data | None = None,
-) -> PerGroup[Calibration]:
-    """Another spelling of `calibrate` with `by`. Returns a `PerGroup`: a mapping from each group to its `Calibration`.
-
-    >>> import crcx
-    >>> scores, labels = [[0.9], [0.8], [0.3], [0.2]], [[1]] * 4
-    >>> cal = crcx.calibrate_per_group(scores, labels, list("aabb"), loss="false_negative_rate", alpha=0.4)
-    >>> cal.predict([[0.5], [0.5]], ["a", "b"]).tolist()
-    [[False], [True]]
-    """
-    if by is None:
-        raise TypeError("by must name each row's group")
-    return calibrate(
-        scores,
-        labels,
-        loss=loss,
-        alpha=alpha,
-        by=by,
-        curve=curve,
-        workers=workers,
-        delta=delta,
-        inequality=inequality,
-        seed=seed,
-        weights=weights,
-        clusters=clusters,
-    )
-
-
 @overload
 def calibrate_per_class(
     scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: None = None, **options: Unpack[Calibrating]
@@ -310,7 +269,7 @@ def _fit_classes(
             fits += fit_each(source, codes, [levels[key] for key in part.classes for _ in range(count)], options)
         if predictor.widening and codes is not None:
             table = np.reshape([fit.lambda_hat for fit in fits], (len(classes), count))
-            losses = predictor.remeasure(scores, labels, [own[0 if groups is None else groups] for own in table]).losses
+            losses = predictor.measure(scores, labels, [own[0 if groups is None else groups] for own in table]).losses
             fits = remeasured(fits, losses, codes, options)
     if doubt:
         warn(doubt)
@@ -368,7 +327,7 @@ def learn_then_test(
     starts
         One or more lambdas to walk from, each at delta / len(starts). They must not depend on these
         rows, not even on their scores. Default: for `SelectiveRisk` with the binomial inequality,
-        "ranks", which are fixed, so that the same rows give the same answer; "ladder" is for
+        ranks that are fixed, so that the same rows give the same answer; "ladder" is for
         where under a tenth of the answers are right. Otherwise a random tenth of the rows
         is set aside to choose them.
     inequality
@@ -444,20 +403,14 @@ def calibrate_shifted(
     *,
     loss: Loss | str,
     alpha: float,
-    curve: bool = True,
     workers: int | None = None,
-    delta: float | None = None,
-    inequality: str | None = None,
-    seed: int | None = None,
-    weights: ArrayLike | None = None,
-    clusters: Data | None = None,
 ) -> Shifted:
     """Keep the expected loss at most `alpha` when new inputs come from another distribution.
 
     `ratios` are the rows' likelihood ratios, the new density of their inputs over the old, on any one
     scale. A new sample of ratio w gets inf {lambda : (sum(w_i L_i) + w B) / (sum(w_i) + w) <= alpha}
-    (Angelopoulos et al. 2022, arXiv:2208.02814), or the largest set where there is none. No theorem covers the
-    further options of `calibrate`, so all but `workers` are refused.
+    (Angelopoulos et al. 2022, arXiv:2208.02814), or the largest set where there is none. No theorem covers it together
+    with `delta`, weights or clusters.
 
     Returns
     -------
@@ -476,13 +429,7 @@ def calibrate_shifted(
     >>> cal.lambda_hat([1, 4])
     array([0.8, 0.2])
     """
-    if curve is not True:
-        raise ValueError("calibrate_shifted cannot take curve=False: each new sample looks up the weighted curve")
-    further = {"delta": delta, "inequality": inequality, "seed": seed, "weights": weights, "clusters": clusters}
-    for name, value in further.items():
-        if value is not None:
-            raise ValueError(f"{name} cannot be combined with covariate shift: no theorem covers the pair")
-    scorer = for_guarantee(as_scorer(loss), delta)
+    scorer = for_guarantee(as_scorer(loss), delta=None)
     given = read_arguments(scorer, (scores, labels), "calibrate_shifted", ratios=ratios)
     with using(workers):
         rows = source_for(given).rows()

@@ -306,8 +306,7 @@ class Resplits:
         if spec.monotone:
             return ""
         if self.starts is not None:
-            named = {"ranks": "At ranks.", "ladder": "At a ladder of ranks."}
-            return named[self.starts] if isinstance(self.starts, str) else "Those that were given."
+            return "At a ladder of ranks." if isinstance(self.starts, str) else "Those that were given."
         is_ranked = isinstance(self.options.walk(spec, self.alpha, None), Ranked)
         return "At ranks." if is_ranked else "From rows set aside."
 
@@ -442,7 +441,6 @@ def validate(
     workers: int | None = None,
     delta: float | None = None,
     inequality: str | None = None,
-    weights: None = None,
     clusters: Data | None = None,
     starts: Starts = None,
     by: Data | None = None,
@@ -471,8 +469,6 @@ def validate(
     >>> round(check.risk, 1), check.risks.shape
     (0.1, (100,))
     """
-    if weights is not None:
-        raise ValueError("weights cannot be used with validate: random splits remove the drift that they are for")
     options = Options(delta, inequality, clusters=clusters)
     plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
     scorer = for_guarantee(as_scorer(loss), delta)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from crcx._guarantees.expected import Drift, RatioTable, Shift
 from crcx._guarantees.fit import NAMED_STARTS, Fit, Scope
-from crcx._guarantees.learn_then_test import Walked
+from crcx._guarantees.learn_then_test import Ranked, Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
 from crcx._input.checks import Concern, announce, between, warn, whole_number
 from crcx._input.precision import Retyping, float_type
@@ -305,7 +305,7 @@ class Calibration(OneFit):
         columns = ("clusters",) if fit.clustered else ("weights",) if isinstance(guarantee, Drift) else ()
         if not isinstance(guarantee, Walked):
             return Call("calibrate", options | {"curve": fit.jumps is not None}, columns)
-        given = guarantee.starts if guarantee.seed is None else None
+        given = guarantee.starts if guarantee.seed is None and not isinstance(guarantee, Ranked) else None
         starts = next((name for name, kind in NAMED_STARTS.items() if type(guarantee) is kind), given)
         return Call("learn_then_test", options | {"starts": starts}, columns)
 
@@ -404,8 +404,7 @@ class Shifted(OneFit):
         return "Each sample's lambda_hat comes from its ratio and the table of points and sums."
 
     def _call(self) -> Call:
-        options = {"loss": self.loss, "alpha": self.alpha, "curve": self._fit.jumps is not None}
-        return Call("calibrate_shifted", options, ("ratios",))
+        return Call("calibrate_shifted", {"loss": self.loss, "alpha": self.alpha}, ("ratios",))
 
     def _record(self) -> Record:
         table = self._ratios

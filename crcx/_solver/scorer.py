@@ -80,10 +80,6 @@ class PerClassPredictor(Predictor):
         """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
         return classes == list(range(len(classes)))
 
-    def remeasure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        """The losses that were calibrated, on the widened sets, whatever a user's own `measure` would say."""
-        return self.measure(scores, labels, lam)
-
     @abstractmethod
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         """All the classes, and then their rows."""
@@ -140,7 +136,7 @@ class Scorer(Predictor):
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         raise ValueError(
             f"calibrate_per_class is not for {type(self.loss).__name__}, whose scores have no classes or outputs on "
-            "axis 1 that could be taken apart. For groups that are known when predicting, use calibrate_per_group."
+            "axis 1 that could be taken apart. For groups that are known when predicting, use calibrate(by=)."
         )
 
 

@@ -18,8 +18,7 @@ from crcx._input.threads import CHUNK, ROW_COST, over_chunks
 from crcx._solver.arguments import read_arguments
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import BY_NAME, CLEARLY, Measured, Scorer, Thresholds, scorer_of
-from crcx.losses._own import Loss, StepLosses, SubclassScorer, as_step_losses, overridden
-from crcx.losses._per_class import ClassThreshold
+from crcx.losses._own import Loss, StepLosses, StoredSubclass, as_step_losses, overridden
 from crcx_ext.kernels import ranking
 
 SAMPLED_ITEMS = 1 << 13
@@ -102,28 +101,19 @@ class BuiltinLoss(Loss):
     def predict(self, scores: Data, lam: float) -> Any:
         """The sets at `lam`, one for each row, in the form that the class describes."""
         given = read_arguments(self._make_scorer(), (scores,), "a loss's own method")
-        return given.scorer.sets(given.scores, _threshold(lam))
+        return given.scorer.sets(given.scores, real(lam, "lam"))
 
     def measure(self, scores: Data, labels: Data, lam: float) -> tuple[Array, Array]:
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
-        own = overridden(self, BuiltinLoss)
-        if "steps" in own:
-            return super().measure(scores, labels, lam)
-        if own == {"predict"}:
-            raise TypeError(f"{type(self).__name__} has its own predict, so it needs its own steps or measure too")
         given = read_arguments(self._make_scorer(), (scores, labels), "a loss's own method")
-        measured = given.scorer.measure(given.scores, given.labels, _threshold(lam))
+        measured = given.scorer.measure(given.scores, given.labels, real(lam, "lam"))
         return measured.losses, measured.sizes
-
-
-def _threshold(lam: Thresholds) -> Any:
-    return lam.of_all if isinstance(lam, ClassThreshold) else real(lam, "lam")
 
 
 @scorer_of.register
 def _scorer_of_builtin(loss: BuiltinLoss) -> Scorer:
-    own = overridden(loss, BuiltinLoss)  # a user's subclass, whose methods our kernels would bypass
-    return SubclassScorer(loss, loss._make_scorer(), own) if own else _kept_scorer(loss)
+    own = overridden(loss, BuiltinLoss)
+    return StoredSubclass(loss, loss._make_scorer(), own) if own else _kept_scorer(loss)
 
 
 def _kept_scorer(loss: BuiltinLoss) -> Scorer:

@@ -3,9 +3,9 @@
 import dataclasses
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ from crcx._input.threads import chunks, using
 from crcx._results.one_threshold import Calibration, checked
 from crcx._solver.budget import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx._solver.curve import RiskCurve, merged
-from crcx._solver.rows import Counter, Rows, StepRows, counted_rows, no_census, rows_of
+from crcx._solver.rows import Rows, StepRows, counted_rows, rows_of
 from crcx._solver.scorer import (
     Measured,
     PerClassPredictor,
@@ -44,7 +44,7 @@ from crcx._solver.scorer import (
 )
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource
-from crcx.losses._per_class import ByChannel, ByMembership, ByOwnMeasure, ByTrueClass, measure_each, predict_each
+from crcx.losses._per_class import ByChannel, ByMembership, ByTrueClass, measure_each, predict_each
 from crcx_ext import kernels
 from crcx_ext.kernels import Steps
 
@@ -386,58 +386,29 @@ class OwnScorer(Scorer):
         return ByMembership(self) if one_label_a_row else ByChannel(self, keeps_axis=True)
 
 
-class SubclassScorer(Wrapper):
-    """For a user's subclass of a built-in loss. The parent's scorer does what the methods in `own` leave to it."""
+class StoredSubclass(Wrapper):
+    """A subclass of a built-in loss with the methods in `own`, which a result from before 0.4.0 may hold."""
 
     def __init__(self, loss: Any, inner: Scorer, own: set[str]) -> None:
-        super().__init__(loss, inner)
-        self.own, self.theirs = own, OwnScorer(loss, own)
-        self.has_sizes, self.sizes_grow = self.theirs.has_sizes, False
-        self.forms_sets = self.theirs if "predict" in own else inner
-        if own != {"measure"}:  # what the parent says of its steps and sets no longer holds
-            self.spec, self.rounding, self.has_envelope = None, self.theirs.rounding, False
+        super().__init__(loss, OwnScorer(loss, own) if "predict" in own else inner)
+        self.parent, self.own, self.spec = inner, own, None
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError(
+            f"{type(self.loss).__name__} overrides {' and '.join(sorted(self.own))} of a built-in loss, which the "
+            "kernels would bypass. Subclass crcx.Loss, and call the built-in loss from your methods."
+        )
+
+    read = measure = _refuse
 
     def describe(self) -> Words:
-        return (self.inner if self.own == {"measure"} else self.theirs).words
-
-    def read(self, scores: Data, labels: Data) -> Rows:
-        if "steps" in self.own:
-            return self.theirs.read(scores, labels)
-        rows = self.inner.read(scores, labels)
-        return rows._replace(count_kept=None, census=no_census) if "predict" in self.own else rows
-
-    def sets(self, scores: Data, lam: Thresholds) -> Any:
-        return self.forms_sets.sets(scores, lam)
-
-    def mask(self, scores: Data, lam: Thresholds) -> Any:
-        return self.forms_sets.mask(scores, lam)
-
-    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
-        return self.forms_sets.shortcut(lam)
-
-    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        measured = self.theirs.measure(scores, labels, lam)
-        if "steps" in self.own:
-            return measured
-        rows = self.inner.read(scores, labels)
-        weights = self.inner.measure(scores, labels, lam).weights if rows.spec.pooled else None
-        return measured._replace(inputs=rows.inputs, weights=weights)
-
-    def census(self, lam: float | None) -> Counter | None:
-        return self.inner.census(lam) if self.own == {"measure"} else None
-
-    def ranking(self, rows: Rows) -> float:
-        return 0.0 if "steps" in self.own else self.inner.ranking(rows)
+        return (self.parent if self.own == {"measure"} else OwnScorer(self.loss, self.own)).words
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        inherited = self.inner.per_class(one_label_a_row)
-        if isinstance(inherited, ByChannel):
-            return super().per_class(one_label_a_row)
-        if not isinstance(inherited, ByTrueClass):
-            raise ValueError("calibrate_per_class is not for a subclass of a detection loss with methods of its own")
-        if self.own != {"measure"}:
+        inherited = self.parent.per_class(one_label_a_row)
+        if isinstance(inherited, ByTrueClass) and self.own != {"measure"}:
             return ByMembership(self)
-        return ByOwnMeasure(self.inner, inherited.widening, own_measure=self.loss.measure)
+        return dataclasses.replace(inherited, scorer=self)  # type: ignore[type-var]
 
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:

@@ -128,35 +128,6 @@ class ByTrueClass(PerClassPredictor):
         return measured._replace(classes=self.true_columns(labels, len(measured.losses), len(lam)))
 
 
-class ClassThreshold(float):
-    """One class's threshold, as a user's `measure` gets it. A built-in loss's own methods use all the classes'."""
-
-    of_all: list[float]
-
-
-@dataclass(kw_only=True)
-class ByOwnMeasure(ByTrueClass):
-    """For a subclass of a built-in loss that overrides `measure` alone. That is called for each true class."""
-
-    own_measure: Callable[..., Any]
-
-    def remeasure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        return self.scorer.measure(scores, labels, lam)
-
-    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        codes = self.true_columns(labels, row_count(scores), len(lam))
-        table = np.broadcast_to(np.transpose(lam), (len(codes), len(lam)))
-        cases, places = np.unique(np.column_stack([codes.clip(0), table]), axis=0, return_inverse=True)
-
-        def of_class(scores: Data, labels: Data, place: int) -> Any:
-            code, *of_all = cases[place].tolist()
-            threshold = ClassThreshold(of_all[int(code)])
-            threshold.of_all = of_all
-            return self.own_measure(scores, labels, threshold)
-
-        return measure_each(of_class, places.ravel(), scores, labels)._replace(classes=codes)
-
-
 class ByMembership(ByTrueClass):
     """For a user's loss that depends only on whether the true class is in the set. Sets are booleans."""
 

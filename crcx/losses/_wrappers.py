@@ -10,10 +10,9 @@ from crcx._input.arrays import Array, Data, Items, as_items, floats, mapped
 from crcx._input.checks import real
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
+from crcx._solver.scorer import Measured, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
 from crcx.losses._base import BuiltinLoss, Parameter, as_scorer
 from crcx.losses._own import Loss
-from crcx.losses._per_class import ByOwnMeasure
 from crcx_ext import kernels
 
 AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_hat, and never one scored +inf."
@@ -144,10 +143,3 @@ class ExceedsScorer(Wrapper):
         measured = self.inner.measure(scores, labels, lam)
         losses = np.asarray(measured.losses, float)
         return measured._replace(losses=np.where(np.isnan(losses), np.nan, losses > self.above))
-
-    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
-        if isinstance(predictor := super().per_class(one_label_a_row), ByOwnMeasure):
-            raise ValueError(
-                "per class, Exceeds cannot hold a subclass of a built-in loss that overrides measure alone"
-            )
-        return predictor

@@ -108,9 +108,7 @@ PLOTS = {
     "validation_risks": lambda: [crcx.validate(P, Y, loss=CAL.loss, alpha=0.05, splits=30, seed=0)],
     "risk_by_group": lambda: [CAL.evaluate(P, Y, by=NAMES)],
     "binary": lambda: [crcx.calibrate_binary(P[:, 0], Y == 0, recall=0.95, specificity=0.95), P[:, 0], Y == 0],
-    "monitor": lambda: [
-        crcx.calibrate_per_group(P, Y, NAMES, loss=CAL.loss, alpha=0.1).monitor().update(P, 4 - Y, NAMES)
-    ],
+    "monitor": lambda: [crcx.calibrate(P, Y, by=NAMES, loss=CAL.loss, alpha=0.1).monitor().update(P, 4 - Y, NAMES)],
     "online": lambda: [crcx.calibrate_online(P, Y, loss=CAL.loss, alpha=0.05)],
 }
 

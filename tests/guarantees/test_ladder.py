@@ -103,7 +103,7 @@ def test_a_perfect_model_with_rare_positives():
     assert not np.isnan(check.lambda_hats).any()
 
 
-@pytest.mark.parametrize(("starts", "share"), [("ladder", 0.01), ("ranks", 0.035)])
+@pytest.mark.parametrize(("starts", "share"), [("ladder", 0.01), (None, 0.035)])
 def test_the_rows_that_are_said_to_do_for_a_perfect_model_do(starts, share):
     def attempt(n):
         return crcx.learn_then_test(

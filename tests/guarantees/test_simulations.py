@@ -115,7 +115,7 @@ def test_a_rare_group_or_class(kind, apart):
         cal = (
             crcx.calibrate_per_class(scores, truth, **options)
             if kind == "class"
-            else crcx.calibrate_per_group(scores, truth, rare, **options)
+            else crcx.calibrate(scores, truth, by=rare, **options)
         )
         return cal[1].lambda_hat
 

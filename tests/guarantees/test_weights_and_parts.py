@@ -56,23 +56,6 @@ def test_too_little_weight_says_how_much_is_needed():
     with pytest.warns(CalibrationWarning, match="1 of 2 rows.*total weight of 20; 45 is needed"):
         assert cal.predict([0, 0], [1, 5]).tolist() == [[-18, 18], [-math.inf, math.inf]]
     assert cal.evaluate([0, 0], [18.5, 18.5], [1, 2]).losses.tolist() == [1, 0]
-    for option in ({"delta": 0.1}, {"clusters": [1]}, {"weights": [1]}, {"curve": False}):
-        with pytest.raises(ValueError, match=next(iter(option))):
-            crcx.calibrate_shifted([0], [0], [1], loss="interval_miss", alpha=0.1, **option)
-
-
-@given(ROWS, oracle.LEVELS, st.randoms())
-def test_a_cluster_is_one_sample_with_its_rows_mean(rows, alpha, random):
-    names, counted = [random.choice("abcdefgh") for _ in rows], [True] + [random.random() < 0.8 for _ in rows[1:]]
-    points, means = [float(point) for point in range(10)], []
-    for name in set(np.compress(counted, names)):
-        own = [row for row, its, counts in zip(rows, names, counted, strict=True) if its == name and counts]
-        means.append((points, [oracle.risk(own, lam) for lam in [-1, *points]]))
-    with warnings.catch_warnings(action="ignore"):
-        cal = StepLosses(*oracle.as_floats(rows), counted=counted).calibrate(alpha=float(alpha), clusters=names)
-    assert cal.lambda_hat == or_largest(oracle.lambda_hat(means, alpha))
-    assert cal.n == len(means)
-    assert cal.curve.ties.tolist() == [ties for _, _, ties in oracle.jumps(means)]
 
 
 def test_a_rise_inside_a_cluster_names_the_users_row():
@@ -97,7 +80,7 @@ def test_each_group_is_calibrated_alone(small_chunks, name, option):
     def options(rows):
         return {option: ROW_OPTIONS[option][rows]} if option in ROW_OPTIONS else plain.get(option, {})
 
-    result = crcx.calibrate_per_group(scores, labels, by, loss=loss, alpha=alpha, **options(slice(None)))
+    result = crcx.calibrate(scores, labels, by=by, loss=loss, alpha=alpha, **options(slice(None)))
     sets, evaluation = result.predict(scores, by), result.evaluate(scores, labels, by)
     assert list(result) == list(evaluation) == ["x", "y"]
     for group, cal in result.items():
@@ -121,7 +104,7 @@ def test_small_empty_and_unseen_groups_get_the_largest_set_and_a_hopeless_one_is
         crcx.calibrate(scores, [[1]] * 42, by=by, loss="false_negative_rate", alpha=alpha)
     scores[22:] = [[0.2]] * 20
     with pytest.warns(CalibrationWarning, match=r"(?s)'small'.*n = 9.*'empty'.*n = 9"):
-        result = crcx.calibrate_per_group(scores, [[1]] * 42, by, loss="false_negative_rate", alpha=alpha)
+        result = crcx.calibrate(scores, [[1]] * 42, by=by, loss="false_negative_rate", alpha=alpha)
     assert [cal.lambda_hat for cal in result.values()] == [0.9, 0.2, -math.inf, -math.inf]
     assert str(result).count("infeasible") == 2
     with pytest.warns(CalibrationWarning, match="'new'"):
@@ -129,13 +112,11 @@ def test_small_empty_and_unseen_groups_get_the_largest_set_and_a_hopeless_one_is
     with pytest.raises(ValueError, match="scores, row 1"):
         result.predict([[0.1], [math.nan], [math.nan]], ["big", "big", "small"])
     with pytest.raises(ValueError, match="'small'"):
-        crcx.calibrate_per_group(
-            scores, [[1]] * 42, by, loss="false_negative_rate", alpha={"big": 0.1, "hopeless": 0.1}
-        )
+        crcx.calibrate(scores, [[1]] * 42, by=by, loss="false_negative_rate", alpha={"big": 0.1, "hopeless": 0.1})
 
 
 def test_groups_with_a_users_loss():
-    result = crcx.calibrate_per_group([0] * 6, [1, 2, 3, 7, 8, 9], [5, 5, 5, -1, -1, -1], loss=Overrun(), alpha=5)
+    result = crcx.calibrate([0] * 6, [1, 2, 3, 7, 8, 9], by=[5, 5, 5, -1, -1, -1], loss=Overrun(), alpha=5)
     assert result.predict([0, 0], [-1, 5]).tolist() == [8, 2]
 
 
@@ -222,7 +203,7 @@ def test_a_widened_class_has_its_own_promise_and_no_lower_bound(tmp_path):
         assert "Within class 2, taken alone" in str(member)
         assert "no lower bound" in str(member)
     assert crcx.calibrate_per_class(p, y, loss="miscoverage", alpha=0.1)[2].risk_lower_bound > 0
-    assert "Within group 1, taken" in str(crcx.calibrate_per_group(p, y, y % 2, loss="miscoverage", alpha=0.1)[1])
+    assert "Within group 1, taken" in str(crcx.calibrate(p, y, by=y % 2, loss="miscoverage", alpha=0.1)[1])
 
 
 @pytest.mark.parametrize("unlike", [0, 2, 30])
@@ -233,7 +214,7 @@ def test_many_groups_without_the_curve_whether_or_not_they_are_alike(monkeypatch
     by = rng.integers(0, 40, 120_000)
     scores = rng.random((len(by), 4)).round(4) + np.where(by < unlike, by + 1, 0)[:, None]
     labels = rng.integers(0, 4, len(by)) if loss == "miscoverage" else rng.random(scores.shape) < 0.5
-    result = crcx.calibrate_per_group(scores, labels, by, loss=loss, alpha=0.3, curve=False)
+    result = crcx.calibrate(scores, labels, by=by, loss=loss, alpha=0.3, curve=False)
     assert len(passes) == (2 if unlike else 1)
     assert (min(passes) < len(by)) == (unlike == 2)
     for group, cal in result.items():

@@ -39,7 +39,7 @@ WITH_GAPS = {
     "strings with none": strings(None),
 }
 NAMES = {
-    "by": lambda column: crcx.calibrate_per_group(SCORES, ONES, column, **FNR),
+    "by": lambda column: crcx.calibrate(SCORES, ONES, by=column, **FNR),
     "clusters": lambda column: crcx.calibrate(SCORES, ONES, clusters=column, **FNR),
     "breakdown": lambda column: crcx.calibrate(SCORES, ONES, **FNR).evaluate(SCORES, ONES, by=column),
     "ids": crcx.Samples,
@@ -113,7 +113,7 @@ def test_every_call_reads_the_values_alone(form, name):
     def outcomes(scores, labels):
         cal, grouped = (
             crcx.calibrate(scores, labels, **options),
-            crcx.calibrate_per_group(scores, labels, by, **options),
+            crcx.calibrate(scores, labels, by=by, **options),
         )
         return [
             facts(cal),

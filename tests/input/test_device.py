@@ -45,9 +45,7 @@ def test_every_loss_and_call(small_chunks, name):
     assert facts(crcx.calibrate_batches([there], curve=False, **options)) == facts(cal)
     assert np.array_equal(cal.predict(there[0]), cal.predict(data[0]))
     np.testing.assert_array_equal(cal.evaluate(*there).losses, cal.evaluate(*data).losses)
-    assert crcx.calibrate_per_group(*there, OnDevice(by, moved), **options) == crcx.calibrate_per_group(
-        *data, by, **options
-    )
+    assert crcx.calibrate(*there, by=OnDevice(by, moved), **options) == crcx.calibrate(*data, by=by, **options)
     assert (
         crcx.validate(*there, splits=2, seed=0, **options).risk
         == crcx.validate(*data, splits=2, seed=0, **options).risk

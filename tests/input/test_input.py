@@ -174,7 +174,7 @@ def test_bad_input_names_its_cause(changes, error, message):
 def test_keys_keep_their_kinds():
     cal = crcx.calibrate(np.eye(3), [0, 1, "x"], loss=Miscoverage(classes=[0, 1, "x"]), alpha=0.5)
     days = np.array(["2020-01-01"] * 3, "M8[D]")
-    by_day = crcx.calibrate_per_group(np.eye(3), [0, 1, 2], days.astype("M8[ns]"), loss="miscoverage", alpha=0.5)
+    by_day = crcx.calibrate(np.eye(3), [0, 1, 2], by=days.astype("M8[ns]"), loss="miscoverage", alpha=0.5)
     assert cal.lambda_hat == 1
     assert list(by_day) == ["2020-01-01"]
     assert np.array_equal(by_day.predict(np.eye(3), days), np.eye(3))
@@ -207,7 +207,7 @@ def test_an_arrow_table_works_wherever_a_frame_does(name):
 
     def answers(form):
         x, y = form(scores), form(labels)
-        grouped = crcx.calibrate_per_group(x, y, form(by), **options)
+        grouped = crcx.calibrate(x, y, by=form(by), **options)
         shifted = crcx.calibrate_shifted(x, y, form(ratios), **options)
         return [
             crcx.validate(x, y, splits=3, seed=0, **options).sizes,

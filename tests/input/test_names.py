@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cases import CASES
+from cases import CALLS, CASES
 
 import crcx
 from crcx import CalibrationWarning
@@ -31,7 +31,7 @@ def table(library, array, names):
 @pytest.mark.parametrize("kind", ["", "_per_class", "_per_group", "_shifted"])
 def test_columns_that_come_in_another_order(tmp_path, library, kind):
     extra = [np.ones(200)] if kind in ("_per_group", "_shifted") else []
-    cal = getattr(crcx, f"calibrate{kind}")(table(library, P, "abcde"), Y, *extra, loss="miscoverage", alpha=0.2)
+    cal = CALLS[kind](table(library, P, "abcde"), Y, *extra, loss="miscoverage", alpha=0.2)
     cal.save(tmp_path / "cal.json")
     for result in (cal, crcx.load(tmp_path / "cal.json"), pickle.loads(pickle.dumps(cal))):
         for method, labels in ((result.predict, []), (result.predict_mask, []), (result.evaluate, [Y])):
@@ -77,7 +77,7 @@ def test_indexes_that_are_permutations_of_each_other():
     scores, labels, options = pd.DataFrame(P), pd.Series(Y), {"loss": "miscoverage", "alpha": 0.2}
     ones, ids = pd.Series(np.ones(200))[::-1], pd.Series(range(200))[::-1]
     cal = crcx.calibrate(scores, labels.set_axis(range(1, 201)), **options)  # other labels say nothing
-    grouped = crcx.calibrate_per_group(scores, labels, np.ones(200), **options)
+    grouped = crcx.calibrate(scores, labels, by=np.ones(200), **options)
     for name, call in (
         ("labels", lambda: crcx.calibrate(scores, labels[::-1], **options)),
         ("labels", lambda: crcx.calibrate_batches([(scores, labels[::-1])], **options)),
@@ -85,7 +85,7 @@ def test_indexes_that_are_permutations_of_each_other():
         ("weights", lambda: crcx.calibrate(P, labels, weights=ones, **options)),
         ("clusters", lambda: crcx.calibrate_per_class(scores, labels, clusters=ids, **options)),
         ("clusters", lambda: crcx.validate(scores, labels, clusters=ids, splits=2, **options)),
-        ("by", lambda: crcx.calibrate_per_group(scores, labels, ones, **options)),
+        ("by", lambda: crcx.calibrate(scores, labels, by=ones, **options)),
         ("by", lambda: grouped.predict(scores, ones)),
         ("by", lambda: cal.evaluate(scores, labels, by=ones)),
         ("ratios", lambda: crcx.calibrate_shifted(scores, labels, ones, **options)),

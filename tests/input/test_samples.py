@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import CASES, facts
+from cases import CASES, facts, per_group
 
 import crcx
 from crcx import Samples
@@ -62,7 +62,7 @@ def test_a_long_table_gives_what_lists_of_arrays_give(small_chunks, name, ragged
     by, ratios = samples.first(ids % 2), samples.first(1 + ids / 200)
     for extra in ({}, {"curve": False}, {"delta": 0.1}, {"clusters": samples.first(ids // 2)}, {"weights": ratios / 2}):
         assert facts(crcx.calibrate(*ours, **options, **extra)) == facts(crcx.calibrate(*lists, **options, **extra))
-    for call, given in ((crcx.calibrate, []), (crcx.calibrate_per_group, [by]), (crcx.calibrate_shifted, [ratios])):
+    for call, given in ((crcx.calibrate, []), (per_group, [by]), (crcx.calibrate_shifted, [ratios])):
         result = call(*ours, *given, **options)
         sets, expected = result.predict(ours[0], *given), result.predict(lists[0], *given)
         assert [row.tolist() for row in sets] == [row.tolist() for row in expected]
@@ -134,7 +134,7 @@ def test_columns_of_lists_are_samples_as_they_stand(form, ragged):
     given, by = list(map(LISTS[form], lists)), np.arange(len(lists[0])) % 2
     assert crcx.calibrate(*given, **FNR) == crcx.calibrate(*lists, **FNR)
     assert str(crcx.validate(*given, splits=3, seed=0, **FNR)) == str(crcx.validate(*lists, splits=3, seed=0, **FNR))
-    assert crcx.calibrate_per_group(*given, by, **FNR).evaluate(*given, by).risk < 0.2
+    assert crcx.calibrate(*given, by=by, **FNR).evaluate(*given, by).risk < 0.2
     with pytest.raises(ValueError, match="scores, row 0"):
         crcx.calibrate(LISTS[form]([None, *lists[0][1:]]), given[1], **FNR)
 

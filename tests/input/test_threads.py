@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import curve_facts, facts
+from cases import CALLS, curve_facts, facts
 
 import crcx
 from crcx._input import threads
@@ -131,7 +131,7 @@ def test_the_default_number_of_threads_keeps_to_a_containers_quota(tmp_path, mon
 def test_predict_and_evaluate_take_workers(monkeypatch, kind):
     scores = SCORES.reshape(3000, 2, -1)
     truth, extra = scores > 0.9, [np.ones(3000)] if kind in ("_per_group", "_shifted") else []
-    cal = getattr(crcx, f"calibrate{kind}")(scores, truth, *extra, loss="false_negative_rate", alpha=0.1)
+    cal = CALLS[kind](scores, truth, *extra, loss="false_negative_rate", alpha=0.1)
     started, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
     for method, labels in ((cal.predict, []), (cal.predict_mask, []), (cal.evaluate, [truth])):

@@ -55,7 +55,7 @@ def test_a_cascade_reports_the_answers_that_predict_gives(small_chunks, options)
 @pytest.mark.parametrize("curve", [True, False])
 def test_a_cascade_by_group(curve):
     by = np.arange(400) % 3
-    result = crcx.calibrate_per_group(CONFIDENCES, RIGHT, by, curve=curve, **CASCADE)
+    result = crcx.calibrate(CONFIDENCES, RIGHT, by=by, curve=curve, **CASCADE)
     assert seen(result.predict(CONFIDENCES, by)) in words(result)
 
 

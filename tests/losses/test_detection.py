@@ -92,7 +92,7 @@ def test_every_road(small_chunks, tmp_path, loss):
     assert cal.evaluate(SCORES, LABELS).risk == pytest.approx(cal.empirical_risk)
     batches = [(SCORES[at : at + 7], LABELS[at : at + 7]) for at in range(0, 300, 7)]
     assert facts(crcx.calibrate_batches(batches, **options)) == facts(cal)
-    grouped = crcx.calibrate_per_group(SCORES, LABELS, by, **options)
+    grouped = crcx.calibrate(SCORES, LABELS, by=by, **options)
     assert listed(grouped.predict(SCORES, by))[1::2] == listed(grouped[1].predict(SCORES[1::2]))
     assert crcx.validate(SCORES, LABELS, splits=20, seed=0, **options).risk < options["alpha"] + 0.02
     cal.save(tmp_path / "cal.json")
@@ -219,18 +219,12 @@ def test_a_class_that_was_not_calibrated_is_kept_with_a_warning():
 
 
 def test_per_class_errors():
-    class Measured(MissedObjects):
-        def measure(self, scores, labels, lam):
-            return super().measure(scores, labels, lam)
-
     with pytest.raises(ValueError, match="needs each box's class"):
         crcx.calibrate_per_class([[[0, 0, 1, 1, 0.5]]], [[[0, 0, 1, 1]]], **MISSED)
     with pytest.raises(ValueError, match="no box to learn the classes from"):
         crcx.calibrate_per_class([[[0, 0, 1, 1, 0.5, 0]]], [[]], **MISSED)
     with pytest.raises(ValueError, match=r"the classes 1, 2, beside 0\. Give alpha as a mapping"):
         crcx.calibrate_batches([only(0), (SCORES, LABELS)], per_class=True, **MISSED)
-    with pytest.raises(ValueError, match="subclass of a detection loss"):
-        crcx.calibrate_per_class(SCORES, LABELS, loss=Measured(), alpha=0.6)
 
 
 @ONE_CLASS_IS_OFTEN_BLANK

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from cases import CASES, items
+from cases import CALLS, CASES, items
 
 import crcx
 from crcx import CalibrationWarning, losses
@@ -20,7 +20,7 @@ def lower(loss):
 @pytest.mark.parametrize("name", NAMES)
 def test_sets_are_those_of_negated_scores_and_lambda_is_in_the_users_units(small_chunks, tmp_path, name, kind):
     (scores, labels), loss = CASES[name].make(300), CASES[name].loss
-    call, extra = getattr(crcx, f"calibrate{kind}"), [1 + np.arange(300) % 2] if kind else []
+    call, extra = CALLS[kind], [1 + np.arange(300) % 2] if kind else []
     expected = call(scores, labels, *extra, loss=loss, alpha=0.1)
     call(-scores, labels, *extra, loss=lower(loss), alpha=0.1).save(tmp_path / "cal.json")
     result = crcx.load(tmp_path / "cal.json")

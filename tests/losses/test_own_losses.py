@@ -1,32 +1,40 @@
 import dataclasses
 import functools
+import pickle
 from fractions import Fraction
 
 import numpy as np
+import pickled_kinds
 import pytest
-from cases import CASES, Overrun
+import subclassed
+from cases import CASES, Overrun, per_group
 
 import crcx
 from crcx import losses
-from crcx._solver.scorer import BY_NAME
 
 
-@pytest.mark.parametrize("name", ["misses", "hull"])
-def test_a_subclass_with_its_own_steps_loses_the_fused_scan(small_chunks, name):
-    parent = CASES[name].loss
+@pytest.mark.parametrize("name", subclassed.LOSSES)
+def test_overriding_a_built_in_loss_is_refused_where_it_would_calibrate(name):
+    loss, case = subclassed.LOSSES[name]
+    data = CASES[case].make()
+    for call in (crcx.calibrate, crcx.calibrate_per_class, crcx.validate, crcx.calibrate_online):
+        with pytest.raises(TypeError, match="overrides .* of a built-in loss.*crcx.Loss"):
+            call(*data, loss=loss, alpha=0.2)
+    with pytest.raises(TypeError, match="crcx.Loss"):
+        crcx.calibrate_batches([data], loss=loss, alpha=0.2)
 
-    class AnyLoss(type(parent)):
-        @functools.wraps(type(parent).steps)
-        def steps(self, scores, labels):
-            return super().steps(scores, labels).exceeds(0)
 
-    (scores, labels), loss = CASES[name].make(), AnyLoss(**dataclasses.asdict(parent))
-    cal = crcx.calibrate(scores, labels, loss=loss, alpha=0.1, curve=False)
-    assert cal.lambda_hat == parent.steps(scores, labels).exceeds(0).calibrate(alpha=0.1).lambda_hat
-    assert cal.lambda_hat != crcx.calibrate(scores, labels, loss=parent, alpha=0.1).lambda_hat
-    assert cal.evaluate(scores, labels).risk == cal.empirical_risk
-    assert "Your own:" in str(cal)
-    assert "recall" not in str(cal)
+def test_stored_results_of_such_a_loss_still_predict(tmp_path):
+    stored = pickle.loads((pickled_kinds.FOLDER / "0.3.0" / "subclasses.pickle").read_bytes())
+    assert len(stored) == 2 * len(subclassed.LOSSES)
+    for result, sets, case in stored.values():
+        scores, labels = CASES[case].make()
+        result.save(tmp_path / "cal.json")
+        for own in (result, crcx.load(tmp_path / "cal.json", loss=result.loss)):
+            assert own.predict(scores[:20]).tolist() == sets
+            assert "Promise" in str(own)
+        with pytest.raises(TypeError, match="crcx.Loss"):
+            result.evaluate(scores, labels)
 
 
 def test_a_users_own_loss(small_chunks):
@@ -87,23 +95,6 @@ def test_every_parameter_is_checked_on_loading(tmp_path, kind, make):
         crcx.load(tmp_path / "cal.json", loss=kind(make(2)))
 
 
-def test_sets_of_ones_own_are_not_measured_as_the_parents():
-    class Fewer(losses.FalseNegativeRate):
-        def predict(self, scores, lam):
-            return super().predict(scores, lam + 1)
-
-    with pytest.raises(TypeError, match="own predict"):
-        Fewer().measure([[1]], [[1]], 0)
-
-
-def test_a_selective_subclass_is_measured_on_the_answers_given():
-    class Rounded(losses.SelectiveRisk):
-        def steps(self, scores, labels):
-            return super().steps(scores, np.round(labels))
-
-    np.testing.assert_array_equal(Rounded().measure([3, 2, 1, -np.inf], [0.9, 0.1, 0, 0], 2)[0], [0, 1, np.nan, np.nan])
-
-
 def test_sets_by_group_come_back_in_row_order_or_not_at_all():
     pd = pytest.importorskip("pandas")
 
@@ -116,9 +107,9 @@ def test_sets_by_group_come_back_in_row_order_or_not_at_all():
             return pd.DataFrame({"end": scores + lam})
 
     data, new = ([0] * 4, [1, 5, 1, 5], [0, 1, 0, 1]), (np.zeros(4), [1, 0, 0, 1])
-    assert crcx.calibrate_per_group(*data, loss=Framed(), alpha=5).predict(*new).tolist() == [[5], [1], [1], [5]]
+    assert per_group(*data, loss=Framed(), alpha=5).predict(*new).tolist() == [[5], [1], [1], [5]]
     with pytest.raises(TypeError, match="one set a row"):
-        crcx.calibrate_per_group(*data, loss=Pair(), alpha=5).predict(*new)
+        per_group(*data, loss=Pair(), alpha=5).predict(*new)
 
 
 def test_labels_are_not_broadcast():
@@ -142,20 +133,10 @@ class OwnMiscoverage(crcx.Loss):
         return -np.asarray(scores) <= lam
 
 
-class SameMisses(losses.FalseNegativeRate):
-    def steps(self, scores, labels):
-        return super().steps(scores, labels)
-
-
-class SameMiscoverage(losses.Miscoverage):
-    def steps(self, scores, labels):
-        return super().steps(scores, labels)
-
-
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist])
 @pytest.mark.parametrize(
     ("loss", "name"),
-    [(OwnMisses(), "misses"), (SameMisses(), "misses"), (OwnMiscoverage(), "cutoff"), (SameMiscoverage(), "cutoff")],
+    [(OwnMisses(), "misses"), (OwnMiscoverage(), "cutoff")],
 )
 def test_an_own_loss_per_class_gives_the_sets_of_its_built_in_twin(tmp_path, form, loss, name):
     scores, labels = CASES[name].make(300)
@@ -194,35 +175,3 @@ def test_an_own_loss_that_rises_is_validated_through_the_walk():
     assert found.risks.tolist() == expected.risks.tolist()
     with pytest.raises(ValueError, match="rises"):
         crcx.validate(scores, truth, loss=Discoveries(), **options)
-
-
-@pytest.mark.parametrize("name", ["hull", "quantile", "cutoff", "misses"])
-def test_an_own_measure_is_used_per_class(name):
-    parent, (scores, labels) = CASES[name].loss, CASES[name].make(300)
-
-    class Halved(type(parent)):
-        def measure(self, scores, labels, lam):
-            found, sizes = super().measure(scores, labels, lam)
-            return found / 2, sizes * 10
-
-    ours, usual = (
-        crcx.calibrate_per_class(scores, labels, loss=loss, alpha=0.1).evaluate(scores, labels)
-        for loss in (Halved(**dataclasses.asdict(parent)), parent)
-    )
-    np.testing.assert_array_equal(ours.losses, usual.losses / 2)
-    np.testing.assert_array_equal(ours.sizes, usual.sizes * 10)
-    assert [part.risk for part in ours.values()] == [part.risk / 2 for part in usual.values()]
-
-
-def test_a_subclass_with_a_name_keeps_its_own_steps(monkeypatch):
-    monkeypatch.setitem(BY_NAME, "any_miss", None)  # so that the name is forgotten afterwards
-
-    class AnyMiss(losses.FalseNegativeRate, name="any_miss"):
-        def steps(self, scores, labels):
-            return super().steps(scores, labels).exceeds(0)
-
-    data = CASES["misses"].make()
-    expected = losses.FalseNegativeRate().steps(*data).exceeds(0).calibrate(alpha=0.1).lambda_hat
-    assert expected != crcx.calibrate(*data, loss="false_negative_rate", alpha=0.1).lambda_hat
-    for loss in (AnyMiss(), "any_miss"):
-        assert crcx.calibrate(*data, loss=loss, alpha=0.1).lambda_hat == expected

@@ -150,7 +150,7 @@ def test_a_true_class_scored_minus_infinity_is_never_covered(curve):
     cal = crcx.calibrate(scores, [0] * 200, loss="miscoverage", alpha=0.2, delta=0.1, curve=curve)
     slow = cal.loss.steps(scores, [0] * 200).calibrate(alpha=0.2, delta=0.1)
     assert facts(cal) == facts(slow)
-    grouped = crcx.calibrate_per_group(scores, [0] * 200, [7] * 200, loss=cal.loss, alpha=0.2, delta=0.1, curve=curve)
+    grouped = crcx.calibrate(scores, [0] * 200, by=[7] * 200, loss=cal.loss, alpha=0.2, delta=0.1, curve=curve)
     assert facts(grouped[7]) == facts(slow)
     assert cal.empirical_risk == np.mean(~cal.predict(scores)[:, 0])
 

@@ -97,7 +97,7 @@ def test_batches_and_dask():
 @pytest.mark.parametrize("options", [{}, {"curve": False}, {"delta": 0.2, "curve": False}])
 def test_groups_and_classes(options):
     by = np.arange(400) % 2
-    result = crcx.calibrate_per_group(SCORES, TRUTH, by, **OPTIONS, **options)
+    result = crcx.calibrate(SCORES, TRUTH, by=by, **OPTIONS, **options)
     for group, cal in result.items():
         assert (
             cal.lambda_hat == crcx.calibrate(SCORES[by == group], TRUTH[by == group], **OPTIONS, **options).lambda_hat

@@ -32,7 +32,7 @@ def test_ragged_rows_with_a_threshold_for_each_group(small_chunks, name, pooled)
     scores, truth = CASES[name].make(90)
     scores, truth = ([row[:length] for length, row in enumerate(part)] for part in (scores, truth))
     by, loss = np.arange(90) % 2, FalseNegativeRate(rule=CASES[name].loss.rule, pooled=pooled)
-    result = crcx.calibrate_per_group(scores, truth, by, loss=loss, alpha=0.2)
+    result = crcx.calibrate(scores, truth, by=by, loss=loss, alpha=0.2)
     expected = [
         twins.recall_set(loss, row.tolist(), result[group].lambda_hat) for row, group in zip(scores, by, strict=True)
     ]

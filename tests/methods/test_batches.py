@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from cases import CASES, Overrun, curve_facts
+from cases import CASES, Overrun, curve_facts, per_group
 
 import crcx
 from crcx._solver import batches
@@ -117,10 +117,9 @@ def test_the_classes_cannot_change():
         crcx.calibrate_batches([(np.eye(k), range(k)) for k in (3, 4)], loss="miscoverage", alpha=0.5)
 
 
-@pytest.mark.parametrize("options", [{"weights": [1]}, {"clusters": [1]}, {"inequality": "betting", "delta": 0.1}])
-def test_what_batches_cannot_do_is_refused_before_any_is_read(options):
-    with pytest.raises(ValueError, match=f"{next(iter(options))}.*batches"):
-        crcx.calibrate_batches(map(pytest.fail, ["read"]), **FNR, **options)
+def test_what_batches_cannot_do_is_refused_before_any_is_read():
+    with pytest.raises(ValueError, match="inequality.*batches"):
+        crcx.calibrate_batches(map(pytest.fail, ["read"]), **FNR, inequality="betting", delta=0.1)
 
 
 def test_no_batches():
@@ -165,7 +164,7 @@ def assert_same_evaluation(found, expected):
     np.testing.assert_array_equal(found.losses, expected.losses)
 
 
-@pytest.mark.parametrize("call", [crcx.calibrate_per_group, crcx.calibrate_shifted])
+@pytest.mark.parametrize("call", [per_group, crcx.calibrate_shifted])
 def test_evaluating_batches_whose_rows_have_their_own_thresholds(call):
     data = *CASES["misses"].make(300), 1 + np.arange(300) % 2
     result = call(*data, **FNR)

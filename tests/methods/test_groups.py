@@ -22,21 +22,8 @@ FNR = {"loss": "false_negative_rate", "alpha": 0.2}
 WALK = {"alpha": 0.3, "delta": 0.2}
 
 
-class Halved(losses.OrdinalWeighted):
-    def measure(self, scores, labels, lam):
-        found, sizes = super().measure(scores, labels, lam)
-        return found / 2, sizes
-
-
-class Covered(losses.Miscoverage):
-    def steps(self, scores, labels):
-        return super().steps(scores, labels)
-
-    def measure(self, scores, labels, lam):
-        return super().measure(scores, labels, lam)
-
-    def predict(self, scores, lam):
-        return np.asarray(scores) >= lam
+class Covered(crcx.Loss):
+    steps, predict = staticmethod(losses.Miscoverage().steps), staticmethod(losses.Miscoverage().predict)
 
 
 CALLS = {
@@ -52,7 +39,6 @@ CALLS = {
         GRADES,
         {"loss": "ordinal_weighted", "alpha": 0.2, "weights": PATIENTS / N + 0.7},
     ),
-    "own measure": (crcx.calibrate_per_class, GRADES, {"loss": Halved(), "alpha": 0.2}),
     "own sets": (crcx.calibrate_per_class, GRADES, {"loss": Covered(), "alpha": 0.2}),
     "outputs": (crcx.calibrate_per_class, CASES["interval"].make(N), {"loss": "interval_miss", "alpha": 0.2}),
     "boxes": (crcx.calibrate_per_class, BOXES, {"loss": "box_miss", "alpha": 0.2}),
@@ -186,7 +172,7 @@ def test_several_columns(tmp_path, form):
 
 def test_a_tuple_of_plain_values_is_one_column():
     assert list(crcx.calibrate(SCORES, TRUTH, by=tuple(BY.tolist()), **FNR)) == ["a", "b", "c"]
-    assert crcx.calibrate_per_group(SCORES, TRUTH, BY, **FNR) == crcx.calibrate(SCORES, TRUTH, by=BY, **FNR)
+    assert crcx.calibrate(SCORES, TRUTH, by=BY, **FNR) == crcx.calibrate(SCORES, TRUTH, by=BY, **FNR)
     with pytest.raises(ValueError, match="by must have one entry for each of the 600 rows, not 5"):
         crcx.calibrate(SCORES, TRUTH, by=(BY, AGES[:5]), **FNR)
 
@@ -197,7 +183,7 @@ def test_a_tuple_of_plain_values_is_one_column():
         ((SCORES, TRUTH), FNR),
         ((SCORES, TRUTH), FNR | {"clusters": PATIENTS, "delta": 0.3}),
         (GRADES, {"loss": "ordinal_divergence", "alpha": 0.1}),
-        (CASES_OF_ONE, WALK | {"loss": "selective_risk", "starts": "ranks", "alpha": 0.6}),
+        (CASES_OF_ONE, WALK | {"loss": "selective_risk", "alpha": 0.6}),
     ],
 )
 def test_validate_splits_each_group_as_if_it_were_alone(data, options):
@@ -230,7 +216,7 @@ def test_validate_tests_the_starts_of_the_users_call():
     expected = {crcx.learn_then_test(*rows, loss="selective_risk", **WALK).lambda_hat for rows in left_out}
     assert ranked.lambda_hats[0] in expected
     with pytest.raises(ValueError, match="ranks are for selective risk"):
-        crcx.validate(SCORES, TRUTH, **options | {"loss": "false_discovery_rate", "starts": "ranks"})
+        crcx.validate(SCORES, TRUTH, **options | {"loss": "false_discovery_rate", "starts": "ladder"})
 
 
 def test_what_each_result_has_its_neighbours_have():

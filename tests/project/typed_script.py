@@ -28,7 +28,7 @@ assert_type(cal.curve.breakpoints, NDArray[Any])
 
 groups: crcx.PerGroup = crcx.calibrate(scores, truth, loss=recall, alpha=0.1, by=(site, age))
 assert_type(crcx.calibrate(scores, truth, loss=recall, alpha=0.1, by=site)["north"], crcx.Calibration)
-assert_type(crcx.calibrate_per_group(scores, truth, site, loss=recall, alpha=0.1)["north"], crcx.Calibration)
+assert_type(crcx.calibrate(scores, truth, by=site, loss=recall, alpha=0.1)["north"], crcx.Calibration)
 assert_type(groups.predict(scores, (site, age)), NDArray[Any])
 assert_type(crcx.calibrate_per_class(scores, truth, loss=recall, alpha=[0.1, 0.2, 0.3]), crcx.PerClass)
 assert_type(crcx.calibrate_per_class(scores, truth, loss=recall, alpha=0.1, by=site)["north"][0], crcx.Calibration)
@@ -69,7 +69,7 @@ def with_files(path: Path) -> crcx.Calibration:
 def misspelt() -> None:
     crcx.calibrate(scores, truth, loss=recall, alpha=0.1, cluster=site)  # type: ignore[call-overload]
     crcx.calibrate_per_class(scores, truth, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]
-    crcx.calibrate_per_group(scores, truth, site, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-arg]
+    crcx.calibrate(scores, truth, by=site, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-arg]
     crcx.calibrate_batches([], loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]
     crcx.calibrate_shifted(scores, truth, age, loss=recall, alpha=0.1, worker=1)  # type: ignore[call-arg]
     crcx.validate(scores, truth, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]

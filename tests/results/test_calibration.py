@@ -100,7 +100,7 @@ def test_the_weaker_promise_in_every_kind_of_result():
     assert "distribution is at most alpha / P" in words(crcx.calibrate_shifted(*data, [2] * 2000, **options))
     assert "/ P" not in words(crcx.calibrate(*data, delta=0.1, **options))
     assert "10 of the 1,000 clusters cannot" in words(crcx.calibrate(*data, clusters=np.arange(2000) // 2, **options))
-    grouped = words(crcx.calibrate_per_group(*data, np.arange(2000) // 1000, curve=False, **options))
+    grouped = words(crcx.calibrate(*data, by=np.arange(2000) // 1000, curve=False, **options))
     assert "Within one marked weaker" in grouped
     assert re.search(r" 20 0\.02 weaker 1 1,000 .* 0 0 ok$", grouped)
     steps = StepLosses(np.arange(99)[:, None], [[5, 4]] + [[5, 2]] * 98, bounds=(2, 5))

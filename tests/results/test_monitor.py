@@ -163,7 +163,7 @@ def test_unanswered_samples_are_passed_over():
 
 
 def test_each_group_has_its_share_of_delta(tmp_path):
-    result, drifted = crcx.calibrate_per_group(SCORES, TRUTH, GROUPS, **MISSES), GROUPS == "south"
+    result, drifted = crcx.calibrate(SCORES, TRUTH, by=GROUPS, **MISSES), GROUPS == "south"
     scores = np.where(drifted[:, None], LATER, SCORES)
     monitor = result.monitor().update(scores, TRUTH, GROUPS)
     alone = result["south"].monitor(delta=0.05 / 3).update(scores[drifted], TRUTH[drifted])
@@ -343,4 +343,4 @@ def test_a_cluster_is_known_again_in_another_type(first, again):
 
 def test_limits_for_groups_are_not_called_classes():
     with pytest.raises(ValueError, match="each of the 2 groups, not 3"):
-        crcx.calibrate_per_group(SCORES, TRUTH, np.arange(900) % 2, **MISSES).monitor(limit=[0.2] * 3)
+        crcx.calibrate(SCORES, TRUTH, by=np.arange(900) % 2, **MISSES).monitor(limit=[0.2] * 3)

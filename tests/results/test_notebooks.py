@@ -32,7 +32,7 @@ def test_every_kind_shows_the_words_of_its_print_and_has_a_frame():
 
 def test_names_stay_text():
     name = '<script>alert("&")</script>$x$'
-    result = crcx.calibrate_per_group(P, Y, by := [name, "b"] * 1500, **OPTIONS)
+    result = crcx.calibrate(P, Y, by=(by := [name, "b"] * 1500), **OPTIONS)
     for subject in (result, result[name], result.evaluate(P, Y, by), result.monitor(), result[name].monitor()):
         tree = parsed(subject)
         assert not tree.findall(".//script")
@@ -42,7 +42,7 @@ def test_names_stay_text():
 
 def test_a_thousand_groups_give_a_short_table():
     with pytest.warns(crcx.CalibrationWarning):
-        result = crcx.calibrate_per_group(P, Y, by := np.arange(3000) % 1000, **OPTIONS | {"alpha": 0.1})
+        result = crcx.calibrate(P, Y, by=(by := np.arange(3000) % 1000), **OPTIONS | {"alpha": 0.1})
     for subject in (result, result.evaluate(P, Y, by), result.monitor()):
         assert len(parsed(subject).findall(".//tr")) < 40
         assert "980 more rows" in subject._repr_html_()
@@ -52,7 +52,7 @@ def test_a_thousand_groups_give_a_short_table():
 def test_a_row_for_each_group_class_or_split():
     pytest.importorskip("pandas")
     by = np.array(["b", "a", "c"] * 1000)
-    result, check = crcx.calibrate_per_group(P, Y, by, **OPTIONS), crcx.validate(P, Y, splits=7, seed=0, **OPTIONS)
+    result, check = crcx.calibrate(P, Y, by=by, **OPTIONS), crcx.validate(P, Y, splits=7, seed=0, **OPTIONS)
     for subject in (result, result.evaluate(P, Y, by), crcx.calibrate_per_class(P, Y, curve=False, **OPTIONS)):
         frame = subject.to_frame()
         assert list(frame.index) == list(subject)

@@ -153,3 +153,16 @@ def facts(cal):
 
 def curve_facts(curve):
     return [array.tobytes() for array in (curve.breakpoints, curve.risk, curve.jumps, curve.ties)]
+
+
+def per_group(scores, labels, by, **options):
+    return crcx.calibrate(scores, labels, by=by, **options)
+
+
+# Those that take a third argument, such as groups or ratios, take it by position.
+CALLS = {
+    "": crcx.calibrate,
+    "_per_class": crcx.calibrate_per_class,
+    "_per_group": per_group,
+    "_shifted": crcx.calibrate_shifted,
+}

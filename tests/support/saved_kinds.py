@@ -31,7 +31,7 @@ def results():
     }.items():
         yield name, crcx.calibrate(p, names[y], **grades, **options), [p[:8]]
     yield "declared", crcx.calibrate(p, names[y], **grades).assuming(M=40), [p[:8]]
-    yield "per-group", crcx.calibrate_per_group(p, names[y], by, **grades), [p[:8], by[:8]]
+    yield "per-group", crcx.calibrate(p, names[y], by=by, **grades), [p[:8], by[:8]]
     yield "per-class", crcx.calibrate_per_class(p, names[y], **grades), [p[:8]]
     yield "shifted", crcx.calibrate_shifted(p, names[y], ratios, **grades), [p[:8], np.arange(8) * 9]
     cumulative = losses.OrdinalWeighted(cumulative=True, logits=True)
@@ -104,7 +104,7 @@ def runs():
         crcx.calibrate(p, y, **options).monitor().update(p, y[::-1], clusters=np.arange(600) // 2),
         [p[:8], y[:8]],
     )
-    grouped = crcx.calibrate_per_group(p, y, by, **options).monitor(limit=0.1)
+    grouped = crcx.calibrate(p, y, by=by, **options).monitor(limit=0.1)
     yield "monitor-per-group", grouped.update(p[:40], y[:40], by[:40]), [p[:8], y[:8], by[:8]]
     binary = crcx.calibrate_binary(*cases, recall=0.8, specificity=0.9).monitor()
     yield "monitor-binary", binary.update(p[:40, 1], y[:40] == 0), [p[:8, 0], y[:8] == 0]
