@@ -21,7 +21,6 @@ from benchmarks.core import misses_call
 from benchmarks.measure import ms, same, seconds, show
 from benchmarks.workloads import Pair
 from crcx._solver.dask import DaskSource
-from crcx_ext.kernels import EVENT_BYTES
 
 IMAGES, BATCHES = 32, 303  # 6 GB
 
@@ -66,7 +65,7 @@ def spilling() -> None:
         scores[index], truth[index] = batch
     call = partial(misses_call(scores.reshape(-1, 352, 352), truth.reshape(-1, 352, 352)), curve=False)
     same(threshold, call().lambda_hat)
-    spill = (int(np.count_nonzero(truth)) * EVENT_BYTES) - 128 * 2**20
+    spill = (int(np.count_nonzero(truth)) * scores.itemsize) - 128 * 2**20
     floor = seconds(call) + seconds(partial(write_and_reread, spill), 2)
     show(
         "6 GB of batches",

@@ -216,7 +216,6 @@ class Shift(Expected):
         if not unit:
             raise ValueError("ratios are all 0, so the total weight is 0 and the calibration samples say nothing")
         problem = prepare(MemorySource(rows_of(steps, rows.spec, rows.inputs)), weights=weights / unit)
-        problem = problem._replace(counts=lambda _: rows.counts(None))  # there is no one threshold
         finding = self.solve(problem, curve=True)
         found, pieces = finding.solution, finding.solution.pieces
         assert pieces is not None

@@ -21,8 +21,8 @@ from crcx._solver.arguments import Arguments
 from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
 from crcx._solver.curve import Pieces, RiskCurve
 from crcx._solver.rows import Rows
-from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource, Problem, prepare, select_each, split
+from crcx._solver.solver import FAR, Source
+from crcx._solver.sources import MemorySource, Problem, groups_of, prepare, select_each, split
 
 NAMED_STARTS = {"ladder": Laddered}
 
@@ -48,6 +48,8 @@ class Options:
     weights: ArrayLike | None = None
     clusters: Data | None = None
     curve: bool = True
+    walks: bool = False  # as `learn_then_test` does, from its `starts`
+    starts: Starts = None
 
     def __post_init__(self) -> None:
         flag(self.curve, "curve")
@@ -59,6 +61,8 @@ class Options:
 
     def guarantee(self, spec: LossSpec, alpha: object) -> Guarantee:
         """`spec` is that of the samples, so of the clusters' means where there are clusters."""
+        if self.walks:
+            return self._walk(spec, alpha)
         if not spec.monotone:
             raise ValueError(NOT_MONOTONE)
         level = spec.check_alpha(alpha)
@@ -71,13 +75,12 @@ class Options:
         inequality = choose_inequality(self.inequality, spec, kinds)
         return kinds[inequality].chosen(level, delta, inequality, self.seed)
 
-    def walk(self, spec: LossSpec, alpha: object, starts: Starts) -> Walked:
-        """The guarantee of `learn_then_test`. `spec` is that of the rows."""
+    def _walk(self, spec: LossSpec, alpha: object) -> Walked:
         if spec.pooled:
             raise ValueError("a pooled risk is monotone, and the walk is not for it. Use calibrate(delta=).")
         level = spec.check_alpha(alpha)
         delta = between(self.delta, "delta")
-        spec = spec if self.clusters is None else spec._replace(binary=False)
+        starts = self.starts
         inequality = choose_inequality(self.inequality, spec, P_VALUES)
         can_rank = spec.selective and inequality == "binomial"
         if isinstance(starts, str):
@@ -99,7 +102,8 @@ class Options:
 
     def seeded(self) -> "Options":
         """With one seed for several calibrations, so that it repeats the whole result."""
-        return self if self.delta is None else replace(self, seed=seed_or_fresh(self.seed))
+        shuffles = self.walks or self.inequality is not None  # the default inequalities do not
+        return replace(self, seed=seed_or_fresh(self.seed)) if shuffles else self
 
     def drift_weights(self, rows: int) -> Array | None:
         if self.weights is None:
@@ -278,41 +282,44 @@ def fit_of(problem: Problem, finding: Finding) -> Fit:
         spec=spec,
         summary=found.summary,
         inputs=problem.source.inputs,
-        rows=problem.rows if problem.clustered else problem.rows - finding.untested,
+        rows=problem.given.size if problem.clustered else problem.given.size - finding.untested,
         clustered=problem.clustered,
         jumps=jumps,
-        counts=problem.counts(spec.mirror(found.t)),
+        counts=problem.given.counts(spec.mirror(found.t)),
         pieces=pieces,
         gap=pieces.gap_at(found.t) if pieces and found.feasible and not spec.monotone else None,
     )
 
 
-def solve_problem(problem: Problem, guarantee: Guarantee, curve: bool) -> Fit:
-    return fit_of(problem, guarantee.solve(problem, curve))
-
-
-def fit_all(source: Source, alpha: object, options: Options) -> Fit:
-    problem = prepare(source, options.clusters, options.drift_weights(source.size))
-    return solve_problem(problem, options.guarantee(problem.source.spec, alpha), options.curve)
-
-
-def fit_each(source: Source, codes: Array, levels: Sequence[object], options: Options) -> list[Fit]:
-    """For the rows of each code, at its level, from one pass over all."""
-    problem = prepare(source, options.clusters, options.drift_weights(source.size), groups=codes)
+def fits_of(problem: Problem, levels: Sequence[object], options: Options) -> list[Fit]:
+    """At one level; or for each group of its rows at that group's, from one pass over all."""
     source = problem.source
     alphas = [source.spec.check_alpha(alpha) for alpha in levels]
     distinct = {alpha: options.guarantee(source.spec, alpha) for alpha in set(alphas)}
+    guarantees = [distinct[alpha] for alpha in alphas]
+    if not problem.grouped:
+        return [fit_of(problem, guarantees[0].solve(problem, options.curve))]
     window_for = {alpha: guarantee.window(source.spec) for alpha, guarantee in distinct.items()}
-    guarantees, windows = [distinct[alpha] for alpha in alphas], [window_for[alpha] for alpha in alphas]
+    windows = [window_for[alpha] for alpha in alphas]
+    givens = groups_of(problem.given.rows(), len(alphas))
+    if guarantees[0].needs_rows:  # the pass then only names the first bad row
+        windows = [window._replace(low=FAR, monotone=source.spec.monotone) for window in windows]
     if options.curve or guarantees[0].needs_rows:
-        problems = problem.per_group(split(source, windows))
-        return list(map(partial(solve_problem, curve=options.curve), problems, guarantees))
+        problems = [Problem(*pair, problem.clustered) for pair in zip(split(source, windows), givens, strict=True)]
+        return [
+            fit_of(own, guarantee.solve(own, options.curve))
+            for own, guarantee in zip(problems, guarantees, strict=True)
+        ]
     budget_for = {alpha: cache(partial(guarantee.allowance, source.spec)) for alpha, guarantee in distinct.items()}
-    solutions = select_each(source, windows, [budget_for[alpha] for alpha in alphas])
-    problems = problem.per_group([source] * len(guarantees))
-    return list(map(fit_of, problems, map(Finding, guarantees, solutions)))
+    findings = map(Finding, guarantees, select_each(source, windows, [budget_for[alpha] for alpha in alphas]))
+    return list(map(fit_of, (Problem(source, given, problem.clustered) for given in givens), findings))
 
 
-def fit_walk(rows: Rows, walk: Walked, clusters: Data | None = None) -> Fit:
-    problem = prepare(MemorySource(rows._replace(spec=rows.spec._replace(monotone=False))), clusters)
-    return solve_problem(problem, walk, curve=True)
+def problem_of(source: Source, options: Options, groups: Array | None = None) -> Problem:
+    if options.walks:
+        source = MemorySource(source.rows()._replace(spec=source.spec._replace(monotone=False)))
+    return prepare(source, options.clusters, options.drift_weights(source.size), groups)
+
+
+def fit_rows(rows: Rows, alpha: object, options: Options) -> Fit:
+    return fits_of(problem_of(MemorySource(rows), options), [alpha], options)[0]

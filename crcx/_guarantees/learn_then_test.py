@@ -274,7 +274,7 @@ class Walked(Probable):
             return walked._refused(pieces, failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
         total = float(walk.sums[walk.piece(t)])
         count = float(walk.counts[walk.piece(t)])
-        kept = count / pieces.summary.n if spec.selective else _share_kept(problem.given or rows, spec.mirror(t))
+        kept = count / pieces.summary.n if spec.selective else _share_kept(problem.given.rows(), spec.mirror(t))
         solution = Solution(t, total, True, pieces.summary, pieces)
         return Finding(replace(walked, share_kept=kept), solution, divisor=count, untested=set_aside)
 

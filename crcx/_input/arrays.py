@@ -428,7 +428,7 @@ def take_rows(value: Any, rows: Array) -> Any:
     return [value[row] for row in rows.tolist()] if isinstance(value, (list, tuple, range)) else value[rows]
 
 
-def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[..., None]) -> None:
+def for_each_batch(batches: Iterable[Any], names: Sequence[str], use: Callable[..., object]) -> None:
     """`use` takes a batch's entries, which are the `names` and perhaps clusters. Errors name their batch."""
     number, width = 0, 0
     for batch in batches:  # enumerate would hold each batch until the next has been made

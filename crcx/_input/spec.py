@@ -32,16 +32,15 @@ class InputSpec(NamedTuple):
     # The rest is not saved.
     positives: tuple[Key, ...] = ()  # of a list of positive labels, those that were found
     like_probabilities: int = 0  # how many rows of logits there are, if all look so
-    loss: Any = None  # the user's, with what the input settles filled in
     label_row: int = 0  # the first that shows the label that was found
     any_negative: bool = False  # there may be several
     mixes_classes: bool = False  # the items of its samples have several classes, as boxes may
     doubt: str = ""  # a warning about these rows, for calls that take no census
 
-    def of(self, loss: Any, scores: Items) -> "InputSpec":
+    def of(self, scores: Items) -> "InputSpec":
         """What was seen of the labels, with the form of their scores."""
         by_sample = isinstance(scores, Runs)
-        return self._replace(loss=loss, shape=sample_shape(scores), rank=sample_rank(scores), by_sample=by_sample)
+        return self._replace(shape=sample_shape(scores), rank=sample_rank(scores), by_sample=by_sample)
 
     def named(self, names: "InputSpec") -> "InputSpec":
         return self._replace(

@@ -3,127 +3,154 @@
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Literal, TypedDict, Unpack, overload
+from functools import partial
+from itertools import islice
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
-from crcx._guarantees.expected import Guarantee
-from crcx._guarantees.fit import Fit, Options, solve_problem
-from crcx._input.arrays import Array, Data, as_array, for_each_batch
-from crcx._input.checks import flag, renumbered, warn, whole_number
-from crcx._input.keys import members, named_keys, one_for_each
-from crcx._input.spec import InputSpec
+from crcx._guarantees.fit import Fit, Options, fits_of
+from crcx._input.arrays import Array, Data, Items, as_array, for_each_batch, sample_shape
+from crcx._input.checks import flag, whole_number
+from crcx._input.keys import copied_keys, named_keys
 from crcx._input.threads import using
-from crcx._methods.calibrate import Levels, remeasured
-from crcx._results.one_threshold import Calibration, checked
-from crcx._results.per_group import PerClass, of_classes, warned
+from crcx._methods.driver import Levels, Split, doubted, remeasured
+from crcx._results.one_threshold import Calibration
+from crcx._results.per_group import PerClass, accepted
 from crcx._solver.arguments import read_arguments
-from crcx._solver.batches import BatchSource, Clusters, Spill, Stream
-from crcx._solver.rows import rows_of
-from crcx._solver.scorer import (
-    ClassRows,
-    PerClassPredictor,
-    Scorer,
-    doubt_direction,
-    for_guarantee,
-    scorer_behind,
-)
+from crcx._solver.batches import Place, Spill, Stream, StreamSource, packed, unpacked
+from crcx._solver.budget import Counts
+from crcx._solver.rows import added
+from crcx._solver.scorer import for_guarantee
+from crcx._solver.solver import FAR
+from crcx._solver.sources import MemorySource, Problem
 from crcx._support import FilePath
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
 
+MEMORY_LIMIT = 128 * 2**20
 
-class Batched:
-    """Gathers a problem for all rows, under the key None, or one for each class."""
 
-    def __init__(self, scorer: Scorer, alpha: Any, options: Options, spill: Spill, per_class: bool) -> None:
-        self.scorer, self.alpha, self.options, self.spill, self.per_class = scorer, alpha, options, spill, per_class
-        self.clusters = Clusters()
-        self.one_label_a_row = False
-        self.doubt = ""
-        self.streams: dict[Any, Stream] = {}
-        self.guarantees: dict[Any, Guarantee] = {}
-        self.inputs: dict[Any, InputSpec] = {}  # of all the batches so far
-        self.kept: list[bytes | int] = []  # the batches themselves, if widened sets must be measured afterwards
+class Gathered(NamedTuple):
+    """Replaced whole, so that an update happens entirely or not at all."""
 
-    def add(self, scores: Data, labels: Data, clusters: Any = None) -> None:
-        given = read_arguments(self.scorer, (scores, labels), "a batch", clusters=clusters)
-        self.scorer, scores, labels, clusters = given.scorer, given.scores, given.labels, given.clusters
-        is_first = not self.streams
-        numbers = None
-        if self.per_class and is_first:
-            self.one_label_a_row = given.has_one_label_a_row
-        predictor = self._predictor() if self.per_class else None
-        if predictor:
-            keys, parts = predictor.split(scores, labels)
-        else:
-            keys = [None]
-            parts = iter([ClassRows(keys, self.scorer.read(scores, labels))])
-        if not is_first and list(keys) != list(self.streams):
-            raise ValueError(f"the number of columns must not change, but {len(keys)} follows {len(self.streams)}")
-        for part in parts:
-            rows = part.rows.named(given.form)
-            if not rows.size:
-                return
-            if clusters is not None and numbers is None:
-                numbers = self.clusters.number(clusters, rows.size)
-            if is_first:
-                levels = one_for_each(self.alpha, "alpha", keys) if predictor else {None: self.alpha}
-                self._open(part._replace(rows=rows), levels, clustered=numbers is not None)
-            self.streams[part.classes[0]].source.spec.joined(rows.spec)
-            inputs = self.inputs[part.classes[0]].joined(rows.inputs, self.scorer.fixed_shape)
-            self.inputs |= dict.fromkeys(part.classes, inputs)
-            self._deal(part, numbers)
-        if predictor and predictor.widening:
-            batch = as_array(scores, "scores"), as_array(labels, "labels"), part.codes, numbers
-            self.kept.append(self.spill.add(batch, batch[0].nbytes))
+    split: Split
+    clustered: bool
+    streams: tuple[Stream, ...] = ()
+    batches: tuple[Place, ...] = ()  # themselves, if the report describes the sets at the threshold
 
-    def _predictor(self) -> PerClassPredictor:
-        return self.scorer.per_class(self.one_label_a_row).among(list(self.streams) or named_keys(self.alpha))
+    @property
+    def classes(self) -> list[Any]:
+        return [key for stream in self.streams for key in stream.classes]
 
-    def _open(self, part: ClassRows, levels: dict[Any, Any], clustered: bool) -> None:
-        rows = part.rows
-        if not self.doubt and (doubt := doubt_direction(self.scorer, rows)):
-            warn(doubt)
-            self.doubt = doubt
-        self.scorer = scorer_behind(rows.inputs.loss, rows.spec)
-        spec = rows.spec._replace(binary=False) if clustered else rows.spec
-        for key in part.classes:
-            self.guarantees[key] = self.options.guarantee(spec, levels[key])
-            self.inputs[key] = rows.inputs
-            self.streams[key] = Stream(BatchSource(spec, self.guarantees[key].window(spec), self.spill))
 
-    def _deal(self, part: ClassRows, clusters: Array | None) -> None:
-        if part.codes is None:
-            self.streams[part.classes[0]].add(part.rows, clusters)
-            return
-        steps = rows_of(part.rows.steps(), part.rows.spec)  # of all at once, so that an error names the first bad row
-        for key, own in zip(part.classes, members(part.codes, len(part.classes)), strict=True):
-            with renumbered(own):
-                self.streams[key].add(steps.cut(own), None if clusters is None else clusters[own])
+def _plain(items: Items) -> Array | list[Array]:
+    return list(items) if sample_shape(items) is None else as_array(items, "the batch")
 
-    def solve(self) -> dict[Any, Fit]:
-        if not self.streams:
+
+class Accumulator:
+    def __init__(
+        self,
+        *,
+        loss: Loss | str,
+        alpha: Levels,
+        per_class: bool = False,
+        delta: float | None = None,
+        inequality: str | None = None,
+        curve: bool = False,
+        workers: int | None = None,
+        memory_limit: int = MEMORY_LIMIT,
+        spill_dir: FilePath | None = None,
+    ) -> None:
+        self._scorer = for_guarantee(as_scorer(loss), delta)
+        self._alpha, self._per_class, self._workers = alpha, flag(per_class, "per_class"), workers
+        self._options = Options(delta, inequality, curve=curve)
+        if self._options.needs_memory:
+            raise ValueError(
+                f"{self._options.needs_memory} cannot be used with batches: it needs all the rows in memory"
+            )
+        if spill_dir is not None and not os.path.isdir(spill_dir):
+            raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
+        self._spill = Spill(whole_number(memory_limit, "memory_limit", 0), spill_dir)
+        self._gathered: Gathered | None = None
+
+    def update(self, scores: Data, labels: Data, *, clusters: Data | None = None) -> Self:
+        before = self._gathered
+        given = read_arguments(
+            before.split.scorer if before else self._scorer, (scores, labels), "a batch", clusters=clusters
+        )
+        if given.is_empty:
+            return self
+        split = before.split if before else Split(given.scorer)
+        if self._per_class and not before:
+            split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(self._alpha))
+        with using(self._workers):
+            classes, parts = split.parts(given.scores, given.labels)
+            if before and list(classes) != before.classes:
+                raise ValueError(
+                    f"the number of columns must not change, but {len(classes)} follows {len(before.classes)}"
+                )
+            levels = split.levels(self._alpha, classes)
+            streams: list[Stream] = []
+            for place, part in enumerate(parts if before else doubted(split.scorer, parts)):
+                rows, segment = part.rows.named(given.form), packed(part.rows)
+                if part.codes is not None:
+                    segment["classes"] = part.codes
+                if clusters is not None:
+                    segment["clusters"] = copied_keys(given.clusters, "clusters", rows.size)
+                spec = rows.spec._replace(binary=rows.spec.binary and clusters is None)
+                windows = [
+                    self._options.guarantee(spec, level).window(spec) for level in {levels[key] for key in part.classes}
+                ]
+                if windows[0].binary and not spec.binary and clusters is None:  # now, so that an error names the row
+                    MemorySource(unpacked(segment, split.scorer, spec)).fold(windows[0]._replace(low=FAR))
+                stream = Stream(list(part.classes), rows.spec, rows.inputs, rows.counts(None))
+                stream = before.streams[place].beside(stream, split.scorer.fixed_shape) if before else stream
+                streams.append(stream.with_segment(segment, self._spill, len(classes) // len(part.classes)))
+        batches = before.batches if before else ()
+        if self._describes_sets(split):
+            batches += (self._spill.add((_plain(given.scores), _plain(given.labels))),)
+        split = split._replace(predictor=split.predictor and split.predictor.among(classes))
+        self._gathered = Gathered(split, clusters is not None, tuple(streams), batches)
+        return self
+
+    @staticmethod
+    def _describes_sets(split: Split) -> bool:
+        needs_threshold = split.scorer.census(None) is None and split.scorer.census(0.0) is not None
+        return needs_threshold or bool(split.predictor and split.predictor.widening)
+
+    def compute(self) -> Any:
+        if (gathered := self._gathered) is None:
             raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
-        found = {
-            key: solve_problem(stream.finish(self.inputs[key]), self.guarantees[key], self.options.curve)
-            for key, stream in self.streams.items()
-        }
-        return self._remeasured(found) if self.kept else found
+        split, options = gathered.split, self._options
+        levels = split.levels(self._alpha, gathered.classes)
+        fits: list[Fit] = []
+        with using(self._workers):
+            for place, stream in enumerate(gathered.streams):
+                census = partial(self._census, gathered, place) if gathered.batches else None
+                whole = StreamSource(stream, self._spill, split.scorer, census)
+                with closing(Spill(self._spill.room, self._spill.folder)) as spare:
+                    sources = (
+                        whole.dealt(itemgetter("classes"), len(stream.classes), spare)
+                        if len(stream.classes) > 1
+                        else [whole]
+                    )
+                    for key, source in zip(stream.classes, sources, strict=True):
+                        samples = source.cluster_means(spare) if gathered.clustered else source
+                        fits += fits_of(Problem(samples, source, gathered.clustered), [levels[key]], options)
+            if split.predictor and split.predictor.widening:
+                if gathered.clustered:
+                    keys = [segment["clusters"] for segment in gathered.streams[0].segments(self._spill)]
+                    options = replace(options, clusters=np.concatenate(keys))
+                fits = remeasured(fits, split.predictor, map(self._spill.read, gathered.batches), options)
+        return accepted(split.result(gathered.classes, fits))
 
-    def _remeasured(self, found: dict[Any, Fit]) -> dict[Any, Fit]:
-        predictor = self._predictor()
-        lams = [fit.lambda_hat for fit in found.values()]
-        losses, codes, clusters = [], [], []
-        for scores, labels, own_codes, own_clusters in map(self.spill.read, self.kept):
-            losses.append(predictor.measure(scores, labels, lams).losses)
-            codes.append(own_codes)
-            clusters.append(own_clusters)
-        options = replace(self.options, clusters=None if clusters[0] is None else np.concatenate(clusters))
-        fits = remeasured(list(found.values()), np.concatenate(losses), np.concatenate(codes), options)
-        return dict(zip(found, fits, strict=True))
+    def _census(self, gathered: Gathered, place: int, lam: float | None) -> Counts:
+        batches = (gathered.split.parts(*self._spill.read(own))[1] for own in gathered.batches)
+        return added(next(islice(parts, place, None)).rows.counts(lam) for parts in batches)
 
 
 class Batching(TypedDict, total=False):
@@ -168,7 +195,7 @@ def calibrate_batches(
     alpha: Levels,
     curve: bool = False,
     workers: int | None = None,
-    memory_limit: int = 128 * 2**20,
+    memory_limit: int = MEMORY_LIMIT,
     spill_dir: FilePath | None = None,
     progress: bool = False,
     per_class: bool = False,
@@ -180,12 +207,12 @@ def calibrate_batches(
 
     Batches may differ in size and image shape, and their buffers may be reused. `delta` and `inequality`
     are those of `calibrate`; "betting" needs all rows at once and is refused. A batch may have a
-    third entry, its rows' clusters. The rows of a cluster must be consecutive, and may span batches.
+    third entry, its rows' clusters. A cluster's rows may come in any batches.
 
     Parameters
     ----------
     memory_limit
-        The bytes of breakpoints, at 24 each, to keep in memory. The rest go to a temporary folder,
+        The bytes of breakpoints to keep in memory. The rest go to a temporary folder,
         which is always removed. With `curve=True`, all must fit in memory at the end.
     spill_dir
         Where to make that folder. Default: the system's temporary directory.
@@ -210,21 +237,25 @@ def calibrate_batches(
     >>> float(crcx.calibrate_batches(batches, loss="false_negative_rate", alpha=0.4).lambda_hat)
     0.7
     """
-    scorer = for_guarantee(as_scorer(loss), delta)
-    chosen = Options(delta, inequality, seed, curve=curve)
-    if chosen.needs_memory:
-        raise ValueError(f"{chosen.needs_memory} cannot be used with batches: it needs all the rows in memory")
-    if spill_dir is not None and not os.path.isdir(spill_dir):
-        raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
-    with using(workers), ExitStack() as cleanup:
-        spill = Spill(whole_number(memory_limit, "memory_limit", 0), spill_dir, cleanup)
-        batched = Batched(scorer, alpha, chosen, spill, flag(per_class, "per_class"))
+    seen = Accumulator(
+        loss=loss,
+        alpha=alpha,
+        per_class=per_class,
+        delta=delta,
+        inequality=inequality,
+        curve=curve,
+        workers=workers,
+        memory_limit=memory_limit,
+        spill_dir=spill_dir,
+    )
+    with closing(seen._spill), ExitStack() as cleanup:
         batches = _with_bar(batches, cleanup) if flag(progress, "progress") else batches
-        for_each_batch(batches, ["scores", "labels"], batched.add)
-        found = batched.solve()
-    if per_class:
-        return warned(of_classes(found, batched.one_label_a_row))
-    return Calibration(batched.scorer.loss, checked(found[None], scorer))
+        for_each_batch(
+            batches,
+            ["scores", "labels"],
+            lambda scores, labels, clusters=None: seen.update(scores, labels, clusters=clusters),
+        )
+        return seen.compute()
 
 
 def _with_bar(batches: Iterable[Any], cleanup: ExitStack) -> Iterable[Any]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
-from crcx._guarantees.fit import NAMED_STARTS, Options, fit_all, fit_walk
+from crcx._guarantees.fit import NAMED_STARTS, Options, fit_rows
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import InfeasibleError, between, one_of, warn
@@ -28,11 +28,10 @@ from crcx._results.decisions import (
     idleness,
     read_scores,
 )
-from crcx._results.per_group import PerGroup, of_groups
+from crcx._results.per_group import PerGroup, accepted
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import least_n
 from crcx._solver.scorer import scorer_of
-from crcx._solver.sources import MemorySource
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import keyword
@@ -55,8 +54,8 @@ def _monotone(
 ) -> Certified:
     is_lower = target.side == "lower"
     rows = scorer_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
-    source = MemorySource(rows._replace(spec=rows.spec._replace(binary=True)))  # one item a sample
-    fit = fit_all(source, 1 - level, Options(delta, clusters=clusters, curve=False))
+    rows = rows._replace(spec=rows.spec._replace(binary=True))  # one item a sample
+    fit = fit_rows(rows, 1 - level, Options(delta, clusters=clusters, curve=False))
     side = Side(target.name, level, delta, fit.summary.n)
     lam = float(fit.lambda_hat)
     if fit.feasible:
@@ -68,12 +67,12 @@ def _monotone(
 
 
 def _walked(
-    target: Target, level: float, delta: float | None, starts: str | None, scores: Array, truth: Array
+    target: Target, level: float, delta: float | None, starts: Literal["ladder"] | None, scores: Array, truth: Array
 ) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
-    walk = fit_walk(rows, Options(delta).walk(rows.spec, 1 - level, starts)).guarantee
+    walk = fit_rows(rows, 1 - level, Options(delta, walks=True, starts=starts)).guarantee
     assert isinstance(walk, Ranked)
     if walk.refusal:
         return Certified(side._replace(idle=f"Its risk is 1 - {target.name}. {walk.refusal}"), [])
@@ -194,7 +193,8 @@ def calibrate_binary(
     _check_targets(list(levels), delta, clusters)
     if starts is not None and all(TARGETS[name].monotone for name in levels):
         raise ValueError(f"{keyword('starts=')} is for precision and npv, which are certified by a walk")
-    walk = None if starts is None else one_of(starts, "starts", NAMED_STARTS)
+    if starts is not None:
+        one_of(starts, "starts", NAMED_STARTS)
     declared = declared_coding(positive, ignore)
     given = read_arguments(Decisions(declared), (scores, labels), by=by, clusters=clusters)
     with using(workers):
@@ -208,12 +208,12 @@ def calibrate_binary(
         negatives = marks.seen.negatives or listed(coding.negative)
         whole = cases.some(counted)
         _check_classes(whole, coding)
-        cuts_for = partial(_cuts, levels, delta, walk, coding, negatives, given.form.dtype)
+        cuts_for = partial(_cuts, levels, delta, starts, coding, negatives, given.form.dtype)
         if by is not None:
             groups, codes = encode(given.by, "by", len(values))
             parts = map(whole.some, members(codes[counted], len(groups)))
             results = {group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}
-            return of_groups(results, given.by_columns)
+            return accepted(PerGroup(results, given.by_columns))
         cuts = cuts_for(whole)
     if all(side.idle for side in cuts.sides):
         raise InfeasibleError(
@@ -237,7 +237,7 @@ class Cases(NamedTuple):
 def _cuts(
     levels: dict[str, float],
     delta: float | None,
-    starts: str | None,
+    starts: Literal["ladder"] | None,
     coding: Coding,
     negatives: tuple[Key, ...],
     dtype: str | None,

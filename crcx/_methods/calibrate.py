@@ -1,41 +1,24 @@
 """Calibrating rows that are at hand: one threshold, or one for each group, class or ratio."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from typing import TypedDict, Unpack, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from crcx._guarantees.expected import Shift
-from crcx._guarantees.fit import Fit, Options, Starts, fit_all, fit_each, fit_of, fit_walk
+from crcx._guarantees.fit import Options, Starts, fit_of
 from crcx._guarantees.high_probability import Probable
-from crcx._input.arrays import Array, Data, row_count
-from crcx._input.checks import renumbered, warn
-from crcx._input.keys import Key, as_group, encode, members, named_keys, one_for_each
+from crcx._input.arrays import Data
+from crcx._input.checks import between, warn
 from crcx._input.threads import MOST_SAMPLES, using
-from crcx._results.evaluation import of_each, summarise
-from crcx._results.one_threshold import Calibration, Shifted, checked
-from crcx._results.per_group import PerClass, PerGroup, of_classes, of_groups, warned
+from crcx._methods.driver import Levels, calibrated, source_for
+from crcx._results.one_threshold import Calibration, Shifted
+from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.budget import LossSpec, least_n
-from crcx._solver.rows import Rows
-from crcx._solver.scorer import (
-    Measured,
-    PerClassPredictor,
-    Scorer,
-    check_all_rows,
-    doubt_direction,
-    for_guarantee,
-    scorer_of,
-)
-from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource
+from crcx._solver.scorer import for_guarantee
 from crcx.losses import FalseClaim
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
-
-Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
 
 
 class Calibrating(TypedDict, total=False):
@@ -60,25 +43,9 @@ class Testing(TypedDict, total=False):
     workers: int | None
 
 
-def source_for(given: Arguments) -> Source:
-    if given.is_lazy:
-        from crcx._solver.dask import DaskSource
-
-        return DaskSource(given.scorer, given.scores, given.labels, given.form)
-    rows = given.scorer.read(given.scores, given.labels).named(given.form)
-    if doubt := doubt_direction(given.scorer, rows):
-        warn(doubt)
-    return MemorySource(rows)
-
-
-def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
-    """A mapping may name further groups, which then have no rows."""
-    if not hasattr(alpha, "items") and np.ndim(alpha):
-        raise TypeError("alpha must be one level, or a mapping from each group to its level")
-    seen = set(groups)
-    return one_for_each(
-        alpha, "alpha", groups + [as_group(key, "alpha") for key in named_keys(alpha) if key not in seen]
-    )
+def _read(loss: Loss | str, data: tuple[Data, Data], options: Options, by: Data | None, needs_memory: str) -> Arguments:
+    scorer = for_guarantee(as_scorer(loss), options.delta)
+    return read_arguments(scorer, data, needs_memory, by=by, weights=options.weights, clusters=options.clusters)
 
 
 @overload
@@ -165,20 +132,9 @@ def calibrate(
     >>> float(cal.lambda_hat), cal.predict([[0.65, 0.5]])
     (0.6, array([[ True, False]]))
     """
-    scorer = for_guarantee(as_scorer(loss), delta)
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
     needs_memory = options.needs_memory if by is None else "a calibration per group"
-    given = read_arguments(scorer, (scores, labels), needs_memory, by=by, weights=weights, clusters=clusters)
-    options = options.on(given)
-    with using(workers):
-        source = source_for(given)
-        if by is None:
-            return Calibration(source.inputs.loss, checked(fit_all(source, alpha, options), scorer))
-        groups, codes = encode(given.by, "by", source.size)
-        levels = levels_of_groups(alpha, groups)
-        fits = fit_each(source, codes, list(levels.values()), options.seeded())
-    results = {key: Calibration(source.inputs.loss, fit) for key, fit in zip(levels, fits, strict=True)}
-    return of_groups(results, given.by_columns)
+    return calibrated(_read(loss, (scores, labels), options, by, needs_memory), alpha, options, workers)
 
 
 @overload
@@ -228,62 +184,9 @@ def calibrate_per_class(
     >>> [float(cal[k].lambda_hat) for k in cal]
     [0.8, 0.3]
     """
-    scorer = for_guarantee(as_scorer(loss), delta)
-    options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve).seeded()
-    given = read_arguments(scorer, (scores, labels), "calibrate_per_class", by=by, weights=weights, clusters=clusters)
-    one_label_a_row = given.has_one_label_a_row
-    predictor = given.scorer.per_class(one_label_a_row).among(named_keys(alpha))
-    groups, codes = ([None], None) if by is None else encode(given.by, "by", row_count(given.scores))
-    with using(workers):
-        fits = _fit_classes(predictor, given, alpha, codes, len(groups), options.on(given))
-    results = {
-        group: of_classes({key: own[place] for key, own in fits.items()}, one_label_a_row)
-        for place, group in enumerate(groups)
-    }
-    return warned(results[None]) if by is None else of_groups(results, given.by_columns)
-
-
-def _fit_classes(
-    predictor: PerClassPredictor,
-    given: Arguments,
-    alpha: Levels,
-    groups: Array | None,
-    count: int,
-    options: Options,
-) -> dict[Key, list[Fit]]:
-    """For each class, a fit for each of `count` groups."""
-    scores, labels = given.scores, given.labels
-    classes, parts = predictor.split(scores, labels)
-    levels = one_for_each(alpha, "alpha", classes)
-    fits: list[Fit] = []
-    doubt = ""
-    for part in parts:
-        source = MemorySource(part.rows.named(given.form))
-        doubt = doubt or doubt_direction(predictor.scorer, part.rows)
-        codes = groups
-        if part.codes is not None:
-            codes = part.codes if groups is None else part.codes * count + groups
-        if codes is None:
-            fits.append(fit_all(source, levels[part.classes[0]], options))
-        else:
-            fits += fit_each(source, codes, [levels[key] for key in part.classes for _ in range(count)], options)
-        if predictor.widening and codes is not None:
-            table = np.reshape([fit.lambda_hat for fit in fits], (len(classes), count))
-            losses = predictor.measure(scores, labels, [own[0 if groups is None else groups] for own in table]).losses
-            fits = remeasured(fits, losses, codes, options)
-    if doubt:
-        warn(doubt)
-    return {key: fits[place * count : (place + 1) * count] for place, key in enumerate(classes)}
-
-
-def remeasured(fits: list[Fit], losses: Array, codes: Array, options: Options) -> list[Fit]:
-    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
-    weights = options.drift_weights(len(codes))
-    losses = losses if weights is None else losses * weights
-    clusters = None if options.clusters is None else encode(options.clusters, "clusters", len(codes))[1]
-    parts = of_each(summarise, Measured(losses, losses), codes, len(fits), clusters)
-    risks = [part.risk * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, part in zip(fits, parts, strict=True)]
-    return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]
+    options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
+    given = _read(loss, (scores, labels), options, by, "calibrate_per_class")
+    return calibrated(given, alpha, options, workers, per_class=True)
 
 
 @overload
@@ -362,38 +265,17 @@ def learn_then_test(
     >>> float(cal.lambda_hat)
     27.0
     """
-    scorer = as_scorer(loss)
-    given = read_arguments(scorer, (scores, labels), "learn_then_test", by=by, clusters=clusters)
-    clusters = given.clusters
-    options = Options(delta, inequality, seed, clusters=clusters)
-    with using(workers):
-        rows = source_for(given).rows()
-        _check_walk(scorer, rows)
-        if by is None:
-            fit = fit_walk(rows, options.walk(rows.spec, alpha, starts), clusters)
-            return Calibration(rows.inputs.loss, checked(fit, scorer))
-        groups, codes = encode(given.by, "by", rows.size)
-        levels = levels_of_groups(alpha, groups)
-        cluster_of = None if clusters is None else encode(clusters, "clusters", rows.size)[1]
-        results = {}
-        for group, own in zip(groups, members(codes, len(groups)), strict=True):
-            walk = options.walk(rows.spec, levels[group], starts)
-            options = replace(options, seed=walk.seed)  # one for all, so that it repeats the whole result
-            with renumbered(own):
-                fit = fit_walk(rows.select(own), walk, None if cluster_of is None else cluster_of[own])
-            results[group] = Calibration(rows.inputs.loss, fit)
-    return of_groups(results, given.by_columns)
-
-
-def _check_walk(scorer: Scorer, rows: Rows) -> None:
-    if type(rows.inputs.loss) is FalseClaim:
+    options = Options(between(delta, "delta"), inequality, seed, clusters=clusters, walks=True, starts=starts)
+    given = _read(loss, (scores, labels), options, by, "learn_then_test")
+    scorer = given.scorer
+    if type(scorer.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    check_all_rows(scorer, [rows.inputs], ())
-    if (known := scorer_of(rows.inputs.loss).spec) is not None and known.monotone:
+    if scorer.spec is not None and scorer.spec.monotone:
         warn(
             f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.words.safest} sets. "
             f"calibrate(delta=) gives the {scorer.words.boldest} sets with this promise."
         )
+    return calibrated(given, alpha, options, workers)
 
 
 def calibrate_shifted(
@@ -434,7 +316,8 @@ def calibrate_shifted(
     with using(workers):
         rows = source_for(given).rows()
         problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, given.ratios)
-    return Shifted(rows.inputs.loss, checked(fit_of(problem, finding)._replace(pieces=None), scorer), table)
+        fit = fit_of(problem, finding)._replace(pieces=None, counts=rows.counts(None))  # there is no one threshold
+    return accepted(Shifted(given.scorer, fit, table))
 
 
 def required_n(alpha: float, *, delta: float | None = None, inequality: str | None = None) -> int:

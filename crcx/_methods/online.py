@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from crcx._guarantees.expected import Expected
-from crcx._guarantees.fit import Fit, Options, solve_problem
+from crcx._guarantees.fit import Fit, Options, fit_rows
 from crcx._input.arrays import Array, Data, as_column, as_items, as_numbers, flat, refuse_first
 from crcx._input.checks import Frozen, announce, warn, whole_number
 from crcx._input.precision import Retyping
 from crcx._input.spec import UNKNOWN
-from crcx._methods.calibrate import source_for
+from crcx._methods.driver import source_for
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import History
 from crcx._results.one_threshold import Calibration
@@ -38,8 +38,8 @@ from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
 from crcx._solver.rows import counted_rows, rows_of
 from crcx._solver.scorer import Scorer, check_all_rows, scorer_of
-from crcx._solver.solver import FAR, Budget, Guess, Source, Window, settle, solve
-from crcx._solver.sources import LEAST_LIMIT, MemorySource, prepare, require_samples
+from crcx._solver.solver import FAR, Budget, Source, Window, settle, solve
+from crcx._solver.sources import LEAST_LIMIT, prepare, require_samples
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
@@ -166,9 +166,6 @@ class Recent(Source):
             scan_steps(block, self.spec.bounds, None, False, tally, self.spec.pooled)
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[Guess]:
-        return []
-
     def least_t(self, budget_for: Budget, near: float, reach: float) -> float:
         """Where it looks first affects only the time."""
         low, high = (max(near - reach, -FAR), min(near + reach, FAR)) if abs(near) + reach < FAR else (-FAR, FAR)
@@ -280,8 +277,8 @@ class Online(Frozen, Reporting, Saved):
     _state: State
     _predicted: dict[str | None, float]  # the threshold that each of the latest batches got, by its digest
 
-    def __init__(self, loss: Any, start: Fit, window: int, state: State) -> None:
-        vars(self).update(_loss=loss, _scorer=scorer_of(loss), _start=start, _window=window, _state=state)
+    def __init__(self, scorer: Scorer, start: Fit, window: int, state: State) -> None:
+        vars(self).update(_loss=scorer.loss, _scorer=scorer, _start=start, _window=window, _state=state)
         vars(self)["_predicted"] = {}
 
     def update(self, scores: Data, labels: Data, *, used: ArrayLike | None = None) -> Self:
@@ -358,7 +355,7 @@ class Online(Frozen, Reporting, Saved):
         now = vars(self).get("_last")
         if now is None or now.lambda_hat != self.lambda_hat:
             fit = self._start._replace(lambda_hat=self.lambda_hat, feasible=True)  # the promise stands at any start
-            now = vars(self)["_last"] = Calibration(self._loss, fit)
+            now = vars(self)["_last"] = Calibration(self._scorer, fit)
         return now
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
@@ -410,7 +407,7 @@ class Online(Frozen, Reporting, Saved):
         return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
 
     def _file_record(self) -> Record:
-        start = Calibration(self._loss, self._start)._file_record()
+        start = Calibration(self._scorer, self._start)._file_record()
         return {"kind": ONLINE, "start": start, **self._record(), **self._waiting()}
 
     def _waiting(self) -> Record:
@@ -422,7 +419,7 @@ class Online(Frozen, Reporting, Saved):
 
     def __setstate__(self, record: Record) -> None:
         loss = record["loss"]
-        vars(self).update(vars(read_online(Calibration(loss, read_fit(record["start"], loss)), record)))
+        vars(self).update(vars(read_online(Calibration(scorer_of(loss), read_fit(record["start"])), record)))
         with_provenance(self, record.get("provenance", {}))
 
     def _table(self) -> Table:
@@ -468,17 +465,11 @@ def _outcome(steps: Steps, ts: Any, spec: LossSpec, alpha: float) -> Outcome:
     )
 
 
-def started(loss: Any, start: Fit, recent: Recent, window: int, horizon: int) -> Online:
-    ledger = Ledger(horizon)
-    lam = float(start.lambda_hat)
-    return Online(loss, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
-
-
 def read_online(first: object, record: Record) -> Online:
     check_version(record)
     require(isinstance(first, Calibration) and first.loss is not None, "start")
     assert isinstance(first, Calibration)
-    loss, start = first.loss, first._fit
+    scorer, start = first._scorer, first._fit
     spec = start.spec
     require(type(start.guarantee) is Expected, "start")
     lam = member(float, record, "lambda_hat")
@@ -492,7 +483,7 @@ def read_online(first: object, record: Record) -> Online:
     require(max(ledger.lateness, ledger.last_choice, ledger.unreachable) <= ledger.n < 2**62, "ledger")
     require(0 < len(marks) <= MOST_MARKS and all(0 <= mark[0] <= ledger.n for mark in marks), "marks")
     require(np.isfinite(np.array(marks)[:, :3]).all(), "marks")
-    online = Online(loss, start, window, State(spec.mirror(lam), recent, ledger, marks))
+    online = Online(scorer, start, window, State(spec.mirror(lam), recent, ledger, marks))
     predicted = member(Added(dict, {}), record, "predicted")
     online._predicted.update({digest: member(float, predicted, digest) for digest in predicted})
     return online
@@ -538,8 +529,8 @@ def calibrate_online(
     >>> float(online.lambda_hat), float(online.update([-1, -2, -3], [1, 1, 1]).lambda_hat)
     (9.0, 4.0)
     """
-    scorer = as_scorer(loss)
-    rows = prepare(source_for(read_arguments(scorer, (scores, labels), "calibrate_online"))).source.rows()
+    given = read_arguments(as_scorer(loss), (scores, labels), "calibrate_online")
+    scorer, rows = given.scorer, prepare(source_for(given)).source.rows()
     guarantee = Options().guarantee(rows.spec, alpha)
     enough = math.ceil(ENOUGH_LOSSES / tolerant_level(rows.spec, guarantee.alpha))
     window = max(LEAST_WINDOW, enough) if window is None else whole_number(window, "window", 1)
@@ -550,15 +541,14 @@ def calibrate_online(
     steps, _ = counting(steps)
     require_samples(len(steps), rows.size)
     recent = Recent(rows.spec, [], 0).with_rows(steps, window)
-    start = solve_problem(
-        prepare(MemorySource(rows_of(recent.blocks[0], rows.spec, rows.inputs))), guarantee, curve=False
-    )
+    start = fit_rows(rows_of(recent.blocks[0], rows.spec, rows.inputs), alpha, Options(curve=False))
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
     if (concern := start.concern(scorer.words)) and concern.fatal:
         announce(concern)
     announce(scorer.words.on(counts))
     _doubt_lengths(start, scorer.words, window, horizon, enough)
-    return started(rows.inputs.loss, start, recent, window, horizon)
+    ledger, lam = Ledger(horizon), float(start.lambda_hat)
+    return Online(scorer, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
 
 
 def _doubt_lengths(start: Fit, words: Words, window: int, horizon: int, enough: int) -> None:

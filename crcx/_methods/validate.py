@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crcx._guarantees.fit import Fit, Jumps, Options, Starts, fit_all, fit_walk
+from crcx._guarantees.fit import Fit, Jumps, Options, Starts, fit_rows
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, take_rows
 from crcx._input.checks import (
@@ -24,14 +24,14 @@ from crcx._input.checks import (
 )
 from crcx._input.keys import encode, members
 from crcx._input.threads import using
-from crcx._methods.calibrate import Levels, levels_of_groups, source_for
+from crcx._methods.driver import Levels, levels_of_groups, source_for
 from crcx._results.evaluation import Parts
 from crcx._results.per_group import refuse_hopeless
 from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.scorer import check_all_rows, for_guarantee, scorer_behind, scorer_of
+from crcx._solver.scorer import Enveloped, Scorer, check_all_rows, for_guarantee
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
 from crcx.losses._base import as_scorer
@@ -259,56 +259,41 @@ class Resplits:
     """With `must_succeed`, rows that are too few to split are an error, as they are not for one group of many."""
 
     def __init__(
-        self,
-        given: Rows,
-        scores: Data,
-        labels: Data,
-        alpha: object,
-        options: Options,
-        starts: Starts,
-        must_succeed: bool,
+        self, scorer: Scorer, given: Rows, data: tuple[Data, Data], alpha: object, options: Options, must_succeed: bool
     ) -> None:
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()
-        self.scorer = scorer_behind(given.inputs.loss, given.spec)
+        self.scorer, self.data = scorer, data
         self.measured = self.samples  # whose losses the risks are of
-        if given.spec.enveloped:
-            true = scorer_of(given.inputs.loss).read(scores, labels)
+        if isinstance(scorer, Enveloped):
+            true = scorer.inner.read(*data)
             self.measured = prepare(MemorySource(rows_of(true.steps(), true.spec)), options.clusters).source.rows()
-        self.scores, self.labels = scores, labels
         self.alpha = given.spec.check_alpha(alpha)
-        self.options = replace(options, clusters=None, curve=False)
-        self.starts, self.must_succeed = starts, must_succeed
+        self.options = replace(options, clusters=None, curve=False, walks=not given.spec.monotone)
+        self.must_succeed = must_succeed
 
     def _fit(self, chosen: Array, seed: int) -> Fit | None:
-        samples = self.samples.cut(np.flatnonzero(chosen))
-        options = replace(self.options, seed=seed)
-        if samples.spec.monotone:
-            return fit_all(MemorySource(samples), self.alpha, options)
-        fit = fit_walk(samples, options.walk(samples.spec, self.alpha, self.starts))
+        fit = fit_rows(self.samples.cut(np.flatnonzero(chosen)), self.alpha, replace(self.options, seed=seed))
         if self.must_succeed and chosen.all():
-            require_samples(fit.summary.n, samples.size)
-        return fit if fit.feasible else None
+            require_samples(fit.summary.n, self.samples.size)
+        return fit if fit.feasible or not self.options.walks else None
 
     def _fitter(self, seed: int) -> Callable[[Array, int], Fit | None]:
         """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
         whole = self._fit(np.ones(self.samples.size, bool), seed)
         if whole is None:
             return self._fit
-        if self.must_succeed:
-            require_samples(whole.summary.n, self.samples.size)
         if (concern := whole.concern(self.scorer.words)) and concern.fatal:
             announce(concern)
         return self._fit if whole.guarantee.needs_rows or whole.spec.pooled else OneSort(self.samples, whole).fit
 
     def _starts(self) -> str:
-        spec = self.samples.spec
-        if spec.monotone:
+        if not self.options.walks:
             return ""
-        if self.starts is not None:
-            return "At a ladder of ranks." if isinstance(self.starts, str) else "Those that were given."
-        is_ranked = isinstance(self.options.walk(spec, self.alpha, None), Ranked)
-        return "At ranks." if is_ranked else "From rows set aside."
+        walk = self.options.guarantee(self.samples.spec, self.alpha)
+        if isinstance(walk, Ranked):
+            return "At a ladder of ranks." if walk.hands_on else "At ranks."
+        return "From rows set aside." if self.options.starts is None else "Those that were given."
 
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.measured if len(samples) == self.measured.size else self.measured.cut(samples))(lam)
@@ -316,9 +301,7 @@ class Resplits:
     def _sizes(self, rows: Array, lam: float) -> Any:
         if not self.scorer.has_sizes:  # its measure would only compute the steps again
             return np.full(len(rows), np.nan)
-        parts = [
-            part if len(rows) == self.problem.rows else take_rows(part, rows) for part in (self.scores, self.labels)
-        ]
+        parts = [part if len(rows) == self.problem.given.size else take_rows(part, rows) for part in self.data]
         return self.scorer.measure(parts[0], parts[1], lam).sizes
 
     def _risk(self, losses: Array, samples: Array) -> tuple[float, float]:
@@ -335,7 +318,7 @@ class Resplits:
         count = self.samples.size
         sample_of = self.problem.sample_of
         all_losses = _at_each(self._losses, count, lams, self.measured.spec.monotone)
-        all_sizes = _at_each(self._sizes, self.problem.rows, lams, self.scorer.sizes_grow)
+        all_sizes = _at_each(self._sizes, self.problem.given.size, lams, self.scorer.sizes_grow)
         found = np.full((len(splits), 4), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
             held_out = np.unpackbits(splits[place].held_out, count=count).view(bool)
@@ -469,12 +452,12 @@ def validate(
     >>> round(check.risk, 1), check.risks.shape
     (0.1, (100,))
     """
-    options = Options(delta, inequality, clusters=clusters)
+    options = Options(delta, inequality, clusters=clusters, starts=starts)
     plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
     scorer = for_guarantee(as_scorer(loss), delta)
     arguments = read_arguments(scorer, (scores, labels), "validate", by=by, clusters=clusters)
     scores, labels, by, clusters = arguments.scores, arguments.labels, arguments.by, arguments.clusters
-    options = options.on(arguments)
+    scorer, options = arguments.scorer, options.on(arguments)
     with using(workers):
         rows = source_for(arguments).rows()
         given = _as_steps(rows, delta)
@@ -483,7 +466,7 @@ def validate(
         check_all_rows(scorer, [rows.inputs], counts := rows.counts(None))
         announce(scorer.words.on(counts))
         if by is None:
-            validation, _ = Resplits(given, scores, labels, alpha, options, starts, must_succeed=True).run(*plan)
+            validation, _ = Resplits(scorer, given, (scores, labels), alpha, options, must_succeed=True).run(*plan)
             warn_of_all([validation._notes] if validation._notes else [])
             return validation
         groups, codes = encode(by, "by", given.size)
@@ -495,7 +478,7 @@ def validate(
             data = take_rows(scores, own), take_rows(labels, own)
             try:
                 with renumbered(own):
-                    resplits = Resplits(given.cut(own), *data, levels[group], options, starts, must_succeed=False)
+                    resplits = Resplits(scorer, given.cut(own), data, levels[group], options, must_succeed=False)
                     found[group], table = resplits.run(*plan)
                 tables.append(table)
             except InfeasibleError as error:

@@ -10,7 +10,7 @@ from crcx._guarantees.expected import Drift, RatioTable, Shift
 from crcx._guarantees.fit import NAMED_STARTS, Fit, Scope
 from crcx._guarantees.learn_then_test import Ranked, Walked
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
-from crcx._input.checks import Concern, announce, between, warn, whole_number
+from crcx._input.checks import Concern, between, warn, whole_number
 from crcx._input.precision import Retyping, float_type
 from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, Evaluation
@@ -21,8 +21,7 @@ from crcx._results.saving import Record, read_fit, read_ratio_table, require, wi
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
-from crcx._solver.scorer import Scorer, check_all_rows, scorer_behind
-from crcx._solver.sources import require_samples
+from crcx._solver.scorer import Enveloped, Scorer, scorer_of
 from crcx._support import cached
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
@@ -52,25 +51,27 @@ class WithoutLoss(Scorer):
     read = sets = measure = _refuse
 
 
+def scorer_for(loss: Any, spec: LossSpec) -> Scorer:
+    """That of a stored result."""
+    scorer = WithoutLoss(spec) if loss is None else scorer_of(loss)
+    return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
+
+
 class OneFit(Result[Evaluation]):
     """What the results of a single calibration share."""
 
     _fit: Fit
 
-    def __init__(self, loss: Any, fit: Fit) -> None:
-        vars(self).update(_loss=loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
+    def __init__(self, scorer: Scorer, fit: Fit) -> None:
+        vars(self).update(_scorer=scorer, _loss=scorer.loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
 
     @classmethod
-    def _read_fit(cls, loss: Any, record: Record) -> Fit:
-        fit = read_fit(record, loss)
-        own = None if loss is None else scorer_behind(loss, fit.spec).spec
-        require(own is None or own.geometry == fit.spec.geometry, "frame")
+    def _read_fit(cls, loss: Any, record: Record) -> tuple[Scorer, Fit]:
+        fit = read_fit(record)
+        scorer = scorer_for(loss, fit.spec)
+        require(scorer.spec is None or scorer.spec.geometry == fit.spec.geometry, "frame")
         require(isinstance(fit.guarantee, Shift) == (cls._argument == "ratios"), "kind")
-        return fit
-
-    @cached
-    def _scorer(self) -> Scorer:
-        return WithoutLoss(self._fit.spec) if self._loss is None else scorer_behind(self._loss, self._fit.spec)
+        return scorer, fit
 
     @property
     def loss(self) -> Any:
@@ -124,15 +125,6 @@ class OneFit(Result[Evaluation]):
 
     def __hash__(self) -> int:
         return hash(self._identity())
-
-
-def checked(fit: Fit, scorer: Scorer | None = None) -> Fit:
-    """Raises or warns where the result is not the usual one."""
-    require_samples(fit.summary.n, fit.rows)
-    if scorer:
-        check_all_rows(scorer, [fit.inputs], fit.counts if fit.feasible else ())
-    announce(fit.concern(scorer.words if scorer else Words()))
-    return fit
 
 
 class Calibration(OneFit):
@@ -226,7 +218,7 @@ class Calibration(OneFit):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return with_provenance(Calibration(self.loss, fit._replace(declared_M=M)), self._provenance)
+        return with_provenance(Calibration(self._scorer, fit._replace(declared_M=M)), self._provenance)
 
     @cached
     def _shortcuts(self) -> dict[np.dtype[Any], Callable[[Array], Array | None]]:
@@ -293,7 +285,7 @@ class Calibration(OneFit):
             )
 
     def _within(self, name: str, widened: bool = False) -> "Calibration":
-        return Calibration(self._loss, self._fit._replace(scope=Scope(name, widened)))
+        return Calibration(self._scorer, self._fit._replace(scope=Scope(name, widened)))
 
     def _concerns(self, words: Words) -> list[str]:
         concern = self._fit.concern(words)
@@ -317,7 +309,8 @@ class Calibration(OneFit):
 
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
-        return cls(loss, cls._read_fit(loss, record)._replace(pieces=pieces_of(next(curves, None))))
+        scorer, fit = cls._read_fit(loss, record)
+        return cls(scorer, fit._replace(pieces=pieces_of(next(curves, None))))
 
     @classmethod
     def _migrated(cls, state: Record) -> Self:
@@ -332,7 +325,7 @@ class Calibration(OneFit):
             declared_M=state["_declared"],
             pieces=pieces_of(state["_curve"]),
         )
-        return cls(state["loss"], fit)
+        return cls(scorer_for(state["loss"], fit.spec), fit)
 
     def _table(self) -> Table:
         return [], attributes([self], ATTRIBUTES)
@@ -357,8 +350,8 @@ class Shifted(OneFit):
     _argument = "ratios"
     _ratios: RatioTable
 
-    def __init__(self, loss: Any, fit: Fit, ratios: RatioTable) -> None:
-        super().__init__(loss, fit)
+    def __init__(self, scorer: Scorer, fit: Fit, ratios: RatioTable) -> None:
+        super().__init__(scorer, fit)
         vars(self)["_ratios"] = ratios
 
     def lambda_hat(self, ratios: ArrayLike) -> Any:
@@ -412,14 +405,14 @@ class Shifted(OneFit):
 
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
-        fit = cls._read_fit(loss, record)
-        return cls(loss, fit, read_ratio_table(fit, record))
+        scorer, fit = cls._read_fit(loss, record)
+        return cls(scorer, fit, read_ratio_table(fit, record))
 
     @classmethod
     def _migrated(cls, state: Record) -> Self:
         base = state["_base"]
         table = read_ratio_table(base._fit, {name: state[f"_{name}"] for name in ("unit", "points", "sums")})
-        return cls(base.loss, base._fit, table)
+        return cls(base._scorer, base._fit, table)
 
     def _identity(self) -> tuple[object, ...]:
         table = self._ratios

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array, Data, row_count
-from crcx._input.checks import MOST_WARNINGS, Concern, InfeasibleError, listing, one_of, warn, warn_of_all
-from crcx._input.keys import Key, as_group, ascending, encode, refuse_respelled
+from crcx._input.checks import MOST_WARNINGS, Concern, InfeasibleError, announce, listing, one_of, warn, warn_of_all
+from crcx._input.keys import as_group, ascending, encode, refuse_respelled
 from crcx._input.pairing import Names, refuse_moved
 from crcx._input.precision import Retyping
 from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
-from crcx._results.one_threshold import Calibration
+from crcx._results.one_threshold import Calibration, OneFit
 from crcx._results.report import Report, Table, report_of_members, stacked
 from crcx._results.results import KINDS, Call, Curves, Measuring, Result
 from crcx._results.saving import Added, Record, member, require, with_provenance
@@ -24,6 +24,7 @@ from crcx._solver.budget import Words
 from crcx._solver.curve import RiskCurve
 from crcx._solver.rows import added
 from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds, check_all_rows
+from crcx._solver.sources import require_samples
 from crcx._support import cached
 
 APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     Member = typing_extensions.TypeVar("Member", default=Any)
 else:
     Member = TypeVar("Member")
-AnyKeyed = TypeVar("AnyKeyed", bound="Keyed[Any]")
+AnyResult = TypeVar("AnyResult", bound=Result[Any])
 
 
 class Keyed(Result[Any], Mapping[Any, Member]):
@@ -383,7 +384,7 @@ class PerGroup(Keyed[Member]):
 
 
 def _all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
-    if isinstance(result, Calibration):
+    if isinstance(result, OneFit):
         yield name, result._fit
     elif isinstance(result, Keyed):
         for key, own in result._members.items():
@@ -399,22 +400,18 @@ def refuse_hopeless(reasons: list[str]) -> None:
         )
 
 
-def warned(result: AnyKeyed) -> AnyKeyed:
-    """A member with too few samples, or whose walk certifies nothing, is no error: its sets are safe."""
+def accepted(result: AnyResult) -> AnyResult:
+    """Raises or warns where it is not the usual one. A member of several is no error as long as its sets are safe."""
     scorer, fits = result._scorer, dict(_all_fits(result))
+    if "" in fits:
+        require_samples(fits[""].summary.n, fits[""].rows)
     if fits:
-        check_all_rows(scorer, [fit.inputs for fit in fits.values()], added(fit.counts for fit in fits.values()))
+        counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
+        check_all_rows(scorer, [fit.inputs for fit in fits.values()], counts)
+    if not isinstance(result, Keyed):
+        announce(fits[""].concern(scorer.words))
+        return result
     concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
     refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
     warn_of_all(result._concerns(scorer.words))
     return result
-
-
-def of_groups(members: dict[Any, Member], by_columns: Names) -> PerGroup[Member]:
-    if not members:
-        raise ValueError("scores have no rows to calibrate on")
-    return warned(PerGroup(members, by_columns))
-
-
-def of_classes(fits: dict[Key, Fit], one_label_a_row: bool) -> PerClass:
-    return PerClass({key: Calibration(fit.inputs.loss, fit) for key, fit in fits.items()}, one_label_a_row)

@@ -222,7 +222,7 @@ def write_fit(fit: Fit) -> Record:
     return {"guarantee": guarantee, **FIT.write(fields)}
 
 
-def read_fit(record: Record, loss: Any) -> Fit:
+def read_fit(record: Record) -> Fit:
     fields = dict(member(dict, record, "guarantee"))
     kind = GUARANTEES[one_of(fields.pop("name", None), "guarantee", GUARANTEES)]
     values = FIT.read(record)
@@ -231,7 +231,7 @@ def read_fit(record: Record, loss: Any) -> Fit:
         lambda_hat=np.float64(values.pop("lambda_hat")),
         guarantee=typed(_form_of(kind), fields, "guarantee"),
         spec=values.pop("frame"),
-        inputs=InputSpec(data.pop("shape"), **seen.pop("names"), **seen, loss=loss),
+        inputs=InputSpec(data.pop("shape"), **seen.pop("names"), **seen),
         **data,
         **values,
     )

@@ -90,12 +90,15 @@ def read_arguments(
         given = _paired(given, is_lazy)
         names = _names(scorer, given["scores"], given.get("labels"))
         by_columns, index = _names_of_keys(given.get("by")), index_of(given["scores"], 0)
-        scorer = scorer.settled(given["labels"]) if "labels" in given else scorer
     if calibrated is not None:
         calibrated.check_names(names)
 
     plain: dict[str, Any] = {name: _plain(own, name) for name, own in given.items() if name not in ("scores", "labels")}
     dtype = _read_data(scorer, given, is_lazy, plain)
+    if scorer.reads == "classes":
+        with Advising(scorer.reads, given["scores"], given.get("labels")):
+            scores = plain["scores"]
+            scorer = scorer.settled(scores.shape[1:] if is_lazy else sample_shape(scores), given.get("labels"))
     form = _unnamed(dtype) if names is _unnamed(None) else names._replace(dtype=dtype)
     arguments = Arguments(scorer, form, is_lazy, by_columns, index, **plain)
     if arguments.is_empty and "labels" in plain:

@@ -13,9 +13,9 @@ from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
 from crcx._solver.budget import Counts, LossSpec
 from crcx._solver.rows import added
-from crcx._solver.scorer import Measured, Scorer, doubt_direction, scorer_behind
+from crcx._solver.scorer import Measured, Scorer, doubt_direction
 from crcx._solver.solver import PILOTS, Guess, Source, Window
-from crcx._solver.sources import MemorySource, guess_from
+from crcx._solver.sources import MemorySource, guesses_within
 from crcx._support import optional_module
 from crcx_ext.kernels import RowError, Tally
 
@@ -97,7 +97,7 @@ def _scan(scorer: Scorer, spec: LossSpec, window: Window, first_row: int, scores
             tally = MemorySource(rows, first_row).fold(window)
     except RowError as error:
         return error.with_traceback(None)
-    return tally, rows.inputs._replace(loss=None, label_row=first_row + rows.inputs.label_row)
+    return tally, rows.inputs._replace(label_row=first_row + rows.inputs.label_row)
 
 
 def _add(window: Window, *parts: Scanned) -> Scanned:
@@ -116,12 +116,9 @@ def _add(window: Window, *parts: Scanned) -> Scanned:
 
 def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
     try:
-        rows = scorer.read(scores, labels)
+        return guesses_within(scorer.read(scores, labels), pilots, share, window)
     except RowError:
         return []
-    stride = max(pilots, len(rows.chunks()) * pilots, 16)
-    starts = range(min(pilots, rows.size))
-    return [guess_from(rows, slice(start, None, stride), share, window._replace(limit=None)) for start in starts]
 
 
 class DaskSource(Source):
@@ -132,8 +129,7 @@ class DaskSource(Source):
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
         [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer)(*self.blocks[0].parts))
-        self.scorer = scorer_behind(inputs.loss, self.spec)
-        self.inputs = inputs.named(names)
+        self.scorer, self.inputs = scorer, inputs.named(names)
         if doubt:
             warn(doubt)
 

@@ -49,6 +49,7 @@ class Rows(NamedTuple):
     parts: tuple[Any, ...]  # sliced together; the first says what a row costs
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
+    gather: Callable[..., tuple[Array, Array]] | None = None  # as `gather_positives`, if the loss is a `Share`
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
     census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
     inputs: InputSpec = UNKNOWN
@@ -65,7 +66,7 @@ class Rows(NamedTuple):
         return chunks(self.parts[0], size, self.picked, self.effort)
 
     def named(self, names: InputSpec) -> "Rows":
-        return self if names is UNKNOWN else self._replace(inputs=self.inputs.named(names))
+        return self._replace(inputs=self.inputs.named(names))
 
     def select(self, indices: Array) -> "Rows":
         """Some rows, which are gathered only a chunk at a time."""

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, singledispatch
 from types import MemberDescriptorType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -85,6 +85,12 @@ class PerClassPredictor(Predictor):
         """All the classes, and then their rows."""
 
 
+class Share(Protocol):
+    """A loss that is the share of some things that are missed, and so depends on their scores alone."""
+
+    def rows(self, things: Runs, spec: LossSpec) -> Rows: ...
+
+
 class Scorer(Predictor):
     """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
 
@@ -99,6 +105,7 @@ class Scorer(Predictor):
     has_envelope = False  # the loss is 0 for the empty set but not monotone, and `Enveloped` is for it
     sizes_grow = True  # a set's size is known to be monotone in lambda
     rounding = Rounding()
+    share: Share | None = None
     loads_whole = False  # a Dask array is little, so it is loaded
 
     @property
@@ -129,8 +136,8 @@ class Scorer(Predictor):
         """By how many standard errors a sample of positives outranks one of negatives; 0 if that is not clear."""
         return 0.0
 
-    def settled(self, labels: Data) -> "Scorer":
-        """With what the labels' type says filled in, before they are cut into plain arrays."""
+    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> "Scorer":
+        """With what the shape of a row of scores and the type of the user's labels say filled in."""
         return self
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
@@ -145,7 +152,7 @@ class Wrapper(Scorer):
 
     def __init__(self, loss: Any, inner: Scorer) -> None:
         self.loss, self.inner = loss, inner
-        self.spec, self.reads = inner.spec, inner.reads
+        self.spec, self.reads, self.share = inner.spec, inner.reads, inner.share
         self.coding, self.classes, self.band = inner.coding, inner.classes, inner.band
         self.whole_samples, self.rounding = inner.whole_samples, inner.rounding
         self.has_sizes, self.sizes_grow = inner.has_sizes, inner.sizes_grow
@@ -153,10 +160,6 @@ class Wrapper(Scorer):
 
     def describe(self) -> Words:
         return self.inner.words
-
-    def holding(self, inner_loss: Any) -> Any:
-        """Its own loss, for an inner one that the input has settled."""
-        return inner_loss
 
     def read(self, scores: Data, labels: Data) -> Rows:
         return self.inner.read(scores, labels)
@@ -178,10 +181,6 @@ class Wrapper(Scorer):
 
     def ranking(self, rows: Rows) -> float:
         return self.inner.ranking(rows)
-
-    def settled(self, labels: Data) -> Scorer:
-        inner = self.inner.settled(labels)
-        return self if inner is self.inner else scorer_of(self.holding(inner.loss))
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         predictor = copy.copy(self.inner.per_class(one_label_a_row))
@@ -216,12 +215,6 @@ class Enveloped(Wrapper):
 def for_guarantee(scorer: Scorer, delta: float | None) -> Scorer:
     """In expectation, a loss that has an envelope is calibrated on that."""
     return Enveloped(scorer) if scorer.has_envelope and delta is None else scorer
-
-
-def scorer_behind(loss: Any, spec: LossSpec) -> Scorer:
-    """That which gave rows with this spec."""
-    scorer = scorer_of(loss)
-    return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
 
 
 def check_all_rows(scorer: Scorer, seen: Sequence[InputSpec], counts: Counts) -> None:

@@ -43,6 +43,7 @@ class Source(Protocol):
 
     def guesses(self, share: float, window: Window) -> list[Guess]:
         """`guess` on each of some small samples of the rows."""
+        return []
 
     def counts(self, lam: float | None) -> Counts:
         """The census of its rows."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crcx._input.arrays import Array
+from crcx._input.checks import renumbered
 from crcx._input.keys import encode, members
-from crcx._input.threads import MOST_SAMPLES, over_chunks, row_costs, run, thread_count
+from crcx._input.threads import MOST_SAMPLES, row_costs, run, thread_count
 from crcx._solver.budget import Counts
 from crcx._solver.rows import Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
@@ -34,9 +35,29 @@ def guess_from(rows: Rows, index: slice | Array, share: float, window: Window) -
     return guess(tally, share)
 
 
-class MemorySource(Source):
-    """Scans chunk after chunk into one tally for each thread."""
+def guesses_within(rows: Rows, pilots: int, share: float, window: Window) -> list[Guess]:
+    """From one of the blocks of a source."""
+    stride = max(pilots, len(rows.chunks()) * pilots, 16)
+    starts = range(min(pilots, rows.size))
+    return [guess_from(rows, slice(start, None, stride), share, window._replace(limit=None)) for start in starts]
 
+
+def fold_chunks(scan: Callable[[int, Tally], None], count: int, window: Window) -> Tally:
+    """Scans chunk after chunk into one tally for each thread."""
+    total = Tally(*window)
+    if count == 1:
+        scan(0, total)
+        return total
+    if window.limit and count:
+        window = window._replace(limit=window.limit // min(thread_count(), count))
+    tallies: dict[int, Tally] = defaultdict(lambda: Tally(*window))
+    run(lambda index: scan(index, tallies[get_ident()]), count)
+    while tallies:
+        total.absorb(tallies.popitem()[1])
+    return total
+
+
+class MemorySource(Source):
     def __init__(self, rows: Rows, first_row: int = 0) -> None:
         self._rows, self.first_row = rows, first_row
         self.spec, self.size, self.inputs = rows.spec, rows.size, rows.inputs
@@ -48,17 +69,11 @@ class MemorySource(Source):
         self.limit = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
 
     def fold(self, window: Window) -> Tally:
-        total = Tally(*window)
-        if len(self.chunks) == 1:
-            self._rows.scan(self.chunks[0], total, self.first_row)
-            return total
-        if window.limit:
-            window = window._replace(limit=window.limit // min(thread_count(), len(self.chunks)))
-        tallies: dict[int, Tally] = defaultdict(lambda: Tally(*window))
-        over_chunks(lambda part: self._rows.scan(part, tallies[get_ident()], self.first_row + part.start), self.chunks)
-        while tallies:
-            total.absorb(tallies.popitem()[1])
-        return total
+        def scan(index: int, tally: Tally) -> None:
+            with renumbered(self.chunks[index].start):
+                self._rows.scan(self.chunks[index], tally, self.first_row + self.chunks[index].start)
+
+        return fold_chunks(scan, len(self.chunks), window)
 
     def guesses(self, share: float, window: Window) -> list[Guess]:
         if len(self.chunks) == 1 or self.size < 4 * PILOTS:
@@ -104,24 +119,32 @@ class MemorySource(Source):
 
 
 class GroupSource(Source):
-    """Holds all of its events, so the solver needs no bracket."""
+    """One group of some rows. Once `split` has given it all of its events, the solver needs no bracket."""
 
     limit = None
+    tally: Tally
 
-    def __init__(self, whole: Source, tally: Tally, size: int, rows: Callable[[], Rows]) -> None:
+    def __init__(self, whole: Rows, size: int, indices: Callable[[], Array]) -> None:
         self.spec, self.inputs = whole.spec, whole.inputs
-        self.tally, self.size, self._rows = tally, size, rows
+        self.whole, self.size, self.indices = whole, size, indices
 
     def fold(self, window: Window) -> Tally:
         tally = Tally(*window)
         tally.rescan(self.tally)
         return tally
 
-    def guesses(self, share: float, window: Window) -> list[Guess]:
-        return []
+    def counts(self, lam: float | None) -> Counts:
+        return self.rows().counts(lam) if self.whole.census(lam) else ()
 
     def rows(self) -> Rows:
-        return self._rows()
+        return self.whole._replace(groups=None).select(self.indices())
+
+
+def groups_of(rows: Rows, count: int) -> list[GroupSource]:
+    assert rows.groups is not None
+    sizes = np.bincount(rows.groups, minlength=count).tolist()
+    indices = cache(partial(members, rows.groups, count))
+    return [GroupSource(rows, size, lambda group=group: indices()[group]) for group, size in enumerate(sizes)]  # type: ignore[misc]
 
 
 def _tallies(rows: Rows, window: Window, levels: list[float]) -> list[Tally]:
@@ -132,16 +155,10 @@ def _tallies(rows: Rows, window: Window, levels: list[float]) -> list[Tally]:
 
 def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
     """A source for each group of the rows. The windows may differ in their levels alone."""
-    rows = whole.rows()
-    assert rows.groups is not None
-    tallies = _tallies(rows, windows[0], [window.levels for window in windows])
-    sizes = np.bincount(rows.groups, minlength=len(windows)).tolist()
-    indices = cache(partial(members, rows.groups, len(windows)))
-
-    def rows_in(group: int) -> Rows:
-        return rows._replace(groups=None).select(indices()[group])
-
-    return [GroupSource(whole, tally, sizes[group], partial(rows_in, group)) for group, tally in enumerate(tallies)]
+    groups = groups_of(whole.rows(), len(windows))
+    for group, tally in zip(groups, _tallies(whole.rows(), windows[0], [own.levels for own in windows]), strict=True):
+        group.tally = tally
+    return groups
 
 
 def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> Window:
@@ -178,43 +195,28 @@ def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> 
 
 class Problem(NamedTuple):
     source: Source  # of the samples: rows, or clusters' means
-    rows: int  # how many the user gave
-    counts: Callable[[float | None], Counts]  # the census of those, at a lambda
+    given: Source  # of the user's rows
     clustered: bool = False
-    given: Rows | None = None  # the user's rows, where they have been prepared
     sample_of: Array | None = None  # for each of those, its cluster
-
-    def per_group(self, sources: Sequence[Source]) -> list["Problem"]:
-        given = self.given
-        assert given is not None and given.groups is not None
-        sizes = np.bincount(given.groups, minlength=len(sources)).tolist()
-        indices = cache(partial(members, given.groups, len(sources)))
-
-        def counts(group: int, lam: float | None) -> Counts:
-            return given.select(indices()[group]).counts(lam) if given.census(lam) else ()
-
-        return [
-            Problem(source, sizes[group], partial(counts, group), self.clustered)
-            for group, source in enumerate(sources)
-        ]
+    grouped: bool = False  # the rows have groups, of which each is a problem
 
 
 def prepare(source: Source, clusters: Any = None, weights: Array | None = None, groups: Array | None = None) -> Problem:
     if not source.size:
         raise ValueError("scores have no rows to calibrate on")
-    if clusters is None and weights is None and groups is None:
-        return Problem(source, source.size, source.counts)
-    given = source.rows()._replace(weights=weights, groups=groups)
+    grouped = groups is not None
+    if weights is not None or grouped:
+        source = MemorySource(source.rows()._replace(weights=weights, groups=groups))
     if clusters is None:
-        return Problem(MemorySource(given), given.size, given.counts, given=given)
-    names, sample_of = encode(clusters, "clusters", given.size)
+        return Problem(source, source, grouped=grouped)
+    names, sample_of = encode(clusters, "clusters", source.size)
     count = len(names)
     if groups is not None:  # a cluster that spans groups is a sample of each
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups = pairs // count
         count = len(pairs)
-    samples = mean_by_cluster(given, sample_of, count)._replace(groups=groups)
-    return Problem(MemorySource(samples), given.size, given.counts, clustered=True, given=given, sample_of=sample_of)
+    samples = mean_by_cluster(source.rows(), sample_of, count)._replace(groups=groups)
+    return Problem(MemorySource(samples), source, clustered=True, sample_of=sample_of, grouped=grouped)
 
 
 def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:

@@ -369,7 +369,7 @@ class CascadeScorer(Scorer):
                 f"not {labels.shape}. The last model has a column of labels, and none of scores."
             )
         marks = _one_for_right(self.coding, labels)
-        inputs = marks.seen._replace(loss=self.loss, shape=scores.shape[1:])
+        inputs = marks.seen._replace(shape=scores.shape[1:])
         return Rows(self.spec, (scores, marks), _steps, census=self.census, inputs=inputs)
 
     def census(self, lam: float | None) -> Counter | None:

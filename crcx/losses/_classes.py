@@ -67,10 +67,6 @@ class Columns:
     def class_count(self, columns: int) -> int:
         return columns
 
-    def loss_with(self, layout: Layout) -> Any:
-        """The loss, with what the layout settles filled in."""
-        return self.loss
-
     def order(self, classes: tuple[Key, ...]) -> tuple[Key, ...]:
         return classes
 
@@ -80,7 +76,7 @@ class Columns:
         if scores.ndim != 2:
             raise ValueError(f"scores must have shape (n, K), a row a sample and a column a class, not {scores.shape}")
         if scores.shape[1] not in self.layouts:
-            self.layouts[scores.shape[1]] = self._lay_out(scores.shape[1])
+            self.layouts[scores.shape[1]] = self.lay_out(scores.shape[1])
         return scores, self.layouts[scores.shape[1]]
 
     def doubt_logits(self, scores: Array) -> int:
@@ -94,7 +90,7 @@ class Columns:
     def sum_to_one(self, rows: Array) -> bool:
         return bool((np.abs(rows.sum(1, np.float64) - 1) <= SUM_TOLERANCE).all())
 
-    def _lay_out(self, columns: int) -> Layout:
+    def lay_out(self, columns: int) -> Layout:
         count = self.class_count(columns)
         if count < 2:
             raise ValueError(f"scores must have a column for each class, and at least two, not {columns}")
@@ -237,7 +233,7 @@ class ClassScorer(Scorer):
             (),
             to_steps,
             fused if scan and self.coding is None else None,
-            inputs=InputSpec((columns,), loss=self.columns.loss_with(layout)),
+            inputs=InputSpec((columns,)),
             effort=self.effort(layout),
         )
 

@@ -249,7 +249,7 @@ class DetectionScorer(Scorer):
             (detections, objects),
             self._to_steps,
             census=self.census,
-            inputs=InputSpec(loss=self.loss, by_sample=detections.container is Runs, mixes_classes=mixed, doubt=doubt),
+            inputs=InputSpec(by_sample=detections.container is Runs, mixes_classes=mixed, doubt=doubt),
             effort=1 + int(np.diff(objects.offsets).max(initial=0)) // 100,  # each detection meets all in its image
         )
 
@@ -300,6 +300,8 @@ class DetectionScorer(Scorer):
 
 
 class MissedScorer(DetectionScorer):
+    share: MissedShare
+
     def __init__(self, loss: MissedObjects) -> None:
         super().__init__(loss)
         self.share = MissedShare("objects", loss.pooled)
@@ -354,7 +356,7 @@ class FalseScorer(DetectionScorer):
 class GrowthScorer(DetectionScorer):
     spec = LossSpec(domain=(0.0, math.inf), vanishes=True)
     rounding = Rounding()
-    share = MissedShare("objects", cap=None)
+    share: MissedShare = MissedShare("objects", cap=None)
 
     def choose(self, detections: Runs, limits: Array) -> Array:
         starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]

@@ -88,7 +88,7 @@ class IntervalScorer(Scorer):
             scores, labels = paired(self._scores(scores), as_items(labels, "labels"), self.last_axis)
         shape = sample_shape(labels)
         spec = LossSpec(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
-        inputs = UNKNOWN.of(self.loss, scores)
+        inputs = UNKNOWN.of(scores)
         return Rows(spec, (scores, labels), self._steps, census=self.census, inputs=inputs)
 
     def _steps(self, scores: Items, labels: Items) -> kernels.Steps:

@@ -16,7 +16,7 @@ from crcx._input.spec import UNKNOWN
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Reads, Scorer, Thresholds
+from crcx._solver.scorer import Measured, PerClassPredictor, Reads, Scorer, Share, Thresholds
 from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
@@ -24,6 +24,9 @@ from crcx_ext import kernels
 CUTOFF_SETS = "The items with score >= lambda_hat, compared without rounding lambda_hat, and never one scored -inf."
 ABOVE_SETS = "The items with score > lambda_hat, compared without rounding lambda_hat, and always one scored +inf."
 BELOW_SETS = "The items with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf."
+
+# From a chunk's flat scores, labels and offsets: other scores, which of those a set may miss, and their offsets.
+Things = Callable[[Array, Marks, Array], tuple[Array, Array, Array]]
 
 
 def fill_rows(scores: Items, offsets: Array, dtype: type, fill: Callable[[slice, Array], object]) -> Array:
@@ -62,6 +65,8 @@ class ItemScorer(Scorer):
     read_labels: Callable[[Data], Items | Marks] | None = None  # if they are not read by that, or as numbers
     reads: Reads = "items"
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
+    share: Share | None = None
+    things: Things | None = None  # which that is a share of
     keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
@@ -93,9 +98,10 @@ class ItemScorer(Scorer):
             (scores, found),
             self._to_steps,
             fused=self._fused if self.scan else None,
+            gather=self._gather if self.things else None,
             count_kept=self._count_kept,
             census=self.census,
-            inputs=(found.seen if isinstance(found, Marks) else UNKNOWN).of(self.loss, scores),
+            inputs=(found.seen if isinstance(found, Marks) else UNKNOWN).of(scores),
         )
 
     def _to_steps(self, scores: Items, labels: Data) -> kernels.Steps:
@@ -104,6 +110,10 @@ class ItemScorer(Scorer):
     def _fused(self, tally: kernels.Tally, scores: Items, labels: Data) -> None:
         assert self.scan is not None
         self.scan(floats(flat(scores)), labels, offsets_of(scores), tally)
+
+    def _gather(self, scores: Items, labels: Marks) -> tuple[Array, Array]:
+        assert self.things is not None
+        return kernels.gather_positives(*self.things(floats(flat(scores)), labels, offsets_of(scores)))
 
     def _count_kept(self, scores: Items, lam: float) -> tuple[int, int]:
         kept = self._keep(scores, row_limits(lam, slice(None)))

@@ -45,7 +45,7 @@ ENTRY_POINTS = {
 }
 
 
-def order_of_labels(labels: Data, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
+def order_of_labels(labels: Data | None, classes: tuple[Key, ...] | None) -> tuple[Key, ...] | None:
     """What the labels' type says of the order, if anything."""
     categories = None if type(labels) is np.ndarray else ordered_categories(labels)
     if categories is None:
@@ -81,9 +81,6 @@ class OrderedColumns(Columns):
                 f"to high. Pass {keyword('order=')}, or labels that are an ordered categorical."
             )
         return classes
-
-    def loss_with(self, layout: Layout) -> Any:
-        return self.loss if self.loss.order else with_order(self.loss, layout.order)
 
     def tiles(self, layout: Layout, scores: Array) -> Tiles:
         if not self.loss.cumulative:
@@ -206,6 +203,7 @@ class OrdinalScorer(ClassScorer):
 
     def __init__(self, loss: Any) -> None:
         super().__init__(OrderedColumns(loss))
+        self._by_shape: dict[tuple[int, ...], OrdinalScorer] = {}
 
     @property
     def rule(self) -> tuple[str, str]:
@@ -219,9 +217,15 @@ class OrdinalScorer(ClassScorer):
         """What the rule's kernel weighs the probabilities with."""
         return layout.weights
 
-    def settled(self, labels: Data) -> "OrdinalScorer":
+    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> "OrdinalScorer":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
-        return self if order is None else type(self)(with_order(self.loss, order))
+        if order is not None:
+            return type(self)(with_order(self.loss, order))
+        if self.loss.order or shape is None or len(shape) != 1:  # the reader refuses other shapes
+            return self
+        if shape not in self._by_shape:
+            self._by_shape[shape] = type(self)(with_order(self.loss, self.columns.lay_out(*shape).order))
+        return self._by_shape[shape]
 
     def sides(self, limits: Array) -> tuple[Array, Array]:
         """The threshold of each class when it lies below the start, and when above."""

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crcx._guarantees.fit import Options, Starts, fit_all, fit_walk
+from crcx._guarantees.fit import Options, Starts, fit_rows
 from crcx._input.arrays import (
     Array,
     Data,
@@ -28,7 +28,8 @@ from crcx._input.checks import real
 from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, using
-from crcx._results.one_threshold import Calibration, checked
+from crcx._results.one_threshold import Calibration, WithoutLoss
+from crcx._results.per_group import accepted
 from crcx._solver.budget import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx._solver.curve import RiskCurve, merged
 from crcx._solver.rows import Rows, StepRows, counted_rows, rows_of
@@ -277,7 +278,7 @@ class StepLosses:
         """Returns the `Calibration` of these losses. The options are those of `crcx.calibrate`."""
         options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
         with using(workers):
-            return Calibration(None, checked(fit_all(MemorySource(as_rows(self)), alpha, options)))
+            return accepted(Calibration(WithoutLoss(self._spec), fit_rows(as_rows(self), alpha, options)))
 
     def learn_then_test(
         self,
@@ -291,9 +292,9 @@ class StepLosses:
         workers: int | None = None,
     ) -> Calibration:
         """Returns a `Calibration` for losses that need not be monotone, as `crcx.learn_then_test` does."""
-        walk = Options(delta, inequality, seed, clusters=clusters).walk(self._spec, alpha, starts)
+        options = Options(delta, inequality, seed, clusters=clusters, walks=True, starts=starts)
         with using(workers):
-            return Calibration(None, checked(fit_walk(as_rows(self), walk, clusters)))
+            return accepted(Calibration(WithoutLoss(self._spec), fit_rows(as_rows(self), alpha, options)))
 
 
 def as_rows(losses: StepLosses) -> Rows:
@@ -374,7 +375,7 @@ class OwnScorer(Scorer):
 
     def _inputs(self, scores: Data) -> InputSpec:
         shape = tuple(scores.shape[1:]) if hasattr(scores, "shape") else None
-        return InputSpec(shape, by_sample=isinstance(scores, Runs), loss=self.loss)
+        return InputSpec(shape, by_sample=isinstance(scores, Runs))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         return predict_each(self.loss.predict, lam, scores) if np.ndim(lam) else self.loss.predict(scores, lam)

@@ -4,19 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array, contiguous, flat, refuse_first, sample_rank
+from crcx._input.arrays import Array, Runs, contiguous, flat, refuse_first, sample_rank
 from crcx._input.checks import flag, whole_number
 from crcx._input.labels import FROM, Coding, Marks
 from crcx._input.precision import Rounding
 from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.rows import Rows
 from crcx._solver.scorer import Scorer
 from crcx._support import optional_module
 from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Parameter, Positive, choice, number
-from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer
+from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer, Things
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
@@ -68,6 +69,23 @@ class MissedShare:
     def scan(self, scores: Array, things: Array, offsets: Array, tally: kernels.Tally) -> None:
         kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
 
+    def of(self, things: Things) -> dict[str, Any]:
+        """The fields of an `ItemScorer` that say how it calibrates."""
+        return {
+            "share": self,
+            "things": things,
+            "steps": lambda *chunk: self.steps(*things(*chunk)),
+            "scan": lambda scores, marks, offsets, tally: self.scan(*things(scores, marks, offsets), tally),
+        }
+
+    def rows(self, things: Runs, spec: LossSpec) -> Rows:
+        return Rows(
+            spec,
+            (things,),
+            lambda own: self.steps(own.values, all_true(own.values), own.offsets),
+            lambda tally, own: self.scan(own.values, all_true(own.values), own.offsets, tally),
+        )
+
     def cost(self, missed: Array, counts: Array, sizes: Array) -> tuple[Array, ...]:
         """As `measure_rows` takes it, from how many of each row's things are missed, and how many it has."""
         losses = np.divide(missed, counts, out=np.full(len(counts), np.nan if self.skips else 0.0), where=counts > 0)
@@ -116,8 +134,7 @@ def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets
 
     return replace(
         scorer,
-        steps=lambda *chunk: share.steps(*arguments(*chunk)),
-        scan=lambda scores, marks, offsets, tally: share.scan(*arguments(scores, marks, offsets), tally),
+        **share.of(arguments),
         description=scorer.description._replace(sets=sets),
     )
 
@@ -219,8 +236,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             coding=Coding(self.positive, self.ignore),
-            steps=lambda scores, marks, offsets: share.steps(scores, marks.truth(), offsets),
-            scan=lambda scores, marks, offsets, tally: share.scan(scores, marks.truth(), offsets, tally),
+            **share.of(lambda scores, marks, offsets: (scores, marks.truth(), offsets)),
             cost=partial(_missed, share),
             count_labels=(lambda marks, offsets: share.count(marks.truth(), offsets)) if self.pooled else None,
             description=share.words("the share of a sample's positives left out", CUTOFF_SETS)._replace(
@@ -260,8 +276,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
             self,
             spec=share.spec(LossSpec(vanishes=True)),
             coding=Coding(self.positive, self.ignore, needs_positives=False),
-            steps=lambda scores, marks, offsets: share.steps(-scores, marks.falsity(), offsets),
-            scan=lambda scores, marks, offsets, tally: share.scan(-scores, marks.falsity(), offsets, tally),
+            **share.of(lambda scores, marks, offsets: (-scores, marks.falsity(), offsets)),
             cost=partial(_raised, share),
             count_labels=(lambda marks, offsets: share.count(marks.falsity(), offsets)) if self.pooled else None,
             description=share.words(
@@ -332,8 +347,7 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             coding=Coding({FROM: 1} if self.instances else self.positive, self.ignore),
-            steps=lambda *chunk: share.steps(*regions(*chunk)),
-            scan=lambda scores, marks, offsets, tally: share.scan(*regions(scores, marks, offsets), tally),
+            **share.of(regions),
             cost=cost,
             count_labels=count if self.pooled else None,
             description=share.words(

@@ -41,11 +41,12 @@ class Distances(Wrapper):
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
-        fused, count_kept = rows.fused, rows.count_kept
+        fused, gather, count_kept = rows.fused, rows.gather, rows.count_kept
         return rows._replace(
             spec=rows.spec._replace(cutoff=not rows.spec.cutoff),
             to_steps=lambda scores, labels: rows.to_steps(_negated(scores), labels),
             fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
+            gather=(lambda scores, labels: gather(_negated(scores), labels)) if gather else None,
             count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
         )
 
@@ -127,8 +128,9 @@ class ExceedsScorer(Wrapper):
             out_of_reach="",
         )
 
-    def holding(self, inner_loss: Loss) -> Exceeds:
-        return self.loss if inner_loss is self.loss.loss else replace(self.loss, loss=inner_loss)
+    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> Scorer:
+        inner = self.inner.settled(shape, labels)
+        return self if inner is self.inner else ExceedsScorer(replace(self.loss, loss=inner.loss), inner)
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
@@ -136,7 +138,7 @@ class ExceedsScorer(Wrapper):
             spec=_spec(rows.spec, self.above),
             to_steps=lambda *parts: kernels.exceeds(rows.to_steps(*parts), self.above),
             fused=None,
-            inputs=rows.inputs._replace(loss=self.holding(rows.inputs.loss)),
+            gather=None,
         )
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:

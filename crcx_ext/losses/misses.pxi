@@ -258,3 +258,38 @@ def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0)
                 add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / max(count, cap))
             end_row(&out)
     return steps
+
+
+def gather_positives(flat_scores, flat_truth, offsets):
+    """The positives' scores end to end, and how many each row has. They are all that its loss depends on."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), filled = 0, row = 0, stop, first, before, word, items, i
+    cdef size_t width = 4 if rows.scores.single else 8
+    cdef uint64_t bits
+    values, counts = empty(capacity, flat_scores.dtype), empty(rows.shape.rows, INT64)
+    cdef char* out = <char*>address(values)
+    cdef int64_t* count = <int64_t*>address(counts)
+    with nogil:
+        while row < rows.shape.rows:
+            stop = rows.load(row)
+            for row in range(row, stop):
+                first, before = rows.shape.offsets[row] - rows.base, filled
+                items = rows.shape.offsets[row + 1] - rows.base
+                for word in range(first >> 6, (items + 63) >> 6 if items > first else 0):
+                    bits = bits_between(rows.words, word, first, items)
+                    bits &= -<uint64_t>(popcount(bits) <= capacity - filled)  # unless another thread has added some
+                    if ~bits == 0:  # inside a large region
+                        memcpy(out + filled * width, scores_from(rows.current, 64 * word), 64 * width)
+                        filled += 64
+                        continue
+                    while bits:
+                        i = 64 * word + lowest_bit(bits)
+                        if rows.scores.single:
+                            (<float*>out)[filled] = (<const float*>rows.current.data)[i]
+                        else:
+                            (<double*>out)[filled] = (<const double*>rows.current.data)[i]
+                        filled += 1
+                        bits &= bits - 1
+                count[row] = filled - before
+            row = stop
+    return values[:filled], counts

@@ -6,8 +6,6 @@ cdef enum:
     FEW_EVENTS = 24
     BATCH = 8  # Cython needs it as a literal in the step of a range
 
-EVENT_BYTES = sizeof(Event)
-
 
 cdef object new_events(int64_t count):
     return empty((count, EVENT_WORDS), UINT64)

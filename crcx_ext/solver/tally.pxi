@@ -216,11 +216,6 @@ cdef class Tally:
         return self.sealed_count + self.filled + sum([len(packet.words) for packet in self.packets])
 
     @property
-    def blocks(self):
-        """How many arrays they lie in."""
-        return len(self.sealed) + (self.filled > 0)
-
-    @property
     def above(self):
         """S(high)."""
         return to_double(self.sums.above)

@@ -15,7 +15,7 @@ FNR = {"loss": "false_negative_rate", "alpha": 0.1}
 
 @pytest.fixture(autouse=True)
 def small_segments(monkeypatch):
-    monkeypatch.setattr(batches, "SEGMENT_EVENTS", 10)
+    monkeypatch.setattr(batches, "SEGMENT_BYTES", 400)
     monkeypatch.setattr(batches, "LEAST_LIMIT", 2)
 
 
@@ -137,6 +137,7 @@ def test_progress(capsys, monkeypatch):
 
 
 CLUSTERS = np.repeat(np.random.default_rng(0).permutation(82).astype(str), [2] * 50 + [45, 5] + [5] * 30)
+np.random.default_rng(0).shuffle(CLUSTERS[100:])
 
 
 @pytest.mark.parametrize("clustered", [False, True])
@@ -178,8 +179,6 @@ def test_evaluating_batches_whose_rows_have_their_own_thresholds(call):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ([(*GOOD, [1] * 19 + [2]), (*GOOD, [2] * 5 + [1] * 15)], "clusters, batch 1, row 5: 1 comes back"),
-        ([(*GOOD, [1, 2] * 10)], "clusters, batch 0, row 2"),
         ([(*GOOD, [1] * 20), GOOD], "batch 1 has 2 entries"),
         ([(*GOOD, [1] * 19 + [None])], "clusters, batch 0, row 19"),
         ([(*GOOD, [1] * 20), (spoiled(GOOD[0], np.nan), GOOD[1], [1] * 20)], "scores, batch 1, row 13"),

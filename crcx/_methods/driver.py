@@ -1,0 +1,127 @@
+"""From arguments to problems, each with a source and a level, and from their fits to a result."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from crcx._guarantees.fit import Fit, Options, fits_of, problem_of
+from crcx._input.arrays import Array, Data, row_count
+from crcx._input.checks import warn
+from crcx._input.keys import as_group, encode, named_keys, one_for_each
+from crcx._input.threads import using
+from crcx._results.evaluation import of_each, summarise
+from crcx._results.one_threshold import Calibration
+from crcx._results.per_group import PerClass, PerGroup, accepted
+from crcx._solver.arguments import Arguments
+from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, doubt_direction
+from crcx._solver.solver import Source
+from crcx._solver.sources import MemorySource
+
+Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
+
+
+class Split(NamedTuple):
+    """How rows become problems. Without a predictor there is one, whose class is None."""
+
+    scorer: Scorer
+    predictor: PerClassPredictor | None = None
+    one_label_a_row: bool = False
+
+    @classmethod
+    def per_class(cls, scorer: Scorer, one_label_a_row: bool, classes: Sequence[Any]) -> "Split":
+        return cls(scorer, scorer.per_class(one_label_a_row).among(classes), one_label_a_row)
+
+    def parts(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterable[ClassRows]]:
+        """All the classes, and then their rows."""
+        if self.predictor:
+            return self.predictor.split(scores, labels)
+        return [None], [ClassRows([None], self.scorer.read(scores, labels))]
+
+    def levels(self, alpha: Levels, classes: Sequence[Any]) -> dict[Any, Any]:
+        return one_for_each(alpha, "alpha", classes) if self.predictor else {None: alpha}
+
+    def result(self, classes: Sequence[Any], fits: Sequence[Fit]) -> Calibration | PerClass:
+        members = {key: Calibration(self.scorer, fit) for key, fit in zip(classes, fits, strict=True)}
+        return PerClass(members, self.one_label_a_row) if self.predictor else members[None]
+
+
+def doubted(scorer: Scorer, parts: Iterable[ClassRows]) -> Iterator[ClassRows]:
+    """With one warning, if the scores seem to run the wrong way."""
+    doubt = ""
+    for part in parts:
+        if not doubt and (doubt := doubt_direction(scorer, part.rows)):
+            warn(doubt)
+        yield part
+
+
+def source_for(given: Arguments) -> Source:
+    if given.is_lazy:
+        from crcx._solver.dask import DaskSource
+
+        return DaskSource(given.scorer, given.scores, given.labels, given.form)
+    [part] = doubted(given.scorer, Split(given.scorer).parts(given.scores, given.labels)[1])
+    return MemorySource(part.rows.named(given.form))
+
+
+def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
+    """A mapping may name further groups, which then have no rows."""
+    if not hasattr(alpha, "items") and np.ndim(alpha):
+        raise TypeError("alpha must be one level, or a mapping from each group to its level")
+    seen = set(groups)
+    return one_for_each(
+        alpha, "alpha", groups + [as_group(key, "alpha") for key in named_keys(alpha) if key not in seen]
+    )
+
+
+def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int | None, per_class: bool = False) -> Any:
+    options, split = options.on(given).seeded(), Split(given.scorer)
+    parts: Iterable[tuple[Sequence[Any], Source, Array | None]]
+    with using(workers):
+        if per_class:
+            split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(alpha))
+            classes, rows = split.parts(given.scores, given.labels)
+            parts = (
+                (own.classes, MemorySource(own.rows.named(given.form)), own.codes)
+                for own in doubted(given.scorer, rows)
+            )
+            size = row_count(given.scores)
+        else:
+            classes, parts = [None], [([None], source := source_for(given), None)]
+            size = source.size
+        groups, group_of = ([None], None) if given.by is None else encode(given.by, "by", size)
+        levels = {key: dict.fromkeys(groups, own) for key, own in split.levels(alpha, classes).items()}
+        if group_of is not None and not per_class:
+            levels[None] = levels_of_groups(alpha, groups)
+            groups = list(levels[None])
+        fits: list[Fit] = []  # of each class, for each group
+        for own, source, codes in parts:
+            codes = group_of if codes is None else codes if group_of is None else codes * len(groups) + group_of
+            fits += fits_of(
+                problem_of(source, options, codes), [level for key in own for level in levels[key].values()], options
+            )
+        if split.predictor and split.predictor.widening:
+            fits = remeasured(fits, split.predictor, [(given.scores, given.labels)], options, group_of, len(groups))
+    results = {group: split.result(classes, fits[place :: len(groups)]) for place, group in enumerate(groups)}
+    return accepted(results[None] if group_of is None else PerGroup(results, given.by_columns))
+
+
+def remeasured(
+    fits: list[Fit],
+    predictor: PerClassPredictor,
+    batches: Iterable[tuple[Data, Data]],
+    options: Options,
+    group_of: Array | None = None,
+    groups: int = 1,
+) -> list[Fit]:
+    """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
+    row_groups = 0 if group_of is None else group_of
+    lams = [own[row_groups] for own in np.reshape([fit.lambda_hat for fit in fits], (-1, groups))]
+    measured = (predictor.measure(*batch, lams) for batch in batches)
+    losses, classes = map(np.concatenate, zip(*((own.losses, own.classes) for own in measured), strict=True))
+    weights = options.drift_weights(len(losses))
+    losses = losses if weights is None else losses * weights
+    clusters = None if options.clusters is None else encode(options.clusters, "clusters", len(losses))[1]
+    parts = of_each(summarise, Measured(losses, losses), classes.clip(0) * groups + row_groups, len(fits), clusters)
+    risks = [part.risk * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, part in zip(fits, parts, strict=True)]
+    return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]
