@@ -7,10 +7,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from crcx import CalibrationWarning
+from crcx import CalibrationWarning, InfeasibleError
 from crcx._cli.arguments import parser
 from crcx._cli.loss_flags import as_flag
-from crcx._cli.table import Notice
 from crcx_ext.kernels import SPELLING
 
 
@@ -30,7 +29,7 @@ def _reader_has_gone(error: Exception) -> bool:
 
 
 def _message(error: Exception) -> str:
-    message = str(error) or "out of memory"
+    message = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}"
     if isinstance(error, CalibrationWarning):
@@ -40,7 +39,9 @@ def _message(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments, unknown = parser().parse_known_args(argv)
+    if unknown:  # here, so that the message points to the command's own help
+        arguments.refuse(f"unrecognized arguments: {' '.join(unknown)}")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -58,12 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             if _reader_has_gone(error):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 return arguments.status
+            if isinstance(error, InfeasibleError):  # the first warning says why
+                error.add_note(next((str(own.message) for own in caught if own.category is CalibrationWarning), ""))
             print(f"crcx: error: {_line(_message(error))}", file=sys.stderr)
             return 1
         finally:
             SPELLING.reset(spelling)
     for warning in caught:
         if issubclass(warning.category, UserWarning):
-            kind = "note" if issubclass(warning.category, Notice) else "warning"
-            print(f"crcx: {kind}: {_line(warning.message)}", file=sys.stderr)
+            print(f"crcx: warning: {_line(warning.message)}", file=sys.stderr)
     return arguments.status

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from typing import NoReturn
 
 import crcx
 from crcx import _demo
@@ -30,6 +31,12 @@ EXAMPLES = {
     "show": "crcx show cal.json",
     "demo": "crcx demo",
 }
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the usage, which would bury it."""
+        self.exit(2, f"crcx: error: {' '.join(message.split())}. See {self.prog} --help.\n")
 
 
 def _reading(command: argparse.ArgumentParser) -> None:
@@ -144,7 +151,7 @@ def _select(command: argparse.ArgumentParser) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    main = argparse.ArgumentParser(prog="crcx", description="Exact conformal risk control on files of scores.")
+    main = Parser(prog="crcx", description="Exact conformal risk control on files of scores.")
     main.add_argument("--version", action="version", version=crcx.__version__)
     choices = main.add_subparsers(required=True, metavar="COMMAND")
 

@@ -1,25 +1,29 @@
 """From flags, files and a saved calibration to a loss and its arrays."""
 
 import copy
+import math
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 import crcx
 from crcx import CalibrationWarning, Samples
+from crcx._cli.cells import AMONG_NAMES, BLANKS, BLANKS_OF, MISSING, Blanks, as_code, as_label, as_text, is_value, parse
 from crcx._cli.columns import FLAGS, check_class_order, check_model_order, check_pairing, numbered_from_one
 from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
-from crcx._cli.record import saved_columns
-from crcx._cli.table import Request, Table, as_code, as_text, parse
+from crcx._cli.record import READING, saved_columns
+from crcx._cli.table import Request, Table
 from crcx._input.arrays import Array
-from crcx._input.checks import warn_of_all
-from crcx._input.labels import Coding, listed
+from crcx._input.checks import Concern, warn_of_all
+from crcx._input.keys import Key, encode
+from crcx._input.labels import Coding, among, listed
 from crcx._results.decisions import Decisions
 from crcx._results.results import Result
 from crcx._solver.scorer import Scorer
@@ -34,7 +38,7 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
         spec = getattr(arguments, flag, None)
         if spec is None and flag in remembered:
             spec = saved.get(flag)
-        if spec:
+        if spec and spec != [""]:
             specs[flag] = [spec] if isinstance(spec, str) else spec
         elif flag in needed and flag not in specs:
             raise ValueError(f"--{flag} is needed, to say which columns of {arguments.file} to use")
@@ -72,9 +76,10 @@ def _are_one_number(text: str, other: str, mark: str) -> bool:
 
 
 def _is_right(true: Any, predicted: Any, mark: str) -> Any:
+    true, predicted = _as_codes(true, "label"), _as_codes(predicted, "predicted")
     if true.shape not in (predicted.shape, (len(predicted), 1)):
         raise ValueError("--label must name one column, or as many as --predicted")
-    true, predicted = np.broadcast_arrays(_as_codes(true), _as_codes(predicted))
+    true, predicted = np.broadcast_arrays(true, predicted)
     right = true == predicted
     wrong = Counter(zip(true[~right].tolist(), predicted[~right].tolist(), strict=True))
     if alike := [pair for pair in wrong if _are_one_number(*pair, mark)]:
@@ -89,14 +94,9 @@ def _is_right(true: Any, predicted: Any, mark: str) -> Any:
     return right
 
 
-def _as_codes(labels: Any) -> Any:
-    """A table's are codes already."""
-    if labels.dtype == object:
-        return labels
-    values, places = np.unique(labels, return_inverse=True)
-    if (values != values).any():
-        raise ValueError("--label or --predicted has a NaN. Give the row a class, or remove it.")
-    return np.array([as_code(value) for value in values.tolist()], object)[places]
+def _as_codes(labels: Array, flag: str) -> Array:
+    values, places = encode(labels.ravel(), flag, labels.size)
+    return np.array([as_code(value) for value in values], object)[places].reshape(labels.shape)
 
 
 class Inputs:
@@ -109,7 +109,10 @@ class Inputs:
         needed: list[str],
         saved: dict[str, list[str]],
         as_typed: bool = False,
+        negatives: Sequence[Key] = (),
+        optional: Sequence[str] = (),
     ) -> None:
+        """`negatives` were calibrated as such. The saved columns of the `optional` flags may be absent."""
         specs = _specs(arguments, needed, saved)
         self.scorer = scorer
         self.compares = "predicted" in specs
@@ -119,32 +122,82 @@ class Inputs:
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
-        repeats = getattr(scorer.loss, "scaled", False)
+        named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
+        request = Request(
+            wanted,
+            numeric={"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"},
+            **{name: getattr(arguments, name) for name in READING},
+            as_typed=as_typed,
+            repeats=getattr(scorer.loss, "scaled", False),
+            optional={flag: saved[flag] for flag in optional if saved.get(flag) and getattr(arguments, flag) is None},
+        )
         self.arrays: dict[str, Any] = {}
         self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
         if arguments.file.lower().endswith(".npz"):
-            archive = Archive(arguments.file, wanted, repeats)
-            self.arrays, self.columns = archive.arrays, archive.names
+            archive = Archive(arguments.file, request)
+            self.arrays, self.columns = (
+                archive.arrays,
+                archive.names,
+            )
         elif wanted:
             if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]
-            named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
-            numeric = {"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"}
-            request = Request(
-                wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed, repeats
-            )
             self.table = read(arguments.file, request)
-            self.columns = {flag: self.table.column_names(flag) for flag in wanted}
+            self.columns = {flag: self.table.column_names(flag) for flag in FLAGS if flag in self.table.places}
             self._check_order(self.table.places["scores"], wanted)
         self.paths = {"file": arguments.file} | {flag: path for flag, path in files.items() if path != arguments.file}
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
+        self.blanks = self._blank_labels(arguments, negatives)
+        blanks = BLANKS_OF | {"label": self.blanks, "predicted": self.blanks}
+        self.arrays = {flag: blanks.get(flag, BLANKS).cleared(array) for flag, array in self.arrays.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
         self.by_item = "item" in specs and not self.has_lists
         self.by_sample = self._is_long(specs, saved, named=bool(getattr(arguments, "sample", None)))
         self.item_rows: Any = None
         self.item_of: Any = None
         self._gather()
+
+    def _blank_labels(self, arguments: Namespace, negatives: Sequence[Key]) -> Blanks:
+        """A word that a flag gives is a name. So is None among names, unless the calibration had others."""
+        coding = self.scorer.coding or Coding()
+        given = [*(self.scorer.classes or ()), *listed(coding.positive), *listed(coding.ignore)]
+        given += [word for flag in ("positive", "ignore") for word in vars(arguments).get(flag) or () if is_value(word)]
+        words = listed(coding.positive)
+        if self.compares:
+            words = (*self._distinct("label"), *self._distinct("predicted"))
+        has_names = any(isinstance(word, str) and word not in BLANKS and not is_value(word) for word in words)
+        if negatives and not self.compares:
+            has_names = "none" in map(folded, negatives)
+        return Blanks(AMONG_NAMES if has_names else MISSING, {word for word in given if isinstance(word, str)})
+
+    def _distinct(self, flag: str) -> list[Any]:
+        if self.table is None or flag in self.arrays:
+            return np.unique(self.arrays[flag]).tolist()
+        return [value for place in self.table.places[flag] for value in self.table.distinct(place)[1]]
+
+    def unlabelled(self) -> Array:
+        """Whether each row lacks a label."""
+        if self.table is not None and "label" not in self.arrays:
+            return self.table.unlabelled(self.blanks)
+        labels = self.arrays["label"]
+        return np.any(among(labels.ravel(), [math.nan]).reshape(len(labels), -1), 1)
+
+    def convert_scores(self, dtype: type) -> None:
+        scores = self.column("scores")
+        with np.errstate(over="ignore"):
+            if self.has_lists:
+                self.arrays["scores"] = np.fromiter((np.asarray(row, dtype) for row in scores), object)
+            else:
+                self.arrays["scores"] = scores.astype(dtype, copy=False)
+
+    def count(self) -> int:
+        """Of the file's rows."""
+        count = len(self.table.cells) if self.table else len(self.arrays["scores"])
+        for flag, array in self.arrays.items():
+            if array.shape[:1] != (count,):
+                raise ValueError(f"--{flag} has the shape {array.shape}, but --scores has {count:,} rows")
+        return count
 
     def _gather(self) -> None:
         if self.by_item:
@@ -161,8 +214,7 @@ class Inputs:
 
     def first_rows(self) -> Array:
         """The row of the file at which each sample begins."""
-        count = len(self.table.cells) if self.table else len(self.arrays["scores"])
-        rows = np.arange(count) if self.item_rows is None else self.item_rows
+        rows = np.arange(self.count()) if self.item_rows is None else self.item_rows
         return rows if self.samples is None else np.array([own[0] for own in self.samples.split(rows)])
 
     def _number_items(self) -> tuple[Any, Any]:
@@ -242,7 +294,7 @@ class Inputs:
         if flag in ("by", "clusters", "sample", "item"):
             return table.names(flag, several=flag in ("by", "clusters"))
         if table.holds_lists(flag):
-            return table.lists(flag)
+            return table.lists(flag, self.blanks if flag == "label" and self.blanks.names else None)
         coding = self.scorer.coding or Coding()
         gaps = any(label != label for label in listed(coding.ignore))
         if flag == "label" and self.on_classes:
@@ -250,11 +302,9 @@ class Inputs:
         if flag not in ("label", "predicted"):
             values = table.numbers(flag)
         elif self.compares:
-            values = table.codes(flag)
+            values = table.names(flag, True, self.blanks).reshape(len(table.cells), -1)
         elif _has_named_labels(coding):
-            values = table.keys(
-                flag, gaps, are_numbers=not any(isinstance(own, str) for own in listed(coding.positive))
-            )
+            values = table.labels(flag, self.blanks, gaps).astype(object)  # names, also to a log's digest
         else:
             values = table.numbers(flag, truth=self.scorer.reads != "outputs", gaps=gaps)
         if flag == "scores" and self.scorer.band > 1:
@@ -271,7 +321,8 @@ class Inputs:
         count = len(self.columns["scores"]) + (1 if getattr(loss, "cumulative", False) else 0)
         if len(table.places["label"]) == count > 1:
             return np.array(loss.classes or range(count), object)[table.one_hot("label")]
-        labels = table.labels("label", loss.classes, gaps)
+        table.only("label")
+        labels = table.labels("label", self.blanks, gaps, loss.classes)[:, 0]
         stated = any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
             raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
@@ -318,6 +369,8 @@ def _image_ids(arguments: Namespace) -> list[str] | None:
 class Scenes:
     """Stands in for `Inputs`."""
 
+    table, on_classes = None, False
+
     def __init__(self, arguments: Namespace, needed: Sequence[str] = ()) -> None:
         refuse_columns(arguments, needed)
         if len(arguments.label or ()) != 1:
@@ -326,13 +379,29 @@ class Scenes:
             )
         self.columns: dict[str, list[str]] = {}
         scores, labels = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
-        self.arrays = {"scores": scores, "label": labels}
+        self.arrays: dict[str, Any] = {"scores": scores, "label": labels}
         self.paths = {"file": arguments.file, "label": arguments.label[0]}
         if arguments.images is not None:
             self.paths["images"] = arguments.images
 
     def __getitem__(self, flag: str) -> Any:
         return self.arrays.get(flag)
+
+    def count(self) -> int:
+        return len(self.arrays["scores"])
+
+    def convert_scores(self, dtype: type) -> None:
+        self.arrays["scores"] = [boxes.astype(dtype) for boxes in self["scores"]]
+
+    def column(self, flag: str) -> Array | None:
+        """Each image's boxes."""
+        boxes = {"scores": self["scores"], "label": [own["boxes"] for own in self["label"]]}
+        return np.fromiter(boxes[flag], object) if flag in boxes else None
+
+    def some(self, rows: Array) -> "Scenes":
+        part = copy.copy(self)
+        part.arrays = {flag: [images[row] for row in rows] for flag, images in self.arrays.items()}
+        return part
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -352,25 +421,22 @@ def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:
 def inputs_for(
     arguments: Namespace, result: Result[Any], needed: list[str], as_typed: bool = False, breaks_down: bool = False
 ) -> Any:
-    """With `breaks_down`, --by may name groups that the calibration does not have."""
+    """With `breaks_down`, --by may name groups that the calibration lacks, and its clusters are looked for."""
     scorer, flags = reading_of(result)
     if scorer.reads == "own":
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
     if scorer.reads == "boxes":
         return Scenes(arguments, flags)
     saved = saved_columns(result)
-    allowed = [*flags, "by"] if breaks_down else flags
+    allowed, optional = ([*flags, "by"], ["clusters"]) if breaks_down else (flags, [])
     for flag in ("ratios", "by"):
         if flag not in allowed and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, scorer, needed + flags, saved, as_typed)
+    inputs = Inputs(arguments, scorer, needed + flags, saved, as_typed, result._inputs.negatives, optional)
     for flag, what in (("scores", "score"), ("by", "--by")):
         given, calibrated = (list(map(folded, columns.get(flag, []))) for columns in (inputs.columns, saved))
         if given != calibrated and sorted(given) == sorted(calibrated):
             raise ValueError(f"the {what} columns were calibrated in another order: {', '.join(saved[flag])}")
-    if "label" in needed and saved.get("clusters") and not arguments.clusters:
-        again = " ".join(f"--clusters {name}" for name in saved["clusters"])
-        warnings.warn(f"the promise is for the mean over clusters. To measure that, pass {again}", stacklevel=1)
     return inputs
 
 
@@ -378,11 +444,16 @@ def group_text(group: object) -> Hashable:
     return tuple(map(as_text, group)) if isinstance(group, (tuple, list)) else as_text(group)
 
 
-def in_saved_groups(result: Any, inputs: Inputs | Scenes) -> Array:
-    """Each row's group, under its key in the result. Those saved from Python may be numbers."""
-    groups = {group_text(group): group for group in result}
-    names = list(map(group_text, inputs["by"].tolist()))
-    return np.fromiter((groups.get(name, name) for name in names), object, len(names))
+def in_saved_groups(saved: Iterable[Any], inputs: Inputs | Scenes) -> Array:
+    """Each row's group, under its key among those saved. From Python, these may be numbers."""
+    keys, mark = {listed(group): group for group in saved}, (inputs.table and inputs.table.mark) or "."
+
+    def key_of(name: Any) -> Any:
+        spellings = product(*((as_text(part), as_label(part, mark)) for part in listed(name)))
+        return next((keys[spelling] for spelling in spellings if spelling in keys), group_text(name))
+
+    names, codes = encode(by := inputs["by"], "by", len(by))
+    return np.fromiter(map(key_of, names), object, len(names))[codes]
 
 
 def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
@@ -397,6 +468,10 @@ def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
     return [groups]
 
 
+def shortfalls(result: Result[Any], scores: Any = (), given: Any = None) -> list[Concern]:
+    return result._shortfalls(scores, given)
+
+
 def warn_of_fallbacks(result: Result[Any], scores: Any = (), given: Any = None) -> None:
     """The result itself warns of sets that may break its level. Nobody looks at a job's, so the safe ones count too."""
-    warn_of_all([own.text for own in result._shortfalls(scores, given) if not own.fatal])
+    warn_of_all([own.text for own in shortfalls(result, scores, given) if not own.fatal])

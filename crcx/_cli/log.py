@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crcx._cli.cells import as_code, as_text, parse
 from crcx._cli.inputs import Inputs
-from crcx._cli.table import Table, as_code, as_text, parse
+from crcx._cli.table import Table
 from crcx._input.arrays import Array
 from crcx._input.keys import encode
-from crcx._input.labels import listed
 from crcx._results.report import Report
 from crcx._results.results import Result
 from crcx._results.saving import Form, Record
@@ -164,7 +164,7 @@ class Log:
                 raise ValueError(f"--{flag} has the shape {array.shape}, but --time has {len(self.times):,} rows")
         self._refuse_spans()
         self.order = np.argsort(self.times, kind="stable")
-        unlabelled = self.order[self._unlabelled(result)[self.order]]
+        unlabelled = self.order[inputs.unlabelled()[self.order]]
         self.first_unlabelled = unlabelled.item(0) if len(unlabelled) else None
         self.labelled = len(self.times)
         if self.first_unlabelled is not None:
@@ -195,19 +195,6 @@ class Log:
                     f"{self.time_of(firsts[row])} and {self.time_of(row)}. A {noun} enters once, so give all its rows "
                     "one time."
                 )
-
-    def _unlabelled(self, result: Result[Any]) -> Array:
-        inputs, scorer = self.inputs, self.inputs.scorer
-        if inputs.table is None or "label" in inputs.arrays:
-            labels = inputs.arrays["label"]
-            lacking = labels == "" if labels.dtype.kind == "U" else labels != labels
-            return lacking.reshape(len(labels), -1).any(1)
-        named = [*(scorer.classes or ()), *result._inputs.negatives]
-        if scorer.coding:
-            named += [*listed(scorer.coding.positive), *listed(scorer.coding.ignore)]
-        if "predicted" in inputs.table.places:
-            named += [name for place in inputs.table.places["predicted"] for name in inputs.table.distinct(place)[1]]
-        return inputs.table.unlabelled({label for label in named if isinstance(label, str)})
 
     def _old_enough(self) -> int:
         if self.wait is None or not self.wait.amount:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from typing import Any
 
 import crcx.losses
-from crcx._cli.table import as_label, as_text
+from crcx._cli.cells import as_label, as_text
 from crcx._input.labels import FROM
 from crcx._results.saving import NOT_FINITE
 from crcx._solver.scorer import BY_NAME

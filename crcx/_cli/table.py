@@ -2,62 +2,23 @@
 
 import math
 import re
-import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 
-from crcx import CalibrationWarning
-from crcx._cli.columns import Wanted, resolve
+from crcx._cli.cells import BLANKS, BLANKS_OF, TRUTH, Blanks, as_code, as_label, as_text, evident_mark, parse
+from crcx._cli.columns import Wanted, matches, resolve
 from crcx._input.arrays import Array
 from crcx._input.keys import Key
 from crcx._support import MISSING_AT_RANDOM, optional_module
 
-TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand to some readers
 TERMS_IN_A_TOTAL = 10
-NO_NUMBER = ("", "na", "nan")
-NO_LABEL_YET = (*NO_NUMBER, "null", "none", "n/a", "#n/a", "<na>", "\\n")  # as databases and spreadsheets write it
 FOOTER_ROWS = 8  # such as a total, an average, a count, and the least and the greatest
 CURRENCY = "[$\u00a3\u00a5\u20ac\u20b9]"
-
-
-@cache
-def _pattern(mark: str) -> re.Pattern[str]:
-    group = f"[{',' if mark == '.' else '.'} '\u2019\u00a0\u202f]"
-    mark = re.escape(mark)
-    digits = rf"(?:(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)(?:{mark}\d*)?|{mark}\d+)"
-    return re.compile(rf"([+\-\u2212]?)(?:({digits})(?:e([+\-\u2212]?\d{{1,4}}))?(\s?%)?|inf|infinity)", re.IGNORECASE)
-
-
-def parse(text: str, mark: str) -> float | None:
-    found = _pattern(mark).fullmatch(text.strip())
-    if not found:
-        return None
-    sign, digits, exponent, percent = found.groups()
-    size = math.inf
-    if digits:
-        power = int((exponent or "0").replace("\u2212", "-")) - (2 if percent else 0)
-        size = float(re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + f"e{power}")
-    return size if sign in ("", "+") else -size
-
-
-def evident_mark(cells: Iterable[object]) -> str | None:
-    """The mark of the first cell that is a number with one mark only."""
-    for cell in cells:
-        if isinstance(cell, str) and ("," in cell or "." in cell):
-            marks = [mark for mark in ".," if parse(cell, mark) is not None]
-            if len(marks) == 1:
-                return marks[0]
-    return None
-
-
-class Notice(UserWarning):
-    """Of something in a file that is ordinary, but worth a look."""
 
 
 class NoRows(ValueError):
@@ -73,11 +34,13 @@ class Request:
     sheet: str | None = None
     as_typed: bool = False  # keep what a sheet shows, since the cells will be written again
     repeats: bool = False  # a score column may be named twice, as a point and as its scale
+    optional: Wanted = field(default_factory=dict)  # used only where the file has all of a flag's columns
 
     def resolve(self, header: Sequence[str]) -> dict[str, list[int]]:
         if not header:
             raise NoRows
-        return resolve(header, self.wanted, self.repeats)
+        present = {flag: specs for flag, specs in self.optional.items() if all(matches(header, own) for own in specs)}
+        return resolve(header, {**present, **self.wanted}, self.repeats)
 
     def numeric_places(self, places: dict[str, list[int]]) -> list[int]:
         return [place for flag in places if flag in self.numeric for place in places[flag]]
@@ -93,7 +56,7 @@ class Table:
     delimiter: str = ","
     encoding: str | None = None  # of a text file
     sheet: str | None = None  # of a workbook
-    parquet: bytes | None = None  # the file itself, whose columns' types pandas does not all keep
+    parquet: Any = None  # the bytes or the folder, whose columns' types pandas does not all keep
     plain: set[int] = field(default_factory=set)  # columns of text that were found to hold bare numbers
 
     def column_names(self, flag: str) -> list[str]:
@@ -101,6 +64,9 @@ class Table:
 
     def where(self, row: int) -> str:
         return f"{self.path}, row {self.cells.index[row]}"
+
+    def text(self, row: Any, place: int) -> str:
+        return as_text(self.cells[place].iloc[row]).strip()
 
     def refuse(self, row: Any, place: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.where(int(row))}, column {self.header[place].strip()!r}: {problem}")
@@ -133,18 +99,20 @@ class Table:
                 return None if np.isnan(found).any() else found
         return None
 
-    def _empty(self, place: int) -> str:
+    def _empty(self, place: int, value: object = "") -> str:
+        problem = "the cell is empty or NaN" + (f", written {value!r}" if value and isinstance(value, str) else "")
         if place not in self.places.get("label", ()):
-            return "the cell is empty or NaN. Fill it, or remove the row."
+            return f"{problem}. Fill it, or remove the row."
+        name = "If that is a label, calibrate with it in --classes, --positive or --ignore. " if value else ""
         return (
-            "the cell is empty or NaN. To leave out the rows that have no label, delete them from the file, in pandas "
+            f"{problem}. {name}To leave out the rows that have no label, delete them from the file, in pandas "
             f"with table.dropna(subset={self.header[place]!r}). {MISSING_AT_RANDOM}"
         )
 
     def _no_number(self, value: Any, place: int, truth: bool) -> str:
         text = str(value)
-        if text.lower() in NO_NUMBER:
-            return self._empty(place)
+        if text in BLANKS and (not text or place in self.places.get("label", ())):
+            return self._empty(place, text)
         if self._number(re.sub(CURRENCY, "", text)) is not None:
             return (
                 f"{text[:40]!r} has a currency sign. Format the column as plain numbers, or in pandas use "
@@ -166,7 +134,7 @@ class Table:
         if self.encoding and (bare := self._bare_numbers(place)) is not None:
             return bare
         codes, values = self.distinct(place)
-        words = (TRUTH if truth else {}) | (dict.fromkeys(NO_NUMBER, math.nan) if gaps else {})
+        words = (TRUTH if truth else {}) | (dict.fromkeys(BLANKS.words, math.nan) if gaps else {})
         numbers = [words.get(str(value).lower(), self._number(value)) for value in values]
         if (bad := np.array([number is None for number in numbers])[codes]).any():
             value = values[codes[bad.argmax()]]
@@ -205,7 +173,7 @@ class Table:
         if (bad := ~((values >= 0) & (values <= 1))).any():
             value = values[bad.argmax()]
             self.refuse(bad.argmax(), place, self._empty(place) if value != value else f"{value:g} is outside [0, 1].")
-        words = {str(cell).lower() for cell in self.distinct(place)[1]} - {*TRUTH, *NO_NUMBER}
+        words = {str(cell).lower() for cell in self.distinct(place)[1]} - {*TRUTH, *BLANKS.words}
         return values.astype(bool) if all(re.fullmatch(r"[+-]?\d+", word) for word in words) else values
 
     def _refuse_footer(self, scores: Array) -> None:
@@ -238,67 +206,65 @@ class Table:
         first = self.cells[self.places[flag][0]].dropna()[:1].tolist()
         return len(self.places[flag]) == 1 and bool(first) and isinstance(first[0], (list, np.ndarray))
 
-    def lists(self, flag: str) -> Array:
-        """A column of them, as an array of objects."""
-        return self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
+    def lists(self, flag: str, blanks: Blanks | None = None) -> Array:
+        """A column of them, as an array of objects. Any `blanks` in them become None."""
+        rows = self.cells[self.places[flag][0]].to_numpy(object, na_value=None)
+        return rows if blanks is None else np.fromiter((blanks.cleared(np.asarray(row)) for row in rows), object)
 
-    def unlabelled(self, named: Collection[Any]) -> Array:
-        """Whether each row lacks a label. NA or NULL stands for none, unless it is among those `named`."""
+    def unlabelled(self, blanks: Blanks) -> Array:
+        """Whether each row lacks a label."""
         if self.holds_lists("label"):
-            is_missing = optional_module("pandas", "files").isna
-            return np.array([np.any(is_missing(cell)) for cell in self.lists("label")])
-        lacking = np.zeros(len(self.cells), bool)
-        for codes, values in map(self.distinct, self.places["label"]):
-            lacking |= np.array(
-                [str(own).lower() in NO_LABEL_YET and (own == "" or own not in named) for own in values]
-            )[codes]
-        return lacking
+            return np.array([any(item in blanks for item in np.ravel(cell).tolist()) for cell in self.lists("label")])
+        columns = map(self.distinct, self.places["label"])
+        return np.any([np.array([value in blanks for value in values])[codes] for codes, values in columns], 0)
 
-    def _labelled(self, place: int, gaps: bool = False, are_numbers: bool = False) -> tuple[Array, list[Any]]:
-        """As `distinct`, with None for a gap. Where labels are numbers, NA is one too, as R writes it."""
+    def _filled(self, place: int, blanks: Blanks) -> tuple[Array, list[Any]]:
+        """As `distinct`, of a column that must have no gap."""
         codes, values = self.distinct(place)
-        spellings = NO_NUMBER if are_numbers or gaps else ("",)
-        values = [None if value != value or str(value).lower() in spellings else value for value in values]
-        if not gaps and (empty := np.array([value is None for value in values])[codes]).any():
-            self.refuse(empty.argmax(), place, self._empty(place))
-        return codes, values if gaps else values[:-1]
+        if (empty := np.array([value in blanks for value in values])[codes]).any():
+            self.refuse(empty.argmax(), place, self._empty(place, values[codes[empty.argmax()]]))
+        return codes, values[:-1]
 
-    def keys(self, flag: str, gaps: bool, are_numbers: bool) -> Array:
-        """(rows, columns) of labels by any names. With `gaps`, empty cells are None."""
+    def labels(self, flag: str, blanks: Blanks, gaps: bool, classes: Sequence[Key] | None = None) -> Array:
+        """(rows, columns) of labels by any names. With `gaps`, blank cells are None."""
+        by_text = {as_text(label): label for label in classes or ()}
+
+        def label_of(value: Any) -> Any:
+            return None if value in blanks else by_text.get(as_text(value), as_label(value, self.mark or "."))
+
         columns = []
         for place in self.places[flag]:
-            codes, values = self._labelled(place, gaps, are_numbers)
-            keys = [None if value is None else as_label(value, self.mark or ".") for value in values]
-            self._doubt_spellings(place, values, keys)
-            columns.append(np.array(keys, object)[codes])
+            codes, values = self.distinct(place) if gaps else self._filled(place, blanks)
+            self._refuse_spellings(place, values, label_of, blanks.names)
+            labels = list(map(label_of, values))
+            is_plain = len(self.places[flag]) == len(set(map(type, labels))) == 1
+            columns.append(np.array(labels, None if is_plain else object)[codes])
         return np.column_stack(columns)
 
-    def codes(self, flag: str) -> Array:
-        """(rows, columns) of labels as they are spelled."""
-        columns = map(self._labelled, self.places[flag])
-        return np.column_stack(
-            [np.array([as_code(value) for value in values], object)[codes] for codes, values in columns]
-        )
-
-    def _doubt_spellings(self, place: int, values: list[Any], labels: list[Any]) -> None:
-        """250.1 and 250.10 are one number, but two diagnoses."""
-        spellings: dict[Any, str] = {}
-        for code, label in zip(map(as_code, values), labels, strict=True):
-            if label is not None and spellings.setdefault(label, code) != code:
-                both = f"{spellings[label]!r} and {code!r}"
-                text = f"In the column {self.header[place].strip()!r}, {both} are one number, and count as one label."
-                warnings.warn(text, CalibrationWarning, stacklevel=1)
-                return
+    def _refuse_spellings(
+        self, place: int, values: list[Any], label_of: Callable[[Any], Any], given: Collection[str]
+    ) -> None:
+        """250.1 and 250.10 are one number, but two diagnoses. `given` are the labels as flags spell them."""
+        spellings = {as_label(word): word for word in given if isinstance(as_label(word), float)}
+        for value in (value for value in values if isinstance(value, str) and value not in BLANKS):
+            spelling = as_code(value).replace(",", ".")
+            if (other := spellings.setdefault(label_of(value), spelling)) != spelling:
+                raise ValueError(
+                    f"{self.path}, column {self.header[place].strip()!r}: {other!r} and {value!r} are one number, but "
+                    "may be two labels. Spell each label in one way, in the flags too; to keep both, put a letter "
+                    "before every label."
+                )
 
     def only(self, flag: str) -> int:
         if len(self.places[flag]) != 1:
             raise ValueError(f"--{flag} must name one column here, not {', '.join(self.column_names(flag))}")
         return self.places[flag][0]
 
-    def names(self, flag: str, several: bool) -> Array:
+    def names(self, flag: str, several: bool, blanks: Blanks | None = None) -> Array:
         """As text, so that 007 is not 7. Of several columns, (rows, columns)."""
         columns = []
-        for codes, values in map(self._labelled, self.places[flag] if several else [self.only(flag)]):
+        for place in self.places[flag] if several else [self.only(flag)]:
+            codes, values = self._filled(place, blanks or BLANKS_OF.get(flag, BLANKS))
             columns.append(np.array([as_text(value) for value in values], object)[codes])
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
@@ -309,32 +275,3 @@ class Table:
             problem = "one-hot labels need one 1 a row, and else 0. For several labels a row, use false_negative_rate."
             self.refuse(bad.argmax(), self.places[flag][0], problem)
         return marks.argmax(1)
-
-    def labels(self, flag: str, classes: Sequence[Key] | None, gaps: bool) -> Array:
-        codes, values = self._labelled(self.only(flag), gaps)
-        by_text = {as_text(label): label for label in classes or ()}
-        labels = [None if own is None else by_text.get(as_text(own), as_label(own, self.mark or ".")) for own in values]
-        self._doubt_spellings(self.only(flag), values, labels)
-        return np.array(labels, object if len(set(map(type, labels))) > 1 else None)[codes]
-
-
-def as_text(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def as_code(value: Any) -> str:
-    """Text that is the same only for the same class. A whole number loses its .0, which a gap in its column adds."""
-    text = as_text(value).strip()
-    return {"true": "1", "false": "0"}.get(text.lower()) or re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
-
-
-def as_label(value: Any, mark: str = ".") -> Any:
-    """2, "2" and "2.0" are one class."""
-    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,100}", value):
-        return int(value)  # a float would round a long id
-    number = parse(value, mark) if isinstance(value, str) else value
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    if not isinstance(number, (int, float)) or not math.isfinite(number):
-        return str(value)
-    return int(number) if isinstance(number, float) and number.is_integer() else number

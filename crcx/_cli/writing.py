@@ -18,11 +18,11 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from crcx._cli.cells import LINE_BREAK, parse
 from crcx._cli.columns import FLAGS
 from crcx._cli.inputs import Inputs
-from crcx._cli.reading import LINE_BREAK
 from crcx._cli.record import given_metadata
-from crcx._cli.table import Table, parse
+from crcx._cli.table import Table
 from crcx._results.report import Report
 from crcx._results.saving import Record, plain
 from crcx._support import optional_module, replacing
@@ -138,7 +138,7 @@ def _parquet(table: Table, added: Any, target: Path) -> None:
             cells.astype(dict.fromkeys(mixed, "string")).set_axis(table.header, axis=1), preserve_index=False
         ).replace_schema_metadata()
     else:
-        own = parquet.read_table(arrow.BufferReader(table.parquet))
+        own = parquet.read_table(table.parquet)
         own = own if len(own) == len(table.cells) else own.take(table.cells.index.to_numpy() - 1)
     more = arrow.Table.from_pandas(added, preserve_index=False)
     schema = arrow.schema([*own.schema, *more.schema], own.schema.metadata)

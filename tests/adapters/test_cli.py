@@ -392,7 +392,6 @@ def test_messages_spell_arguments_as_flags_and_leave_users_text_alone(run, capsy
     run("calibrate ones.csv --scores p0 --label grade --recall 0.8 -o binary.json")
     assert main(["evaluate", "cal.json", "masks.csv"]) == 0
     assert "--ignore 255" in capsys.readouterr().err
-    assert main(["monitor", "binary.json", "ones.csv", "--state", "state.json", "--limit", "0.9"]) == 0
-    assert "--limit 0.9 is a limit on" in capsys.readouterr().err
+    assert "--limit 0.9 is a limit on" in run("monitor binary.json ones.csv --state state.json --limit 0.9", fails=True)
     with pytest.raises(ValueError, match="pass logits=True to"):
         crcx.calibrate(7 * P, Y, loss="ordinal_divergence", alpha=0.1)

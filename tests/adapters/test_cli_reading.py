@@ -31,17 +31,43 @@ def test_quoted_cells_may_span_lines(command, capsys, name):
     table.loc[[6, 20], "text"] = ["Dear Sir,\nwell, well, well,\nyours", 'a,b,c\n"d",e,f\ng,h,i\nj,k,l']
     table.to_csv(name, sep="," if name == "a.csv" else "\t", index=False)
     found, notes = with_notes(f"calibrate {name} {INTERVALS} -o cal.json", capsys)
-    assert (found["n"], found["lambda_hat"]) == (40, 37)
-    assert re.fullmatch(r"crcx: note: .*first in row 8; the longest spans 4 lines.*\n", notes)
+    assert (found["n"], found["lambda_hat"], notes) == (40, 37, "")
     command(f"predict cal.json {name} -o out.parquet")
     assert pd.read_parquet("out.parquet")["text"].tolist() == table["text"].tolist()
 
 
-def test_two_stray_quotes_are_noticed(command, capsys):
-    lines = ROWS.to_csv(index=False).splitlines()
-    lines[5], lines[15] = '"' + lines[5], lines[15].replace("plain", 'plain"')
-    Path("a.csv").write_text("\n".join(lines))
-    assert "first in row 6; the longest spans 11 lines" in with_notes(f"calibrate a.csv {INTERVALS}", capsys)[1]
+def unquoted(texts, order, delimiter=","):
+    table = ROWS.assign(text=[texts.get(row, "plain") for row in range(40)])[order]
+    return "\n".join(delimiter.join(map(str, row)) for row in [order, *table.to_numpy()])
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n"])
+@pytest.mark.parametrize("order", [["text", "pred", "y"], ["pred", "y", "text"], ["pred", "text", "y"]])
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ({4: '"ditto'}, "row 6 has a quote that is never closed"),
+        ({39: '"0.'}, "row 41 has a quote that is never closed"),
+        ({4: '"ditto', 14: '5 ft 6"'}, "row 6 has a quote that makes one cell of 11 lines"),
+        ({4: '"ditto', 5: '5 ft 6"'}, "row 6 has a quote that makes one cell of 2 lines"),
+    ],
+)
+def test_quotes_that_swallow_rows_are_refused(command, texts, message, order, end):
+    Path("a.csv").write_bytes((unquoted(texts, order).replace("\n", end or "\n") + end).encode())
+    assert message in command(f"calibrate a.csv {INTERVALS}", fails=True)
+    Path("a.csv").write_text(unquoted({4: '5 ft 6"', 9: '"Well," he said', 39: '"1, 2,\n3, 4"'}, order) + end)
+    assert command(f"calibrate a.csv {INTERVALS} --json")["n"] == 40
+
+
+@pytest.mark.parametrize(("texts", "message"), [({}, "row 1 .* never closed"), ({9: 'so"'}, "row 1 .* 11 lines")])
+def test_a_stray_quote_in_the_header(command, texts, message):
+    Path("a.csv").write_text(unquoted(texts, ["pred", "y", "text"]).replace("text", '"text'))
+    assert re.search(message, command(f"calibrate a.csv {INTERVALS}", fails=True))
+
+
+def test_a_long_cell_in_a_ragged_file(command):
+    Path("a.csv").write_text(unquoted({0: '"' + "word\n" * 40_000 + '"'}, ["pred", "y", "text"]).replace(",plain", ""))
+    assert command(f"calibrate a.csv {INTERVALS} --json")["lambda_hat"] == 37
 
 
 @pytest.mark.parametrize("order", [["text", "pred", "y"], ["pred", "y", "text"]])
@@ -77,9 +103,24 @@ def test_predicted_classes_are_compared_as_text(command, capsys, suffix, true, s
     assert "warning: 30 pairs of --label and --predicted are equal only as numbers" in notes
 
 
-def test_named_labels_that_are_one_number(command, capsys):
-    pd.DataFrame({"score": range(40), "relevant": ["250.1", "250.10"] * 20}).to_csv("a.csv")
-    assert "'250.1' and '250.10' are one number" in with_notes(f"calibrate a.csv {RECALL} --positive 250.1", capsys)[1]
+@pytest.mark.parametrize(
+    ("labels", "positive", "is_clear"),
+    [
+        ("250.1 250.10", "250.1", False),
+        ("250.10 401.9", "250.1", False),
+        ("38.9 038.9", "38.9", False),
+        ("250.10 401.9", "250.10", True),
+        ("2 3 2.0 3.0", "2", True),
+        ("2.00 3.00", "2", True),
+    ],
+)
+def test_named_labels_that_are_one_number(command, labels, positive, is_clear):
+    pd.DataFrame({"score": range(40), "relevant": np.resize(labels.split(), 40)}).to_csv("a.csv")
+    found = command(f"calibrate a.csv {RECALL} --positive {positive} -o cal.json --json", fails=not is_clear)
+    assert command("evaluate cal.json a.csv --json")["n"] == 20 if is_clear else "are one number" in found
+
+
+def test_long_ids_are_not_rounded(command):
     pd.DataFrame({"score": range(40), "relevant": [2**62, 2**62 + 1] * 20}).to_csv("a.csv")
     assert command(f"calibrate a.csv {RECALL} --positive {2**62} --json")["n"] == 20
 
@@ -179,3 +220,54 @@ def test_the_images_that_a_detector_saw(command, capsys):
     assert command("evaluate cal.json found.json --annotations truth.json --images seen.txt --json")["n"] == 50
     Path("deep.json").write_text("[" * 200_000)
     assert "deep.json is not JSON" in command("predict cal.json deep.json", fails=True)
+
+
+def test_a_folder_of_parquet_parts(command):
+    ROWS.assign(site=["a", "b"] * 20).to_parquet("parts", partition_cols=["site"])
+    Path("parts/_SUCCESS").touch()
+    assert command(f"calibrate parts {INTERVALS} -o cal.json --json")["lambda_hat"] == 37
+    assert command("verify cal.json parts --json")["same_bytes"]
+    assert list(command("evaluate cal.json parts --by site --json")["members"]) == ["a", "b"]
+    command("predict cal.json parts -o sets.parquet")
+    assert sorted(pd.read_parquet("sets.parquet").query("crcx_upper == 37")["y"]) == ROWS["y"].tolist()
+    ROWS[:1].assign(site="c").to_parquet("parts", partition_cols=["site"])
+    assert command("verify cal.json parts --json", status=4)["same_bytes"] is False
+
+
+@pytest.mark.parametrize("suffix", ["csv.bz2", "csv.xz", "feather", "pkl", "dta"])
+def test_a_format_that_is_not_read_gets_one_clear_line(command, suffix):
+    writer = {"feather": ROWS.to_feather, "pkl": ROWS.to_pickle, "dta": ROWS.to_stata}.get(suffix, ROWS.to_csv)
+    writer(f"a.{suffix}")
+    Path("nameless").write_bytes(Path(f"a.{suffix}").read_bytes())
+    for name in (f"a.{suffix}", "nameless"):
+        message = command(f"calibrate {name} {INTERVALS}", fails=True)
+        assert "Unpack it" in message
+        assert len(message) < 200
+
+
+def test_too_little_memory_to_decode_a_file(command, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    ROWS.to_csv("a.csv", encoding="utf-8-sig")
+    monkeypatch.setattr("bs4.UnicodeDammit._to_unicode", fail)
+    assert command(f"calibrate a.csv {INTERVALS}", fails=True) == "crcx: error: out of memory.\n"
+
+
+@pytest.mark.parametrize("flags", ["--alpha", "--alpha much", "--alpha 0.1 --nonsense", "--alpha 0.1 --loss none", ""])
+def test_an_error_in_a_flag_takes_one_line(capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        main(f"calibrate a.csv --loss miscoverage {flags}".split())
+    assert re.fullmatch(r"crcx: error: .*\. See crcx calibrate --help\.\n", capsys.readouterr().err)
+
+
+def test_evaluate_uses_the_saved_clusters_where_the_file_has_them(command):
+    (table := ROWS.assign(patient=np.minimum(np.arange(40), 30))).to_csv("a.csv")
+    np.savez("a.npz", pred=table["pred"], y=table["y"], patient=table["patient"])
+    ROWS.to_csv("bare.csv")
+    command(f"calibrate a.csv {INTERVALS} --clusters patient -o cal.json")
+    by_cluster = crcx.load("cal.json").evaluate(table["pred"], table["y"], clusters=table["patient"])
+    for name in ("a.csv", "a.npz"):
+        assert command(f"evaluate cal.json {name} --json")["risk"] == by_cluster.risk
+    for rest in ("bare.csv", "a.csv --clusters="):
+        assert command(f"evaluate cal.json {rest} --json")["n"] == 40 != by_cluster.n
