@@ -18,6 +18,7 @@ from crcx._cli.inputs import (
     labelled,
     reading_of,
     refuse_columns,
+    shortfalls,
     warn_of_fallbacks,
 )
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
@@ -48,6 +49,8 @@ def calibrate(arguments: Namespace) -> None:
     check_outputs(arguments)
     targets = {name: level for name in TARGETS if (level := getattr(arguments, name)) is not None}
     result, inputs = _calibrate_binary(arguments, targets) if targets else _calibrate_loss(arguments)
+    if arguments.output and not _has_certified(result):
+        raise crcx.InfeasibleError(f"{arguments.output} was not written, since the result is not certified")
     if arguments.output:
         save(result, arguments, inputs.columns, inputs.paths)
     if arguments.plot and isinstance(result, crcx.Calibration):
@@ -56,6 +59,11 @@ def calibrate(arguments: Namespace) -> None:
         data = inputs["scores"], inputs["label"]
         _draw_found(arguments.plot, result, data, result.evaluate(*data, *extras(result, inputs)))
     print_facts(arguments, result, CALIBRATION, inputs.columns)
+
+
+def _has_certified(result: Result[Any]) -> bool:
+    """Small groups and classes get safe sets, which are of use beside others that are certified."""
+    return any(map(_has_certified, result.values())) if isinstance(result, Mapping) else not shortfalls(result)
 
 
 def _refuse_flags(arguments: Namespace, names: Iterable[str], beside: str) -> None:
@@ -201,7 +209,7 @@ def show(arguments: Namespace) -> None:
     names = f"{CALIBRATION} {FACTS} {CHOICE} risk_bound"
     saved = load(arguments.calibration)
     if isinstance(saved, Result):
-        warn_of_all([own.text for own in saved._shortfalls((), None)])
+        warn_of_all([own.text for own in shortfalls(saved)])
     facts, in_words = record_of(saved)
     if isinstance(saved, crcx.Monitor):
         facts |= alarm_date(saved)

@@ -3,14 +3,17 @@
 import json
 import os
 from argparse import ArgumentTypeError, Namespace
+from contextlib import suppress
 from typing import Any
 
 import crcx
 from crcx._cli.columns import FLAGS
 from crcx._cli.reading import sha256_of
+from crcx._methods.online import ONLINE
+from crcx._results.monitor import MONITOR
 from crcx._results.report import Report
 from crcx._results.results import Result
-from crcx._results.saving import Added, Form, Record, Saved, Texts, member, provenance, remember, typed
+from crcx._results.saving import Added, Form, Record, Saved, Texts, member, provenance, read_file, remember, typed
 
 READING = ("encoding", "decimal", "sheet")
 DATA_FILE = Form(dict, name=str, sha256=str | None)
@@ -31,7 +34,17 @@ def given_metadata(arguments: Namespace) -> dict[str, str]:
     return metadata
 
 
+def _check_replaceable(path: str) -> None:
+    """A slip of the hand in --output must not cost a file of labels, or a monitor's state."""
+    if os.path.isfile(path) and os.path.getsize(path):
+        with suppress(ValueError):
+            if read_file(path, lambda record: record.get("kind")) not in (MONITOR, ONLINE):
+                return
+        raise ValueError(f"{path} is not a saved calibration or choice, so it was not replaced. Name another --output.")
+
+
 def save(result: Saved, arguments: Namespace, columns: dict[str, list[str]], paths: dict[str, str]) -> None:
+    _check_replaceable(arguments.output)
     # Without their folders, so that a call gives the same bytes wherever it runs.
     files = {flag: {"name": os.path.basename(path), "sha256": sha256_of(path)} for flag, path in paths.items()}
     remember(result, data_files=files, columns=columns)
