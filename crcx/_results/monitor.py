@@ -139,7 +139,7 @@ def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
     return observed._replace(losses=losses if observed.weights is None else losses * observed.weights)
 
 
-def _of_each(values: Array, places: Array, count: int) -> Array:
+def of_each(values: Array, places: Array, count: int) -> Array:
     """From rows to their places, where the rows of a place all have one value."""
     found = np.empty(count, values.dtype)
     found[places] = values
@@ -162,14 +162,14 @@ def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any], 
     """
     names, codes = encode(clusters, "clusters", len(observed.losses))
     places, count = number_by_appearance(codes)
-    in_order = [names[code] for code in _of_each(codes, places, count).tolist()]
+    in_order = [names[code] for code in of_each(codes, places, count).tolist()]
     routes = observed.first_promises
     if routes is not None:
         places, count = number_by_appearance(routes * len(names) + codes)
     means = Observed(
         losses=_means(observed.losses, places, count),
         weights=None if observed.weights is None else _means(observed.weights, places, count),
-        first_promises=None if routes is None else _of_each(routes, places, count),
+        first_promises=None if routes is None else of_each(routes, places, count),
     )
     return means, in_order, places
 
@@ -185,6 +185,7 @@ class Standing(NamedTuple):
     alarm_at: int  # 0 for no alarm
     alarm_at_of_all: int  # the same, in samples that counted for any promise
     marks: tuple[Floats, ...]  # the first three fields, at even distances from 0
+    ahead: bool  # the alarm came from looking past empty labels, at samples that need not have counted yet
 
 
 STANDING = Form(
@@ -197,6 +198,7 @@ STANDING = Form(
     alarm_at=int,
     alarm_at_of_all=int,
     marks=tuple[tuple[float, float, float], ...],
+    ahead=Added(bool, False),
 )
 
 
@@ -217,6 +219,7 @@ class Bets:
         self.marks = np.zeros((count, *MARKS_SHAPE))
         self.counts = np.zeros((count, *COUNTS_SHAPE), np.uint64)
         self.counted = np.zeros(1, np.uint64)
+        self.ahead = np.zeros(count, bool)
         self.totals, self.masses, self.evidences = self.standings.T[:3]
         self.alarms = self.counts[:, -1]
         self.evidences[:] = self.marks[:, 0, -1] = 1
@@ -232,7 +235,7 @@ class Bets:
         total, mass, evidence, *wealth = self.standings[promise].tolist()
         n, alarm_at, of_all = self.counts[promise].tolist()
         marks = tuple(map(tuple, self.marks[promise, : len(_marked(n))].tolist()))
-        return Standing(total, mass, evidence, tuple(wealth), n, alarm_at, of_all, marks)
+        return Standing(total, mass, evidence, tuple(wealth), n, alarm_at, of_all, marks, self.ahead.item(promise))
 
     def history(self, promise: int, bounds: tuple[float, float]) -> History:
         own = self.standing(promise)
@@ -251,13 +254,14 @@ class Bets:
         for promise, own in enumerate(standings):
             numbers = [own.total, own.mass, own.evidence, *own.wealth]
             require(len(numbers) == STANDING_SHAPE[0] and all(0 <= number < math.inf for number in numbers), "promises")
-            require(own.alarm_at <= min(own.n, own.alarm_at_of_all), "alarm_at")
+            require(own.alarm_at <= own.alarm_at_of_all < 2**62 and (own.ahead or own.alarm_at <= own.n), "alarm_at")
             require(bool(own.alarm_at) == bool(own.alarm_at_of_all), "alarm_at")
-            require(max(own.n, own.alarm_at_of_all) <= counted, "n")
+            require(own.n <= counted and (own.ahead or own.alarm_at_of_all <= counted), "n")
             require(len(own.marks) == len(_marked(own.n)) and np.isfinite(own.marks).all(), "marks")
             self.standings[promise] = numbers
             self.counts[promise] = own.n, own.alarm_at, own.alarm_at_of_all
             self.marks[promise, : len(own.marks)] = own.marks
+            self.ahead[promise] = own.ahead
 
 
 def _alarm(subject: Subject, bets: Bets, unit: str, date: str) -> str:
@@ -265,7 +269,10 @@ def _alarm(subject: Subject, bets: Bets, unit: str, date: str) -> str:
         return NO_ALARM
     keys = [promise.key for promise, at in zip(subject.promises, bets.alarms, strict=True) if at]
     which = f" for {subject.noun} {listing(keys)}" if subject.noun else ""
-    since = f"{unit} {bets.alarms[bets.alarms > 0].min():,} of the {bets.counted.item():,} that have counted"
+    first = bets.alarms[bets.alarms > 0].min()
+    since = f"{unit} {first:,} of the {bets.counted.item():,} that have counted"
+    if bets.ahead[bets.alarms == first].all():
+        since = f"{unit} {first:,}, on looking ahead past empty labels"
     return f"RAISED{which}, since {since}{date}. The losses have been too high for a risk within the limit."
 
 
@@ -369,22 +376,16 @@ class Monitor(Reporting, Saved):
 
     def _update(self, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:
         """Returns the row at which the alarm was raised, if it is among these."""
-        subject, argument = self._subject, self._result._argument
-        given = {"by": by, "ratios": ratios}
-        if argument == "ratios" and ratios is None:  # third, as in `evaluate`
-            given = {"ratios": by}
-        _check_arguments(subject, argument, given, clusters)
-        check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
-        observed = scaled(self._result._observe(scores, labels, given.get(argument)), subject.bounds)
+        observed = observed_by(self, scores, labels, by, ratios, clusters)
         remembered, places = self._clusters, None
         if clusters is not None:
             observed, names, places = by_cluster(observed, clusters)
             remembered = _with_new(remembered, names, self._salt)
-        before = self.n
+        before, was_raised = self.n, self.alarm
         if len(observed.losses):
             self._bets.place(observed)
         self._clusters = remembered
-        if (alarm_at := self.alarm_at) is None or alarm_at <= before:
+        if (alarm_at := self.alarm_at) is None or was_raised:
             return None
         counted = np.flatnonzero(~np.isnan(observed.losses).all(1))
         place = counted.item(alarm_at - before - 1)
@@ -467,6 +468,21 @@ class Monitor(Reporting, Saved):
 
     def __repr__(self) -> str:
         return f"<Monitor alarm={self.alarm}, n={self.n}, evidence={self.evidence:.4g}; print it for more>"
+
+
+def observed_by(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> Observed:
+    """The scaled losses of an update's rows."""
+    subject, argument = monitor._subject, monitor._result._argument
+    given = {"by": by, "ratios": ratios}
+    if argument == "ratios" and ratios is None:  # third, as in `evaluate`
+        given = {"ratios": by}
+    _check_arguments(subject, argument, given, clusters)
+    check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
+    return scaled(monitor._result._observe(scores, labels, given.get(argument)), subject.bounds)
+
+
+def workings(monitor: Monitor) -> tuple[Subject, Bets]:
+    return monitor._subject, monitor._bets
 
 
 def watches(monitor: Monitor, result: Watched) -> bool:
