@@ -40,6 +40,22 @@ def command_line(folder: Path) -> None:
         show(f"crcx calibrate, 1,000,000 rows, {name}", ours / theirs, "x pandas", most=1.5, note=ms(ours))
 
 
+def dates_in_a_log(folder: Path) -> None:
+    import pandas
+
+    times = pandas.date_range("2024-01-01", periods=200_000, freq="61s")
+    scores, cal = np.random.default_rng(0).random((len(times), 1)), str(folder / "cal.json")
+    crcx.calibrate(scores, scores >= 0, loss="false_negative_rate", alpha=0.1).save(cal)
+    runs = []
+    for name, form in (("us", "%m/%d/%Y %I:%M:%S %p"), ("iso", "%Y-%m-%d %H:%M:%S")):
+        log = pandas.DataFrame({"at": times.strftime(form), "score": scores[:, 0], "label": 1})
+        log.to_csv(path := str(folder / f"{name}.csv"), index=False)
+        flags = ["--state", f"{path}.json", "--time", "at", "--scores", "score", "--label", "label", "--limit", "0.2"]
+        runs.append(partial(python, "-m", "crcx", "monitor", cal, path, *flags))
+    ours, theirs = side_by_side(runs[0], runs[1], rounds=5)
+    show("crcx monitor, 200,000 US dates", ours / theirs, "x ISO dates", most=3, note=ms(ours))
+
+
 def wide_predict(folder: Path) -> None:
     import pyarrow.csv
 
@@ -76,6 +92,7 @@ def run() -> None:
     compileall.compile_dir(Path(crcx.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         command_line(Path(folder))
+        dates_in_a_log(Path(folder))
         wide_predict(Path(folder))
         staircase(Path(folder))
         for statement, most in (("import crcx", 30), ("from crcx import calibrate", None)):

@@ -3,11 +3,11 @@
 import errno
 import importlib
 import os
-import sys
+import stat
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 PATIENCE = 2.0  # seconds
 ACCESS_DENIED_OR_SHARED = (5, 32)  # Windows's codes
+WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 MISSING_AT_RANDOM = "That is valid only if labels are missing whatever the outcome."
 
 
@@ -47,40 +48,6 @@ def folded(name: object) -> str:
 
 
 @contextmanager
-def locked(path: FilePath) -> Iterator[None]:
-    """Waits until no other process holds this. The system lets go of the lock of one that is killed.
-
-    The lock is on a file beside `path`, since `path` itself gets replaced. Removing that would let two in.
-    """
-    target = Path(path).resolve()
-    try:
-        lock = os.open(target.with_name(f".{target.name}.lock"), os.O_RDWR | os.O_CREAT, 0o666)
-    except FileNotFoundError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    try:
-        _acquire(lock)
-        yield
-    finally:
-        os.close(lock)
-
-
-def _acquire(lock: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        while True:
-            try:
-                return msvcrt.locking(lock, msvcrt.LK_LOCK, 1)
-            except OSError as error:
-                if error.errno != errno.EDEADLOCK:  # which says only that ten seconds have passed
-                    raise
-    else:
-        import fcntl
-
-        fcntl.flock(lock, fcntl.LOCK_EX)
-
-
-@contextmanager
 def replacing(path: FilePath, private: bool = False) -> Iterator[Path]:
     """Gives a path to write to. If the block succeeds, that takes the place of `path`, or is sent down it.
 
@@ -98,6 +65,9 @@ def replacing(path: FilePath, private: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def _swapped(target: Path, private: bool) -> Iterator[Path]:
+    # The folder's permission would let it be replaced, and root may write to anything.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & WRITABLE):
+        raise PermissionError(errno.EACCES, "it is read-only, so it was not replaced")
     draft = target.with_name(f".crcx-{os.urandom(6).hex()}{target.suffix}")
     try:
         draft.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)  # a killed process leaves it behind
@@ -105,10 +75,24 @@ def _swapped(target: Path, private: bool) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
-            draft.chmod(target.stat().st_mode)
+            _keep_rights(draft, target.stat())
         _replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _keep_rights(draft: Path, old: os.stat_result) -> None:
+    """So that whoever could read the old file can read the new one."""
+    if draft.stat().st_gid != old.st_gid:
+        try:
+            os.chown(draft, -1, old.st_gid, follow_symlinks=False)
+        except OSError as error:
+            if (old.st_mode & stat.S_IRWXG) >> 3 != old.st_mode & stat.S_IRWXO:  # else the group makes no difference
+                raise PermissionError(error.errno, "its group cannot be kept, so it was not replaced") from error
+    draft.chmod(old.st_mode)
+    if draft.stat().st_uid != old.st_uid:
+        with suppress(OSError):  # only root gives a file away; others came by rights that the owner has too
+            os.chown(draft, old.st_uid, -1, follow_symlinks=False)
 
 
 def _replace(draft: Path, target: Path) -> None:
@@ -121,7 +105,7 @@ def _replace(draft: Path, target: Path) -> None:
             if getattr(error, "winerror", None) not in ACCESS_DENIED_OR_SHARED:
                 raise
             if time.monotonic() > deadline:
-                reason = "it is open in another program, or read-only, so it was not replaced. Close it, and try again"
+                reason = "it is open in another program, so it was not replaced. Close it, and try again"
                 raise PermissionError(error.errno, reason) from error
             time.sleep(0.05)
 

@@ -28,10 +28,12 @@ SEED_TABLES = [
     b"grade,p0,p1,site\n0,0.9,0.1,=a\n1,0.25,0.75,007\n",
     b'title\r\n\r\nGrade; p0 ;p1\r\n0;0,9;"0,1"\r\n;;\r\n1;25%;75%\r\n',
     "grade\tp0\tp1\n0\t1\t0\n".encode("utf-16"),
+    b'grade,p0,p1,note\n0,1,0,"two\nlines"\nNULL,0,1,"ditto\n1,0,1,6"\n',
 ]
 SEED_LOGS = [
     b"at,p0,p1,grade\n2026-01-02,0.9,0.1,0\n2026-01-01T10:00,0.25,0.75,1\n2026-01-09,0.5,0.5,\n",
-    b"at;p0;p1;grade\n13/1/26 9:05 PM;0,9;0,1;0\n20.02.2026;1;0;NA\n",
+    b"at;p0;p1;grade\n13/1/2026 9:05 PM;0,9;0,1;0\n2/1/2026 9:05 AM;1;0;NA\n20/1/2026 1:00 PM;1;0;1\n",
+    b"at,p0,p1,grade\n31012026,1,0,0\n1022026,0,1,1\n",
     b"at,p0,p1,grade\n20260101,1,0,0\n20260105,0,1,1\n",
 ]
 

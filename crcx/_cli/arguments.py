@@ -7,10 +7,10 @@ from typing import NoReturn
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
-from crcx._cli.log import duration
 from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
 from crcx._cli.record import key_and_value
+from crcx._cli.times import duration, time_format
 from crcx._cli.verify import verify as repeat
 from crcx._guarantees.fit import NAMED_STARTS, by_inequality
 from crcx._guarantees.inequalities import P_VALUES
@@ -209,16 +209,19 @@ def parser() -> argparse.ArgumentParser:
     _metadata(monitor)
     monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")
     monitor.add_argument("--delta", type=float, help="the chance of ever raising a false alarm; default: 0.05")
+    monitor.add_argument("--seed", type=int, help="shuffles a file's or a time's rows; default: a fresh one, kept")
 
     log = monitor.add_argument_group("a log: all predictions so far, in any order, with labels that may still be empty")
     log.add_argument("--time", metavar="COLUMN", help="when each row was predicted: a date, a timestamp or a number")
+    log.add_argument(
+        "--time-format", type=time_format, metavar="FORMAT", help="where that is unclear, such as '%%d/%%m/%%y %%H:%%M'"
+    )
     log.add_argument(
         "--wait",
         type=duration,
         metavar="DURATION",
         help="hold back what is this near the newest time: 30min, 12h, 7d or 2w; or a number, if the times are",
     )
-    log.add_argument("--seed", type=int, help="shuffles the rows of one time; default: a fresh one, kept in the state")
 
     _choose(command(choosing.choose, plot="each configuration's risks against its cost"))
     _select(command(choosing.select))

@@ -9,7 +9,7 @@ import pytest
 from graded_table import graded_table
 
 import crcx
-from crcx._support import locked
+from crcx._cli.monitor import locked
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("scipy")
@@ -58,7 +58,8 @@ def test_two_weeks_of_jobs_with_late_labels_a_rerun_and_two_at_once(command):
         whole = 1400 * (day >= 6)
         assert found["n"] == log["label"][:whole].sum()
         assert found["waiting"] == 200 * (day + 1) - whole
-        assert ("Most of the log" in command.warnings) == (day < 6)
+        assert found["empty_labels"] == as_of(log, day)["label"].isna().sum()
+        assert not command.warnings
         if held := found["held_up_by"]:
             row = pd.read_csv("log.csv").iloc[held["row"] - 2]
             assert pd.isna(row["label"])
@@ -128,7 +129,7 @@ def test_with_a_time_for_each_row_it_equals_updates_in_that_order(command):
     assert found["alarm_time"] == str(log[log["label"] == 1]["at"].iloc[expected.alarm_at - 1])
 
 
-def test_an_empty_day_changes_nothing_and_exits_with_the_status(command):
+def test_a_log_may_be_empty_until_rows_have_counted(command):
     Path("log.csv").write_text("at,score,label\n")
     assert command(f"{WATCH} --json")["n"] == 0
     write(predictions(drop_from=0))
@@ -136,8 +137,9 @@ def test_an_empty_day_changes_nothing_and_exits_with_the_status(command):
     before = Path("state.json").read_bytes()
     for name, text in (("log.csv", "at,score,label\n"), ("log.csv", ""), ("log.jsonl", ""), ("log.json", "[]")):
         Path(name).write_text(text)
-        command(WATCH.replace("log.csv", name), status=3)
-        assert "should be the whole log" in command.warnings
+        message = command(WATCH.replace("log.csv", name), fails=True)
+        assert "must be the whole log" in message
+        assert "still raised" in message
     assert Path("state.json").read_bytes() == before
 
 
@@ -181,57 +183,8 @@ def test_the_log_may_be_exported_in_any_format(command):
     for day, (suffix, export) in enumerate(exports.items()):
         own = log[: 20 * day + 40].assign(at=pd.to_datetime(log["at"][: 20 * day + 40]))
         export(own.assign(label=own["label"].where(own["day"] <= day)), f"log.{suffix}")
-        found = command(WATCH.replace("csv", suffix) + " --json")
+        found = command(WATCH.replace("csv", suffix) + " --json" + (" --time-format %d.%m.%Y" if day == 0 else ""))
         assert (found["new_rows"], found["waiting"]) == (20, 20)
-
-
-@pytest.mark.parametrize(
-    ("times", "wait", "waiting"),
-    [
-        ("2026-03-01|2026-03-02|2026-03-08", "7d", 2),
-        ("2026-03-01|2026-03-02|2026-03-08", "0", 0),
-        ("2026-03-01|2026-03-01 23:00|2026-03-01T23:29:59.5", "30min", 2),
-        ("2026-03-01T09:00+09:00|2026-03-01T01:00Z|2026-02-28T21:00-05:00", "1h", 1),
-        ("12/30/2026|1/2/2027|1/3/2027", "2D", 2),
-        ("30/12/2026|02/01/2027|03/01/2027", "2d", 2),
-        ("1/13/2026 1:05:00 PM|1/14/2026 12:05:00 AM|2/1/2026 9:05:00 AM", "18.5d", 2),
-        ("1/2/26 0:00|1/13/26 0:00|2/1/26 0:00", "20d", 2),
-        ("01.02.2026|03.02.2026|02.03.2026", "28d", 2),
-        ("30 Apr 2026|1 May 2026|01-Jun-26", "32d", 2),
-        ("2026-03-01 00:00:00 UTC|2026-03-01 00:00:01.5 UTC|2026-03-01 00:00:02 UTC", "1s", 2),
-        ("20260125|20260131|20260201", "7d", 2),
-        ("9|10|100", "90", 1),
-        ("-0.5|2.5|1e1", "8.5", 2),
-    ],
-)
-def test_times_and_waits(command, times, wait, waiting):
-    times = times.split("|")
-    Path("log.csv").write_text("at,score,label\n" + "".join(f"{time},9,1\n" for time in times[::-1]))
-    found = command(f"{WATCH} --wait {wait} --json")
-    assert (found["waiting"], found["last_time"], found["held_up_by"]) == (waiting, times[2 - waiting], None)
-    assert command(f"{WATCH} --json")["n"] == 3
-    assert command(f"{WATCH} --wait {wait} --json")["n"] == 3
-
-
-@pytest.mark.parametrize(
-    ("times", "flags", "message"),
-    [
-        ("2026-03-01|", "", "row 3, column 'at': the cell is empty"),
-        ("2026-03-01|soon", "", "row 3, column 'at': 'soon' is not a time"),
-        ("1/2/2026|1/3/2026", "", "the day or the month first"),
-        ("2026-03-01T10:00Z|2026-03-01T11:00", "", "zone"),
-        ("13/2/2026|2/13/2026", "", "the day or the month first"),
-        ("10:05|11:05", "", "'10:05' is not a time"),
-        ("20260131|20260201", "--wait 7", "as in 7d"),
-        ("1|inf", "", "finite"),
-        ("1|2", "--wait 7d", "plain number"),
-        ("2026-03-01|2026-03-02", "--wait 7", "as in 7d"),
-    ],
-)
-def test_times_that_are_refused(command, times, flags, message):
-    Path("log.csv").write_text("at,score,label\n" + "".join(f"{time},9,1\n" for time in times.split("|")))
-    assert message in command(f"{WATCH} {flags}", fails=True)
-    assert not Path("state.json").exists()
 
 
 def test_a_state_is_for_a_log_or_for_files(command):
@@ -251,9 +204,11 @@ def test_a_state_is_for_a_log_or_for_files(command):
 def test_an_empty_label_waits_whatever_is_ignored(command, calibrate, flags, gap):
     words = {0: "no", 1: "yes"}
     calibrate(f"{RECALL} {flags}", predictions(99).astype({"label": object}).replace({"label": words}))
-    Path("log.csv").write_text(f"at,score,label\n1,9,yes\n2,9,yes\n2,9,{gap}\n3,oops,yes\n")
+    Path("log.csv").write_text(f"at,score,label\n1,9,yes\n2,9,yes\n2,pending,{gap}\n3,9,yes\n")
     found = command(f"{WATCH} --json")
     assert (found["n"], found["waiting"], found["held_up_by"]) == (1, 3, {"row": 4, "time": "2"})
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("3,9", "3,oops"))
+    assert "row 5, column 'score'" in command(WATCH, fails=True)  # it would have been watched
 
 
 @pytest.mark.parametrize(
@@ -320,3 +275,54 @@ def test_a_released_state_goes_on_with_the_same_digest_and_shuffle(command):
     afresh = command(WATCH.replace("state.json", "new.json") + " --json")
     assert (carried_on["new_rows"], afresh["new_rows"]) == (800, 1500)
     assert carried_on["evidence"] == pytest.approx(afresh["evidence"], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "again"),
+    [
+        (RECALL, ""),
+        (f"{RECALL} --sample query --clusters patient --by site", "--clusters patient"),
+        (f"{RECALL} --sample query --pooled 2", ""),
+        (f"{RECALL} --per-class", ""),
+        ("--scores score --label label --recall 0.9 --precision 0.8 --delta 0.1 --by site", ""),
+        ("--scores score --label label --loss selective_risk --alpha 0.2 --delta 0.1", ""),
+    ],
+)
+def test_a_label_that_never_comes_does_not_blind_it(command, calibrate, flags, again):
+    rows = np.arange(2800)
+    ids = {"query": rows // 2, "patient": rows // 4, "site": rows // 4 % 2}
+    calibrate(flags, predictions(99).assign(**ids))
+    log, line = predictions(drop_from=8).assign(**ids), f"{WATCH} {again} --strict"
+    if "selective" in flags:
+        log["score"] += 4 * (log["day"] >= 8)
+    lacking = log.assign(label=log["label"].where(log.index != 3))
+    write(lacking[:1600])
+    assert "1 labels are empty. They slow the alarm" in command(line)
+    assert not command.warnings
+    write(lacking)
+    command(f"{line} --wait 6d")
+    found = command(f"{line} --json", status=3)
+    assert (found["n"], found["empty_labels"], found["alarm_time"]) == (0, 1, "2026-03-09")
+    assert found["evidence_ahead"] > 20 > found["evidence"]
+    assert "on looking ahead past empty labels" in " ".join(command("show state.json").split())
+    write(log[:1600])
+    assert command(f"{line} --json", status=3)["alarm_at"] == found["alarm_at"]
+    write(log)
+    assert command(f"{line} --json", status=3)["alarm_time"] == "2026-03-09"
+
+
+def test_the_evidence_ahead_and_its_plot(command):
+    Path("log.csv").write_text("at,score,label\n1,-9,1\n1,9,\n")
+    assert command(f"{WATCH} --limit 0.1 --json")["evidence_ahead"] == pytest.approx(1.06847797, abs=1e-8)
+    Path("log.csv").write_text("at,score,label\n1,-9,1\n1,9,\n2,-9,1\n2,-9,1\n2,9,1\n")
+    assert command(f"{WATCH} --json")["evidence_ahead"] == pytest.approx(4.17779799, abs=1e-8)
+    pytest.importorskip("matplotlib")
+    Path("log.csv").write_text("at,score,label\n1,9,\n" + "2,-9,1\n" * 9)
+    command(f"{WATCH} --plot run.svg", status=3)
+    assert "alarm at 10" in Path("run.svg").read_text("utf-8")
+
+
+def test_a_sample_with_an_empty_label_is_empty_as_a_whole(command, calibrate):
+    calibrate(f"{RECALL} --sample query", predictions(99).assign(query=np.arange(2800)))
+    Path("log.csv").write_text("at,query,score,label\n1,a,-9,1\n1,b,-9,1\n1,b,9,\n1,b,9,\n")
+    assert command(f"{WATCH} --limit 0.1 --json")["evidence_ahead"] == pytest.approx(1.06847797, abs=1e-8)

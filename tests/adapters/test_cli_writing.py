@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -99,3 +100,58 @@ def test_a_file_that_is_held_open_is_waited_for_and_then_named(run):
         cal.save("cal.json", metadata={"try": 2})
     assert crcx.load("cal.json").metadata == {"try": 2}
     assert sorted(os.listdir()) == ["cal.json", "rows.csv"]
+
+
+INTERVALS = "--scores pred --label y --loss interval_miss --alpha 0.1"
+
+
+def test_a_result_that_is_not_certified_is_not_saved(run):
+    before = Path("cal.json").read_bytes()
+    TABLE[:5].assign(site=["a", "b"] * 2 + ["a"]).to_csv("few.csv")
+    for flags in ("-o cal.json", "-o new.json", "--by site -o cal.json"):
+        message = run(f"calibrate few.csv {INTERVALS} {flags}", fails=True)
+        assert "was not written" in message
+        assert "It takes n = 9" in message
+    assert (Path("cal.json").read_bytes(), Path("new.json").exists()) == (before, False)
+    assert not run(f"calibrate few.csv {INTERVALS} --json")["feasible"]
+    TABLE.assign(site=TABLE["y"] < 5).to_csv("sites.csv")
+    run(f"calibrate sites.csv {INTERVALS} --by site -o cal.json")
+    assert [own.feasible for own in crcx.load("cal.json").values()] == [True, False]
+
+
+def test_a_result_replaces_only_a_result_or_an_empty_file(run):
+    TABLE.to_csv("labels.csv")
+    Path("settings.json").write_text('{"kind": "calibration"}')
+    crcx.load("cal.json").monitor(limit=0.2).save("state.json")
+    for name in ("labels.csv", "settings.json", "state.json"):
+        before = Path(name).read_bytes()
+        assert "is not a saved calibration" in run(f"calibrate rows.csv {INTERVALS} -o {name}", fails=True)
+        assert Path(name).read_bytes() == before
+    Path("empty").touch()
+    for name in ("cal.json", "empty"):
+        run(f"calibrate rows.csv {INTERVALS} --alpha 0.2 -o {name}")
+        assert crcx.load(name).alpha == 0.2
+
+
+def test_a_read_only_target_is_refused(run):
+    before = Path("cal.json").read_bytes()
+    Path("sets.csv").write_text("old")
+    for name in ("cal.json", "sets.csv"):
+        Path(name).chmod(0o444)
+    assert "cal.json: it is read-only" in run(f"calibrate rows.csv {INTERVALS} --alpha 0.2 -o cal.json", fails=True)
+    assert "sets.csv: it is read-only" in run("predict cal.json rows.csv -o sets.csv", fails=True)
+    assert (Path("cal.json").read_bytes(), Path("sets.csv").read_text()) == (before, "old")
+
+
+@pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="only root can give a file away")
+def test_the_owner_and_the_group_are_kept(run, monkeypatch):
+    os.chown("cal.json", 1234, 5678)
+    Path("cal.json").chmod(0o640)
+    run(f"calibrate rows.csv {INTERVALS} --alpha 0.2 -o cal.json")
+    now = Path("cal.json").stat()
+    assert (now.st_uid, now.st_gid, stat.S_IMODE(now.st_mode)) == (1234, 5678, 0o640)
+    monkeypatch.setattr(os, "chown", Mock(side_effect=PermissionError(1, "Operation not permitted")))
+    assert "its group cannot be kept" in run(f"calibrate rows.csv {INTERVALS} -o cal.json", fails=True)
+    Path("cal.json").chmod(0o666)
+    run(f"calibrate rows.csv {INTERVALS} -o cal.json")
+    assert crcx.load("cal.json").alpha == 0.1
