@@ -110,24 +110,20 @@ def _choose(command: argparse.ArgumentParser) -> None:
     columns = command.add_argument_group("columns (each but --cost may be repeated)")
     columns.add_argument("--sample", required=True, action="append", metavar="COLUMN", help="each row's test case")
     columns.add_argument("--configuration", required=True, action="append", metavar="COLUMN", help="what was run")
+    for flag, kind, form, meaning in (
+        (
+            "--risk",
+            choosing.risk_and_limit,
+            "COLUMN=ALPHA",
+            "a column in which 1 or TRUE is bad, and its greatest mean",
+        ),
+        ("--success", choosing.success_and_limit, "COLUMN=SHARE", "one in which that is good, and its least mean"),
+        ("--counted", choosing.risk_and_column, "RISK=COLUMN", "take such a mean only where this column is TRUE"),
+    ):
+        columns.add_argument(flag, nargs="+", action="extend", default=[], type=kind, metavar=form, help=meaning)
     columns.add_argument(
-        "--risk",
-        required=True,
-        nargs="+",
-        action="extend",
-        type=choosing.risk_and_limit,
-        metavar="COLUMN=ALPHA",
-        help="a loss between 0 and 1, or TRUE for a failure; and the most that its mean may be",
+        "--cost", nargs=1, metavar="COLUMN", help="of each run; default: the order of first appearance"
     )
-    columns.add_argument(
-        "--counted",
-        nargs="+",
-        action="extend",
-        type=choosing.risk_and_column,
-        metavar="RISK=COLUMN",
-        help="take that risk only over the rows where this column is TRUE",
-    )
-    columns.add_argument("--cost", metavar="COLUMN", help="of each run; default: the order of first appearance")
     columns.add_argument("--clusters", action="append", metavar="COLUMN", help="each sample's patient or document")
     promise = command.add_argument_group("promise")
     promise.add_argument("--delta", required=True, type=float, help="the chance that a certified one breaks a limit")

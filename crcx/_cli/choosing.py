@@ -3,6 +3,8 @@
 import json
 import sys
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,19 @@ import crcx
 from crcx._cli.inputs import Inputs
 from crcx._cli.loss_flags import given_parameters
 from crcx._cli.reading import read
-from crcx._cli.record import save
+from crcx._cli.record import READING, save
 from crcx._cli.table import Request, Table
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write, write_array
 from crcx._input.arrays import Array
 from crcx._input.keys import encode
 from crcx._input.labels import declared_coding
+from crcx._methods.choose import failure_of
 from crcx._results.decisions import Decisions
-from crcx._results.saving import plain
+from crcx._results.saving import plain, remember
 from crcx._support import folded, optional_module
-from crcx_ext.kernels import number_by_appearance
 
 CHOICE = "best certified alpha delta seed"
+Sorting = Mapping[str, Callable[[Any], Any]]
 
 
 def risk_and_limit(text: str) -> tuple[str, float]:
@@ -35,6 +38,14 @@ def risk_and_limit(text: str) -> tuple[str, float]:
     raise ArgumentTypeError(f"{text!r} is not a column and its limit, such as wrong=0.1")
 
 
+def success_and_limit(text: str) -> tuple[str, float]:
+    """The limit is on 1 minus the share, as it was typed: in floats, 1 - 0.9 is below 0.1."""
+    column, share = risk_and_limit(text)
+    if not 0 < share < 1:
+        raise ArgumentTypeError(f"the share in {text!r} must lie between 0 and 1")
+    return column, float(1 - Decimal(repr(share)))
+
+
 def risk_and_column(text: str) -> tuple[str, str]:
     risk, _, column = text.partition("=")
     if not risk or not column:
@@ -43,10 +54,13 @@ def risk_and_column(text: str) -> tuple[str, str]:
 
 
 class Runs:
-    """A long table, which must have one row for each pair of sample and configuration."""
+    """A long table, which must have one row for each pair of sample and configuration.
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    Those are taken as they first appear, unless `sorting` has a key for their flag.
+    """
+
+    def __init__(self, table: Table, sorting: Sorting) -> None:
+        self.table, self.sorting = table, sorting
         self.samples, sample = self._in_order("sample")
         self.configurations, configuration = self._in_order("configuration")
         count = len(self.configurations)
@@ -66,10 +80,12 @@ class Runs:
         self.rows = self.rows.reshape(-1, count)
 
     def _in_order(self, flag: str) -> tuple[list[Any], Array]:
-        """The names as they first appear, and each row's place among them."""
+        """The names, and each row's place among them."""
         names, codes = encode(self.table.names(flag, several=True), flag, len(self.table.cells))
-        places, _ = number_by_appearance(codes)
-        return [names[code] for code in codes[np.unique(places, return_index=True)[1]]], places
+        order = np.argsort(np.unique(codes, return_index=True)[1]).tolist()
+        if key := self.sorting.get(flag):
+            order.sort(key=lambda code: key(names[code]))
+        return [names[code] for code in order], np.argsort(order)[codes]
 
     def _pair(self, number: Any) -> str:
         sample, configuration = divmod(int(number), len(self.configurations))
@@ -92,31 +108,34 @@ def _places(table: Table, flag: str, count: int) -> list[int]:
     return places
 
 
-def chosen(arguments: Namespace) -> tuple[crcx.Choice, dict[str, list[str]]]:
-    """With the columns used. `counted` has one for each risk that it is given for."""
-    counted_by = {folded(risk): column for risk, column in arguments.counted or ()}
-    marks = list(dict.fromkeys(counted_by.values()))
+def runs_of(arguments: Namespace) -> Table:
     wanted = {name: getattr(arguments, name) for name in ("sample", "configuration", "clusters")}
-    wanted |= {
-        "risk": [name for name, _ in arguments.risk],
-        "counted": marks,
-        "cost": arguments.cost and [arguments.cost],
-    }
-    wanted = {flag: specs for flag, specs in wanted.items() if specs}
-    table = read(
-        arguments.file, Request(wanted, {"risk", "cost"}, arguments.encoding, arguments.decimal, arguments.sheet)
-    )
-    runs = Runs(table)
+    wanted |= {flag: [name for name, _ in getattr(arguments, flag)] for flag in ("risk", "success")}
+    wanted |= {"counted": list(dict.fromkeys(column for _, column in arguments.counted)), "cost": arguments.cost}
+    reading = {name: getattr(arguments, name) for name in READING}
+    request = Request({flag: specs for flag, specs in wanted.items() if specs}, {"risk", "success", "cost"}, **reading)
+    return read(arguments.file, request)
+
+
+def chosen(arguments: Namespace, runs: Runs) -> tuple[crcx.Choice, dict[str, list[str]]]:
+    """With the columns used. `counted` has one for each risk that it is given for."""
+    table, counted_by = runs.table, {folded(risk): column for risk, column in arguments.counted}
+    marks = dict.fromkeys(column for _, column in arguments.counted)
     mark_columns = dict(zip(marks, map(table.losses, _places(table, "counted", len(marks))), strict=True))
-    columns = {flag: table.column_names(flag) for flag in wanted if flag != "counted"}
+    columns = {flag: table.column_names(flag) for flag in table.places if flag != "counted"}
     losses, alphas, counted = {}, {}, {}
-    for (spec, alpha), place in zip(arguments.risk, _places(table, "risk", len(arguments.risk)), strict=True):
-        name, mark = table.header[place].strip(), counted_by.pop(folded(spec), "")
-        counts = mark_columns.get(mark)
-        losses[name], alphas[name] = runs.wide(table.losses(place, counts)), alpha
-        if counts is not None:
-            counted[name] = runs.wide(counts)
-            columns.setdefault("counted", []).append(mark)
+    for flag, limits in (("risk", arguments.risk), ("success", arguments.success)):
+        for (spec, alpha), place in zip(limits, _places(table, flag, len(limits)), strict=True):
+            name, mark = table.header[place].strip(), counted_by.pop(folded(spec), "")
+            values = table.losses(place, counts := mark_columns.get(mark))
+            if flag == "success":
+                name, values = failure_of(name), ~values if values.dtype == bool else 1 - values
+            if name in losses:
+                raise ValueError(f"--risk and --success both give a risk named {name!r}. Rename a column.")
+            losses[name], alphas[name] = runs.wide(values), alpha
+            if counts is not None:
+                counted[name] = runs.wide(counts)
+                columns.setdefault("counted", []).append(mark)
     if counted_by:
         raise ValueError(f"--counted names the risk {min(counted_by)!r}, which no --risk does")
     cost = None
@@ -131,7 +150,10 @@ def chosen(arguments: Namespace) -> tuple[crcx.Choice, dict[str, list[str]]]:
 def choose(arguments: Namespace) -> None:
     """Find the cheapest configuration that meets every limit, from a long table of runs."""
     check_outputs(arguments)
-    choice, columns = chosen(arguments)
+    if not arguments.risk and not arguments.success:
+        arguments.refuse("give --risk for a column in which 1 is bad, or --success for one in which it is good")
+    choice, columns = chosen(arguments, Runs(runs_of(arguments), {}))
+    remember(choice, columns=columns)
     if arguments.output:
         save(choice, arguments, columns, {"file": arguments.file})
     if arguments.plot:

@@ -1,97 +1,123 @@
 """The command `verify`, which repeats the call that a saved file describes."""
 
+import ast
 import json
-import math
-import reprlib
+import re
 from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 import crcx
-from crcx._cli.choosing import chosen
-from crcx._cli.inputs import Inputs, Scenes, group_text, in_saved_groups, reading_of
+from crcx._cli.cells import as_label
+from crcx._cli.choosing import Runs, chosen, runs_of
+from crcx._cli.differences import Difference, compared
+from crcx._cli.inputs import Inputs, Scenes, in_saved_groups, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
+from crcx._input.arrays import Array
 from crcx._input.checks import warn
+from crcx._input.keys import encode
+from crcx._input.labels import listed
+from crcx._methods.choose import failure_of
 from crcx._results.results import Result
-from crcx._results.saving import Record, Saved, own_fields, plain, provenance
+from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
 PER_ROW = ("by", "ratios", "clusters", "weights")
-NOT_COMPARED = ("sets", "inputs", "shape", "by_columns", "scope", "declared_M")  # words, and the form of the input
-REASONS = ("idle", "refusal")  # whose words may change between releases
-THRESHOLDS = ("lambda_hat", "lower", "upper", "points")
-ROUNDING = 1e-12  # of a statistic, whose last bits may differ between releases and machines
+SCOPE = re.compile(r"(?:class (.+?)(?: of |$))?(?:group (.+))?")
+WRITTEN_AS = {"float32": np.float32, "float16": np.float16, "bfloat16": np.float32}  # which NumPy lacks
 
 
-class Difference(NamedTuple):
-    field: str
-    saved: Any
-    found: Any
-
-    def __str__(self) -> str:
-        return f"{self.field}: saved {reprlib.repr(self.saved)}, but the data give {reprlib.repr(self.found)}"
+def _by_value(name: Any) -> tuple[tuple[bool, Any], ...]:
+    """A key that sorts 9 before 10."""
+    return tuple((isinstance(label, str), label) for label in map(as_label, listed(name)))
 
 
-def _differences(saved: Any, found: Any, field: str = "", name: str = "") -> Iterator[Difference]:
-    """Only in what was saved, since a later release may add fields."""
-    if name == "members":
-        saved, found = ({str(group_text(own.pop("key"))): own for own in members} for members in (saved, found))
-        for key in {**saved, **found}:
-            if key in saved and key in found:
-                yield from _differences(saved[key], found[key], f"{field}[{key}]")
-            else:
-                yield Difference(f"{field}[{key}]", *("present" if key in own else "absent" for own in (saved, found)))
-    elif isinstance(saved, dict) and isinstance(found, dict):
-        for key in (key for key in saved if key not in NOT_COMPARED):
-            yield from _differences(saved[key], found.get(key), f"{field}.{key}".lstrip("."), key)
-    elif isinstance(saved, list) and isinstance(found, list) and (len(saved) == len(found) or name == "counts"):
-        for place, pair in enumerate(zip(saved, found, strict=False)):
-            yield from _differences(*pair, f"{field}[{place}]", name)
-    elif not _is_same(saved, found, name):
-        yield Difference(field, saved, found)
+def _numbered(clusters: Any) -> Array:
+    names, codes = encode(clusters, "clusters", len(clusters))
+    return np.argsort(sorted(range(len(names)), key=lambda place: _by_value(names[place])))[codes]
 
 
-def _is_same(saved: Any, found: Any, name: str) -> bool:
-    if name in REASONS:
-        return bool(saved) == bool(found)
-    if isinstance(saved, float) and isinstance(found, float) and name not in THRESHOLDS:
-        return math.isclose(saved, found, rel_tol=ROUNDING)
-    return saved == found
+def _scope(record: Record) -> tuple[Any, Any]:
+    """The class and the group of a member that was saved alone, or None for each."""
+    scope = record.get("members", [record])[0].get("scope", "")
+    if found := SCOPE.fullmatch(scope["name"] if isinstance(scope, dict) else scope):
+        with suppress(ValueError, SyntaxError):
+            return ast.literal_eval(found[1] or "None"), ast.literal_eval(found[2] or "None")
+    return None, None
 
 
-def _calibrated_again(arguments: Namespace, result: Result[Any]) -> Saved:
-    (scorer, _), call, columns = reading_of(result), result._call(), saved_columns(result)
+def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
+    """What the data give. A table does not show whether Python had its clusters as numbers, so both are tried."""
+    (scorer, _), call, columns, record = reading_of(result), result._call(), saved_columns(result), own_fields(result)
     if scorer.reads == "own":
         raise ValueError(f"{arguments.calibration} came from StepLosses, which no file of scores can repeat")
-    needed = [flag for flag in PER_ROW if flag in call.columns or columns.get(flag)]
+    from_python = "columns" not in provenance(result)
+    label, group = _scope(record) if from_python else (None, None)
+    needed = [
+        flag for flag in PER_ROW if flag in call.columns or columns.get(flag) or (flag == "by" and group is not None)
+    ]
     if unfit := [flag for flag in PER_ROW if flag not in needed and getattr(arguments, flag)]:
         raise ValueError(f"--{unfit[0]} does not apply to this calibration")
     if scorer.reads == "boxes":
         inputs: Inputs | Scenes = Scenes(arguments, needed)
     else:
         inputs = Inputs(arguments, scorer, ["scores", "label", *needed], columns)
-    per_row = {flag: in_saved_groups(result, inputs) if flag == "by" else inputs[flag] for flag in needed}
-    with inputs.naming_rows():
-        return getattr(crcx, call.name)(inputs["scores"], inputs["label"], **per_row, **call.options)
+    first = record
+    while "members" in first:
+        first = first["members"][0]
+    if (dtype := WRITTEN_AS.get(first.get("inputs", first).get("dtype"))) and not is_recorded():
+        inputs.convert_scores(dtype)
+    groups = result if group is None else [group]
+    options = call.options | {
+        flag: in_saved_groups(groups, inputs) if flag == "by" else inputs[flag] for flag in needed
+    }
+    if (declared := record.get("declared_M")) is not None:
+        options["curve"] = True  # which shows the ties
+    calibrate = getattr(crcx, call.name if label is None else "calibrate_per_class")
+    others = [{"clusters": _numbered(options["clusters"])}] if from_python and "clusters" in needed else []
+    for other in [{}, *others]:
+        with inputs.naming_rows():
+            found = calibrate(inputs["scores"], inputs["label"], **options | other)
+        for key in (key for key in (group, label) if key is not None):
+            found = found.get(key, found)
+        if declared is not None:
+            with suppress(ValueError):  # then the data refute it, and the records differ
+                found = found.assuming(M=declared)
+        yield found
 
 
-def _chosen_again(arguments: Namespace, choice: crcx.Choice) -> crcx.Choice:
-    columns, trial = saved_columns(choice), choice._trial
+def _choices(arguments: Namespace, choice: crcx.Choice) -> Iterator[Saved]:
+    """The file has the order of the configurations, but not of the samples. Most tables have those in order."""
+    columns, record = saved_columns(choice), own_fields(choice)
     if not columns.keys() >= {"sample", "configuration"}:
         raise ValueError(f"{arguments.calibration} was not saved by crcx choose, so it names no columns")
-    partial = [risk.name for risk in trial.risks if risk.counts is not None]
-    inequalities = {None if risk.could_be_binomial else risk.inequality for risk in trial.risks}
+    names = {failure_of(name): name for name in columns.get("success", ())}
+    risks = record["risks"]
+    partial = [names.get(risk["name"], risk["name"]) for risk in risks if risk["counts"] is not None]
+    inequalities = {None if risk["could_be_binomial"] else risk["inequality"] for risk in risks}
     flags = {
-        **{flag: columns.get(flag) for flag in ("sample", "configuration", "clusters")},
-        **{name: getattr(trial, name) for name in ("delta", "method", "seed")},
-        "risk": [(risk.name, risk.alpha) for risk in trial.risks],
+        **{flag: columns.get(flag) for flag in ("sample", "configuration", "clusters", "cost")},
+        **{name: record[name] for name in ("delta", "method", "seed")},
+        "risk": [(risk["name"], risk["alpha"]) for risk in risks if risk["name"] not in names],
+        "success": [(names[risk["name"]], risk["alpha"]) for risk in risks if risk["name"] in names],
         "counted": list(zip(partial, columns.get("counted", ()), strict=False)),
-        "cost": next(iter(columns.get("cost", ())), None),
         "inequality": inequalities.pop() if len(inequalities) == 1 else None,
     }
-    return chosen(Namespace(**vars(arguments) | flags))[0]
+    arguments = Namespace(**vars(arguments) | flags)
+    table = runs_of(arguments)
+    places = {
+        tuple(name) if isinstance(name, list) else name: place for place, name in enumerate(record["configurations"])
+    }
+    for samples in ({}, {"sample": _by_value}):
+        yield chosen(arguments, Runs(table, {"configuration": lambda name: places.get(name, len(places)), **samples}))[
+            0
+        ]
 
 
 def _paths(arguments: Namespace, recorded: Record) -> dict[str, str]:
@@ -114,31 +140,46 @@ def verify(arguments: Namespace) -> None:
     for name in READING:
         if getattr(arguments, name) is None:
             setattr(arguments, name, provenance(saved).get("reading", {}).get(name))
+
+    @cache  # after the data are read, since they may come down a pipe
+    def has_same_bytes() -> bool | None:
+        if not recorded or not all(own["sha256"] for own in recorded.values()):
+            return None
+        return all(sha256_of(path) == recorded[flag]["sha256"] for flag, path in paths.items())
+
+    sets = read_file(arguments.calibration, lambda record: record.get("sets"))  # which loading words afresh
+    outcomes = []
     try:
-        found = _calibrated_again(arguments, saved) if isinstance(saved, Result) else _chosen_again(arguments, saved)
-        differences = list(_differences(own_fields(saved), own_fields(found)))
+        for found in (
+            _calibrations(arguments, saved, has_same_bytes) if isinstance(saved, Result) else _choices(arguments, saved)
+        ):
+            outcomes.append(compared(saved, sets, found, bool(has_same_bytes())))
+            if not outcomes[-1].differences:
+                break
+        differences, notes = min(outcomes, key=lambda own: len(own.differences))
         lines = list(map(str, differences))
     except crcx.InfeasibleError as error:
-        differences, lines = [Difference("feasible", True, False)], [f"The data give no result: {error}"]
-    same_bytes = None
-    if recorded and all(own["sha256"] for own in recorded.values()):
-        same_bytes = all(sha256_of(path) == recorded[flag]["sha256"] for flag, path in paths.items())
+        differences, notes, lines = [Difference("feasible", True, False)], [], [f"The data give no result: {error}"]
+    same_bytes = has_same_bytes()
     if same_bytes is False and not differences:
         warn("The result is the same, but the data are not the bytes that were recorded.")
     arguments.status = DIFFERENT if differences else 0
     if arguments.json:
-        print(json.dumps(plain({"same": not differences, "same_bytes": same_bytes, "differences": differences})))
+        facts = {"same": not differences, "same_bytes": same_bytes, "differences": differences}
+        print(json.dumps(plain(facts | ({"notes": notes} if notes else {}))))
     else:
-        _print_verdict(arguments, lines, same_bytes)
+        _print_verdict(arguments, lines, notes, same_bytes)
 
 
-def _print_verdict(arguments: Namespace, lines: list[str], same_bytes: bool | None) -> None:
+def _print_verdict(arguments: Namespace, lines: list[str], notes: list[str], same_bytes: bool | None) -> None:
     verdict = "DIFFERENT: {} does not give" if lines else "The same: {} gives"
     print(verdict.format(arguments.file), f"the result in {arguments.calibration}.")
     for line in lines[:MOST_SHOWN]:
         print(f"  {line}")
     if len(lines) > MOST_SHOWN:
         print(f"  There are {len(lines) - MOST_SHOWN:,} more, which --json lists.")
+    for note in notes:
+        print(note)
     if same_bytes is None:
         print("No SHA-256 of the data was recorded.")
     elif same_bytes:

@@ -32,7 +32,7 @@ from crcx._results.saving import (
     with_provenance,
 )
 from crcx._solver.scorer import Measured
-from crcx_ext.kernels import keyword, permutation
+from crcx_ext.kernels import SPELLING, keyword, permutation
 
 BINOMIAL = "binomial"
 CHOICE = "choice"  # its kind in saved files
@@ -40,6 +40,8 @@ METHODS = ("holm", "pareto")
 UNNAMED = "risk"  # the name of that of a single table
 SET_ASIDE = 4  # Pareto testing orders the configurations on one sample in so many
 NEAR_MISSES = 3
+AS_LOSSES = "A loss must be 1 for a failure: if these are successes, pass 1 minus them."
+AS_FLAGS = "Give a column in which 1 is good as --success COLUMN=SHARE, and one in which 1 is bad as --risk."
 
 Tables: TypeAlias = Data | Mapping[Any, Data]
 
@@ -274,6 +276,7 @@ class Choice(Frozen, Reporting, Saved):
             ("Next", "Use that configuration as it was run here. One that is changed needs a new test."),
             ("Certified", f"{trial.passed:,} of {len(trial.costs):,}: {listing(self.certified, most=5)}"),
             *(("Risk", _beside_its_limit(risk, best, trial.n)) for risk in trial.risks),
+            ("Columns", _directions(self._provenance.get("columns", {}))),
             ("Assumes", assumed),
             ("Method", _method(trial, unit)),
             ("Hint", _hint(trial)),
@@ -290,6 +293,21 @@ class Choice(Frozen, Reporting, Saved):
 
     def __repr__(self) -> str:
         return f"<Choice of {self.best!r}, with {self._trial.passed:,} certified; print it for more>"
+
+
+def failure_of(success: str) -> str:
+    """The name of the risk that is 1 minus a column."""
+    return f"not {success}"
+
+
+def _directions(columns: Mapping[str, Sequence[str]]) -> str:
+    """Of those that the command line read."""
+    bad = [f"In {name!r}, 1 is bad: its mean must be at most its limit." for name in columns.get("risk", ())]
+    good = [
+        f"In {name!r}, 1 is good: its mean must be at least 1 minus the limit of {failure_of(name)!r}."
+        for name in columns.get("success", ())
+    ]
+    return " ".join(bad + good)
 
 
 def _beside_its_limit(risk: Risk, place: int, n: int) -> str:
@@ -344,7 +362,7 @@ def _refusal(trial: Trial) -> str:
         other = trial.configurations[int(danger.argmin())]
         outlook = f"The risks of {other!r} are below their limits here, so more samples could help."
     elif failed.alpha < 0.5 < failed.means(trial.n)[nearest]:
-        outlook += " A loss must be 1 for a failure: if these are successes, pass 1 minus them."
+        outlook += f" {AS_LOSSES if SPELLING.get() is str else AS_FLAGS}"
     found = _beside_its_limit(failed, nearest, trial.n).replace("\0", " ")
     return (
         f"No configuration is certified. The nearest is {trial.configurations[nearest]!r}, with "

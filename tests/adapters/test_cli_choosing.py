@@ -47,7 +47,8 @@ def test_every_option_reaches_the_call(command):
     options = {"delta": 0.1, "cost": wide["tokens"], "method": "pareto", "seed": 1, "counted": {"wrong": wide["said"]}}
     tables = {"slow": wide["slow"], "wrong": wide["wrong"].astype(bool)}
     expected = crcx.choose(tables, alpha={"slow": 0.3, "wrong": 0.15}, **options)
-    assert command(f"{line} wrong=0.15 --counted wrong=said --cost tokens --method pareto --seed 1") == f"{expected}\n"
+    command(f"{line} wrong=0.15 --counted wrong=said --cost tokens --method pareto --seed 1 -o choice.json")
+    assert crcx.load("choice.json") == expected
     assert "on 200 clusters, with p-values by hoeffding." in command(f"{line} --clusters user --inequality hoeffding")
     assert "--clusters differs within this sample" in command(f"{line} --clusters tokens", fails=True)
     assert "column 'wrong': the cell is empty" in command(f"{line} wrong=0.15", fails=True)
@@ -93,3 +94,16 @@ def test_select_writes_the_new_file_with_two_columns(command):
     assert "FILE.npy" in command(line.replace("new.csv", "new.npz"), fails=True)
     command(f"{line.replace('new.csv', 'new.npz')} --output picks.npy")
     np.testing.assert_equal(np.load("picks.npy"), expected.mask)
+
+
+def test_a_column_in_which_one_is_good(command):
+    RUNS.assign(passed=(np.arange(100)[:, None] < [98, 96, 60]).ravel().astype(int), slow=0).to_csv("runs.csv")
+    line = "choose runs.csv --sample id --configuration prompt --cost price --delta 0.1"
+    found = command(f"{line} --success passed=0.9 --risk slow=0.2 -o choice.json --json")
+    assert (found["certified"], found["alpha"]) == (["007", "long"], {"slow": 0.2, "not passed": 0.1})
+    words = " ".join(command("show choice.json").split())
+    assert all(part in words for part in ("In 'slow', 1 is bad", "In 'passed', 1 is good", "not passed: 0.04"))
+    assert "--success COLUMN=SHARE" in command(f"{line} --risk passed=0.1", fails=True)
+    for flags in ("", "--success passed=90"):
+        with pytest.raises(SystemExit, match="2"):
+            command(f"{line} {flags}")

@@ -135,19 +135,20 @@ def test_verify_repeats_a_choice(command):
 
 
 @pytest.mark.parametrize(
-    ("rows", "flags"),
+    ("name", "rows", "flags"),
     [
-        ([*range(91), *["-inf"] * 9], "--loss false_negative_rate --alpha 0.1 --delta 0.1"),
-        (range(5), "--loss false_negative_rate --alpha 0.1"),
-        (range(5), "--recall 0.9 --specificity 0.9"),
+        ("misses", [*range(91), *["-inf"] * 9], "--loss false_negative_rate --alpha 0.1 --delta 0.1"),
+        ("few", range(5), "--loss false_negative_rate --alpha 0.1"),
+        ("decisions", range(5), "--recall 0.9 --specificity 0.9"),
     ],
 )
-def test_an_uncertified_result_warns_and_fails_under_strict(command, rows, flags):
+def test_an_uncertified_result_warns_and_fails_under_strict(command, name, rows, flags):
     Path("few.csv").write_text("s,y\n" + "".join(f"{score},1\n" for score in rows) + "-1,0\n" * 50)
     calibrate = f"calibrate few.csv --scores s --label y {flags} -o cal.json"
     assert "under --strict" in command(f"{calibrate} --strict", fails=True)
     assert not Path("cal.json").exists()
-    command(calibrate)
+    assert "was not written" in command(calibrate, fails=True)
+    shutil.copy(Path(__file__).with_name("saved") / f"uncertified-{name}.json", "cal.json")
     uses = ["predict cal.json few.csv -o sets.csv", "evaluate cal.json few.csv", "show cal.json"]
     for line in (*uses, "monitor cal.json few.csv --state state.json"):
         assert "certified" in command(f"{line} --strict", fails=True)
@@ -179,3 +180,74 @@ def test_later_labels_that_may_be_numbered_from_one_are_refused(command, table):
     command(f"calibrate scores.csv {GRADES} miscoverage --alpha 0.1 -o cal.json")
     renamed[renamed["grade"] > 0].to_csv("later.csv", index=False)
     assert "numbered from 1" in command("evaluate cal.json later.csv", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("sets", lambda record: record.update(sets="All items.")),
+        ("scope", lambda record: record.update(scope={"name": "group 'north'", "widened": False})),
+        ("frame.pooled", lambda record: record["frame"].pop("pooled")),
+        ("summary.lossless", lambda record: record["summary"].pop("lossless")),
+        ("inputs.by_sample", lambda record: record["inputs"].pop("by_sample")),
+        ("data.shape", lambda record: record["data"].update(shape=[7])),
+    ],
+)
+def test_verify_compares_the_whole_record_in_both_directions(command, field, change):
+    command(
+        f"calibrate scores.csv {IDEAL} --loss false_negative_rate --pooled 2 --alpha 0.1 --sample patient -o cal.json"
+    )
+    record = json.loads(Path("cal.json").read_text())
+    change(record)
+    Path("cal.json").write_text(json.dumps(record))
+    assert command(f"{VERIFY} --json", status=4)["differences"][0]["field"].startswith(field)
+
+
+@pytest.mark.parametrize("curve", [True, False])
+def test_verify_holds_a_declared_m_against_the_data(command, table, curve):
+    (table := table.round(1)).to_csv("scores.csv")
+    result = crcx.calibrate(table["p4"], table["ideal"], loss="false_negative_rate", alpha=0.1, curve=curve)
+    result.assuming(M=1000).save("cal.json")
+    command(f"{VERIFY} {IDEAL}")
+    edit("declared_M", lambda old: 0)
+    assert "declared_M: saved 0" in command(f"{VERIFY} {IDEAL}", status=4)
+
+
+def test_verify_takes_honest_files_from_python(command, table):
+    table = table.assign(dose=table["site"] / 2, single=table["p4"].astype("float32"))
+    table.assign(exact=table["single"].astype(float)).to_csv("scores.csv")
+    data, recall = (table["p4"], table["ideal"]), {"loss": "false_negative_rate", "alpha": 0.1}
+    betting = {"delta": 0.1, "inequality": "betting", "seed": 1, **recall}
+    grades = table.filter(regex=r"p\d"), table["grade"]
+    by_class = {"loss": "ordinal_weighted", "alpha": [0.3, 0.3, 0.2, 0.3, 0.1]}
+    classes = GRADES.removesuffix("--loss")
+    for result, flags in (
+        (crcx.calibrate(*data, clusters=table["ward"], **betting), f"{IDEAL} --clusters ward"),
+        (crcx.calibrate(*data, clusters=table["ward"].astype(str), **betting), f"{IDEAL} --clusters ward"),
+        (crcx.calibrate(*data, by=table["dose"], **recall), f"{IDEAL} --by dose"),
+        (crcx.calibrate(*data, by=table["site"], **recall)[9], f"{IDEAL} --by site"),
+        (crcx.calibrate_binary(*data, by=table["site"], recall=0.9)[9], f"{IDEAL} --by site"),
+        (crcx.calibrate_per_class(*grades, **by_class)[2], classes),
+        (crcx.calibrate_per_class(*grades, by=table["site"], loss="miscoverage", alpha=0.3)[9], f"{classes} --by site"),
+        (crcx.calibrate_per_class(*grades, by=table["site"], **by_class)[9][2], f"{classes} --by site"),
+        (crcx.calibrate(table["single"], table["ideal"], **recall), "--scores exact --label ideal"),
+        (crcx.calibrate_binary(table["single"], table["ideal"], recall=0.9), "--scores exact --label ideal"),
+    ):
+        result.save("cal.json")
+        command(f"{VERIFY} {flags}")
+        if '"scope"' in (text := Path("cal.json").read_text()):
+            Path("cal.json").write_text(text.replace("group 9", "group 8").replace("class 2", "class 3"))
+            command(f"{VERIFY} {flags}", status=4)
+
+
+@pytest.mark.parametrize("more", ["", "--cost price", "--cost price --method pareto"])
+def test_verify_takes_a_choice_whose_rows_are_reversed(command, more):
+    rng = np.random.default_rng(0)
+    runs = pd.DataFrame({"q": np.arange(1500) // 3, "model": list("bca") * 500, "price": rng.random(1500)})
+    (runs := runs.assign(right=rng.random(1500) < 0.95, said=rng.random(1500) < 0.9)).to_csv("runs.csv")
+    flags = "--sample q --configuration model --success right=0.8 --counted right=said --delta 0.1"
+    command(f"choose runs.csv {flags} {more} -o cal.json")
+    runs[::-1].to_csv("reversed.csv")
+    command("verify cal.json reversed.csv")
+    runs.replace({"model": {"b": "c", "c": "b"}}).to_csv("swapped.csv")
+    command("verify cal.json swapped.csv", status=4)
