@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from crcx._cli.inputs import group_text
-from crcx._results.saving import Saved, own_fields, provenance
+from crcx._results.saving import FORMER_DEFAULTS, Record, Saved, own_fields, provenance
 
 # Another file of the same data may give them another form.
 FORM = ("names", "rank", "shape", "by_columns", "by_sample", "dtype")
 # What a file may lack, by the release that made it. The first two did not say which they were.
-NEWER: dict[str, tuple[str, ...]] = {"0.3.0": ("dtype", "gap", "beyond")}
+NEWER: dict[str, tuple[str, ...]] = {"0.3.0": ("dtype", "gap")}
 NEWER[""] = (*NEWER["0.3.0"], "rank", "negatives", "positive", "counts", "lossless", "unreachable", "one_label_a_row")
 LEFT_OUT = {"inputs": {}, "positive": 1.0}  # what a record means that lacks these
 REASONS = ("idle", "refusal")  # whose words name flags or arguments
@@ -67,6 +67,16 @@ def _is_same(saved: Any, found: Any, name: str) -> bool:
     return saved == found
 
 
+def first_fit(record: Record) -> Record:
+    return first_fit(record["members"][0]) if "members" in record else record
+
+
+def is_seeded_walk(fit: Record) -> bool:
+    """Of selective risk, which today starts at ranks."""
+    guarantee = fit.get("guarantee", {})
+    return guarantee.get("seed") is not None and guarantee["inequality"] == "binomial" and fit["frame"]["selective"]
+
+
 def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outcome:
     """`sets` are the words in the file."""
     version, ours, theirs = provenance(saved).get("crcx_version", ""), own_fields(saved), own_fields(found)
@@ -77,12 +87,14 @@ def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outc
         skipped.append("jumps")
     if isinstance(ours.get("scope"), dict) and ours["scope"]["widened"]:  # by thresholds that the file lacks
         skipped.append("empirical_risk")
-    if (
-        not version
-        and "members" in ours
-        and theirs["members"][0].get("remeasured")
-        and not ours["members"][0].get("remeasured")
-    ):
+    if not version and first_fit(theirs).get("remeasured") and not first_fit(ours).get("remeasured"):
         skipped += ["empirical_risk", "remeasured"]
         notes.append("0.1.0 measured a class's empirical_risk before the sets were widened, so that is not compared.")
+    if is_seeded_walk(first_fit(ours)):
+        notes.append("It was checked with rows set aside by its seed, as it was made. Today a walk starts at ranks.")
+    loss = ours.get("loss") or {"name": ""}
+    loss = loss.get("parameters", {}).get("loss", loss)  # that inside `Exceeds`
+    for name, value in FORMER_DEFAULTS.get(loss["name"], {}).items():
+        if name not in loss["parameters"]:
+            notes.append(f"It was checked with --{name} {value}, as it was made. That is no longer the default.")
     return Outcome(list(Comparison(skipped, NEWER.get(version, ())).of(ours, theirs)), notes)

@@ -136,10 +136,7 @@ class Inputs:
         self.columns: dict[str, list[str]] = {}
         if arguments.file.lower().endswith(".npz"):
             archive = Archive(arguments.file, request)
-            self.arrays, self.columns = (
-                archive.arrays,
-                archive.names,
-            )
+            self.arrays, self.columns = archive.arrays, archive.names
         elif wanted:
             if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]

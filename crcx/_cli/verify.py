@@ -14,17 +14,23 @@ import numpy as np
 import crcx
 from crcx._cli.cells import as_label
 from crcx._cli.choosing import Runs, chosen, runs_of
-from crcx._cli.differences import Difference, compared
+from crcx._cli.differences import Difference, compared, first_fit, is_seeded_walk
 from crcx._cli.inputs import Inputs, Scenes, in_saved_groups, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
+from crcx._guarantees.fit import fit_walk
+from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array
 from crcx._input.checks import warn
-from crcx._input.keys import encode
+from crcx._input.keys import encode, members
 from crcx._input.labels import listed
+from crcx._methods.calibrate import levels_of_groups, source_for
 from crcx._methods.choose import failure_of
 from crcx._results.results import Result
 from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
+from crcx._solver.arguments import read_arguments
+from crcx._solver.rows import Rows
+from crcx._solver.scorer import scorer_of
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
@@ -45,11 +51,27 @@ def _numbered(clusters: Any) -> Array:
 
 def _scope(record: Record) -> tuple[Any, Any]:
     """The class and the group of a member that was saved alone, or None for each."""
-    scope = record.get("members", [record])[0].get("scope", "")
+    scope = first_fit(record).get("scope", "")
     if found := SCOPE.fullmatch(scope["name"] if isinstance(scope, dict) else scope):
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(found[1] or "None"), ast.literal_eval(found[2] or "None")
     return None, None
+
+
+def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **walk: Any) -> Saved:
+    """`learn_then_test` as it was up to 0.3.0, when a seed made selective risk set rows aside."""
+    rows = source_for(read_arguments(scorer_of(loss), (scores, labels), "learn_then_test")).rows()
+
+    def calibration(own: Rows, level: float) -> crcx.Calibration:
+        return crcx.Calibration(rows.inputs.loss, fit_walk(own, Walked(level, **walk | {"starts": ()})))
+
+    if by is None:
+        return calibration(rows, alpha)
+    groups, codes = encode(by, "by", rows.size)
+    parts = map(rows.select, members(codes, len(groups)))
+    return crcx.PerGroup(
+        dict(zip(groups, map(calibration, parts, levels_of_groups(alpha, groups).values()), strict=True))
+    )
 
 
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
@@ -68,9 +90,7 @@ def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], A
         inputs: Inputs | Scenes = Scenes(arguments, needed)
     else:
         inputs = Inputs(arguments, scorer, ["scores", "label", *needed], columns)
-    first = record
-    while "members" in first:
-        first = first["members"][0]
+    first = first_fit(record)
     if (dtype := WRITTEN_AS.get(first.get("inputs", first).get("dtype"))) and not is_recorded():
         inputs.convert_scores(dtype)
     groups = result if group is None else [group]
@@ -80,6 +100,8 @@ def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], A
     if (declared := record.get("declared_M")) is not None:
         options["curve"] = True  # which shows the ties
     calibrate = getattr(crcx, call.name if label is None else "calibrate_per_class")
+    if is_seeded_walk(first):
+        calibrate = _seeded_walk
     others = [{"clusters": _numbered(options["clusters"])}] if from_python and "clusters" in needed else []
     for other in [{}, *others]:
         with inputs.naming_rows():

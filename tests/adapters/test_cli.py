@@ -326,7 +326,7 @@ def test_a_failed_predict_leaves_the_old_output(run, tmp_path):
 
 
 def test_groups_saved_from_python_may_be_numbers(run):
-    result = crcx.calibrate_per_group(P, Y, np.arange(240) % 2, loss="miscoverage", alpha=0.2)
+    result = crcx.calibrate(P, Y, by=np.arange(240) % 2, loss="miscoverage", alpha=0.2)
     result.save("cal.json")
     TABLE.assign(site=np.arange(240) % 2).to_csv("new.csv", index=False)
     assert (
@@ -381,7 +381,7 @@ def test_a_pattern_orders_columns_by_the_value_of_their_numbers(run, names):
     assert found["columns"]["scores"] == names
 
 
-def test_messages_spell_arguments_as_flags_and_leave_users_text_alone(run, capsys, small_chunks):
+def test_messages_spell_arguments_as_flags_and_leave_users_text_alone(run, small_chunks):
     TABLE.assign(grade="order=x").to_csv("odd.csv")
     assert re.search("'order=x' is not among.* with --classes\\.$", run(f"calibrate odd.csv {FLAGS}", fails=True))
     TABLE.assign(p0=np.where(np.arange(240) > 100, 7, TABLE["p0"])).to_csv("late.csv")  # found in another thread
@@ -390,8 +390,7 @@ def test_messages_spell_arguments_as_flags_and_leave_users_text_alone(run, capsy
         TABLE.assign(grade=(Y == 0) * yes).to_csv(name)
     run("calibrate ones.csv --scores p0 --label grade --loss false_negative_rate --alpha 0.2 -o cal.json")
     run("calibrate ones.csv --scores p0 --label grade --recall 0.8 -o binary.json")
-    assert main(["evaluate", "cal.json", "masks.csv"]) == 0
-    assert "--ignore 255" in capsys.readouterr().err
+    assert "--ignore 255" in run("evaluate cal.json masks.csv", fails=True)
     assert "--limit 0.9 is a limit on" in run("monitor binary.json ones.csv --state state.json --limit 0.9", fails=True)
     with pytest.raises(ValueError, match="pass logits=True to"):
         crcx.calibrate(7 * P, Y, loss="ordinal_divergence", alpha=0.1)

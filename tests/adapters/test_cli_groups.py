@@ -54,8 +54,7 @@ def test_validate_and_clusters(run):
     found = run(f"validate a.csv {flags} --by site --splits 3 --seed 0 --json")
     assert found["members"]["x"]["risks"] == expected["x"].risks.tolist()
     walk = f"validate a.csv {ONE} --positive-from 2 --loss selective_risk --alpha 0.2 --delta 0.1 --splits 2"
-    assert "pass --starts 'ranks'" in " ".join(run(walk).split())
-    assert "At ranks." in run(f"{walk} --starts ranks")
+    assert "At ranks." in run(walk)
 
 
 def test_labels_to_set_aside(run):

@@ -215,7 +215,8 @@ def test_the_images_that_a_detector_saw(command, capsys):
     Path("found.json").write_text(json.dumps([own | {"bbox": [0, 0, 100, 100], "score": 1} for own in truth[:50]]))
     Path("seen.txt").write_text("".join(f"{i}\r\n" for i in range(50)) + "\n", "utf-8-sig")
     line = "calibrate found.json --annotations truth.json --loss box_miss --alpha 0.2 -o cal.json"
-    assert "--images" in with_notes(line, capsys)[1]
+    assert "--images" in with_notes(f"{line} --empty zero", capsys)[1]
+    assert command(f"{line} --json")["lambda_hat"] == pytest.approx(0.2)
     assert command(f"{line} --images seen.txt --json")["lambda_hat"] == pytest.approx(0.2)
     assert command("evaluate cal.json found.json --annotations truth.json --images seen.txt --json")["n"] == 50
     Path("deep.json").write_text("[" * 200_000)

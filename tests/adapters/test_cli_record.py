@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scenes
 from graded_table import GRADES, IDEAL, RELEASED, graded_table
 
 import crcx
@@ -79,7 +80,9 @@ def test_verify_repeats_every_call_and_catches_edits_and_other_data(command, tab
 @pytest.mark.parametrize("name", RELEASED)
 def test_verify_takes_the_files_of_the_released_command_line(command, name):
     shutil.copy(Path(__file__).with_name("saved") / f"{name}.json", "cal.json")
-    assert command(f"{VERIFY} --json") == {"same": True, "same_bytes": None, "differences": []}
+    found = command(f"{VERIFY} --json")
+    assert ("Today a walk starts at ranks" in "".join(found.pop("notes", ()))) == (name == "walk")
+    assert found == {"same": True, "same_bytes": None, "differences": []}
     edit("lower" if name == "triage" else "lambda_hat", lambda old: old + 1e-6)
     command(VERIFY, status=4)
 
@@ -232,6 +235,7 @@ def test_verify_takes_honest_files_from_python(command, table):
         (crcx.calibrate_per_class(*grades, by=table["site"], **by_class)[9][2], f"{classes} --by site"),
         (crcx.calibrate(table["single"], table["ideal"], **recall), "--scores exact --label ideal"),
         (crcx.calibrate_binary(table["single"], table["ideal"], recall=0.9), "--scores exact --label ideal"),
+        (crcx.calibrate(table["single"], table["ideal"], **recall), "--scores single --label ideal"),
     ):
         result.save("cal.json")
         command(f"{VERIFY} {flags}")
@@ -251,3 +255,22 @@ def test_verify_takes_a_choice_whose_rows_are_reversed(command, more):
     command("verify cal.json reversed.csv")
     runs.replace({"model": {"b": "c", "c": "b"}}).to_csv("swapped.csv")
     command("verify cal.json swapped.csv", status=4)
+
+
+@pytest.mark.parametrize("name", ["ranks", "triage"])
+def test_only_a_release_that_lacked_a_field_may_lack_it(command, name):
+    command(f"calibrate scores.csv {CALLS[name]} -o cal.json")
+    record = json.loads(Path("cal.json").read_text())
+    for own in (record, record.get("inputs", {}), *record.get("sides", ())):
+        own.pop("dtype", None), own.pop("gap", None)
+    for version, status in (("0.3.0", 0), ("0.4.0", 4)):
+        Path("cal.json").write_text(json.dumps(record | {"crcx_version": version}))
+        command(VERIFY, status=status)
+
+
+def test_verify_says_which_default_has_changed(command):
+    scenes.write_coco(Path(), *scenes.scenes(np.random.default_rng(0), 200))
+    files = "results.json --annotations annotations.json"
+    for flags in ("--empty zero", ""):  # the first is saved as 0.3.0 saved its default
+        command(f"calibrate {files} --loss box_miss --alpha 0.45 {flags} -o cal.json")
+        assert ("--empty zero, as it was made" in command(f"verify cal.json {files}")) == bool(flags)

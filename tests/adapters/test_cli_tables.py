@@ -54,7 +54,7 @@ def test_each_guarantee_by_sample(command):
         "--delta 0.2": crcx.calibrate(*DATA, delta=0.2, **FNR),
         "--clusters patient": crcx.calibrate(*DATA, clusters=patient, **FNR),
         "--weights weight": crcx.calibrate(*DATA, weights=weight, **FNR),
-        "--by site": crcx.calibrate_per_group(*DATA, site.astype(str), **FNR),
+        "--by site": crcx.calibrate(*DATA, by=site.astype(str), **FNR),
     }.items():
         command(f"calibrate long.csv {FLAGS} --sample query {flags} -o cal.json")
         assert crcx.load("cal.json") == expected
