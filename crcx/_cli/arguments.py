@@ -63,7 +63,6 @@ def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) ->
     if labels:
         group.add_argument(
             "--label",
-            "--labels",
             "--annotations",
             nargs="+",
             metavar="COLUMN",
@@ -140,7 +139,7 @@ def _select(command: argparse.ArgumentParser) -> None:
     command.add_argument("--output", "-o", metavar="FILE", help=WRITTEN)
     columns = command.add_argument_group("columns and labels")
     columns.add_argument("--scores", nargs=1, metavar="COLUMN", help="in both files")
-    columns.add_argument("--label", "--labels", nargs=1, metavar="COLUMN", help="in the labelled file")
+    columns.add_argument("--label", nargs=1, metavar="COLUMN", help="in the labelled file")
     columns.add_argument("--predicted", nargs=1, metavar="COLUMN", help="makes the label whether this equals --label")
     add_parameter_flags(columns, ["positive", "ignore", "lower_is_better"])
     _reading(command)
