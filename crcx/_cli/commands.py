@@ -12,7 +12,6 @@ import crcx
 from crcx._cli.choosing import CHOICE
 from crcx._cli.inputs import (
     Inputs,
-    Scenes,
     extras,
     inputs_for,
     labelled,
@@ -80,7 +79,7 @@ def _starts(arguments: Namespace) -> Any:
     return words[0] if words else arguments.starts
 
 
-def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[Any, Inputs | Scenes]:
+def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[Any, Inputs]:
     others = sorted(all_flags().keys() - {"positive", "ignore"})
     _refuse_flags(arguments, [*NOT_FOR_DECISIONS.split(), *others], as_flag(next(iter(targets))))
     if arguments.by:
@@ -109,7 +108,7 @@ def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
     return scorer, {"loss": scorer.loss, **options}
 
 
-def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs | Scenes]:
+def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
     if arguments.loss is None or arguments.alpha is None:
         arguments.refuse("give --loss and --alpha, or a target such as --recall")
     scorer, options = _promise(arguments)

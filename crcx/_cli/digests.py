@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from crcx._cli.cells import as_code
-from crcx._cli.inputs import Inputs, Scenes
+from crcx._cli.inputs import Inputs
 from crcx._input.arrays import Array
 from crcx._support import optional_module
 
@@ -54,7 +54,7 @@ def with_column(hashes: Array, column: Array, are_names: bool = True) -> Array:
     return mixed(hashes + np.concatenate([_hashes(part, are_names) for part in parts]))
 
 
-def row_hashes(inputs: Inputs | Scenes, times: Array) -> Array:
+def row_hashes(inputs: Inputs, times: Array) -> Array:
     hashes = mixed(_words(times.astype(float)))
     for flag in (*VALUES, *NAMES):
         if (column := inputs.column(flag)) is not None:
@@ -67,7 +67,7 @@ def digest(hashes: Array) -> str:
     return f"{hashes.sum():016x}"
 
 
-def shuffle_keys(inputs: Inputs | Scenes, hashes: Array, seed: int) -> list[Array]:
+def shuffle_keys(inputs: Inputs, hashes: Array, seed: int) -> list[Array]:
     """The least significant first. They depend neither on the rows' order nor on where a log's runs stopped."""
     salt = np.uint64(seed % 2**64)
     samples, clusters = inputs.column("sample"), inputs.column("clusters")

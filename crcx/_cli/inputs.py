@@ -45,14 +45,14 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
     return specs
 
 
-def _check_fit(specs: dict[str, list[str]], scorer: Scorer) -> None:
+def _check_fit(specs: dict[str, list[str]], scorer: Scorer, on_classes: bool) -> None:
     if "sample" in specs and scorer.fixed_shape:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
     if "item" in specs and ("sample" not in specs or scorer.reads != "items"):
         raise ValueError("--item needs --sample, and a loss that keeps the best of a sample's scored items")
-    coding = None if scorer.reads == "classes" else scorer.coding
+    coding = None if on_classes else scorer.coding
     if "predicted" in specs and (coding is None or coding.positive not in (None, 1) or coding.ignore is not None):
         raise ValueError(
             "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive "
@@ -102,6 +102,12 @@ def _as_codes(labels: Array, flag: str) -> Array:
 class Inputs:
     """The arrays that the flags name: columns of one file, arrays of an npz file, or whole npy files."""
 
+    table: Table | None = None
+    item_rows: Any = None
+    item_of: Any = None
+    on_classes = by_item = by_sample = False
+    samples: Samples | None = None
+
     def __init__(
         self,
         arguments: Namespace,
@@ -117,7 +123,7 @@ class Inputs:
         self.scorer = scorer
         self.compares = "predicted" in specs
         self.on_classes = scorer.reads == "classes"
-        _check_fit(specs, scorer)
+        _check_fit(specs, scorer, self.on_classes)
         if getattr(arguments, "images", None):
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
@@ -132,7 +138,6 @@ class Inputs:
             optional={flag: saved[flag] for flag in optional if saved.get(flag) and getattr(arguments, flag) is None},
         )
         self.arrays: dict[str, Any] = {}
-        self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
         if arguments.file.lower().endswith(".npz"):
             archive = Archive(arguments.file, request)
@@ -151,8 +156,6 @@ class Inputs:
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
         self.by_item = "item" in specs and not self.has_lists
         self.by_sample = self._is_long(specs, saved, named=bool(getattr(arguments, "sample", None)))
-        self.item_rows: Any = None
-        self.item_of: Any = None
         self._gather()
 
     def _blank_labels(self, arguments: Namespace, negatives: Sequence[Key]) -> Blanks:
@@ -363,46 +366,29 @@ def _image_ids(arguments: Namespace) -> list[str] | None:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-class Scenes:
-    """Stands in for `Inputs`."""
+class Scenes(Inputs):
+    """COCO's files, with a row for each image."""
 
-    table, on_classes = None, False
-
-    def __init__(self, arguments: Namespace, needed: Sequence[str] = ()) -> None:
-        refuse_columns(arguments, needed)
+    def __init__(self, arguments: Namespace, needed: Sequence[str]) -> None:
+        refuse_columns(arguments, [flag for flag in needed if flag not in ("scores", "label")])
         if len(arguments.label or ()) != 1:
             raise ValueError(
                 f"--annotations must name the one COCO file that goes with the results in {arguments.file}"
             )
-        self.columns: dict[str, list[str]] = {}
-        scores, labels = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
-        self.arrays: dict[str, Any] = {"scores": scores, "label": labels}
+        images = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
+        self.arrays = {flag: np.fromiter(own, object) for flag, own in zip(("scores", "label"), images, strict=True)}
+        self.columns, self.has_lists = {}, True
         self.paths = {"file": arguments.file, "label": arguments.label[0]}
         if arguments.images is not None:
             self.paths["images"] = arguments.images
 
     def __getitem__(self, flag: str) -> Any:
+        return list(self.arrays[flag]) if flag in self.arrays else None
+
+    def column(self, flag: str) -> Any:
+        if flag == "label":
+            return np.fromiter((own["boxes"] for own in self.arrays[flag]), object)
         return self.arrays.get(flag)
-
-    def count(self) -> int:
-        return len(self.arrays["scores"])
-
-    def convert_scores(self, dtype: type) -> None:
-        self.arrays["scores"] = [boxes.astype(dtype) for boxes in self["scores"]]
-
-    def column(self, flag: str) -> Array | None:
-        """Each image's boxes."""
-        boxes = {"scores": self["scores"], "label": [own["boxes"] for own in self["label"]]}
-        return np.fromiter(boxes[flag], object) if flag in boxes else None
-
-    def some(self, rows: Array) -> "Scenes":
-        part = copy.copy(self)
-        part.arrays = {flag: [images[row] for row in rows] for flag, images in self.arrays.items()}
-        return part
-
-    @contextmanager
-    def naming_rows(self) -> Iterator[None]:
-        yield  # read_coco has checked every box, and named its image
 
 
 def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
@@ -411,25 +397,37 @@ def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
     return result._scorer, [argument] if argument else []
 
 
-def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:
-    return Scenes(arguments) if scorer.reads == "boxes" else Inputs(arguments, scorer, ["scores", "label"], {})
+def read_inputs(
+    arguments: Namespace, scorer: Scorer, needed: list[str], saved: dict[str, list[str]], **options: Any
+) -> Inputs:
+    if scorer.reads == "own":
+        raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to read a file with")
+    return Scenes(arguments, needed) if scorer.reads == "boxes" else Inputs(arguments, scorer, needed, saved, **options)
+
+
+def labelled(arguments: Namespace, scorer: Scorer) -> Inputs:
+    return read_inputs(arguments, scorer, ["scores", "label"], {})
 
 
 def inputs_for(
     arguments: Namespace, result: Result[Any], needed: list[str], as_typed: bool = False, breaks_down: bool = False
-) -> Any:
+) -> Inputs:
     """With `breaks_down`, --by may name groups that the calibration lacks, and its clusters are looked for."""
     scorer, flags = reading_of(result)
-    if scorer.reads == "own":
-        raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
-    if scorer.reads == "boxes":
-        return Scenes(arguments, flags)
     saved = saved_columns(result)
     allowed, optional = ([*flags, "by"], ["clusters"]) if breaks_down else (flags, [])
     for flag in ("ratios", "by"):
         if flag not in allowed and getattr(arguments, flag):
             raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, scorer, needed + flags, saved, as_typed, result._inputs.negatives, optional)
+    inputs = read_inputs(
+        arguments,
+        scorer,
+        needed + flags,
+        saved,
+        as_typed=as_typed,
+        negatives=result._inputs.negatives,
+        optional=optional,
+    )
     for flag, what in (("scores", "score"), ("by", "--by")):
         given, calibrated = (list(map(folded, columns.get(flag, []))) for columns in (inputs.columns, saved))
         if given != calibrated and sorted(given) == sorted(calibrated):
@@ -441,7 +439,7 @@ def group_text(group: object) -> Hashable:
     return tuple(map(as_text, group)) if isinstance(group, (tuple, list)) else as_text(group)
 
 
-def in_saved_groups(saved: Iterable[Any], inputs: Inputs | Scenes) -> Array:
+def in_saved_groups(saved: Iterable[Any], inputs: Inputs) -> Array:
     """Each row's group, under its key among those saved. From Python, these may be numbers."""
     keys, mark = {listed(group): group for group in saved}, (inputs.table and inputs.table.mark) or "."
 
@@ -453,7 +451,7 @@ def in_saved_groups(saved: Iterable[Any], inputs: Inputs | Scenes) -> Array:
     return np.fromiter(map(key_of, names), object, len(names))[codes]
 
 
-def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
+def extras(result: Any, inputs: Inputs) -> list[Array]:
     _, flags = reading_of(result)
     if flags != ["by"]:
         return [inputs[flag] for flag in flags]

@@ -11,7 +11,7 @@ import numpy as np
 
 import crcx
 from crcx._cli.digests import row_hashes, shuffle_keys
-from crcx._cli.inputs import Inputs, Scenes, extras, in_saved_groups, inputs_for, warn_of_fallbacks
+from crcx._cli.inputs import Inputs, extras, in_saved_groups, inputs_for, warn_of_fallbacks
 from crcx._cli.log import POSITION, Changed, Log, Position
 from crcx._cli.loss_flags import as_flag
 from crcx._cli.record import given_metadata, load, load_calibration
@@ -109,7 +109,7 @@ def _carried_on(arguments: Namespace, result: Any) -> crcx.Monitor:
     return watcher
 
 
-def _data(result: Any, inputs: Inputs | Scenes) -> list[Any]:
+def _data(result: Any, inputs: Inputs) -> list[Any]:
     """The scores, the labels, `by` or `ratios`, and the clusters. The last two may be None."""
     given = next(iter(extras(result, inputs)), None)
     return [inputs["scores"], inputs["label"], given, inputs["clusters"]]

@@ -15,7 +15,7 @@ import crcx
 from crcx._cli.cells import as_label
 from crcx._cli.choosing import Runs, chosen, runs_of
 from crcx._cli.differences import Difference, compared, first_fit, is_seeded_walk
-from crcx._cli.inputs import Inputs, Scenes, in_saved_groups, reading_of
+from crcx._cli.inputs import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
 from crcx._guarantees.fit import fit_walk
@@ -77,8 +77,6 @@ def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array |
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
     """What the data give. A table does not show whether Python had its clusters as numbers, so both are tried."""
     (scorer, _), call, columns, record = reading_of(result), result._call(), saved_columns(result), own_fields(result)
-    if scorer.reads == "own":
-        raise ValueError(f"{arguments.calibration} came from StepLosses, which no file of scores can repeat")
     from_python = "columns" not in provenance(result)
     label, group = _scope(record) if from_python else (None, None)
     needed = [
@@ -86,10 +84,7 @@ def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], A
     ]
     if unfit := [flag for flag in PER_ROW if flag not in needed and getattr(arguments, flag)]:
         raise ValueError(f"--{unfit[0]} does not apply to this calibration")
-    if scorer.reads == "boxes":
-        inputs: Inputs | Scenes = Scenes(arguments, needed)
-    else:
-        inputs = Inputs(arguments, scorer, ["scores", "label", *needed], columns)
+    inputs = read_inputs(arguments, scorer, ["scores", "label", *needed], columns)
     first = first_fit(record)
     if (dtype := WRITTEN_AS.get(first.get("inputs", first).get("dtype"))) and not is_recorded():
         inputs.convert_scores(dtype)

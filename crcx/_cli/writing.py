@@ -23,6 +23,7 @@ from crcx._cli.columns import FLAGS
 from crcx._cli.inputs import Inputs
 from crcx._cli.record import given_metadata
 from crcx._cli.table import Table
+from crcx._results.decisions import Decisions
 from crcx._results.report import Report
 from crcx._results.saving import Record, plain
 from crcx._support import optional_module, replacing
@@ -220,9 +221,9 @@ def output_suffix(arguments: Namespace) -> str:
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     names = inputs.columns["scores"]
     if getattr(sets, "ndim", 0) == 1 and sets.dtype.kind == "i":
-        return {"crcx_model" if inputs.scorer.reads == "models" else "crcx_decision": sets}
+        return {"crcx_decision" if isinstance(inputs.scorer, Decisions) else "crcx_model": sets}
     if inputs.has_lists and (not inputs.on_classes or sets.dtype == bool):  # a list in, a list out
-        if inputs.scorer.reads != "outputs":
+        if sets[0].dtype == bool:
             return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}
         return {f"crcx_{side}": [row[..., end].tolist() for row in sets] for end, side in enumerate(("lower", "upper"))}
     if sets.dtype == bool:
