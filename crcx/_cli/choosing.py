@@ -15,7 +15,7 @@ from crcx._cli.loss_flags import given_parameters
 from crcx._cli.reading import read
 from crcx._cli.record import READING, save
 from crcx._cli.table import Request, Table
-from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write, write_array
+from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write_answers
 from crcx._input.arrays import Array
 from crcx._input.keys import encode
 from crcx._input.labels import declared_coding
@@ -164,20 +164,16 @@ def choose(arguments: Namespace) -> None:
 def select(arguments: Namespace) -> None:
     """Shortlist a file of candidates, with a bound on the expected share of false picks."""
     check_outputs(arguments)
-    suffix = output_suffix(arguments)
+    output_suffix(arguments)
     options = given_parameters(arguments)
     scorer = Decisions(declared_coding(options.get("positive"), options.get("ignore")))
     known = Inputs(arguments, scorer, ["scores", "label"], {})
     unlabelled = {"file": arguments.new, "label": None, "predicted": None}
     new = Inputs(Namespace(**vars(arguments) | unlabelled), scorer, ["scores"], {}, as_typed=True)
-    if new.table is None and suffix != ".npy" and (arguments.output or not arguments.json):
-        raise ValueError("the picks from a whole array need --output FILE.npy or --json")
     with known.naming_rows():
         selection = crcx.select(known["scores"], known["label"], new["scores"], fdr=arguments.fdr, **options)
-    if suffix == ".npy":
-        write_array(selection.mask, arguments.output)
-    elif new.table and (arguments.output or not arguments.json):
-        write(new.table, {"crcx_keep": selection.mask.astype(int), "crcx_p": selection.p_values}, arguments.output)
+    added = {"crcx_keep": selection.mask.astype(int), "crcx_p": selection.p_values}
+    write_answers(arguments, new.table, selection.mask, added.copy, "picks")
     if arguments.json:
         facts = {"rows": len(selection.mask), "selected": np.count_nonzero(selection.mask), "fdr": selection.fdr}
         where = (

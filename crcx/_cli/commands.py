@@ -23,7 +23,7 @@ from crcx._cli.inputs import (
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
 from crcx._cli.record import load, load_calibration, record_of, save, saved_columns
-from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write, write_array
+from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write_answers
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
 from crcx._input.checks import warn_of_all
@@ -131,22 +131,13 @@ def predict(arguments: Namespace) -> None:
     if reading_of(result)[0].reads == "boxes":
         _predict_boxes(arguments, result)
         return
-    suffix = output_suffix(arguments)
+    output_suffix(arguments)
     inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
         data = inputs["scores"], *extras(result, inputs)
         sets = inputs.join(result.predict(*data))
     warn_of_fallbacks(result, *data)
-    if suffix == ".npy":
-        if not isinstance(sets, np.ndarray):
-            raise ValueError("the sets differ in length, which npy cannot hold. Write jsonl or parquet.")
-        write_array(sets, arguments.output)
-    elif inputs.table is None and not (arguments.json and not arguments.output):
-        raise ValueError(
-            "the sets of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."
-        )
-    elif inputs.table and (arguments.output or not arguments.json):
-        write(inputs.table, set_columns(sets, inputs), arguments.output)
+    write_answers(arguments, inputs.table, sets, lambda: set_columns(sets, inputs), "sets")
     if arguments.json:
         where = {"output": arguments.output} if arguments.output else {"sets": sets}
         print(json.dumps(plain({"rows": len(sets), "columns": inputs.columns, **where}, nan=None)))

@@ -9,7 +9,7 @@ import re
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
@@ -216,6 +216,22 @@ def output_suffix(arguments: Namespace) -> str:
     if suffix not in SUFFIXES:
         raise ValueError(f"--output must end in one of {', '.join(SUFFIXES)}")
     return suffix
+
+
+def write_answers(
+    arguments: Namespace, table: Table | None, answers: Any, columns: Callable[[], dict[str, Any]], noun: str
+) -> None:
+    """As an array, or as columns beside the table's. Without --output, --json prints them instead."""
+    if output_suffix(arguments) == ".npy":
+        if not isinstance(answers, np.ndarray):
+            raise ValueError(f"the {noun} differ in length, which npy cannot hold. Write jsonl or parquet.")
+        write_array(answers, arguments.output)
+    elif arguments.output or not arguments.json:
+        if table is None:
+            raise ValueError(
+                f"the {noun} of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."
+            )
+        write(table, columns(), arguments.output)
 
 
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
