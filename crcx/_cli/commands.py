@@ -10,18 +10,10 @@ import numpy as np
 
 import crcx
 from crcx._cli.choosing import CHOICE
-from crcx._cli.inputs import (
-    Inputs,
-    extras,
-    inputs_for,
-    labelled,
-    reading_of,
-    refuse_columns,
-    shortfalls,
-    warn_of_fallbacks,
-)
+from crcx._cli.inputs import Inputs
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
+from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, shortfalls, warn_of_fallbacks
 from crcx._cli.record import load, load_calibration, record_of, save, saved_columns
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write_answers
 from crcx._input.arrays import Array

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from crcx._cli.inputs import group_text
+from crcx._cli.opening import group_text
 from crcx._results.saving import FORMER_DEFAULTS, Record, Saved, own_fields, provenance
 
 # Another file of the same data may give them another form.

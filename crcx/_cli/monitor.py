@@ -11,9 +11,10 @@ import numpy as np
 
 import crcx
 from crcx._cli.digests import row_hashes, shuffle_keys
-from crcx._cli.inputs import Inputs, extras, in_saved_groups, inputs_for, warn_of_fallbacks
+from crcx._cli.inputs import Inputs
 from crcx._cli.log import POSITION, Changed, Log, Position
 from crcx._cli.loss_flags import as_flag
+from crcx._cli.opening import extras, in_saved_groups, inputs_for, warn_of_fallbacks
 from crcx._cli.record import given_metadata, load, load_calibration
 from crcx._cli.repeats import FILE, remembered
 from crcx._cli.table import NoRows
@@ -21,7 +22,7 @@ from crcx._cli.writing import check_outputs, draw, print_facts
 from crcx._input.arrays import Array
 from crcx._input.checks import renumbered, seed_or_fresh
 from crcx._results.ahead import empty_samples, labelled_samples, look_ahead
-from crcx._results.monitor import settings_of, watches
+from crcx._results.monitor import settings_of, take, watches
 from crcx._results.report import Report
 from crcx._results.saving import Added, Record, member, provenance, remember, typed
 from crcx._support import optional_module
@@ -29,6 +30,7 @@ from crcx._support import optional_module
 ALARM = 3  # the exit status
 NEW_ALARM = "These rows would raise the alarm."
 FACTS = "alarm alarm_at evidence limit n risk"
+UNKNOWN_IN_AN_EMPTY_LOG = ("last_time", "held_up_by", "evidence_ahead")
 
 Outcome = tuple[dict[str, list[str]], Record, Report | None]  # the columns, and what else is printed
 
@@ -118,7 +120,7 @@ def _data(result: Any, inputs: Inputs) -> list[Any]:
 def _update(watcher: crcx.Monitor, result: Any, data: list[Any]) -> int | None:
     """Returns the sample at which the alarm was raised, if it is among these."""
     scores, labels, given, clusters = data
-    raised = watcher._update(scores, labels, given, None, clusters)
+    raised = take(watcher, scores, labels, given, None, clusters)
     warn_of_fallbacks(result, scores, given)
     return raised
 
@@ -136,9 +138,7 @@ def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcom
                 f"{change}. It must be the whole log. To start again, delete {arguments.state} or name a new --state, "
                 "and all of the log is counted afresh. If a period may still grow when it looks whole, pass --wait."
             ) from None
-        facts = dict.fromkeys(("new_rows", "waiting", "empty_labels"), 0) | dict.fromkeys(
-            ("last_time", "held_up_by", "evidence_ahead")
-        )
+        facts = {"new_rows": 0, "waiting": 0, "empty_labels": 0} | dict.fromkeys(UNKNOWN_IN_AN_EMPTY_LOG)
         return {}, facts, Report("Log", [("Counted", "Nothing new: it has no rows.")])
     if after != before:
         with _samples(result, log, rows, before.rows) as (firsts, data):

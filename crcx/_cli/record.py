@@ -9,6 +9,7 @@ from typing import Any
 import crcx
 from crcx._cli.columns import FLAGS
 from crcx._cli.reading import sha256_of
+from crcx._input.spec import InputSpec
 from crcx._methods.online import ONLINE
 from crcx._results.monitor import MONITOR
 from crcx._results.report import Report
@@ -76,9 +77,14 @@ def load_calibration(path: str) -> Any:
     return result
 
 
+def form_of(result: Result[Any]) -> InputSpec:
+    """Of the input that it was calibrated on."""
+    return result._inputs
+
+
 def saved_columns(saved: Saved) -> dict[str, list[str]]:
     columns = provenance(saved).get("columns", {})
-    return {"sample": [], **columns} if isinstance(saved, Result) and saved._inputs.by_sample else columns
+    return {"sample": [], **columns} if isinstance(saved, Result) and form_of(saved).by_sample else columns
 
 
 def record_of(saved: Saved) -> tuple[Record, Report]:

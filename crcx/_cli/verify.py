@@ -15,7 +15,7 @@ import crcx
 from crcx._cli.cells import as_label
 from crcx._cli.choosing import Runs, chosen, runs_of
 from crcx._cli.differences import Difference, compared, first_fit, is_seeded_walk
-from crcx._cli.inputs import in_saved_groups, read_inputs, reading_of
+from crcx._cli.opening import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
 from crcx._guarantees.fit import fit_walk
@@ -63,7 +63,9 @@ def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array |
     rows = source_for(read_arguments(scorer_of(loss), (scores, labels), "learn_then_test")).rows()
 
     def calibration(own: Rows, level: float) -> crcx.Calibration:
-        return crcx.Calibration(rows.inputs.loss, fit_walk(own, Walked(level, **walk | {"starts": ()})))
+        return crcx.Calibration(
+            rows.inputs.loss, fit_walk(own, Walked(level, walk["delta"], walk["inequality"], (), walk["seed"]))
+        )
 
     if by is None:
         return calibration(rows, alpha)

@@ -371,25 +371,8 @@ class Monitor(Reporting, Saved):
         `by` or `ratios` are needed where `predict` takes them. Each of `clusters` enters once, with its mean loss, so
         all its rows must come in one update. Skipped and unanswered samples are passed over.
         """
-        self._update(scores, labels, by, ratios, clusters)
+        take(self, scores, labels, by, ratios, clusters)
         return self
-
-    def _update(self, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:
-        """Returns the row at which the alarm was raised, if it is among these."""
-        observed = observed_by(self, scores, labels, by, ratios, clusters)
-        remembered, places = self._clusters, None
-        if clusters is not None:
-            observed, names, places = by_cluster(observed, clusters)
-            remembered = _with_new(remembered, names, self._salt)
-        before, was_raised = self.n, self.alarm
-        if len(observed.losses):
-            self._bets.place(observed)
-        self._clusters = remembered
-        if (alarm_at := self.alarm_at) is None or was_raised:
-            return None
-        counted = np.flatnonzero(~np.isnan(observed.losses).all(1))
-        place = counted.item(alarm_at - before - 1)
-        return place if places is None else int(np.argmax(places == place))
 
     def _by_key(self, values: list[Any]) -> Any:
         if len(values) == 1:
@@ -479,6 +462,24 @@ def observed_by(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: A
     _check_arguments(subject, argument, given, clusters)
     check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
     return scaled(monitor._result._observe(scores, labels, given.get(argument)), subject.bounds)
+
+
+def take(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:
+    """An update. Returns the row at which the alarm was raised, if it is among these."""
+    observed = observed_by(monitor, scores, labels, by, ratios, clusters)
+    remembered, places = monitor._clusters, None
+    if clusters is not None:
+        observed, names, places = by_cluster(observed, clusters)
+        remembered = _with_new(remembered, names, monitor._salt)
+    before, was_raised = monitor.n, monitor.alarm
+    if len(observed.losses):
+        monitor._bets.place(observed)
+    monitor._clusters = remembered
+    if (alarm_at := monitor.alarm_at) is None or was_raised:
+        return None
+    counted = np.flatnonzero(~np.isnan(observed.losses).all(1))
+    place = counted.item(alarm_at - before - 1)
+    return place if places is None else int(np.argmax(places == place))
 
 
 def workings(monitor: Monitor) -> tuple[Subject, Bets]:
