@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -114,8 +115,11 @@ def in_saved_groups(saved: Iterable[Any], inputs: Inputs) -> Array:
     """Each row's group, under its key among those saved. From Python, these may be numbers."""
     keys, mark = {listed(group): group for group in saved}, (inputs.table and inputs.table.mark) or "."
 
+    def forms(part: Any) -> list[Any]:
+        return [as_text(part), as_label(part, mark), *(normalize(form, as_text(part)) for form in ("NFC", "NFD"))]
+
     def key_of(name: Any) -> Any:
-        spellings = product(*((as_text(part), as_label(part, mark)) for part in listed(name)))
+        spellings = product(*map(forms, listed(name)))
         return next((keys[spelling] for spelling in spellings if spelling in keys), group_text(name))
 
     names, codes = encode(by := inputs["by"], "by", len(by))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 
@@ -265,7 +266,10 @@ class Table:
         columns = []
         for place in self.places[flag] if several else [self.only(flag)]:
             codes, values = self._filled(place, blanks or BLANKS_OF.get(flag, BLANKS))
-            columns.append(np.array([as_text(value) for value in values], object)[codes])
+            texts = list(map(as_text, values))
+            present = set(texts)  # an accent may be written in two ways that look the same
+            texts = [composed if (composed := normalize("NFC", text)) in present else text for text in texts]
+            columns.append(np.array(texts, object)[codes])
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
     def one_hot(self, flag: str) -> Array:

@@ -85,3 +85,11 @@ def test_sharper_rules(command):
     assert command(f"validate {discoveries} --splits 3 --json")["risk_lower_bound"] is None
     spans = "rows.csv --scores score --label span --sample doc --loss missed_regions --instances --overlap 1"
     assert command(f"calibrate {spans} --alpha 0.1 --json")["lambda_hat"] == 1045
+
+
+def test_an_accent_is_the_same_however_it_is_composed(run):
+    flags = f"{ONE} --positive-from 2 --recall 0.9 --by site"
+    TABLE.assign(site=["Z\u00fcrich", "Zu\u0308rich"] * 600).to_csv("mixed.csv")
+    TABLE.assign(site="Zu\u0308rich").to_csv("apart.csv")
+    assert list(run(f"calibrate mixed.csv {flags} -o cal.json --json")["members"]) == ["Z\u00fcrich"]
+    assert run("evaluate cal.json apart.csv --json") == run("evaluate cal.json mixed.csv --json")
