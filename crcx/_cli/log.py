@@ -127,8 +127,8 @@ class Log:
         facts = {"new_rows": added, "last_time": after.time or None, "waiting": waiting, "held_up_by": held}
         if empty:
             ahead = (
-                f"{empty:,} labels are empty. They slow the alarm, since the waiting rows are watched as if each had "
-                "no loss."
+                f"{empty:,} {'label is' if empty == 1 else 'labels are'} empty. Empty labels slow the alarm, since the "
+                "waiting rows are watched as if those had no loss."
             )
             ahead += "" if evidence is None else f" On those terms the evidence reaches {evidence:.4g}."
             entries.append(("Ahead", ahead))

@@ -297,7 +297,7 @@ def test_a_label_that_never_comes_does_not_blind_it(command, calibrate, flags, a
         log["score"] += 4 * (log["day"] >= 8)
     lacking = log.assign(label=log["label"].where(log.index != 3))
     write(lacking[:1600])
-    assert "1 labels are empty. They slow the alarm" in command(line)
+    assert "1 label is empty. Empty labels slow the alarm" in command(line)
     assert not command.warnings
     write(lacking)
     command(f"{line} --wait 6d")
