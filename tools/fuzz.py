@@ -219,9 +219,8 @@ def table(data: bytes) -> None:
         if command_line(["calibrate", str(FILE), *flags]) == 0:
             assert command_line(["predict", saved, str(FILE)]) == 0, errors.getvalue()
         else:
-            assert FILE.name in errors.getvalue() or "--" in errors.getvalue() or "column" in errors.getvalue(), (
-                errors.getvalue()
-            )
+            causes = (FILE.name, "--", "column", "not certified")
+            assert any(cause in errors.getvalue() for cause in causes), errors.getvalue()
 
 
 def log(data: bytes) -> None:
