@@ -2,14 +2,15 @@
 
 import argparse
 from collections.abc import Callable
+from typing import NoReturn
 
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
-from crcx._cli.log import duration
 from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
 from crcx._cli.record import key_and_value
+from crcx._cli.times import duration, time_format
 from crcx._cli.verify import verify as repeat
 from crcx._guarantees.fit import NAMED_STARTS, by_inequality
 from crcx._guarantees.inequalities import P_VALUES
@@ -30,6 +31,12 @@ EXAMPLES = {
     "show": "crcx show cal.json",
     "demo": "crcx demo",
 }
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the usage, which would bury it."""
+        self.exit(2, f"crcx: error: {' '.join(message.split())}. See {self.prog} --help.\n")
 
 
 def _reading(command: argparse.ArgumentParser) -> None:
@@ -56,7 +63,6 @@ def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) ->
     if labels:
         group.add_argument(
             "--label",
-            "--labels",
             "--annotations",
             nargs="+",
             metavar="COLUMN",
@@ -103,24 +109,20 @@ def _choose(command: argparse.ArgumentParser) -> None:
     columns = command.add_argument_group("columns (each but --cost may be repeated)")
     columns.add_argument("--sample", required=True, action="append", metavar="COLUMN", help="each row's test case")
     columns.add_argument("--configuration", required=True, action="append", metavar="COLUMN", help="what was run")
+    for flag, kind, form, meaning in (
+        (
+            "--risk",
+            choosing.risk_and_limit,
+            "COLUMN=ALPHA",
+            "a column in which 1 or TRUE is bad, and its greatest mean",
+        ),
+        ("--success", choosing.success_and_limit, "COLUMN=SHARE", "one in which that is good, and its least mean"),
+        ("--counted", choosing.risk_and_column, "RISK=COLUMN", "take such a mean only where this column is TRUE"),
+    ):
+        columns.add_argument(flag, nargs="+", action="extend", default=[], type=kind, metavar=form, help=meaning)
     columns.add_argument(
-        "--risk",
-        required=True,
-        nargs="+",
-        action="extend",
-        type=choosing.risk_and_limit,
-        metavar="COLUMN=ALPHA",
-        help="a loss between 0 and 1, or TRUE for a failure; and the most that its mean may be",
+        "--cost", nargs=1, metavar="COLUMN", help="of each run; default: the order of first appearance"
     )
-    columns.add_argument(
-        "--counted",
-        nargs="+",
-        action="extend",
-        type=choosing.risk_and_column,
-        metavar="RISK=COLUMN",
-        help="take that risk only over the rows where this column is TRUE",
-    )
-    columns.add_argument("--cost", metavar="COLUMN", help="of each run; default: the order of first appearance")
     columns.add_argument("--clusters", action="append", metavar="COLUMN", help="each sample's patient or document")
     promise = command.add_argument_group("promise")
     promise.add_argument("--delta", required=True, type=float, help="the chance that a certified one breaks a limit")
@@ -137,14 +139,14 @@ def _select(command: argparse.ArgumentParser) -> None:
     command.add_argument("--output", "-o", metavar="FILE", help=WRITTEN)
     columns = command.add_argument_group("columns and labels")
     columns.add_argument("--scores", nargs=1, metavar="COLUMN", help="in both files")
-    columns.add_argument("--label", "--labels", nargs=1, metavar="COLUMN", help="in the labelled file")
+    columns.add_argument("--label", nargs=1, metavar="COLUMN", help="in the labelled file")
     columns.add_argument("--predicted", nargs=1, metavar="COLUMN", help="makes the label whether this equals --label")
     add_parameter_flags(columns, ["positive", "ignore", "lower_is_better"])
     _reading(command)
 
 
 def parser() -> argparse.ArgumentParser:
-    main = argparse.ArgumentParser(prog="crcx", description="Exact conformal risk control on files of scores.")
+    main = Parser(prog="crcx", description="Exact conformal risk control on files of scores.")
     main.add_argument("--version", action="version", version=crcx.__version__)
     choices = main.add_subparsers(required=True, metavar="COMMAND")
 
@@ -202,16 +204,19 @@ def parser() -> argparse.ArgumentParser:
     _metadata(monitor)
     monitor.add_argument("--limit", type=float, help="the risk to watch for; default: what the calibration allows")
     monitor.add_argument("--delta", type=float, help="the chance of ever raising a false alarm; default: 0.05")
+    monitor.add_argument("--seed", type=int, help="shuffles a file's or a time's rows; default: a fresh one, kept")
 
     log = monitor.add_argument_group("a log: all predictions so far, in any order, with labels that may still be empty")
     log.add_argument("--time", metavar="COLUMN", help="when each row was predicted: a date, a timestamp or a number")
+    log.add_argument(
+        "--time-format", type=time_format, metavar="FORMAT", help="where that is unclear, such as '%%d/%%m/%%y %%H:%%M'"
+    )
     log.add_argument(
         "--wait",
         type=duration,
         metavar="DURATION",
         help="hold back what is this near the newest time: 30min, 12h, 7d or 2w; or a number, if the times are",
     )
-    log.add_argument("--seed", type=int, help="shuffles the rows of one time; default: a fresh one, kept in the state")
 
     _choose(command(choosing.choose, plot="each configuration's risks against its cost"))
     _select(command(choosing.select))

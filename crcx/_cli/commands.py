@@ -10,20 +10,12 @@ import numpy as np
 
 import crcx
 from crcx._cli.choosing import CHOICE
-from crcx._cli.inputs import (
-    Inputs,
-    Scenes,
-    extras,
-    inputs_for,
-    labelled,
-    reading_of,
-    refuse_columns,
-    warn_of_fallbacks,
-)
+from crcx._cli.inputs import Inputs
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
+from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, shortfalls, warn_of_fallbacks
 from crcx._cli.record import load, load_calibration, record_of, save, saved_columns
-from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write, write_array
+from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write_answers
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
 from crcx._input.checks import warn_of_all
@@ -48,6 +40,8 @@ def calibrate(arguments: Namespace) -> None:
     check_outputs(arguments)
     targets = {name: level for name in TARGETS if (level := getattr(arguments, name)) is not None}
     result, inputs = _calibrate_binary(arguments, targets) if targets else _calibrate_loss(arguments)
+    if arguments.output and not _has_certified(result):
+        raise crcx.InfeasibleError(f"{arguments.output} was not written, since the result is not certified")
     if arguments.output:
         save(result, arguments, inputs.columns, inputs.paths)
     if arguments.plot and isinstance(result, crcx.Calibration):
@@ -56,6 +50,11 @@ def calibrate(arguments: Namespace) -> None:
         data = inputs["scores"], inputs["label"]
         _draw_found(arguments.plot, result, data, result.evaluate(*data, *extras(result, inputs)))
     print_facts(arguments, result, CALIBRATION, inputs.columns)
+
+
+def _has_certified(result: Result[Any]) -> bool:
+    """Small groups and classes get safe sets, which are of use beside others that are certified."""
+    return any(map(_has_certified, result.values())) if isinstance(result, Mapping) else not shortfalls(result)
 
 
 def _refuse_flags(arguments: Namespace, names: Iterable[str], beside: str) -> None:
@@ -72,7 +71,7 @@ def _starts(arguments: Namespace) -> Any:
     return words[0] if words else arguments.starts
 
 
-def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[Any, Inputs | Scenes]:
+def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[Any, Inputs]:
     others = sorted(all_flags().keys() - {"positive", "ignore"})
     _refuse_flags(arguments, [*NOT_FOR_DECISIONS.split(), *others], as_flag(next(iter(targets))))
     if arguments.by:
@@ -101,7 +100,7 @@ def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
     return scorer, {"loss": scorer.loss, **options}
 
 
-def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs | Scenes]:
+def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
     if arguments.loss is None or arguments.alpha is None:
         arguments.refuse("give --loss and --alpha, or a target such as --recall")
     scorer, options = _promise(arguments)
@@ -124,22 +123,13 @@ def predict(arguments: Namespace) -> None:
     if reading_of(result)[0].reads == "boxes":
         _predict_boxes(arguments, result)
         return
-    suffix = output_suffix(arguments)
+    output_suffix(arguments)
     inputs = inputs_for(arguments, result, ["scores"], as_typed=True)
     with inputs.naming_rows():
         data = inputs["scores"], *extras(result, inputs)
         sets = inputs.join(result.predict(*data))
     warn_of_fallbacks(result, *data)
-    if suffix == ".npy":
-        if not isinstance(sets, np.ndarray):
-            raise ValueError("the sets differ in length, which npy cannot hold. Write jsonl or parquet.")
-        write_array(sets, arguments.output)
-    elif inputs.table is None and not (arguments.json and not arguments.output):
-        raise ValueError(
-            "the sets of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."
-        )
-    elif inputs.table and (arguments.output or not arguments.json):
-        write(inputs.table, set_columns(sets, inputs), arguments.output)
+    write_answers(arguments, inputs.table, sets, lambda: set_columns(sets, inputs), "sets")
     if arguments.json:
         where = {"output": arguments.output} if arguments.output else {"sets": sets}
         print(json.dumps(plain({"rows": len(sets), "columns": inputs.columns, **where}, nan=None)))
@@ -201,7 +191,7 @@ def show(arguments: Namespace) -> None:
     names = f"{CALIBRATION} {FACTS} {CHOICE} risk_bound"
     saved = load(arguments.calibration)
     if isinstance(saved, Result):
-        warn_of_all([own.text for own in saved._shortfalls((), None)])
+        warn_of_all([own.text for own in shortfalls(saved)])
     facts, in_words = record_of(saved)
     if isinstance(saved, crcx.Monitor):
         facts |= alarm_date(saved)

@@ -1,27 +1,27 @@
-"""From flags, files and a saved calibration to a loss and its arrays."""
+"""From flags and files to the arrays that a loss reads."""
 
 import copy
+import math
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-import crcx
 from crcx import CalibrationWarning, Samples
+from crcx._cli.cells import AMONG_NAMES, BLANKS, BLANKS_OF, MISSING, Blanks, as_code, is_value, parse
 from crcx._cli.columns import FLAGS, check_class_order, check_model_order, check_pairing, numbered_from_one
-from crcx._cli.reading import Archive, as_utf8, load_array, read, text_bytes
-from crcx._cli.record import saved_columns
-from crcx._cli.table import Request, Table, as_code, as_text, parse
+from crcx._cli.reading import Archive, load_array, read
+from crcx._cli.record import READING
+from crcx._cli.table import Request, Table
 from crcx._input.arrays import Array
-from crcx._input.checks import warn_of_all
-from crcx._input.labels import Coding, listed
+from crcx._input.keys import Key, encode
+from crcx._input.labels import Coding, among, listed
 from crcx._results.decisions import Decisions
-from crcx._results.results import Result
 from crcx._solver.scorer import Scorer
 from crcx._support import folded
 
@@ -34,21 +34,21 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
         spec = getattr(arguments, flag, None)
         if spec is None and flag in remembered:
             spec = saved.get(flag)
-        if spec:
+        if spec and spec != [""]:
             specs[flag] = [spec] if isinstance(spec, str) else spec
         elif flag in needed and flag not in specs:
             raise ValueError(f"--{flag} is needed, to say which columns of {arguments.file} to use")
     return specs
 
 
-def _check_fit(specs: dict[str, list[str]], scorer: Scorer) -> None:
+def _check_fit(specs: dict[str, list[str]], scorer: Scorer, on_classes: bool) -> None:
     if "sample" in specs and scorer.fixed_shape:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
     if "item" in specs and ("sample" not in specs or scorer.reads != "items"):
         raise ValueError("--item needs --sample, and a loss that keeps the best of a sample's scored items")
-    coding = None if scorer.reads == "classes" else scorer.coding
+    coding = None if on_classes else scorer.coding
     if "predicted" in specs and (coding is None or coding.positive not in (None, 1) or coding.ignore is not None):
         raise ValueError(
             "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive "
@@ -72,9 +72,10 @@ def _are_one_number(text: str, other: str, mark: str) -> bool:
 
 
 def _is_right(true: Any, predicted: Any, mark: str) -> Any:
+    true, predicted = _as_codes(true, "label"), _as_codes(predicted, "predicted")
     if true.shape not in (predicted.shape, (len(predicted), 1)):
         raise ValueError("--label must name one column, or as many as --predicted")
-    true, predicted = np.broadcast_arrays(_as_codes(true), _as_codes(predicted))
+    true, predicted = np.broadcast_arrays(true, predicted)
     right = true == predicted
     wrong = Counter(zip(true[~right].tolist(), predicted[~right].tolist(), strict=True))
     if alike := [pair for pair in wrong if _are_one_number(*pair, mark)]:
@@ -89,18 +90,19 @@ def _is_right(true: Any, predicted: Any, mark: str) -> Any:
     return right
 
 
-def _as_codes(labels: Any) -> Any:
-    """A table's are codes already."""
-    if labels.dtype == object:
-        return labels
-    values, places = np.unique(labels, return_inverse=True)
-    if (values != values).any():
-        raise ValueError("--label or --predicted has a NaN. Give the row a class, or remove it.")
-    return np.array([as_code(value) for value in values.tolist()], object)[places]
+def _as_codes(labels: Array, flag: str) -> Array:
+    values, places = encode(labels.ravel(), flag, labels.size)
+    return np.array([as_code(value) for value in values], object)[places].reshape(labels.shape)
 
 
 class Inputs:
     """The arrays that the flags name: columns of one file, arrays of an npz file, or whole npy files."""
+
+    table: Table | None = None
+    item_rows: Any = None
+    item_of: Any = None
+    on_classes = by_item = by_sample = False
+    samples: Samples | None = None
 
     def __init__(
         self,
@@ -109,42 +111,89 @@ class Inputs:
         needed: list[str],
         saved: dict[str, list[str]],
         as_typed: bool = False,
+        negatives: Sequence[Key] = (),
+        optional: Sequence[str] = (),
     ) -> None:
+        """`negatives` were calibrated as such. The saved columns of the `optional` flags may be absent."""
         specs = _specs(arguments, needed, saved)
         self.scorer = scorer
         self.compares = "predicted" in specs
         self.on_classes = scorer.reads == "classes"
-        _check_fit(specs, scorer)
+        _check_fit(specs, scorer, self.on_classes)
         if getattr(arguments, "images", None):
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
-        repeats = getattr(scorer.loss, "scaled", False)
+        named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
+        request = Request(
+            wanted,
+            numeric={"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"},
+            **{name: getattr(arguments, name) for name in READING},
+            as_typed=as_typed,
+            repeats=getattr(scorer.loss, "scaled", False),
+            optional={flag: saved[flag] for flag in optional if saved.get(flag) and getattr(arguments, flag) is None},
+        )
         self.arrays: dict[str, Any] = {}
-        self.table: Table | None = None
         self.columns: dict[str, list[str]] = {}
         if arguments.file.lower().endswith(".npz"):
-            archive = Archive(arguments.file, wanted, repeats)
+            archive = Archive(arguments.file, request)
             self.arrays, self.columns = archive.arrays, archive.names
         elif wanted:
             if files.pop("scores", None):  # other flags name some of the array's columns; the rest are scores
                 wanted["scores"] = ["*"]
-            named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
-            numeric = {"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"}
-            request = Request(
-                wanted, numeric, arguments.encoding, arguments.decimal, arguments.sheet, as_typed, repeats
-            )
             self.table = read(arguments.file, request)
-            self.columns = {flag: self.table.column_names(flag) for flag in wanted}
+            self.columns = {flag: self.table.column_names(flag) for flag in FLAGS if flag in self.table.places}
             self._check_order(self.table.places["scores"], wanted)
         self.paths = {"file": arguments.file} | {flag: path for flag, path in files.items() if path != arguments.file}
         self.arrays |= {flag: load_array(path) for flag, path in files.items()}
+        self.blanks = self._blank_labels(arguments, negatives)
+        blanks = BLANKS_OF | {"label": self.blanks, "predicted": self.blanks}
+        self.arrays = {flag: blanks.get(flag, BLANKS).cleared(array) for flag, array in self.arrays.items()}
         self.has_lists = self.table is not None and self.table.holds_lists("scores")
         self.by_item = "item" in specs and not self.has_lists
         self.by_sample = self._is_long(specs, saved, named=bool(getattr(arguments, "sample", None)))
-        self.item_rows: Any = None
-        self.item_of: Any = None
         self._gather()
+
+    def _blank_labels(self, arguments: Namespace, negatives: Sequence[Key]) -> Blanks:
+        """A word that a flag gives is a name. So is None among names, unless the calibration had others."""
+        coding = self.scorer.coding or Coding()
+        given = [*(self.scorer.classes or ()), *listed(coding.positive), *listed(coding.ignore)]
+        given += [word for flag in ("positive", "ignore") for word in vars(arguments).get(flag) or () if is_value(word)]
+        words = listed(coding.positive)
+        if self.compares:
+            words = (*self._distinct("label"), *self._distinct("predicted"))
+        has_names = any(isinstance(word, str) and word not in BLANKS and not is_value(word) for word in words)
+        if negatives and not self.compares:
+            has_names = "none" in map(folded, negatives)
+        return Blanks(AMONG_NAMES if has_names else MISSING, {word for word in given if isinstance(word, str)})
+
+    def _distinct(self, flag: str) -> list[Any]:
+        if self.table is None or flag in self.arrays:
+            return np.unique(self.arrays[flag]).tolist()
+        return [value for place in self.table.places[flag] for value in self.table.distinct(place)[1]]
+
+    def unlabelled(self) -> Array:
+        """Whether each row lacks a label."""
+        if self.table is not None and "label" not in self.arrays:
+            return self.table.unlabelled(self.blanks)
+        labels = self.arrays["label"]
+        return np.any(among(labels.ravel(), [math.nan]).reshape(len(labels), -1), 1)
+
+    def convert_scores(self, dtype: type) -> None:
+        scores = self.column("scores")
+        with np.errstate(over="ignore"):
+            if self.has_lists:
+                self.arrays["scores"] = np.fromiter((np.asarray(row, dtype) for row in scores), object)
+            else:
+                self.arrays["scores"] = scores.astype(dtype, copy=False)
+
+    def count(self) -> int:
+        """Of the file's rows."""
+        count = len(self.table.cells) if self.table else len(self.arrays["scores"])
+        for flag, array in self.arrays.items():
+            if array.shape[:1] != (count,):
+                raise ValueError(f"--{flag} has the shape {array.shape}, but --scores has {count:,} rows")
+        return count
 
     def _gather(self) -> None:
         if self.by_item:
@@ -161,8 +210,7 @@ class Inputs:
 
     def first_rows(self) -> Array:
         """The row of the file at which each sample begins."""
-        count = len(self.table.cells) if self.table else len(self.arrays["scores"])
-        rows = np.arange(count) if self.item_rows is None else self.item_rows
+        rows = np.arange(self.count()) if self.item_rows is None else self.item_rows
         return rows if self.samples is None else np.array([own[0] for own in self.samples.split(rows)])
 
     def _number_items(self) -> tuple[Any, Any]:
@@ -242,7 +290,7 @@ class Inputs:
         if flag in ("by", "clusters", "sample", "item"):
             return table.names(flag, several=flag in ("by", "clusters"))
         if table.holds_lists(flag):
-            return table.lists(flag)
+            return table.lists(flag, self.blanks if flag == "label" and self.blanks.names else None)
         coding = self.scorer.coding or Coding()
         gaps = any(label != label for label in listed(coding.ignore))
         if flag == "label" and self.on_classes:
@@ -250,11 +298,9 @@ class Inputs:
         if flag not in ("label", "predicted"):
             values = table.numbers(flag)
         elif self.compares:
-            values = table.codes(flag)
+            values = table.names(flag, True, self.blanks).reshape(len(table.cells), -1)
         elif _has_named_labels(coding):
-            values = table.keys(
-                flag, gaps, are_numbers=not any(isinstance(own, str) for own in listed(coding.positive))
-            )
+            values = table.labels(flag, self.blanks, gaps).astype(object)  # names, also to a log's digest
         else:
             values = table.numbers(flag, truth=self.scorer.reads != "outputs", gaps=gaps)
         if flag == "scores" and self.scorer.band > 1:
@@ -271,7 +317,8 @@ class Inputs:
         count = len(self.columns["scores"]) + (1 if getattr(loss, "cumulative", False) else 0)
         if len(table.places["label"]) == count > 1:
             return np.array(loss.classes or range(count), object)[table.one_hot("label")]
-        labels = table.labels("label", loss.classes, gaps)
+        table.only("label")
+        labels = table.labels("label", self.blanks, gaps, loss.classes)[:, 0]
         stated = any(getattr(loss, name, None) for name in ("classes", "order", "cumulative"))
         if not stated and numbered_from_one(self.columns["scores"]) and not (labels == 0).any():
             raise ValueError("the columns are numbered from 1, and no label is 0. List their labels with --classes.")
@@ -298,105 +345,3 @@ class Inputs:
         if names:
             where += f", columns {names[0]!r} to {names[-1]!r}" if len(names) > 1 else f", column {names[0]!r}"
         return ValueError(f"{where}: {error.problem}")
-
-
-def refuse_columns(arguments: Namespace, needed: Sequence[str]) -> None:
-    if needed:
-        raise ValueError("COCO's results have no column for groups or ratios. Use this calibration in Python.")
-    for flag in FLAGS:
-        if flag != "label" and getattr(arguments, flag, None):
-            raise ValueError(f"--{flag} names a column, and COCO's files have none. Use crcx.read_coco in Python.")
-
-
-def _image_ids(arguments: Namespace) -> list[str] | None:
-    if arguments.images is None:
-        return None
-    text = as_utf8(text_bytes(arguments.images), arguments.encoding)[0].decode()
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-class Scenes:
-    """Stands in for `Inputs`."""
-
-    def __init__(self, arguments: Namespace, needed: Sequence[str] = ()) -> None:
-        refuse_columns(arguments, needed)
-        if len(arguments.label or ()) != 1:
-            raise ValueError(
-                f"--annotations must name the one COCO file that goes with the results in {arguments.file}"
-            )
-        self.columns: dict[str, list[str]] = {}
-        scores, labels = crcx.read_coco(arguments.file, arguments.label[0], images=_image_ids(arguments))
-        self.arrays = {"scores": scores, "label": labels}
-        self.paths = {"file": arguments.file, "label": arguments.label[0]}
-        if arguments.images is not None:
-            self.paths["images"] = arguments.images
-
-    def __getitem__(self, flag: str) -> Any:
-        return self.arrays.get(flag)
-
-    @contextmanager
-    def naming_rows(self) -> Iterator[None]:
-        yield  # read_coco has checked every box, and named its image
-
-
-def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
-    """What reads its input, and the flag for what its `predict` takes beside the scores, if anything."""
-    argument = result._argument
-    return result._scorer, [argument] if argument else []
-
-
-def labelled(arguments: Namespace, scorer: Scorer) -> Inputs | Scenes:
-    return Scenes(arguments) if scorer.reads == "boxes" else Inputs(arguments, scorer, ["scores", "label"], {})
-
-
-def inputs_for(
-    arguments: Namespace, result: Result[Any], needed: list[str], as_typed: bool = False, breaks_down: bool = False
-) -> Any:
-    """With `breaks_down`, --by may name groups that the calibration does not have."""
-    scorer, flags = reading_of(result)
-    if scorer.reads == "own":
-        raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to form sets with")
-    if scorer.reads == "boxes":
-        return Scenes(arguments, flags)
-    saved = saved_columns(result)
-    allowed = [*flags, "by"] if breaks_down else flags
-    for flag in ("ratios", "by"):
-        if flag not in allowed and getattr(arguments, flag):
-            raise ValueError(f"--{flag} does not apply to this calibration")
-    inputs = Inputs(arguments, scorer, needed + flags, saved, as_typed)
-    for flag, what in (("scores", "score"), ("by", "--by")):
-        given, calibrated = (list(map(folded, columns.get(flag, []))) for columns in (inputs.columns, saved))
-        if given != calibrated and sorted(given) == sorted(calibrated):
-            raise ValueError(f"the {what} columns were calibrated in another order: {', '.join(saved[flag])}")
-    if "label" in needed and saved.get("clusters") and not arguments.clusters:
-        again = " ".join(f"--clusters {name}" for name in saved["clusters"])
-        warnings.warn(f"the promise is for the mean over clusters. To measure that, pass {again}", stacklevel=1)
-    return inputs
-
-
-def group_text(group: object) -> Hashable:
-    return tuple(map(as_text, group)) if isinstance(group, (tuple, list)) else as_text(group)
-
-
-def in_saved_groups(result: Any, inputs: Inputs | Scenes) -> Array:
-    """Each row's group, under its key in the result. Those saved from Python may be numbers."""
-    groups = {group_text(group): group for group in result}
-    names = list(map(group_text, inputs["by"].tolist()))
-    return np.fromiter((groups.get(name, name) for name in names), object, len(names))
-
-
-def extras(result: Any, inputs: Inputs | Scenes) -> list[Array]:
-    _, flags = reading_of(result)
-    if flags != ["by"]:
-        return [inputs[flag] for flag in flags]
-    groups = in_saved_groups(result, inputs)
-    if set(result).isdisjoint(groups.tolist()):
-        raise ValueError(
-            f"--by must name the groups that were calibrated, such as {group_text(next(iter(result)))!r}: none is there"
-        )
-    return [groups]
-
-
-def warn_of_fallbacks(result: Result[Any], scores: Any = (), given: Any = None) -> None:
-    """The result itself warns of sets that may break its level. Nobody looks at a job's, so the safe ones count too."""
-    warn_of_all([own.text for own in result._shortfalls(scores, given) if not own.fatal])

@@ -9,7 +9,7 @@ import re
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, time
 from pathlib import Path
@@ -18,11 +18,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from crcx._cli.cells import LINE_BREAK, parse
 from crcx._cli.columns import FLAGS
 from crcx._cli.inputs import Inputs
-from crcx._cli.reading import LINE_BREAK
 from crcx._cli.record import given_metadata
-from crcx._cli.table import Table, parse
+from crcx._cli.table import Table
+from crcx._results.decisions import Decisions
 from crcx._results.report import Report
 from crcx._results.saving import Record, plain
 from crcx._support import optional_module, replacing
@@ -138,7 +139,7 @@ def _parquet(table: Table, added: Any, target: Path) -> None:
             cells.astype(dict.fromkeys(mixed, "string")).set_axis(table.header, axis=1), preserve_index=False
         ).replace_schema_metadata()
     else:
-        own = parquet.read_table(arrow.BufferReader(table.parquet))
+        own = parquet.read_table(table.parquet)
         own = own if len(own) == len(table.cells) else own.take(table.cells.index.to_numpy() - 1)
     more = arrow.Table.from_pandas(added, preserve_index=False)
     schema = arrow.schema([*own.schema, *more.schema], own.schema.metadata)
@@ -217,12 +218,28 @@ def output_suffix(arguments: Namespace) -> str:
     return suffix
 
 
+def write_answers(
+    arguments: Namespace, table: Table | None, answers: Any, columns: Callable[[], dict[str, Any]], noun: str
+) -> None:
+    """As an array, or as columns beside the table's. Without --output, --json prints them instead."""
+    if output_suffix(arguments) == ".npy":
+        if not isinstance(answers, np.ndarray):
+            raise ValueError(f"the {noun} differ in length, which npy cannot hold. Write jsonl or parquet.")
+        write_array(answers, arguments.output)
+    elif arguments.output or not arguments.json:
+        if table is None:
+            raise ValueError(
+                f"the {noun} of a whole array need --output FILE.npy or --json. For an npy table, pass --scores '*'."
+            )
+        write(table, columns(), arguments.output)
+
+
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     names = inputs.columns["scores"]
     if getattr(sets, "ndim", 0) == 1 and sets.dtype.kind == "i":
-        return {"crcx_model" if inputs.scorer.reads == "models" else "crcx_decision": sets}
+        return {"crcx_decision" if isinstance(inputs.scorer, Decisions) else "crcx_model": sets}
     if inputs.has_lists and (not inputs.on_classes or sets.dtype == bool):  # a list in, a list out
-        if inputs.scorer.reads != "outputs":
+        if sets[0].dtype == bool:
             return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}
         return {f"crcx_{side}": [row[..., end].tolist() for row in sets] for end, side in enumerate(("lower", "upper"))}
     if sets.dtype == bool:
