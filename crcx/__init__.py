@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from crcx import _old_pickles as _old_pickles
+from crcx._results import migrations as _migrations  # noqa: F401
 from crcx._support import __version__ as __version__
 
 try:
@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from crcx._input.checks import CalibrationWarning as CalibrationWarning
     from crcx._input.checks import InfeasibleError as InfeasibleError
     from crcx._input.samples import Samples as Samples
+    from crcx._methods.batches import Accumulator as Accumulator
     from crcx._methods.batches import calibrate_batches as calibrate_batches
     from crcx._methods.binary import calibrate_binary as calibrate_binary
     from crcx._methods.calibrate import calibrate as calibrate
@@ -49,6 +50,7 @@ if _typing.TYPE_CHECKING:
 
 # Each name is imported when it is first used, which keeps `import crcx` quick.
 _HOMES = {
+    "Accumulator": "_methods.batches",
     "Binary": "_results.decisions",
     "BinaryEvaluation": "_results.decisions",
     "Calibration": "_results.one_threshold",
@@ -81,15 +83,24 @@ _HOMES = {
     "select": "_methods.select",
     "validate": "_methods.validate",
 }
+# What calls return, and users have no need to name. Their pickles do.
+_RETURNED = {
+    "BinaryBreakdown": "_results.decisions",
+    "Breakdown": "_results.evaluation",
+    "ChoiceEvaluation": "_methods.choose",
+    "GroupedValidation": "_methods.validate",
+    "Runs": "_input.arrays",
+}
 
 if not _typing.TYPE_CHECKING:
     __all__ = sorted([*_HOMES, "losses"])
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        home = _HOMES.get(name) or _RETURNED.get(name)
+        if not home and name not in ("losses", "torch"):
             raise AttributeError(f"module 'crcx' has no attribute {name!r}")
-        module = _importlib.import_module(f"crcx.{_HOMES.get(name, name)}")
-        globals()[name] = module if name == "losses" else getattr(module, name)
+        module = _importlib.import_module(f"crcx.{home or name}")
+        globals()[name] = getattr(module, name) if home else module
         return globals()[name]
 
 

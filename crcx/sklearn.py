@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 import crcx
 from crcx import losses
 from crcx._input.containers import ordered_categories, unwrapped
+from crcx._results.migrations import classifier_state
 
 __all__ = ["RiskControlClassifier", "RiskControlRegressor"]
 
@@ -199,8 +200,6 @@ class RiskControlClassifier(ClassifierMixin, _Wrapper):
     array([[ True, False, False]])
     """
 
-    _multilabel = False
-
     def __init__(
         self,
         estimator: Any,
@@ -232,11 +231,14 @@ class RiskControlClassifier(ClassifierMixin, _Wrapper):
             tags.classifier_tags.multi_label = inner.classifier_tags.multi_label
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(classifier_state(state))
+
     def _fit(self, X: Any, y: Any, clusters: Any, categories: list[Any] | None) -> None:
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"{type(self.estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV.")
-        self._multilabel = bool(is_multilabel(y))
-        y, loss = self._for_labels(y) if self._multilabel else self._for_classes(y, categories)
+        self.multilabel_ = bool(is_multilabel(y))
+        y, loss = self._for_labels(y) if self.multilabel_ else self._for_classes(y, categories)
         X, y, clusters = self._train(X, y, clusters)
         call = crcx.calibrate_per_class if self.per_class else crcx.calibrate
         self.calibration_ = call(
@@ -299,10 +301,10 @@ class RiskControlClassifier(ClassifierMixin, _Wrapper):
     def _probabilities(self, X: Any) -> Any:
         """A class that the training rows lacked has probability 0."""
         found = self.estimator_.predict_proba(self._columns(X))
-        if self._multilabel and isinstance(found, list):  # an array for each label
+        if self.multilabel_ and isinstance(found, list):  # an array for each label
             outputs = zip(found, self.estimator_.classes_, strict=True)
             return np.column_stack([own[:, np.asarray(classes) == 1].sum(1) for own, classes in outputs])
-        if self._multilabel:
+        if self.multilabel_:
             return found
         if np.shape(found)[1:] != (len(self.estimator_.classes_),):
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import NoReturn
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
-from crcx._cli.loss_flags import add_loss_flags, add_parameter_flags
+from crcx._cli.loss_flags import Flags, add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
 from crcx._cli.record import key_and_value
 from crcx._cli.times import duration, time_format
@@ -51,7 +51,7 @@ def _metadata(command: argparse.ArgumentParser) -> None:
     command.add_argument("--metadata", action="append", type=key_and_value, metavar="KEY=VALUE", help=meaning)
 
 
-def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) -> argparse._ArgumentGroup:
+def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) -> Flags:
     command.add_argument("file", help="CSV, TSV or JSONL, perhaps in gzip; xlsx, Parquet, npy or npz; or COCO results")
     default = "; default: those calibrated" if saved else ""
     group = command.add_argument_group("columns (names or patterns such as 'p_*', in any letter case; npy: numbers)")
@@ -87,7 +87,7 @@ def _start(text: str) -> float | str:
     return text if text in NAMED_STARTS else float(text)
 
 
-def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._ArgumentGroup:
+def _problem(command: argparse.ArgumentParser, required: bool) -> Flags:
     add_loss_flags(command, required)
     promise = command.add_argument_group("promise")
     promise.add_argument(
@@ -96,9 +96,7 @@ def _problem(command: argparse.ArgumentParser, required: bool) -> argparse._Argu
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
     promise.add_argument("--inequality", help=f"with --delta: {', '.join(by_inequality())}")
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
-    promise.add_argument(
-        "--starts", nargs="+", type=_start, metavar="SCORE", help="where a walk tests from; ranks; or ladder"
-    )
+    promise.add_argument("--starts", nargs="+", type=_start, metavar="SCORE", help="where a walk tests from, or ladder")
     return promise
 
 

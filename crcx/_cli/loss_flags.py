@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import typing
 from argparse import Namespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import crcx.losses
 from crcx._cli.cells import as_label, as_text
@@ -13,6 +13,8 @@ from crcx._results.saving import NOT_FINITE
 from crcx._solver.scorer import BY_NAME
 from crcx.losses._base import Parameter, declared
 from crcx.losses._own import Loss
+
+Flags: TypeAlias = argparse._ArgumentGroup
 
 METAVARS = {"labels": "LABEL", "list": "LABEL", "numbers": "NUMBER", "table": "ROW"}
 FEW_LOSSES = 3  # the help of a flag that no more have names them
@@ -60,7 +62,7 @@ def add_loss_flags(command: argparse.ArgumentParser, required: bool) -> None:
     )
 
 
-def add_parameter_flags(group: argparse._ArgumentGroup, names: list[str]) -> None:
+def add_parameter_flags(group: Flags, names: list[str]) -> None:
     flags = all_flags()
     for name in names:
         annotation, parameter = flags[name]

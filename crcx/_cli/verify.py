@@ -18,18 +18,18 @@ from crcx._cli.differences import Difference, compared, first_fit, is_seeded_wal
 from crcx._cli.opening import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
-from crcx._guarantees.fit import fit_walk
+from crcx._guarantees.fit import Options
 from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array
-from crcx._input.checks import warn
-from crcx._input.keys import encode, members
+from crcx._input.checks import between, warn
+from crcx._input.keys import encode
 from crcx._input.labels import listed
-from crcx._methods.calibrate import levels_of_groups, source_for
 from crcx._methods.choose import failure_of
+from crcx._methods.driver import calibrated
 from crcx._results.results import Result
 from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
 from crcx._solver.arguments import read_arguments
-from crcx._solver.rows import Rows
+from crcx._solver.budget import LossSpec
 from crcx._solver.scorer import scorer_of
 
 DIFFERENT = 4  # the exit status
@@ -58,22 +58,16 @@ def _scope(record: Record) -> tuple[Any, Any]:
     return None, None
 
 
+class SeededWalk(Options):
+    """As it was up to 0.3.0, when a seed made selective risk set rows aside."""
+
+    def guarantee(self, spec: LossSpec, alpha: object) -> Walked:
+        return Walked(spec.check_alpha(alpha), between(self.delta, "delta"), str(self.inequality), (), self.seed)
+
+
 def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **walk: Any) -> Saved:
-    """`learn_then_test` as it was up to 0.3.0, when a seed made selective risk set rows aside."""
-    rows = source_for(read_arguments(scorer_of(loss), (scores, labels), "learn_then_test")).rows()
-
-    def calibration(own: Rows, level: float) -> crcx.Calibration:
-        return crcx.Calibration(
-            rows.inputs.loss, fit_walk(own, Walked(level, walk["delta"], walk["inequality"], (), walk["seed"]))
-        )
-
-    if by is None:
-        return calibration(rows, alpha)
-    groups, codes = encode(by, "by", rows.size)
-    parts = map(rows.select, members(codes, len(groups)))
-    return crcx.PerGroup(
-        dict(zip(groups, map(calibration, parts, levels_of_groups(alpha, groups).values()), strict=True))
-    )
+    given = read_arguments(scorer_of(loss), (scores, labels), "learn_then_test", by=by)
+    return calibrated(given, alpha, SeededWalk(**walk, walks=True), None)
 
 
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:

@@ -61,7 +61,7 @@ def _for_items(scores: Shape, labels: Shape) -> str:
         return "For a binary classifier's two columns, pass scores[:, 1]."
     if len(scores) == 2:
         return 'For one true class a row, use loss="miscoverage".'
-    return "For a map of classes, use calibrate_per_class."
+    return 'For a map of classes, use loss="miscoverage", or calibrate_per_class.'
 
 
 def _advice(reads: str, scores: Any, labels: Any) -> str:

@@ -73,6 +73,8 @@ class Vectors(Ragged):
 class Runs(Ragged):
     """Runs of one array's rows, which need no Python object each. Run i is values[offsets[i]:offsets[i + 1]]."""
 
+    __module__ = "crcx"
+
     float_type: str | None = None  # that which the values came in, where NumPy lacks it
 
     def __init__(self, values: NDArray[Any], offsets: NDArray[Any], float_type: str | None = None) -> None:
@@ -125,8 +127,8 @@ class LazyRows(Ragged):
     tensor. That may lie on a device.
     """
 
-    def __init__(self, tensor: Any, convert: Callable[[Any], NDArray[Any]]) -> None:
-        self.tensor, self.convert = tensor, convert
+    def __init__(self, tensor: Any, convert: Callable[[Any], NDArray[Any]], is_changed: bool = False) -> None:
+        self.tensor, self.convert, self.is_changed = tensor, convert, is_changed
         self.row_shape = self[:0].shape[1:]
         self.shape = tensor.shape[0], *self.row_shape
         self.ndim = len(self.row_shape) + 1
@@ -140,7 +142,7 @@ class LazyRows(Ragged):
         return (row for chunk in chunks(self) for row in self[chunk])
 
     def mapped(self, change: Callable[[Array], Array]) -> "LazyRows":
-        return LazyRows(self.tensor, lambda rows: change(self.convert(rows)))
+        return LazyRows(self.tensor, lambda rows: change(self.convert(rows)), is_changed=True)
 
     def whole(self) -> NDArray[Any]:
         """For what needs one array."""
@@ -160,7 +162,7 @@ def mapped(items: Items, change: Callable[[Array], Array]) -> Items:
     """`change` takes and gives some rows, or items. A large array is changed only a chunk at a time."""
     if isinstance(items, Ragged):
         return items.mapped(change)
-    return LazyRows(items, change) if len(chunks(items)) > 1 else change(items)
+    return LazyRows(items, change, is_changed=True) if len(chunks(items)) > 1 else change(items)
 
 
 def item_type(items: Items) -> np.dtype[Any]:
@@ -253,13 +255,14 @@ def as_numbers(value: Any, name: str) -> Array:
 
 
 def as_table(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Any:
-    """A rectangular array, unless it is on a device and more than a chunk: then it stays there."""
+    """A rectangular array, unless it is on a device: then it stays there."""
     if isinstance(value, LazyRows):
         return value if item_type(value).kind in "fbiu" else mapped(value, lambda rows: read(rows, name))
     if type(value) is np.ndarray or not is_on_device(value) or not len(value.shape):
         return read(value, name)
-    rows = LazyRows(value, lambda tensor: read(tensor, name))
-    return rows if len(chunks(rows)) > 1 else rows[:]
+    if math.prod(value.shape):  # waits for this thread's stream, which may still be filling it, for the others' sake
+        on_host(value[(slice(1),) * len(value.shape)])
+    return LazyRows(value, lambda tensor: read(tensor, name))
 
 
 def as_items(value: Any, name: str, read: Callable[[Any, str], Array] = as_numbers) -> Items:

@@ -98,8 +98,8 @@ def is_sequence_of_objects(value: object) -> bool:
 
 
 def is_on_device(value: Any) -> bool:
-    if hasattr(type(value), "device") and hasattr(value.device, "type"):  # PyTorch has devices that DLPack lacks
-        return bool(value.device.type != "cpu")
+    if hasattr(type(value), "device") and getattr(value.device, "type", "cpu") != "cpu":
+        return True  # PyTorch has devices that DLPack lacks
     with suppress(AttributeError, TypeError, ValueError, BufferError):  # Arrow and JAX raise for some of their arrays
         return type(value).__dlpack_device__(value)[0] not in HOST_MEMORY
     return False
@@ -108,6 +108,8 @@ def is_on_device(value: Any) -> bool:
 def on_host(tensor: Any) -> Any:
     if not is_on_device(tensor):
         return tensor
+    if getattr(tensor, "is_cuda", False):  # pinned memory is several times as quick to reach
+        return tensor.new_empty(tensor.shape, device="cpu", pin_memory=True).copy_(tensor.detach())
     if hasattr(tensor, "detach"):  # DLPack would refuse gradients and bfloat16
         return tensor.detach().cpu()
     with suppress(AttributeError, TypeError, BufferError, RuntimeError):  # older libraries do not copy on request

@@ -80,11 +80,18 @@ def rounded(values: ArrayLike, name: str) -> Array:
         return np.where(np.abs(nearest) > PRECISIONS[name].largest, nearest * np.inf, nearest).astype(np.float32)
 
 
+def rounded_up(values: ArrayLike, name: str) -> Array:
+    """The least number of a type at or above each, as float64. Comparing that type's with it rounds nothing."""
+    values, largest = np.asarray(values, np.float64), PRECISIONS[name].largest
+    own = np.clip(values, -largest, largest)
+    above = np.ceil(own / _spacing(own, name)) * _spacing(own, name)
+    return np.where(values > largest, np.inf, np.where(values == -np.inf, values, above))
+
+
 def _last_rounding_within(t: Array, name: str) -> Array:
     """The greatest double that is at most t once it is rounded to the type."""
     inside = np.abs(t) <= PRECISIONS[name].largest
-    own = np.where(inside, t, 0)
-    below = np.floor(own / _spacing(own, name)) * _spacing(own, name)
+    below = -rounded_up(-np.where(inside, t, 0), name)
     middle = below + _spacing(np.nextafter(below, np.inf), name) / 2
     return np.where(inside, np.where(rounded(middle, name) <= below, middle, np.nextafter(middle, -np.inf)), t)
 

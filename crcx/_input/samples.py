@@ -45,6 +45,12 @@ class Samples:
     def __len__(self) -> int:
         return len(self._ids)
 
+    def __reduce__(self) -> tuple[type["Samples"], tuple[object]]:
+        sizes = np.diff(self._offsets)
+        return Samples, (
+            self.join(Runs(self._ids.repeat(sizes), self._offsets)) if self._given is None else self._given,
+        )
+
     def __repr__(self) -> str:
         return f"<Samples: {len(self):,}, from {len(self._order):,} rows>"
 

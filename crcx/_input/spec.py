@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 from crcx._input.advice import Shape, for_outputs
 from crcx._input.arrays import Items, Runs, as_numbers, sample_rank, sample_shape
 from crcx._input.checks import listing, warn
-from crcx._input.containers import index_of as index_of
-from crcx._input.containers import names_of_columns as names_of_columns
 from crcx._input.keys import Key, ascending
 from crcx._input.pairing import Names, refuse_moved, refuse_transposed
-from crcx._input.pairing import check_indexes as check_indexes
 from crcx._input.precision import widest
 from crcx_ext.kernels import RowError, keyword
 
@@ -29,6 +26,7 @@ class InputSpec(NamedTuple):
     positive: float | None = None  # the label that was found beside 0, unless labels were booleans
     negatives: tuple[Key, ...] = ()  # the labels that were found beside a named positive one
     dtype: str | None = None  # of the scores, if they are floating
+    channels: int | None = None  # the classes of label maps; 1 for one of them alone
     # The rest is not saved.
     positives: tuple[Key, ...] = ()  # of a list of positive labels, those that were found
     like_probabilities: int = 0  # how many rows of logits there are, if all look so
@@ -53,6 +51,8 @@ class InputSpec(NamedTuple):
         row = first_row + later.label_row
         if fixed_shape and self.shape and later.shape and self.shape != later.shape:
             raise _changed(first_row, "the number of columns", self.shape[0], later.shape[0])
+        if self.channels != later.channels:
+            raise _changed(first_row, "the number of classes", self.channels, later.channels)
         if self.positive and later.positive and self.positive != later.positive:
             raise _changed(row, "the positive label", f"{self.positive:g}", f"{later.positive:g}")
         negatives = tuple(dict.fromkeys(self.negatives + later.negatives))
@@ -87,6 +87,13 @@ class InputSpec(NamedTuple):
                 raise ValueError(
                     f"scores must have shape (m, {calibrated[0]}), with the columns calibrated, not {shape}{one}"
                 )
+        if (self.channels or 0) > 1:
+            shapes = {scores.shape[1:]} if hasattr(scores, "shape") else {row.shape for row in scores}
+            if odd := [shape for shape in shapes if len(shape) < 2 or shape[0] != self.channels]:
+                raise ValueError(
+                    f"scores must have shape (m, {self.channels}, ...), with the calibrated classes on axis 1, but a "
+                    f"row has shape {odd[0]}. For one sample, pass scores[None]."
+                )
         if whole_samples:
             row = tuple(scores.shape[1:]) if hasattr(scores, "shape") else sample_shape(scores)
             self._require_leading_axis(row, "scores[None]")
@@ -102,6 +109,10 @@ class InputSpec(NamedTuple):
                 f"scores must have shape (m, {needed}), with a row for each of m samples, but a row has shape {new}. "
                 f"For one sample, pass {remedy}."
             )
+
+    def classes(self, fixed_shape: bool) -> int | None:
+        """How many lie on axis 1, where later scores must have as many."""
+        return self.shape[0] if fixed_shape and self.shape else None if self.channels == 1 else self.channels
 
     @property
     def has_one_item(self) -> bool:

@@ -1,5 +1,6 @@
 """Calibration sets larger than memory, which are read once."""
 
+import copy
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -16,15 +17,17 @@ from crcx._guarantees.fit import Fit, Options, fits_of
 from crcx._input.arrays import Array, Data, Items, as_array, for_each_batch, sample_shape
 from crcx._input.checks import flag, whole_number
 from crcx._input.keys import copied_keys, named_keys
+from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._methods.driver import Levels, Split, doubted, remeasured
-from crcx._results.one_threshold import Calibration
+from crcx._results.one_threshold import Calibration, scorer_for
 from crcx._results.per_group import PerClass, accepted
+from crcx._results.saving import VERSION, Record, check_version
 from crcx._solver.arguments import read_arguments
-from crcx._solver.batches import Place, Spill, Stream, StreamSource, packed, unpacked
-from crcx._solver.budget import Counts
+from crcx._solver.batches import Place, Segment, Spill, Stream, StreamSource, packed, unpacked
+from crcx._solver.budget import Counts, LossSpec
 from crcx._solver.rows import added
-from crcx._solver.scorer import for_guarantee
+from crcx._solver.scorer import for_guarantee, hashable
 from crcx._solver.solver import FAR
 from crcx._solver.sources import MemorySource, Problem
 from crcx._support import FilePath
@@ -46,12 +49,39 @@ class Gathered(NamedTuple):
     def classes(self) -> list[Any]:
         return [key for stream in self.streams for key in stream.classes]
 
+    def check_like(self, split: Split, classes: list[Any], clustered: bool) -> None:
+        if len(classes) != len(self.classes):
+            raise ValueError(f"the number of columns must not change, but {len(classes)} follows {len(self.classes)}")
+        if (classes, split.scorer.loss, split.one_label_a_row) != (
+            self.classes,
+            self.split.scorer.loss,
+            self.split.one_label_a_row,
+        ):
+            raise ValueError("the columns, their classes and the form of the labels must not change")
+        if clustered != self.clustered:
+            raise ValueError("some rows have clusters and some do not. Give them for all, or for none.")
+
 
 def _plain(items: Items) -> Array | list[Array]:
     return list(items) if sample_shape(items) is None else as_array(items, "the batch")
 
 
 class Accumulator:
+    """Calibrates from a loop of your own. Any split of the rows, merged in any order, gives the bits of one call.
+
+    It keeps each batch's breakpoints, and never the batch's buffers. The options are those of `calibrate_batches`.
+    It pickles whole. What it has spilled goes when it is reset, collected, or left as a context manager.
+
+    >>> import crcx
+    >>> seen = crcx.Accumulator(loss="false_negative_rate", alpha=0.4)
+    >>> for score in (0.9, 0.7, 0.8, 0.6):
+    ...     seen = seen.update([[score, 0.5]], [[1, 0]])
+    >>> float(seen.compute().lambda_hat)
+    0.7
+    """
+
+    __module__ = "crcx"
+
     def __init__(
         self,
         *,
@@ -66,7 +96,7 @@ class Accumulator:
         spill_dir: FilePath | None = None,
     ) -> None:
         self._scorer = for_guarantee(as_scorer(loss), delta)
-        self._alpha, self._per_class, self._workers = alpha, flag(per_class, "per_class"), workers
+        self._alpha, self._per_class, self._workers = copy.deepcopy(alpha), flag(per_class, "per_class"), workers
         self._options = Options(delta, inequality, curve=curve)
         if self._options.needs_memory:
             raise ValueError(
@@ -78,6 +108,11 @@ class Accumulator:
         self._gathered: Gathered | None = None
 
     def update(self, scores: Data, labels: Data, *, clusters: Data | None = None) -> Self:
+        """Take a batch. One that is refused changes nothing.
+
+        `clusters` names each row's patient or document, whose rows may come in any batch and on any rank. So a sample
+        that a sampler repeats counts once, if its index is its cluster.
+        """
         before = self._gathered
         given = read_arguments(
             before.split.scorer if before else self._scorer, (scores, labels), "a batch", clusters=clusters
@@ -89,10 +124,8 @@ class Accumulator:
             split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(self._alpha))
         with using(self._workers):
             classes, parts = split.parts(given.scores, given.labels)
-            if before and list(classes) != before.classes:
-                raise ValueError(
-                    f"the number of columns must not change, but {len(classes)} follows {len(before.classes)}"
-                )
+            if before:
+                before.check_like(split, list(classes), clusters is not None)
             levels = split.levels(self._alpha, classes)
             streams: list[Stream] = []
             for place, part in enumerate(parts if before else doubted(split.scorer, parts)):
@@ -122,9 +155,36 @@ class Accumulator:
         needs_threshold = split.scorer.census(None) is None and split.scorer.census(0.0) is not None
         return needs_threshold or bool(split.predictor and split.predictor.widening)
 
+    def merge(self, other: "Accumulator") -> Self:
+        """Take the rows of another with the same loss and promise, which stays as it is."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"only an Accumulator can be merged, not {type(other).__name__}")
+        ours, theirs = self._promise(), other._promise()
+        if odd := next((name for name in ours if hashable(ours[name]) != hashable(theirs[name])), None):
+            raise ValueError(f"the accumulators differ in {odd}: {ours[odd]!r} and {theirs[odd]!r}")
+        if other._gathered:
+            segments = (stream.segments(other._spill) for stream in other._gathered.streams)
+            self._absorb(other._gathered, segments, map(other._spill.read, other._gathered.batches))
+        return self
+
+    def _absorb(self, other: Gathered, segments: Iterable[Iterable[Segment]], batches: Iterable[object]) -> None:
+        before, streams = self._gathered, [stream.emptied() for stream in other.streams]
+        if before:
+            before.check_like(other.split, other.classes, other.clustered)
+            fixed_shape = other.split.scorer.fixed_shape
+            streams = [ours.beside(theirs, fixed_shape) for ours, theirs in zip(before.streams, streams, strict=True)]
+        for place, own in enumerate(segments):
+            for segment in own:
+                streams[place] = streams[place].with_segment(segment, self._spill, len(streams))
+        kept = (*(before.batches if before else ()), *map(self._spill.add, batches))
+        self._gathered = other._replace(streams=tuple(streams), batches=kept)
+
     def compute(self) -> Any:
+        """Returns what `calibrate`, or `calibrate_per_class`, gives for all the rows so far. It changes nothing."""
         if (gathered := self._gathered) is None:
-            raise ValueError("batches gave no rows to calibrate on. A generator can be read only once.")
+            raise ValueError(
+                "there are no rows to calibrate on. A generator can be read only once, and a reset drops all."
+            )
         split, options = gathered.split, self._options
         levels = split.levels(self._alpha, gathered.classes)
         fits: list[Fit] = []
@@ -151,6 +211,58 @@ class Accumulator:
     def _census(self, gathered: Gathered, place: int, lam: float | None) -> Counts:
         batches = (gathered.split.parts(*self._spill.read(own))[1] for own in gathered.batches)
         return added(next(islice(parts, place, None)).rows.counts(lam) for parts in batches)
+
+    def reset(self) -> Self:
+        """Drop all the rows, and whatever was spilled."""
+        self._spill.close()
+        self._spill, self._gathered = Spill(self._spill.limit, self._spill.folder), None
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.reset()
+
+    def __repr__(self) -> str:
+        return f"<Accumulator of {self._gathered.streams[0].size if self._gathered else 0:,} rows>"
+
+    def _promise(self) -> Record:
+        options = {name: getattr(self._options, name) for name in ("delta", "inequality", "curve")}
+        return {"loss": self._scorer.loss, "alpha": self._alpha, "per_class": self._per_class, **options}
+
+    def __getstate__(self) -> Record:
+        means = {"workers": self._workers, "memory_limit": self._spill.limit, "spill_dir": self._spill.folder}
+        state = {"version": VERSION, "options": self._promise() | means, "streams": []}
+        if (gathered := self._gathered) is None:
+            return state
+        return state | {
+            "loss": gathered.split.scorer.loss,
+            "one_label_a_row": gathered.split.one_label_a_row,
+            "clustered": gathered.clustered,
+            "streams": [
+                (own.classes, own.spec._asdict(), own.inputs._asdict(), own.counts) for own in gathered.streams
+            ],
+            "segments": [list(own.segments(self._spill)) for own in gathered.streams],
+            "batches": list(map(self._spill.read, gathered.batches)),
+        }
+
+    def __setstate__(self, state: Record) -> None:
+        check_version(state)
+        folder = state["options"]["spill_dir"]  # which another machine may lack
+        Accumulator.__init__(
+            self, **state["options"] | {"spill_dir": folder if folder and os.path.isdir(folder) else None}
+        )
+        if streams := [
+            Stream(own, LossSpec(**spec), InputSpec(**seen), counts) for own, spec, seen, counts in state["streams"]
+        ]:
+            gathered = Gathered(
+                Split(scorer_for(state["loss"], streams[0].spec, streams[0].inputs)), state["clustered"], tuple(streams)
+            )
+            if self._per_class:
+                split = Split.per_class(gathered.split.scorer, state["one_label_a_row"], gathered.classes)
+                gathered = gathered._replace(split=split)
+            self._absorb(gathered, state["segments"], state["batches"])
 
 
 class Batching(TypedDict, total=False):
@@ -228,6 +340,7 @@ def calibrate_batches(
 
     See Also
     --------
+    Accumulator : The same from a loop of your own, and across processes.
     calibrate : For rows in memory, memory maps and Dask arrays.
 
     Examples
@@ -248,7 +361,7 @@ def calibrate_batches(
         memory_limit=memory_limit,
         spill_dir=spill_dir,
     )
-    with closing(seen._spill), ExitStack() as cleanup:
+    with seen, ExitStack() as cleanup:
         batches = _with_bar(batches, cleanup) if flag(progress, "progress") else batches
         for_each_batch(
             batches,

@@ -1,6 +1,7 @@
 """Choosing the cheapest of some configurations that meets every limit on its risks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,10 +17,10 @@ from crcx._input.configurations import (
     column_means,
     has_whole_type,
 )
+from crcx._input.containers import index_of, names_of_columns
 from crcx._input.keys import Key, as_group, as_key, encode, one_for_each
-from crcx._input.spec import index_of, names_of_columns
 from crcx._results.evaluation import Evaluation, summarise
-from crcx._results.report import Columns, Entries, Report, Reporting, Table, cell, unbroken
+from crcx._results.report import Columns, Entries, Findings, Report, Reporting, Table, cell, unbroken
 from crcx._results.saving import (
     VERSION,
     Form,
@@ -105,11 +106,15 @@ def _danger(risks: Sequence[Risk], n: int) -> Array:
     return np.where(np.isnan(worst), np.inf, worst)
 
 
-class ChoiceEvaluation(Reporting, Mapping[Any, Evaluation]):
+@dataclass(frozen=True, eq=False, repr=False)
+class ChoiceEvaluation(Findings, Mapping[Any, Evaluation]):
     """A mapping from each risk's name to its `Evaluation` for the chosen configuration."""
 
-    def __init__(self, best: object, alphas: dict[Any, float], found: dict[Any, Evaluation]) -> None:
-        self._best, self._alphas, self._found = best, alphas, found
+    __module__ = "crcx"
+
+    _best: object
+    _alphas: dict[Any, float]
+    _found: dict[Any, Evaluation]
 
     def __getitem__(self, name: object) -> Evaluation:
         return self._found[name]

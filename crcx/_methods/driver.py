@@ -14,9 +14,9 @@ from crcx._results.evaluation import of_each, summarise
 from crcx._results.one_threshold import Calibration
 from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments
+from crcx._solver.device import source_of
 from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, doubt_direction
 from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource
 
 Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
 
@@ -61,7 +61,7 @@ def source_for(given: Arguments) -> Source:
 
         return DaskSource(given.scorer, given.scores, given.labels, given.form)
     [part] = doubted(given.scorer, Split(given.scorer).parts(given.scores, given.labels)[1])
-    return MemorySource(part.rows.named(given.form))
+    return source_of(part.rows.named(given.form))
 
 
 def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
@@ -82,8 +82,7 @@ def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int |
             split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(alpha))
             classes, rows = split.parts(given.scores, given.labels)
             parts = (
-                (own.classes, MemorySource(own.rows.named(given.form)), own.codes)
-                for own in doubted(given.scorer, rows)
+                (own.classes, source_of(own.rows.named(given.form)), own.codes) for own in doubted(given.scorer, rows)
             )
             size = row_count(given.scores)
         else:

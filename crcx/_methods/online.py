@@ -17,7 +17,7 @@ from crcx._input.spec import UNKNOWN
 from crcx._methods.driver import source_for
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import History
-from crcx._results.one_threshold import Calibration
+from crcx._results.one_threshold import Calibration, scorer_for
 from crcx._results.report import OTHER_TYPES, Report, Reporting, Table, attributes, unbroken
 from crcx._results.results import Measuring
 from crcx._results.saving import (
@@ -37,7 +37,7 @@ from crcx._results.saving import (
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
 from crcx._solver.rows import counted_rows, rows_of
-from crcx._solver.scorer import Scorer, check_all_rows, scorer_of
+from crcx._solver.scorer import Scorer, check_all_rows
 from crcx._solver.solver import FAR, Budget, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, prepare, require_samples
 from crcx.losses._base import as_scorer
@@ -418,8 +418,8 @@ class Online(Frozen, Reporting, Saved):
         return start | self._record() | self._waiting()
 
     def __setstate__(self, record: Record) -> None:
-        loss = record["loss"]
-        vars(self).update(vars(read_online(Calibration(scorer_of(loss), read_fit(record["start"])), record)))
+        loss, start = record["loss"], read_fit(record["start"])
+        vars(self).update(vars(read_online(Calibration(scorer_for(loss, start.spec, start.inputs), start), record)))
         with_provenance(self, record.get("provenance", {}))
 
     def _table(self) -> Table:

@@ -14,7 +14,7 @@ from crcx._input.pairing import computed
 from crcx._input.precision import float_type, rounded
 from crcx._input.threads import chunks, over_chunks
 from crcx._results.decisions import Decisions, read_scores
-from crcx._results.report import Report, Reporting, Table, unbroken
+from crcx._results.report import Findings, Report, Table, unbroken
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import TOLERANCE
 from crcx.losses._base import positives_score_lower
@@ -28,7 +28,7 @@ SMALL_BATCHES = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Reporting):
+class Selection(Findings):
     """What `select` gives: for each candidate of the batch, in its order, `mask` says whether it is selected, and
     `p_values` has its conformal p-value. `fdr` is the level that was asked for, and `n` counts the labelled rows.
 

@@ -27,7 +27,7 @@ from crcx._input.threads import using
 from crcx._methods.driver import Levels, levels_of_groups, source_for
 from crcx._results.evaluation import Parts
 from crcx._results.per_group import refuse_hopeless
-from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
+from crcx._results.report import Findings, Report, Table, attributes, cell, stacked
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of
@@ -43,7 +43,7 @@ AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation(Reporting):
+class Validation(Findings):
     """For each split: the held-out `risks` and mean set `sizes`, and `lambda_hats`. NaN where none was certified.
 
     `risk` is the mean of `risks` over the other splits, with its `standard_error`. `risk_lower_bound` is the mean of
@@ -64,7 +64,7 @@ class Validation(Reporting):
     seed: int
     _design: str
     _notes: str
-    _fraction: float = 0.5  # pickles of 0.1.0 lack these two
+    _fraction: float = 0.5
     _least_loss: float = 0.0
     _starts: str = ""  # those of a walk, in words
 
@@ -145,7 +145,9 @@ class Validation(Reporting):
 class GroupedValidation(Validation, Parts[Validation]):
     """Over the held-out rows of all groups, and a mapping from each group to its own. `alpha` is the greatest."""
 
-    _groups: dict[Any, Validation] = field(default_factory=dict)
+    __module__ = "crcx"
+
+    _groups: dict[Any, Validation] = field(default_factory=dict, kw_only=True)
 
     def _table(self) -> Table:
         return stacked("group", {key: own._table() for key, own in self.items()})

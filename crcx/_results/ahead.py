@@ -26,7 +26,7 @@ class Timed(NamedTuple):
 
     def by_promise(self, count: int) -> Iterator[tuple[Array, Array, Array]]:
         """The times, losses and weights of those that count for each."""
-        losses, weights, firsts = self.observed
+        losses, weights, firsts, _ = self.observed
         rows_from = members(np.zeros(len(losses), np.int64) if firsts is None else firsts, count)
         for promise in range(count):
             column = promise % losses.shape[1]

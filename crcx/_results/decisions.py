@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Self, Unpack, overload
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,8 @@ from crcx._results.report import (
     WITH_GROUPS,
     Columns,
     Entries,
+    Findings,
     Report,
-    Reporting,
     Table,
     attributes,
     cell,
@@ -34,18 +34,16 @@ from crcx._results.report import (
     stacked,
     unbroken,
 )
-from crcx._results.results import Call, Curves, Measuring, Result
+from crcx._results.results import Call, Curves, Groupable
 from crcx._results.saving import (
     Added,
     Form,
     Record,
-    check_version,
     member,
     plain,
     require,
     restored_ignore,
     typed,
-    with_provenance,
 )
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget
@@ -202,7 +200,7 @@ def _share(among: Array, good: Array, clusters: Array | None, by_cluster: bool) 
 
 
 @dataclass(frozen=True)
-class BinaryEvaluation(Reporting):
+class BinaryEvaluation(Findings):
     """The shares on `n` labelled cases; NaN where no case counts. Print it for their standard errors.
 
     A case that goes to review counts towards `recall` and `specificity`, and not in `precision` or `npv`. It comes
@@ -220,7 +218,7 @@ class BinaryEvaluation(Reporting):
     _errors: tuple[float, ...]  # in the order of RATES, as are the counts
     _counts: tuple[int, ...]
     _unit: str
-    _note: str = field(default="", kw_only=True)
+    _note: str = ""
 
     def _with_groups(self, groups: dict[Any, "BinaryEvaluation"]) -> "BinaryBreakdown":
         return BinaryBreakdown(**vars(self), _groups=groups)
@@ -245,7 +243,9 @@ class BinaryEvaluation(Reporting):
 class BinaryBreakdown(BinaryEvaluation, Parts[BinaryEvaluation]):
     """The evaluation of all cases, and a mapping from each group to its own."""
 
-    _groups: dict[Any, BinaryEvaluation] = field(hash=False)
+    __module__ = "crcx"
+
+    _groups: dict[Any, BinaryEvaluation] = field(default_factory=dict, hash=False, kw_only=True)
 
     __repr__ = BinaryEvaluation.__repr__
 
@@ -458,7 +458,7 @@ def _report_of(cuts: Cuts) -> Report:
     return Report("Yes-or-no decisions" + (cuts.scope and f", for {cuts.scope} alone"), entries)
 
 
-class Binary(Result[BinaryEvaluation]):
+class Binary(Groupable[BinaryEvaluation, BinaryBreakdown]):
     """Two thresholds with their promises, from `calibrate_binary`. Print it to read them."""
 
     __module__ = "crcx"
@@ -495,32 +495,6 @@ class Binary(Result[BinaryEvaluation]):
         """How many cases counted, or clusters where there are clusters."""
         return self._cuts.seen.clusters or self._cuts.seen.cases
 
-    def predict(self, scores: Data, *, workers: int | None = None) -> NDArray[np.int8]:
-        """Returns for each case 1 for positive, 0 for negative, and -1 for review."""
-        return self._predict(self._given((scores,)), workers)
-
-    @overload
-    def evaluate(
-        self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]
-    ) -> BinaryEvaluation: ...
-    @overload
-    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> BinaryBreakdown: ...
-    def evaluate(
-        self,
-        scores: Data,
-        labels: Data,
-        *,
-        by: Data | None = None,
-        clusters: Data | None = None,
-        workers: int | None = None,
-    ) -> BinaryEvaluation:
-        """Returns a `BinaryEvaluation`: `recall`, `specificity`, `precision`, `npv` and the share `reviewed`.
-
-        `by` names each case's group, for a breakdown. With `clusters`, the first two are means over clusters, and all
-        standard errors go by cluster.
-        """
-        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
-
     def _watched(self) -> Subject:
         return self._subject(tuple(side for side in self._cuts.sides if not side.idle))
 
@@ -550,10 +524,14 @@ class Binary(Result[BinaryEvaluation]):
         with np.errstate(invalid="ignore"):  # 0 / 0 marks a case that does not count
             return Observed(np.divide(among & ~good, among, dtype=float))
 
-    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
-        observed = super()._observe(scores, labels, given)
+    def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed:
+        observed = super()._observe(scores, labels, **per_row)
         deciding = [not side.idle for side in self._cuts.sides]
-        return Observed(observed.losses[:, deciding]) if len(observed.losses) and len(set(deciding)) > 1 else observed
+        return (
+            observed._replace(losses=observed.losses[:, deciding])
+            if len(observed.losses) and len(set(deciding)) > 1
+            else observed
+        )
 
     def _total(self, measured: Decided, clusters: Array | None) -> BinaryEvaluation:
         return evaluate_decisions(measured, clusters)
@@ -566,20 +544,17 @@ class Binary(Result[BinaryEvaluation]):
         # Where they have crossed, the two sides would call a case differently, so it goes to review.
         return sorted(moved.values()) * (1 if len(moved) == 2 else 2)
 
-    def _fallback(self) -> list[float]:
-        return [-math.inf, math.inf]
-
-    def _unseen(self) -> str:
-        return "their cases go to review"
+    def _fallback(self) -> tuple[list[float], str]:
+        return [-math.inf, math.inf], "their cases go to review"
 
     def _within(self, name: str) -> "Binary":
         return Binary(self._cuts._replace(scope=name))
 
-    def _concerns(self, words: Words) -> list[str]:
+    def _concerns(self) -> list[str]:
         return [idleness(side) for side in self._cuts.sides if side.idle]
 
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        return list(map(Concern, self._concerns(self._scorer.words)))
+        return list(map(Concern, self._concerns()))
 
     def _likeness(self) -> Hashable:
         return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
@@ -600,14 +575,6 @@ class Binary(Result[BinaryEvaluation]):
     @classmethod
     def _read(cls, loss: None, record: Record, curves: Curves) -> Self:
         return cls(_read_cuts(record))
-
-    def __getstate__(self) -> Record:
-        return self._versioned() | {"provenance": self._provenance}
-
-    def __setstate__(self, state: Record) -> None:
-        check_version(state)
-        Binary.__init__(self, _read_cuts(state))
-        with_provenance(self, state.get("provenance", {}))
 
     def _identity(self) -> Record:
         """Less the form of its input, and what a group learns from the labels of the others."""

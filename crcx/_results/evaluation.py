@@ -13,7 +13,7 @@ import numpy as np
 from crcx._input.arrays import Array, Data, contiguous
 from crcx._input.keys import members
 from crcx._input.spec import InputSpec
-from crcx._results.report import Report, Reporting, Table, attributes, cell, stacked
+from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked
 from crcx._solver.scorer import Measured
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
@@ -36,7 +36,7 @@ class Parts(Mapping[Any, Part]):
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation(Reporting):
+class Evaluation(Findings):
     """The mean loss `risk` of `n` samples or clusters with its `standard_error`, and the `mean_size` of all sets.
 
     `losses` (NaN where skipped) and `sizes` have one entry a row; for Dask input they are lazy. It comes from a
@@ -51,7 +51,7 @@ class Evaluation(Reporting):
     n: int
     losses: Array = field(repr=False)
     sizes: Array = field(repr=False)
-    _note: str = field(default="", repr=False, kw_only=True)
+    _note: str = field(default="", repr=False)
 
     def _with_groups(self, groups: dict[Any, "Evaluation"]) -> "Breakdown":
         return Breakdown(**vars(self), _groups=groups)
@@ -71,7 +71,9 @@ class Evaluation(Reporting):
 class Breakdown(Evaluation, Parts[Evaluation]):
     """The evaluation of all rows, and a mapping from each group to its own."""
 
-    _groups: dict[Any, Evaluation] = field(repr=False)
+    __module__ = "crcx"
+
+    _groups: dict[Any, Evaluation] = field(default_factory=dict, repr=False, kw_only=True)
 
     def _table(self) -> Table:
         return stacked("group", {key: Evaluation._table(part) for key, part in self.items()})

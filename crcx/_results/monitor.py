@@ -3,9 +3,7 @@
 import hashlib
 import math
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -13,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from crcx._input.arrays import Array, Data, contiguous, refuse_first
 from crcx._input.checks import between, listing
-from crcx._input.keys import encode, one_for_each
-from crcx._input.spec import check_indexes
+from crcx._input.keys import encode, key_name, one_for_each
 from crcx._results.report import Columns, Report, Reporting, Table, attributes, unbroken
 from crcx._results.saving import (
     VERSION,
@@ -98,6 +95,7 @@ class Observed(NamedTuple):
     losses: Array  # NaN where the sample does not count for the promise
     weights: Array | None = None  # if the risk is pooled
     first_promises: Array | None = None  # for each row, if they are not all the first
+    clusters: Any = None  # as they were read
 
 
 class Subject(NamedTuple):
@@ -123,7 +121,7 @@ class Watched(Protocol):
 
     def _watched(self) -> Subject: ...
 
-    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed: ...
+    def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed: ...
 
     def _file_record(self) -> Record: ...
 
@@ -460,16 +458,15 @@ def observed_by(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: A
     if argument == "ratios" and ratios is None:  # third, as in `evaluate`
         given = {"ratios": by}
     _check_arguments(subject, argument, given, clusters)
-    check_indexes(scores=scores, labels=labels, clusters=clusters, **given)
-    return scaled(monitor._result._observe(scores, labels, given.get(argument)), subject.bounds)
+    return scaled(monitor._result._observe(scores, labels, clusters=clusters, **given), subject.bounds)
 
 
 def take(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:
     """An update. Returns the row at which the alarm was raised, if it is among these."""
     observed = observed_by(monitor, scores, labels, by, ratios, clusters)
     remembered, places = monitor._clusters, None
-    if clusters is not None:
-        observed, names, places = by_cluster(observed, clusters)
+    if observed.clusters is not None:
+        observed, names, places = by_cluster(observed, observed.clusters)
         remembered = _with_new(remembered, names, monitor._salt)
     before, was_raised = monitor.n, monitor.alarm
     if len(observed.losses):
@@ -503,7 +500,7 @@ def restored(result: Any, record: dict[str, Any]) -> Monitor:
     monitor._clusters = list(member(tuple[str, ...], record, "clusters"))
     if salt := member(Added(str), record, "salt"):
         monitor._salt = bytes.fromhex(salt)
-    else:  # up to 0.3.0, they were names
+    else:  # without one, they are names
         monitor._clusters = [_digest(name, monitor._salt) for name in monitor._clusters]
     return with_provenance(monitor, record.get("provenance", {}))
 
@@ -548,28 +545,14 @@ def _check_arguments(subject: Subject, argument: str, given: dict[str, Any], clu
         )
 
 
-def _cluster_name(key: Any) -> str:
-    """One name in any type, since a column with a gap turns to floats, and a file to text."""
-    if type(key) is int:
-        return str(key)
-    if isinstance(key, tuple):
-        return ", ".join(map(_cluster_name, key))
-    if isinstance(key, (bool, float)) and float(key).is_integer():
-        return str(int(key))
-    if isinstance(key, datetime) and key.tzinfo is None:
-        return str(np.datetime_as_string(np.datetime64(key), "auto"))
-    name = str(key)
-    return name[:-2] if name.endswith(".0") and re.fullmatch(r"-?\d+", name[:-2]) else name
-
-
 def _digest(key: object, salt: bytes) -> str:
-    name = _cluster_name(key).encode(errors="surrogatepass")
+    name = key_name(key).encode(errors="surrogatepass")
     return hashlib.blake2b(name, digest_size=DIGEST_BYTES, salt=salt).hexdigest()
 
 
 def _with_new(remembered: list[str], keys: list[Any], salt: bytes) -> list[str]:
     new = {_digest(key, salt): key for key in keys}
-    if again := sorted(_cluster_name(new[digest]) for digest in remembered if digest in new):
+    if again := sorted(key_name(new[digest]) for digest in remembered if digest in new):
         raise ValueError(
             f"the clusters {listing(again)} have entered already, and a cluster enters once. Give all its rows in one "
             "update, leave out those that come later, and never give a new cluster an old name."

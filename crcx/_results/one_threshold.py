@@ -16,7 +16,7 @@ from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import Promise, Subject
 from crcx._results.report import Report, Table, attributes, report_of_fit, report_of_members
-from crcx._results.results import Call, Curves, Measuring, Result
+from crcx._results.results import Call, Curves, Groupable, Measuring, Result
 from crcx._results.saving import Record, read_fit, read_ratio_table, require, with_provenance, write_fit
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words
@@ -51,9 +51,11 @@ class WithoutLoss(Scorer):
     read = sets = measure = _refuse
 
 
-def scorer_for(loss: Any, spec: LossSpec) -> Scorer:
+def scorer_for(loss: Any, spec: LossSpec, inputs: InputSpec) -> Scorer:
     """That of a stored result."""
     scorer = WithoutLoss(spec) if loss is None else scorer_of(loss)
+    if inputs.channels:
+        scorer = scorer.settled((inputs.channels, 1), None)
     return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
 
 
@@ -68,7 +70,7 @@ class OneFit(Result[Evaluation]):
     @classmethod
     def _read_fit(cls, loss: Any, record: Record) -> tuple[Scorer, Fit]:
         fit = read_fit(record)
-        scorer = scorer_for(loss, fit.spec)
+        scorer = scorer_for(loss, fit.spec, fit.inputs)
         require(scorer.spec is None or scorer.spec.geometry == fit.spec.geometry, "frame")
         require(isinstance(fit.guarantee, Shift) == (cls._argument == "ratios"), "kind")
         return scorer, fit
@@ -103,6 +105,10 @@ class OneFit(Result[Evaluation]):
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
         return [] if self._fit.feasible else [self._fit.shortfall(self._scorer.words)]
 
+    def _concerns(self) -> list[str]:
+        concern = self._fit.concern(self._scorer.words)
+        return [concern.text] if concern else []
+
     def _subject(self) -> Subject:
         if self._loss is None:
             raise TypeError("this calibration came from StepLosses, so it has no loss to watch. Use a crcx.Loss.")
@@ -127,7 +133,7 @@ class OneFit(Result[Evaluation]):
         return hash(self._identity())
 
 
-class Calibration(OneFit):
+class Calibration(OneFit, Groupable[Evaluation, Breakdown]):
     """A threshold with its guarantee, from `calibrate` or `learn_then_test`. Print it to read what is promised."""
 
     __module__ = "crcx"
@@ -226,51 +232,25 @@ class Calibration(OneFit):
         return {}
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
-        """Returns the sets for new scores, as the loss forms them: a list where rows differ in shape.
-
-        For a Dask array they are lazy.
-        """
+        """Returns the sets, as the loss forms them: a list where rows differ in shape, and lazy for a Dask array."""
         if workers is None and type(scores) is np.ndarray and self._fit.feasible:
             if (shortcut := self._shortcuts.get(scores.dtype)) is None:
                 lam = self._fit.threshold(self._retyping(float_type(scores)))
                 shortcut = self._shortcuts[scores.dtype] = self._scorer.shortcut(lam)
             if (sets := shortcut(scores)) is not None:
                 return sets
-        return self._predict(self._given((scores,)), workers)
+        return super().predict(scores, workers=workers)
 
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
         """Returns the sets as booleans in the scores' shape, for any sets of classes or items."""
         return self._predict(self._given((scores,)), workers, as_mask=True)
 
-    @overload
-    def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Evaluation: ...
-    @overload
-    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> Breakdown: ...
-    def evaluate(
-        self,
-        scores: Data,
-        labels: Data,
-        *,
-        by: Data | None = None,
-        clusters: Data | None = None,
-        workers: int | None = None,
-    ) -> Evaluation:
-        """Returns an `Evaluation`: the risk and set size on labelled rows.
-
-        `by` names each row's group, for a breakdown. `clusters` names its patient or document: the risk
-        is then a mean over clusters, with an honest standard error.
-        """
-        return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
-
     def _thresholds(self, retyping: Retyping, given: Arguments) -> np.float64:
         return self._fit.threshold(retyping)
 
-    def _fallback(self) -> float:
-        return self._fit.fallback
-
-    def _unseen(self) -> str:
+    def _fallback(self) -> tuple[float, str]:
         words = self._scorer.words
-        return f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
+        return self._fit.fallback, f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
 
     def _likeness(self) -> Hashable:
         return self._fit.spec, self._fit.guarantee.name, not self._fit.jumps
@@ -286,10 +266,6 @@ class Calibration(OneFit):
 
     def _within(self, name: str, widened: bool = False) -> "Calibration":
         return Calibration(self._scorer, self._fit._replace(scope=Scope(name, widened)))
-
-    def _concerns(self, words: Words) -> list[str]:
-        concern = self._fit.concern(words)
-        return [concern.text] if concern else []
 
     def _call(self) -> Call:
         fit, guarantee = self._fit, self._fit.guarantee
@@ -311,21 +287,6 @@ class Calibration(OneFit):
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
         scorer, fit = cls._read_fit(loss, record)
         return cls(scorer, fit._replace(pieces=pieces_of(next(curves, None))))
-
-    @classmethod
-    def _migrated(cls, state: Record) -> Self:
-        rows, shape, clustered = state["_data"]
-        fit = Fit(
-            **{name: state[name] for name in ("lambda_hat", "empirical_risk", "feasible")},
-            **{name: state[f"_{name}"] for name in ("guarantee", "summary", "jumps")},
-            spec=state["_frame"],
-            inputs=InputSpec(shape),
-            rows=rows,
-            clustered=clustered,
-            declared_M=state["_declared"],
-            pieces=pieces_of(state["_curve"]),
-        )
-        return cls(scorer_for(state["loss"], fit.spec), fit)
 
     def _table(self) -> Table:
         return [], attributes([self], ATTRIBUTES)
@@ -407,12 +368,6 @@ class Shifted(OneFit):
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
         scorer, fit = cls._read_fit(loss, record)
         return cls(scorer, fit, read_ratio_table(fit, record))
-
-    @classmethod
-    def _migrated(cls, state: Record) -> Self:
-        base = state["_base"]
-        table = read_ratio_table(base._fit, {name: state[f"_{name}"] for name in ("unit", "points", "sums")})
-        return cls(base._scorer, base._fit, table)
 
     def _identity(self) -> tuple[object, ...]:
         table = self._ratios

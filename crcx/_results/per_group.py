@@ -17,10 +17,9 @@ from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
 from crcx._results.one_threshold import Calibration, OneFit
 from crcx._results.report import Report, Table, report_of_members, stacked
-from crcx._results.results import KINDS, Call, Curves, Measuring, Result
+from crcx._results.results import KINDS, Call, Curves, Groupable, Measuring, Result
 from crcx._results.saving import Added, Record, member, require, with_provenance
 from crcx._solver.arguments import Arguments
-from crcx._solver.budget import Words
 from crcx._solver.curve import RiskCurve
 from crcx._solver.rows import added
 from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds, check_all_rows
@@ -41,7 +40,7 @@ AnyResult = TypeVar("AnyResult", bound=Result[Any])
 
 
 class Keyed(Result[Any], Mapping[Any, Member]):
-    """Holds other results. Each has `_within`, which gives it a scope so that it can stand alone, and `_concerns`."""
+    """Holds other results, which are `Groupable`."""
 
     _noun: ClassVar[str]
     _members: dict[Any, Any]
@@ -71,9 +70,9 @@ class Keyed(Result[Any], Mapping[Any, Member]):
         shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
         return with_provenance(own, shared)
 
-    def _concerns(self, words: Words) -> list[str]:
+    def _concerns(self) -> list[str]:
         noun = self._noun.capitalize()
-        return [f"{noun} {key!r}: {text}" for key, own in self._members.items() for text in own._concerns(words)]
+        return [f"{noun} {key!r}: {text}" for key, own in self._members.items() for text in own._concerns()]
 
     @cached
     def _shortfalls_by_key(self) -> dict[Any, list[Concern]]:
@@ -129,10 +128,6 @@ class Keyed(Result[Any], Mapping[Any, Member]):
         )
         return members
 
-    @classmethod
-    def _migrated(cls, state: Record) -> Self:
-        return cls(state["_members"])
-
     def _table(self) -> Table:
         return stacked(self._noun, {key: own._table() for key, own in self.items()})  # type: ignore[attr-defined]
 
@@ -144,10 +139,11 @@ def _plain(key: object) -> object:
     return key.item() if isinstance(key, np.generic) else key
 
 
-class PerClass(Keyed[Calibration]):
+class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
     """A mapping from each class to its `Calibration`, in the order of axis 1, or ascending for detection.
 
-    It comes from `calibrate_per_class`.
+    It comes from `calibrate_per_class`. Each class joins a set at its own threshold. For the false negative rate, an
+    evaluation's loss for a row is the mean over the classes that it counts for.
     """
 
     __module__ = "crcx"
@@ -164,28 +160,9 @@ class PerClass(Keyed[Calibration]):
         name = f"class {_plain(key)!r}" + (self._group and f" of {self._group}")
         return self._alone(own._within(name, widened=bool(self._predictor.widening)))
 
-    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
-        """Returns the sets, in which each class joins at its own threshold."""
-        return self._predict(self._given((scores,)), workers)
-
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
-        """Returns the same as booleans in the scores' shape."""
+        """Returns the sets as booleans in the scores' shape."""
         return self._predict(self._given((scores,)), workers, as_mask=True)
-
-    def evaluate(
-        self,
-        scores: Data,
-        labels: Data,
-        *,
-        by: Data | None = None,
-        clusters: Data | None = None,
-        workers: int | None = None,
-    ) -> Breakdown:
-        """Returns an `Evaluation` of all rows, which is also a mapping for each class, or for each group of `by`.
-
-        For the false negative rate, a row's loss is the mean over the classes that it counts for.
-        """
-        return self._evaluate(self._given((scores, labels), "evaluate per class", by=by, clusters=clusters), workers)
 
     @property
     def _group(self) -> str:
@@ -209,11 +186,9 @@ class PerClass(Keyed[Calibration]):
     def _thresholds(self, retyping: Retyping, given: Arguments) -> list[np.float64]:
         return [own._thresholds(retyping, given) for own in self._members.values()]
 
-    def _fallback(self) -> list[float]:
-        return [self._first._fallback()] * len(self)
-
-    def _unseen(self) -> str:
-        return self._first._unseen()
+    def _fallback(self) -> tuple[list[float], str]:
+        lam, words = self._first._fallback()
+        return [lam] * len(self), words
 
     def _in_detail(self, measured: Measured, clusters: Array | None) -> Breakdown:
         if measured.classes is None:
@@ -260,7 +235,7 @@ class PerClass(Keyed[Calibration]):
 
     def _report(self) -> Report:
         report = report_of_members(self._scorer, {"class": list(self)}, self._fits(), self._note(), self._group)
-        return report._replace(warnings=self._concerns(self._scorer.words))
+        return report._replace(warnings=self._concerns())
 
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
         keys = {"group": [group for group in groups for _ in self], "class": list(self) * len(groups)}
@@ -329,10 +304,10 @@ class PerGroup(Keyed[Member]):
         groups, codes = encode(given.by, "by", row_count(given.scores))
         if unseen := [group for group in groups if group not in self._places]:
             refuse_respelled(unseen, self, "group")
-            warn(f"The groups {listing(unseen)} had no calibration samples, so {self._first._unseen()}.")
+            warn(f"The groups {listing(unseen)} had no calibration samples, so {self._first._fallback()[1]}.")
         if retyping not in self._tables:
             rows = [own._thresholds(retyping, given) for own in self._members.values()]
-            self._tables[retyping] = np.array([*rows, self._first._fallback()], float)
+            self._tables[retyping] = np.array([*rows, self._first._fallback()[0]], float)
         table = self._tables[retyping][[self._places.get(group, -1) for group in groups]]
         return table[codes] if table.ndim == 1 else [column[codes] for column in table.T]
 
@@ -380,7 +355,7 @@ class PerGroup(Keyed[Member]):
 
     def _report(self) -> Report:
         report = self._first._report_of_groups(dict(self), self._note())
-        return report._replace(warnings=self._concerns(self._scorer.words))
+        return report._replace(warnings=self._concerns())
 
 
 def _all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
@@ -413,5 +388,5 @@ def accepted(result: AnyResult) -> AnyResult:
         return result
     concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
     refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
-    warn_of_all(result._concerns(scorer.words))
+    warn_of_all(result._concerns())
     return result

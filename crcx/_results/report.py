@@ -408,3 +408,19 @@ def stacked(noun: str, tables: Mapping[Any, Table]) -> Table:
     keys = [key for key, (_, own) in tables.items() for _ in next(iter(own.values()))]
     columns = {name: [cell for _, own in tables.values() for cell in own[name]] for name in first}
     return [noun, *index], {noun: keys, **columns}
+
+
+class Findings(Reporting):
+    """A dataclass that pickles as its values alone, so a new field goes last and has a default."""
+
+    def __getstate__(self) -> tuple[list[object], object]:
+        return [getattr(self, name) for name in self._names()], getattr(self, "_groups", None)
+
+    def __setstate__(self, state: Any) -> None:
+        if not isinstance(state, dict):  # which is what Python stores by default
+            values, groups = state
+            state = dict(zip(self._names(), values, strict=False)) | ({} if groups is None else {"_groups": groups})
+        vars(self).update(state)
+
+    def _names(self) -> list[str]:
+        return [name for name in self.__dataclass_fields__ if name != "_groups"]  # type: ignore[attr-defined]

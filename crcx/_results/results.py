@@ -1,10 +1,10 @@
 """What every result does: predict, evaluate, monitor and save."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from crcx._input.precision import Retyping
 from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._results.evaluation import each_column, evaluate_blocks, of_each, summarise
+from crcx._results.migrations import result_state
 from crcx._results.monitor import Limits, Monitor, Observed, Subject, limits_for
-from crcx._results.report import Reporting
+from crcx._results.report import Report, Reporting
 from crcx._results.saving import (
     VERSION,
     Record,
@@ -37,6 +38,7 @@ OVER_ROWS = "These are means over rows, but the promise is for a mean over clust
 
 Curves = Iterator[RiskCurve | None]
 Found = TypeVar("Found")  # what a result's evaluation is
+FoundByGroup = TypeVar("FoundByGroup")
 
 
 class Measuring(TypedDict, total=False):
@@ -102,6 +104,10 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
         """What was asked for and not certified, for these rows. It is fatal where the sets may break the level."""
 
+    @abstractmethod
+    def _concerns(self) -> list[str]:
+        """The warnings of its calibration."""
+
     def _warn_of_shortfalls(self, scores: Data, given: Data | None) -> None:
         if shortfalls := self._shortfalls(scores, given):
             warn_of_all([own.text for own in shortfalls if own.fatal])
@@ -136,17 +142,10 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return {"loss": self._loss, "rule": self._versioned(), "curves": self._curves(), "provenance": self._provenance}
 
     def __setstate__(self, state: Record) -> None:
-        if "rule" in state:
-            check_version(state["rule"])
-            vars(self).update(vars(self._read(state["loss"], state["rule"], iter(state["curves"]))))
-        else:
-            vars(self).update(vars(self._migrated(state)))
+        state = result_state(state)
+        check_version(state["rule"])
+        vars(self).update(vars(self._read(state["loss"], state["rule"], iter(state["curves"]))))
         with_provenance(self, state.get("provenance", {}))
-
-    @classmethod
-    def _migrated(cls, state: Record) -> Self:
-        """0.1.0 pickled its private fields. A result inside another has been migrated by now."""
-        raise NotImplementedError
 
     def evaluate_batches(self, batches: Iterable[Sequence[Data]], *, workers: int | None = None) -> Found:
         """`evaluate` on batches that are read once. Returns what that does, bit for bit.
@@ -193,9 +192,11 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
         return Monitor(with_provenance(light, self._provenance), limits_for(light._watched(), limit, delta), delta)
 
-    def _observe(self, scores: Data, labels: Data, given: Data | None) -> Observed:
-        arguments = self._given((scores, labels), "a monitor", **{self._argument: given})
-        return Observed(np.empty((0, 1))) if arguments.is_empty else self._observed(self._measure(arguments), arguments)
+    def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed:
+        given = self._given((scores, labels), "a monitor", **per_row)
+        if given.is_empty:
+            return Observed(np.empty((0, 1)))
+        return self._observed(self._measure(given), given)._replace(clusters=given.clusters)
 
     def _check_labelled(self, new: InputSpec) -> None:
         self._inputs.check_labelled(new)
@@ -253,6 +254,53 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return self._noted(self._total(measured, codes), clusters)._with_groups(dict(zip(names, parts, strict=True)))
 
 
+class Groupable(Result[Found], Generic[Found, FoundByGroup]):
+    """A result whose rows need nothing but their scores. Each group of a `PerGroup` has one."""
+
+    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
+        """Returns the sets for new scores, as the loss forms them: a list where rows differ in shape, and lazy for a
+        Dask array. A decision is 1 for positive, 0 for negative, and -1 for review.
+        """
+        return self._predict(self._given((scores,)), workers)
+
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: None = None, **options: Unpack[Measuring]) -> Found: ...
+    @overload
+    def evaluate(self, scores: Data, labels: Data, *, by: Data, **options: Unpack[Measuring]) -> FoundByGroup: ...
+    def evaluate(
+        self,
+        scores: Data,
+        labels: Data,
+        *,
+        by: Data | None = None,
+        clusters: Data | None = None,
+        workers: int | None = None,
+    ) -> Found | FoundByGroup:
+        """Returns an `Evaluation` of the risk and set size on labelled rows, or for decisions a `BinaryEvaluation`.
+
+        It is also a mapping for each group of `by`, or else, per class, for each class. `clusters` names each row's
+        patient or document: a risk, recall or specificity is then a mean over clusters, and every standard error goes
+        by cluster.
+        """
+        needs_memory = "" if self._predictor is self._scorer else "evaluate per class"
+        return self._evaluate(self._given((scores, labels), needs_memory, by=by, clusters=clusters), workers)
+
+    @abstractmethod
+    def _within(self, name: str) -> "Groupable[Found, FoundByGroup]":
+        """With the name of its group, so that it can stand alone."""
+
+    @abstractmethod
+    def _fallback(self) -> tuple[Thresholds, str]:
+        """For a group that was never seen, and what becomes of its rows."""
+
+    @abstractmethod
+    def _likeness(self) -> Hashable:
+        """What all groups must share."""
+
+    @abstractmethod
+    def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report: ...
+
+
 def read_result(record: Record, given_loss: Any) -> Result[Any]:
     """From `Result._file_record`."""
     check_version(record)
@@ -263,3 +311,9 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
         return opened_from(record, kind._read(None, record, iter(())))
     loss = recorded_loss(member(dict | None, record, "loss"), given_loss)
     return opened_from(record, kind._read(loss, record, iter(())))
+
+
+def serving(result: Result[Any]) -> tuple[Scorer, InputSpec, Callable[[str | None], Thresholds]]:
+    """For forming its sets elsewhere: its scorer, the form of its scores, and its thresholds for each type of those."""
+    result._warn_of_shortfalls((), None)
+    return result._scorer, result._inputs, lambda dtype: result._thresholds(result._retyping(dtype), None)  # type: ignore[arg-type]

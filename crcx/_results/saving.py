@@ -186,6 +186,7 @@ INPUTS = Form(
     by_sample=Added(bool, False),
     negatives=Added(tuple[Key, ...], ()),
     dtype=Added(str),
+    channels=Added(int),
 )
 FIT = Form(
     dict,

@@ -14,6 +14,7 @@ from crcx._input.arrays import (
     as_array,
     as_items,
     check_lengths,
+    flat,
     sample_rank,
     sample_shape,
 )
@@ -95,10 +96,11 @@ def read_arguments(
 
     plain: dict[str, Any] = {name: _plain(own, name) for name, own in given.items() if name not in ("scores", "labels")}
     dtype = _read_data(scorer, given, is_lazy, plain)
-    if scorer.reads == "classes":
+    if scorer.reads == "classes" and calibrated is None:
         with Advising(scorer.reads, given["scores"], given.get("labels")):
             scores = plain["scores"]
-            scorer = scorer.settled(scores.shape[1:] if is_lazy else sample_shape(scores), given.get("labels"))
+            shape = scores.shape[1:] if hasattr(scores, "shape") else next((row.shape for row in scores), ())
+            scorer = scorer.settled(shape, given.get("labels"))
     form = _unnamed(dtype) if names is _unnamed(None) else names._replace(dtype=dtype)
     arguments = Arguments(scorer, form, is_lazy, by_columns, index, **plain)
     if arguments.is_empty and "labels" in plain:
@@ -196,9 +198,11 @@ def _read_data(scorer: Scorer, given: dict[str, Any], is_lazy: bool, plain: dict
 
 
 def _labels_are_positions(given: Arguments) -> bool:
+    if given.scorer.classes is not None:
+        return False
     if given.scorer.reads == "items" and given.labels is not None and not given.is_lazy:  # a threshold for each class
         return (sample_rank(given.labels) or 0) < (sample_rank(given.scores) or 0)
-    return given.scorer.reads == "classes" and given.scorer.classes is None
+    return given.scorer.reads == "classes"
 
 
 def _check_groups(given: Arguments) -> None:
@@ -206,8 +210,8 @@ def _check_groups(given: Arguments) -> None:
     if given.scorer.reads == "own":
         with suppress(TypeError, ValueError):  # it may take anything
             scores, labels = as_items(scores, "scores"), as_array(labels, "labels")
-    if not isinstance(labels, np.ndarray) or labels.shape[1:] not in ((), (1,)) or len(scores) != len(labels):
+    if getattr(labels, "shape", (0, 0))[1:] not in ((), (1,)) or len(scores) != len(labels):
         return
     if sample_shape(scores) is not None:
         for column in given.by if isinstance(given.by, tuple) else np.atleast_2d(given.by.T):
-            refuse_labels_as_groups(scores, labels.reshape(-1), column)
+            refuse_labels_as_groups(scores, flat(labels), column)

@@ -126,17 +126,15 @@ class RiskCurve(Frozen):
         # The public arrays are made again on demand, since unpickled arrays are writeable.
         pieces, words = self._pieces, self._words
         state = {"frame": tuple(pieces.spec), "summary": tuple(pieces.summary), **pieces.whole._asdict()}
-        return {f"_{name}": value for name, value in state.items()} | {
-            "_hints": (words.out_of_reach, words.at_the_end, "", "", words.shrinks),
-            "_rises": self._refusal,
-        }
+        return state | {"hints": (words.out_of_reach, words.at_the_end, words.shrinks), "rises": self._refusal}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        points = Points(*(state[f"_{name}"] for name in Points._fields))
-        pieces = Pieces(LossSpec(*state["_frame"]), Summary(*state["_summary"]), points)
-        out_of_reach, at_the_end, *_, shrinks = state.get("_hints", ("", "", False))
+        state = {name.removeprefix("_"): value for name, value in state.items()}
+        points = Points(*(state[name] for name in Points._fields))
+        pieces = Pieces(LossSpec(*state["frame"]), Summary(*state["summary"]), points)
+        out_of_reach, at_the_end, *_, shrinks = state.get("hints", ("", "", False))
         words = Words(out_of_reach=out_of_reach, at_the_end=at_the_end, shrinks=shrinks)
-        RiskCurve.__init__(self, pieces, words, state["_rises"] or "")
+        RiskCurve.__init__(self, pieces, words, state["rises"] or "")
 
     def __repr__(self) -> str:
         return f"<RiskCurve of {self._pieces.summary.n:,} samples, with {self._pieces.size:,} breakpoints>"

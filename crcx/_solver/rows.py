@@ -52,6 +52,7 @@ class Rows(NamedTuple):
     gather: Callable[..., tuple[Array, Array]] | None = None  # as `gather_positives`, if the loss is a `Share`
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
     census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
+    ranking: Callable[[], float] = float  # by how many standard errors some positives outrank negatives; 0 if not clear
     inputs: InputSpec = UNKNOWN
     weights: Array | None = None  # each in [0, 1]
     groups: Array | None = None
@@ -81,9 +82,7 @@ class Rows(NamedTuple):
         return self._replace(parts=parts, weights=weights, groups=groups, picked=None)
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
-        is_whole = isinstance(index, slice) and self.picked is None and index == slice(0, self.size)
-        rows = self if is_whole else self.cut(index)
-        spec = self.spec
+        rows, spec = self.cut(index), self.spec
         tally.begin(first_row, rows.groups)
         must_see_values = tally.binary and not spec.binary
         if self.fused and self.weights is None and not must_see_values:

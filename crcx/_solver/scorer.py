@@ -132,11 +132,7 @@ class Scorer(Predictor):
         """How to count in the calibration rows what the report should say of them. `lam` is None if it is not known."""
         return None
 
-    def ranking(self, rows: Rows) -> float:
-        """By how many standard errors a sample of positives outranks one of negatives; 0 if that is not clear."""
-        return 0.0
-
-    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> "Scorer":
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "Scorer":
         """With what the shape of a row of scores and the type of the user's labels say filled in."""
         return self
 
@@ -178,9 +174,6 @@ class Wrapper(Scorer):
 
     def census(self, lam: float | None) -> Counter | None:
         return self.inner.census(lam)
-
-    def ranking(self, rows: Rows) -> float:
-        return self.inner.ranking(rows)
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         predictor = copy.copy(self.inner.per_class(one_label_a_row))
@@ -231,7 +224,7 @@ def check_all_rows(scorer: Scorer, seen: Sequence[InputSpec], counts: Counts) ->
 def doubt_direction(scorer: Scorer, rows: Rows) -> str:
     """A warning, if the scores seem to run the other way than the loss takes them to."""
     try:
-        if not rows.size or scorer.ranking(rows) > -CLEARLY:
+        if not rows.size or rows.ranking() > -CLEARLY:
             return ""
     except (TypeError, ValueError):  # the full pass will name the first bad row
         return ""

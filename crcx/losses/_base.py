@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data
+from crcx._input.arrays import Array, Data, Items
 from crcx._input.checks import flag, one_of, real
 from crcx._input.labels import Coding, Labels, checked_ignore, checked_positive
-from crcx._input.threads import CHUNK, ROW_COST, over_chunks
+from crcx._input.threads import CHUNK, over_chunks, row_costs
 from crcx._solver.arguments import read_arguments
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import BY_NAME, CLEARLY, Measured, Scorer, Thresholds, scorer_of
@@ -156,11 +156,11 @@ def measure_rows(rows: Rows, measure: Callable[..., tuple[Any, ...]]) -> Measure
     return Measured(found[0], found[1], inputs=rows.inputs, weights=found[2] if rows.spec.pooled else None)
 
 
-def some_rows(rows: Rows, items: int) -> Rows:
-    """Spread evenly over all, which hold so many items."""
-    cost = items // rows.size + ROW_COST
+def some_rows(scores: Items) -> slice:
+    """Spread evenly over all."""
+    cost = int(np.mean(row_costs(scores)))
     count = max(SAMPLED_ITEMS // cost, min(LEAST_ROWS, CHUNK // cost), 1)
-    return rows.cut(slice(None, None, math.ceil(rows.size / count)))
+    return slice(None, None, math.ceil(len(scores) / count))
 
 
 def standard_errors_above(scores: Array, truth: Array) -> float:

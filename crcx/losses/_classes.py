@@ -4,14 +4,27 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from crcx._input import device
 from crcx._input.advice import Advising
-from crcx._input.arrays import Array, Data, as_column, as_numbers, as_table, contiguous, floats, refuse_long_table
+from crcx._input.arrays import (
+    Array,
+    Data,
+    Items,
+    as_array,
+    as_column,
+    as_numbers,
+    as_table,
+    contiguous,
+    floats,
+    refuse_long_table,
+    some_of,
+)
 from crcx._input.checks import flag, listing
 from crcx._input.keys import Key, as_key, distinct_keys
 from crcx._input.labels import Coding, Layout
@@ -32,6 +45,8 @@ from crcx.losses._base import (
     some_rows,
     standard_errors_above,
 )
+from crcx.losses._maps import MapScorer
+from crcx.losses._own import build
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
@@ -280,6 +295,9 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
     and `ignore` are those of `OrdinalWeighted`. Sets are booleans in the scores' shape. With `lower_is_better`,
     for distances, they are {score <= lambda}.
 
+    With the rule "cutoff", scores may be (n, K, ...) and labels maps of classes, (n, ...) or (n, 1, ...). The loss is
+    then the share of a sample's labelled pixels whose true class is left out, and a size is in classes a pixel.
+
     >>> from crcx.losses import Miscoverage
     >>> Miscoverage(rule="aps").predict([[0.1, 0.6, 0.3]], 0.7)
     array([[False,  True,  True]])
@@ -326,14 +344,56 @@ class MiscoverageScorer(ClassScorer):
         covered = chosen[np.arange(len(chosen)), positions]
         return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1)
 
-    def sets(self, scores: Data, lam: Thresholds) -> Array:
-        return self.chosen(scores, lam)[0]
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
+        if len(shape) < 2:
+            return self
+        if self.rounding is not CUT_OFF or self.columns.weights:
+            raise ValueError('label maps are for the rule "cutoff", without logits or class weights')
+        return MapScorer(self.loss, self.columns.lay_out)
 
-    def ranking(self, rows: Rows) -> float:
-        if self.columns.kind != "any":  # probabilities and logits have one direction
-            return 0.0
-        scores, labels = some_rows(rows, rows.parts[0].size).parts
-        _, layout = self.columns.read(scores)
+    def _on_device(self, scores: Data) -> tuple[device.Tensor, Layout] | None:
+        if self.rounding is not CUT_OFF or (tensor := device.scores_of(scores)) is None:
+            return None
+        return tensor, self.columns.read(scores)[1]
+
+    def _true_scores(self, scores: device.Tensor, layout: Layout, labels: Array) -> tuple[Array, Array]:
+        positions = layout.positions(labels, self.ignored(labels))
+        return floats(as_array(scores.gather(1, device.sent(positions[:, None], scores))[:, 0], "scores")), positions
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        rows, layout = self._read(scores, labels)
+        if self.columns.kind == "any":  # probabilities and logits have one direction
+            rows = rows._replace(ranking=partial(self._ranking, layout, *rows.parts))
+        if (there := self._on_device(scores)) is None:
+            return rows
+
+        def to_steps(true: Array, labels: Array) -> Steps:
+            ignored = self.ignored(labels)
+            values = np.column_stack([np.zeros(len(true)), layout.weights[layout.positions(labels, ignored)]])
+            return build(
+                true, values.ravel(), np.arange(len(true) + 1), rows.spec, None if ignored is None else ~ignored
+            )
+
+        labels = rows.parts[1]
+        return rows._replace(parts=(self._true_scores(*there, labels)[0], labels), to_steps=to_steps, fused=None)
+
+    def sets(self, scores: Data, lam: Thresholds) -> Array:
+        if (there := self._on_device(scores)) is None:
+            return self.chosen(scores, lam)[0]
+        return as_array(device.at_least(there[0], self._limits(there[1], lam, slice(None))), "sets")
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        if (there := self._on_device(scores)) is None:
+            return super().measure(scores, labels, lam)
+        rows, layout = self._read(scores, labels)
+        kept = device.at_least(there[0], self._limits(layout, lam, slice(None)))
+        covered, positions = self._true_scores(kept, layout, rows.parts[1])
+        losses, ignored = np.where(covered, 0, layout.weights[positions]), self.ignored(rows.parts[1])
+        losses = losses if ignored is None else np.where(ignored, np.nan, losses)
+        return Measured(losses, device.row_counts(kept).astype(float), inputs=rows.inputs)
+
+    def _ranking(self, layout: Layout, scores: Items, labels: Array) -> float:
+        scores, labels = some_of(scores, some := some_rows(scores)), labels[some]
         counted = slice(None) if self.coding is None else ~self.coding.is_ignored(labels)
         truth = layout.positions(labels[counted])[:, None] == layout.columns
         return standard_errors_above(floats(scores[counted]), truth)

@@ -14,6 +14,7 @@ from crcx._input.checks import listing, warn
 from crcx._input.keys import ascending, distinct_keys, refuse_respelled
 from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
+from crcx._results.migrations import restore_detection_loss
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.rows import Counter, Rows, skipping
 from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
@@ -87,10 +88,6 @@ IoU = Annotated[float, number("the least overlap of a match", "above 0 and at mo
 Blank = Annotated[str, choice(("skip", "zero"), "for images with no detection")]
 
 
-def _restore(loss: BuiltinLoss, state: dict[str, object]) -> None:
-    vars(loss).update({"empty": "zero"} | state)  # which pickles up to 0.3.0 meant
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MissedObjects(BuiltinLoss, name="missed_objects"):
     """The share of an image's objects that no detection with confidence >= lambda matches: one minus its recall.
@@ -129,7 +126,7 @@ class FalseDetections(BuiltinLoss, name="false_detections"):
     iou: IoU = 0.5
     empty: Blank = "skip"
 
-    __setstate__ = _restore
+    __setstate__ = restore_detection_loss
 
     def _make_scorer(self) -> Scorer:
         return FalseScorer(self)
@@ -152,7 +149,7 @@ class BoxMiss(BuiltinLoss, name="box_miss"):
     iou: IoU = 0.5
     empty: Blank = "skip"
 
-    __setstate__ = _restore
+    __setstate__ = restore_detection_loss
 
     def _make_scorer(self) -> Scorer:
         return GrowthScorer(self)

@@ -8,8 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from crcx._input import device
 from crcx._input.advice import Advising
-from crcx._input.arrays import Array, Data, Items, Runs, as_items, flat, floats, offsets_of, paired, sample_rank
+from crcx._input.arrays import (
+    Array,
+    Data,
+    Items,
+    Runs,
+    as_array,
+    as_items,
+    flat,
+    floats,
+    offsets_of,
+    paired,
+    sample_rank,
+    some_of,
+)
 from crcx._input.labels import Coding, Marks
 from crcx._input.precision import CUT_OFF, Rounding
 from crcx._input.spec import UNKNOWN
@@ -26,7 +40,7 @@ ABOVE_SETS = "The items with score > lambda_hat, compared without rounding lambd
 BELOW_SETS = "The items with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf."
 
 # From a chunk's flat scores, labels and offsets: other scores, which of those a set may miss, and their offsets.
-Things = Callable[[Array, Marks, Array], tuple[Array, Array, Array]]
+Selector = Callable[[Array, Marks, Array], tuple[Array, Array, Array]]
 
 
 def fill_rows(scores: Items, offsets: Array, dtype: type, fill: Callable[[slice, Array], object]) -> Array:
@@ -66,7 +80,7 @@ class ItemScorer(Scorer):
     reads: Reads = "items"
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
     share: Share | None = None
-    things: Things | None = None  # which that is a share of
+    things: Selector | None = None  # which that is a share of
     keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
@@ -101,6 +115,7 @@ class ItemScorer(Scorer):
             gather=self._gather if self.things else None,
             count_kept=self._count_kept,
             census=self.census,
+            ranking=partial(self._ranking, scores, found),
             inputs=(found.seen if isinstance(found, Marks) else UNKNOWN).of(scores),
         )
 
@@ -116,7 +131,7 @@ class ItemScorer(Scorer):
         return kernels.gather_positives(*self.things(floats(flat(scores)), labels, offsets_of(scores)))
 
     def _count_kept(self, scores: Items, lam: float) -> tuple[int, int]:
-        kept = self._keep(scores, row_limits(lam, slice(None)))
+        kept = self.kept(scores, row_limits(lam, slice(None)))
         return int(np.count_nonzero(kept)), len(kept)
 
     def _least_kept(self, lam: Thresholds) -> Any:
@@ -130,7 +145,7 @@ class ItemScorer(Scorer):
             return super().shortcut(lam)
         return partial(kernels.keep_few, float(self._least_kept(lam)))
 
-    def _keep(self, scores: Items, limits: Array, out: Array | None = None) -> Array:
+    def kept(self, scores: Items, limits: Array, out: Array | None = None) -> Array:
         values = floats(flat(scores))
         out = np.empty(len(values), bool) if out is None else out
         if self.keep:
@@ -139,15 +154,20 @@ class ItemScorer(Scorer):
             kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
         return out
 
+    def kept_on_device(self, scores: device.Tensor, lam: Thresholds) -> device.Tensor:
+        return device.at_least(scores, self._least_kept(row_limits(lam, slice(None))[:, 0]))
+
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         scores = self._items(scores)
+        if not self.keep and (tensor := device.scores_of(scores)) is not None:
+            return as_array(self.kept_on_device(tensor, lam), "sets")
         offsets = offsets_of(scores)
-        kept = fill_rows(scores, offsets, bool, lambda rows, out: self._keep(scores[rows], row_limits(lam, rows), out))
+        kept = fill_rows(scores, offsets, bool, lambda rows, out: self.kept(scores[rows], row_limits(lam, rows), out))
         return unflatten(kept, offsets, scores)
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         def measure_chunk(chunk: slice, scores: Items, labels: Data) -> tuple[Array, ...]:
-            kept = self._keep(scores, row_limits(lam, chunk))
+            kept = self.kept(scores, row_limits(lam, chunk))
             offsets = offsets_of(scores)
             if self.relabel:
                 labels = self.relabel(floats(flat(scores)), labels, offsets)
@@ -159,11 +179,10 @@ class ItemScorer(Scorer):
         count = self.count_labels
         return None if count is None else lambda scores, labels: count(labels, offsets_of(scores))
 
-    def ranking(self, rows: Rows) -> float:
-        scores = rows.parts[0]
-        scores, labels = some_rows(rows, scores.size if isinstance(scores, np.ndarray) else scores.sizes.sum()).parts
-        truth = labels.truth() if isinstance(labels, Marks) else flat(labels) > 0.5
-        errors = standard_errors_above(floats(flat(scores)), truth)
+    def _ranking(self, scores: Items, labels: Items | Marks) -> float:
+        some = some_rows(scores)
+        truth = labels[some].truth() if isinstance(labels, Marks) else flat(labels[some]) > 0.5
+        errors = standard_errors_above(floats(flat(some_of(scores, some))), truth)
         return errors if self.rising else -errors
 
     def describe(self) -> Words:

@@ -217,11 +217,11 @@ class OrdinalScorer(ClassScorer):
         """What the rule's kernel weighs the probabilities with."""
         return layout.weights
 
-    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> "OrdinalScorer":
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "OrdinalScorer":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
         if order is not None:
             return type(self)(with_order(self.loss, order))
-        if self.loss.order or shape is None or len(shape) != 1:  # the reader refuses other shapes
+        if self.loss.order or len(shape) != 1:  # the reader refuses other shapes
             return self
         if shape not in self._by_shape:
             self._by_shape[shape] = type(self)(with_order(self.loss, self.columns.lay_out(*shape).order))

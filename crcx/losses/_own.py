@@ -47,7 +47,7 @@ from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource
 from crcx.losses._per_class import ByChannel, ByMembership, ByTrueClass, measure_each, predict_each
 from crcx_ext import kernels
-from crcx_ext.kernels import Steps
+from crcx_ext.kernels import Steps, restore_steps
 
 Pair = tuple[float, float]
 
@@ -199,8 +199,11 @@ class StepLosses:
     def __repr__(self) -> str:
         return f"<StepLosses of {len(self):,} rows, with {len(self._steps.parts().points):,} breakpoints>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._steps, tuple(self._spec))
+    def __getstate__(self) -> tuple[tuple[Array, ...], tuple[object, ...]]:
+        return tuple(self._steps.parts()), tuple(self._spec)
+
+    def __setstate__(self, state: tuple[tuple[Array, ...], tuple[Any, ...]]) -> None:
+        self._steps, self._spec = restore_steps(*state[0]), LossSpec(*state[1])
 
     def __call__(self, lam: float) -> Array:
         """Each row's loss at `lam`, NaN where it is not counted. Beyond the domain it is that of the nearer end."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
+from crcx._input import device
 from crcx._input.advice import Advising
 from crcx._input.arrays import (
     Array,
@@ -21,11 +23,14 @@ from crcx._input.arrays import (
     check_lengths,
     contiguous,
     flat,
+    mapped,
     offsets_of,
     paired,
     refuse_first,
     refuse_long_table,
     row_count,
+    sample_rank,
+    sample_shape,
     take_rows,
 )
 from crcx._input.checks import renumbered
@@ -106,8 +111,10 @@ class ByTrueClass(PerClassPredictor):
         return codes if ignored is None else np.where(ignored, -1, codes)
 
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
-        count = len(getattr(self.scorer.loss, "order", None) or ()) or (shape or (len(classes),))[0]
-        return tuple(classes) == self._classes(count)
+        return tuple(classes) == self._classes(self._count(shape, len(classes)))
+
+    def _count(self, shape: tuple[int, ...] | None, otherwise: int) -> int:
+        return len(getattr(self.scorer.loss, "order", None) or ()) or (shape or (otherwise,))[0]
 
     def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         codes = self.true_columns(labels, rows.size, count).clip(0)  # a row that is set aside counts for no class
@@ -115,7 +122,7 @@ class ByTrueClass(PerClassPredictor):
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
-        return self._split(rows, labels, self.scorer.mask(rows.parts[0][:0], 0.0).shape[1])
+        return self._split(rows, labels, self._count(rows.inputs.shape, 0))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         return self.scorer.sets(scores, lam)
@@ -171,10 +178,13 @@ class ByChannel(PerClassPredictor):
     scorer: Scorer
     keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
 
+    def _classes(self, count: int) -> Sequence[Key]:
+        return range(count)
+
     def channel(self, items: Items, index: int) -> Items:
         place = slice(index, index + 1) if self.keeps_axis else index
         if isinstance(items, LazyRows) and not self.keeps_axis:
-            return items.mapped(lambda rows: rows[:, place])
+            return device.changed(items, lambda rows: rows[:, place]) or items.mapped(lambda rows: rows[:, place])
         return items[:, place] if isinstance(items, np.ndarray) else self._rows([row[place, ...] for row in items])
 
     def _rows(self, rows: list[Array]) -> Any:
@@ -190,8 +200,17 @@ class ByChannel(PerClassPredictor):
                 truth = np.where(coding.is_ignored(values), values, np.where(truth, yes, np.uint8(0)))
             return np.expand_dims(truth, axis) if self.keeps_axis else truth
 
+        def marks_on_device(values: device.Tensor) -> device.Tensor:
+            truth = device.equal(values, index)
+            if coding.ignore is None:
+                return truth
+            ignored = reduce(
+                or_, (values.isnan() if own != own else device.equal(values, own) for own in listed(coding.ignore))
+            )
+            return values.where(ignored, truth.to(values.dtype) * int(yes))
+
         if isinstance(labels, LazyRows) and not self.keeps_axis:
-            return labels.mapped(lambda rows: marks(rows, 1))
+            return device.changed(labels, marks_on_device) or labels.mapped(lambda rows: marks(rows, 1))
         return marks(labels, 1) if isinstance(labels, np.ndarray) else self._rows([marks(row, 0) for row in labels])
 
     def _check_map(self, labels: Items, count: int) -> None:
@@ -208,23 +227,26 @@ class ByChannel(PerClassPredictor):
         with Advising(self.scorer.reads, scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
-        if len(scores) and np.ndim(next(iter(labels))) < np.ndim(next(iter(scores))):
+        labels = device.beside(without_channel_axis(labels, scores) if count > 1 else labels, scores)
+        if len(scores) and (sample_rank(labels) or 0) < (sample_rank(scores) or 0):
             if self.scorer.coding and self.scorer.coding.positive is not None:
                 raise ValueError(
                     f"{keyword('positive=')} is for yes-or-no labels in the scores' shape, not for a map of classes"
                 )
             labels = as_items(labels, "labels")
-            over_chunks(lambda chunk: self._check_map(labels[chunk], count), chunks(labels))
+            device.check_labels(labels, partial(self._check_map, count=count))
             return count, ((self.channel(scores, k), self._of_class(labels, k)) for k in range(count))
         paired(scores, labels)
-        if self.scorer.coding:  # all classes must agree on what a positive looks like
-            marks = self.scorer.coding.read(labels)
+        coding = self.scorer.coding  # all classes must agree on what a positive looks like
+        if coding and not device.passes(labels, lambda values: coding.read(values).truth()):
+            marks = coding.read(labels)
             over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
         return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         count, pairs = self.pairs(scores, labels, None)
-        return range(count), (ClassRows([k], self.scorer.read(*pair)) for k, pair in enumerate(pairs))
+        classes = self._classes(count)
+        return classes, (ClassRows([key], self.scorer.read(*pair)) for key, pair in zip(classes, pairs, strict=True))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         scores = as_items(scores, "scores")
@@ -248,8 +270,27 @@ class ByChannel(PerClassPredictor):
         totals = np.nansum(weights, 0)
         means = np.where(counts, np.nansum(losses * weights, 0) / np.where(totals, totals, 1), np.nan)
         inputs = reduce(InputSpec.joined, (part.inputs for part in parts))
-        whole = Measured(means, sizes.sum(0), channels=dict(enumerate(parts)), inputs=inputs)
+        whole = Measured(
+            means, sizes.sum(0), channels=dict(zip(self._classes(len(lam)), parts, strict=True)), inputs=inputs
+        )
         return whole._replace(weights=np.where(counts, totals / len(parts), np.nan)) if pooled else whole
+
+
+def without_channel_axis(labels: Items, scores: Items) -> Items:
+    """Maps of classes may have an axis of length 1 where the scores have their classes."""
+    if (
+        sample_rank(labels) != sample_rank(scores)
+        or not len(labels)
+        or (sample_shape(labels) or labels[0].shape)[:1] != (1,)
+    ):
+        return labels
+    if not hasattr(labels, "shape"):
+        return Ragged([row[0] if len(row) == 1 else row for row in labels])
+    return (
+        labels[:, 0]
+        if isinstance(labels, np.ndarray)
+        else device.changed(labels, lambda own: own[:, 0]) or mapped(labels, lambda own: own[:, 0])
+    )
 
 
 def class_count(scores: Items, expected: int | None) -> int:

@@ -2,22 +2,46 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from crcx._input.arrays import Array, Runs, contiguous, flat, refuse_first, sample_rank
+from crcx._input import device
+from crcx._input.arrays import (
+    Array,
+    Data,
+    Runs,
+    as_array,
+    as_items,
+    contiguous,
+    flat,
+    floats,
+    refuse_first,
+    sample_rank,
+)
 from crcx._input.checks import flag, whole_number
 from crcx._input.labels import FROM, Coding, Marks
 from crcx._input.precision import Rounding
+from crcx._input.spec import InputSpec
 from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.device import Things
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Scorer
+from crcx._solver.scorer import Measured, Scorer, Thresholds
 from crcx._support import optional_module
-from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Parameter, Positive, choice, number
-from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer, Things
+from crcx.losses._base import (
+    BuiltinLoss,
+    Ignore,
+    LowerIsBetter,
+    Parameter,
+    Positive,
+    choice,
+    number,
+    standard_errors_above,
+)
+from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer, Selector
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
@@ -27,6 +51,7 @@ ADAPTIVE_SETS = (
     "The items with p / (1 + T) >= lambda_hat, in float64, and never one scored -inf. T is the sum of the sample's p, "
     "each first rounded to a multiple of 2^-24."
 )
+SAMPLED_ITEMS = 256  # on a device, for the direction of the scores
 LONG_ROW = 256  # items: in shorter rows, it is faster to divide every positive than to move the window
 ROUNDING = 1 - 1e-15  # 0.1 of 30 pixels is 3, although the product of the doubles is a little more
 
@@ -69,7 +94,7 @@ class MissedShare:
     def scan(self, scores: Array, things: Array, offsets: Array, tally: kernels.Tally) -> None:
         kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
 
-    def of(self, things: Things) -> dict[str, Any]:
+    def of(self, things: Selector) -> dict[str, Any]:
         """The fields of an `ItemScorer` that say how it calibrates."""
         return {
             "share": self,
@@ -78,12 +103,14 @@ class MissedShare:
             "scan": lambda scores, marks, offsets, tally: self.scan(*things(scores, marks, offsets), tally),
         }
 
-    def rows(self, things: Runs, spec: LossSpec) -> Rows:
+    def rows(self, things: Runs | Things, spec: LossSpec) -> Rows:
         return Rows(
             spec,
             (things,),
             lambda own: self.steps(own.values, all_true(own.values), own.offsets),
             lambda tally, own: self.scan(own.values, all_true(own.values), own.offsets, tally),
+            gather=lambda own: (own.values.copy(), own.sizes),
+            census=lambda lam: (lambda own: self.count(all_true(own.values), own.offsets)) if self.cap else None,
         )
 
     def cost(self, missed: Array, counts: Array, sizes: Array) -> tuple[Array, ...]:
@@ -121,6 +148,56 @@ class MissedShare:
         if not counts:
             return ""
         return f"{counts[0]:,} of the {counts[1]:,} rows exceeded the cap of {self.cap:,} {self.things}."
+
+
+class RateScorer(ItemScorer):
+    """The false negative or false positive rate at a cut-off, for which a device can select and count."""
+
+    share: MissedShare
+    coding: Coding
+
+    def _on_device(self, scores: Data, labels: Data) -> tuple[device.Tensor, device.Tensor, InputSpec] | None:
+        """The scores, which of them are the things that may be missed, and the form of both."""
+        if (tensor := device.scores_of(scores)) is None:
+            return None
+        scores = as_items(scores, "scores")
+        marks = device.tensor_of(device.beside(as_items(labels, "labels", as_array), scores))
+        if marks is None or marks.shape != tensor.shape:
+            return None
+        with suppress(TypeError, ValueError):
+            kinds = self.coding.read(values := device.distinct(marks))
+            things = device.among(marks, values[kinds.truth() if self.spec.cutoff else kinds.falsity()])
+            return tensor, things, kinds.seen._replace(label_row=0).of(scores)
+        return None
+
+    def read(self, scores: Data, labels: Data) -> Rows:
+        if (there := self._on_device(scores, labels)) is None:
+            return super().read(scores, labels)
+        tensor, marks, inputs = there
+        things = Things(tensor, marks, self.share.skips, self.share.cap or 0)
+        rows = self.share.rows(things if self.spec.cutoff else things.negated(), self.spec)
+        return rows._replace(inputs=inputs, ranking=partial(self._ranking_on_device, tensor, marks, things))
+
+    def _ranking_on_device(self, scores: device.Tensor, marks: device.Tensor, things: Things) -> float:
+        """Some of the things against some of the other items."""
+        some = slice(None, None, 1 + scores.numel() // SAMPLED_ITEMS)
+        ours = things.values[:: 1 + len(things.values) // SAMPLED_ITEMS]
+        sampled = [
+            floats(as_array(own, "scores")) for own in (ours, scores.reshape(-1)[some][~marks.reshape(-1)[some]])
+        ]
+        is_thing = np.arange(sum(map(len, sampled))) < len(ours)
+        return standard_errors_above(np.concatenate(sampled), is_thing == self.spec.cutoff)
+
+    def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
+        if (there := self._on_device(scores, labels)) is None:
+            return super().measure(scores, labels, lam)
+        tensor, things, inputs = there
+        kept = self.kept_on_device(tensor, lam)
+        missed = things & ~kept if self.spec.cutoff else things & kept
+        losses, sizes, *weights = self.share.cost(
+            *(device.row_counts(own).astype(float) for own in (missed, things, kept))
+        )
+        return Measured(losses, sizes, inputs=inputs, weights=weights[0] if weights else None)
 
 
 # From flat scores, truth and offsets, to the positives' new scores and their offsets.
@@ -232,7 +309,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
     def _make_scorer(self) -> Scorer:
         share = MissedShare("positives", self.pooled, skips=self.empty == "skip")
         never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
-        scorer = ItemScorer(
+        scorer = (RateScorer if self.rule == "cutoff" else ItemScorer)(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             coding=Coding(self.positive, self.ignore),
@@ -272,7 +349,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     def _make_scorer(self) -> Scorer:
         # A negative with score > lambda is one that the set {-score >= -lambda} misses.
         share = MissedShare("negatives", self.pooled, skips=self.empty == "skip")
-        scorer = ItemScorer(
+        scorer = RateScorer(
             self,
             spec=share.spec(LossSpec(vanishes=True)),
             coding=Coding(self.positive, self.ignore, needs_positives=False),

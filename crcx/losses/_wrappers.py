@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import neg
 from typing import Annotated, Any
 
 import numpy as np
 
+from crcx._input import device
 from crcx._input.arrays import Array, Data, Items, as_items, floats, mapped
 from crcx._input.checks import real
 from crcx._solver.budget import LossSpec, Words
+from crcx._solver.device import Things
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import Measured, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
 from crcx.losses._base import BuiltinLoss, Parameter, as_scorer
@@ -20,7 +23,8 @@ FEW_SCORES = 1 << 14  # which are negated whole, not a chunk at a time
 
 
 def _negated(scores: Items) -> Items:
-    return mapped(scores, lambda rows: -floats(rows))
+    is_signed = (tensor := device.tensor_of(scores)) is not None and tensor.is_floating_point()
+    return (is_signed and device.changed(scores, neg)) or mapped(scores, lambda rows: -floats(rows))
 
 
 def _mirrored(lam: Thresholds) -> Any:
@@ -39,11 +43,17 @@ class Distances(Wrapper):
     def describe(self) -> Words:
         return self.inner.words._replace(sets=self.sets_in_words)
 
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
+        inner = self.inner.settled(shape, labels)
+        return self if inner is self.inner else Distances(inner, self.sets_in_words)
+
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
-        fused, gather, count_kept = rows.fused, rows.gather, rows.count_kept
+        fused, gather, count_kept, ranking = rows.fused, rows.gather, rows.count_kept, rows.ranking
+        rows = rows._replace(spec=rows.spec._replace(cutoff=not rows.spec.cutoff), ranking=lambda: -ranking())
+        if isinstance(rows.parts[0], Things):
+            return rows._replace(parts=(rows.parts[0].negated(),))
         return rows._replace(
-            spec=rows.spec._replace(cutoff=not rows.spec.cutoff),
             to_steps=lambda scores, labels: rows.to_steps(_negated(scores), labels),
             fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
             gather=(lambda scores, labels: gather(_negated(scores), labels)) if gather else None,
@@ -66,9 +76,6 @@ class Distances(Wrapper):
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))
-
-    def ranking(self, rows: Rows) -> float:
-        return -self.inner.ranking(rows)
 
 
 def oriented(scorer: Scorer, sets: str = AT_MOST) -> Scorer:
@@ -128,7 +135,7 @@ class ExceedsScorer(Wrapper):
             out_of_reach="",
         )
 
-    def settled(self, shape: tuple[int, ...] | None, labels: Data | None) -> Scorer:
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
         inner = self.inner.settled(shape, labels)
         return self if inner is self.inner else ExceedsScorer(replace(self.loss, loss=inner.loss), inner)
 

@@ -293,3 +293,62 @@ def gather_positives(flat_scores, flat_truth, offsets):
                 count[row] = filled - before
             row = stop
     return values[:filled], counts
+
+
+def scan_counted_misses(row_sizes, row_counts, missed_counts, inside_scores, inside_sizes, bint skip_empty,
+                        Tally tally not None, int64_t cap):
+    """`scan_misses` from what a device has counted, where all positives are finite. It cannot tell rows apart.
+
+    For each number of positives: how many rows have that many, and how many of theirs lie beyond the window. Then
+    the scores inside the window, each with the number of positives in its row.
+    """
+    cdef int64_t kinds = len(row_sizes), i, k
+    cdef Scores scores = read_scores(inside_scores)
+    cdef const int64_t* positives = <const int64_t*>checked(row_sizes, INT64, kinds)
+    cdef const int64_t* rows = <const int64_t*>checked(row_counts, INT64, kinds)
+    cdef const int64_t* missed = <const int64_t*>checked(missed_counts, INT64, kinds)
+    cdef const int64_t* size_of = <const int64_t*>checked(inside_sizes, INT64, scores.size)
+    cdef Sums* sums = &tally.sums
+    cdef Fixed share, start
+    cdef uint64_t key
+    require(0 <= cap < MOST_PACKED and tally.group_sums == NULL, "a cap below 2**31, and a tally without groups")
+    require(np.min(row_sizes, initial=0) >= 0 and np.min(inside_sizes, initial=1) > 0, "numbers of positives")
+    tally.expect(0, scores.size)
+    with nogil:
+        for i in range(kinds):
+            k = positives[i]
+            if k == 0 and skip_empty:
+                continue
+            share = share_of(max(k, cap, 1))
+            start = times(share, k)
+            sums.n += rows[i]
+            sums.lossless += rows[i] if k == 0 else 0
+            sums.mass = plus(sums.mass, times(start if k < cap else whole(1), rows[i]))
+            sums.start = plus(sums.start, times(start, rows[i]))
+            sums.squares = plus(sums.squares, times(rough_square(start), rows[i]))
+            sums.above = plus(sums.above, times(share, missed[i]))
+        for i in range(scores.size):
+            key = to_key(-score_at(scores, i))
+            if tally.holds(key):  # keys index the bins
+                tally.push(event(key, share_of(max(size_of[i], cap)), 0))
+
+
+def true_class_scores(flat_scores, positions, pixel_offsets, int64_t classes):
+    """Of rows that are each a plane of pixels for each class in turn."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef int64_t pixels = len(positions), row, first, width, i, at
+    cdef Ragged shape = read_offsets(pixel_offsets, pixels)
+    cdef Indices true = Indices(positions, pixels, classes)
+    require(scores.size == pixels * classes, "a score for each class and pixel")
+    result = empty(pixels, flat_scores.dtype)
+    cdef void* out = address(result)
+    with nogil:
+        for row in range(shape.rows):
+            first, width = shape.offsets[row], shape.offsets[row + 1] - shape.offsets[row]
+            for i in range(first, first + width):
+                at = first * (classes - 1) + true.at[i] * width + i
+                if scores.single:
+                    (<float*>out)[i] = (<const float*>scores.data)[at]
+                else:
+                    (<double*>out)[i] = (<const double*>scores.data)[at]
+    return result

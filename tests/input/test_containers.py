@@ -182,10 +182,10 @@ def test_too_many_rows_are_refused_before_any_is_read(loss):
 def test_the_advice_for_maps_of_classes_works():
     scores, labels = np.moveaxis(P.reshape(15, 2, 2, 5), -1, 1), Y.reshape(15, 2, 2)
     with pytest.raises(ValueError, match="each pixel a row") as caught:
-        crcx.calibrate(scores, labels, loss="miscoverage", alpha=0.2)
+        crcx.calibrate(scores, labels, loss=(loss := crcx.losses.Miscoverage(rule="aps")), alpha=0.2)
     line = str(caught.value).partition(": pass ")[2].replace(" and ", ", ").rstrip(".")
-    cal = eval(f"crcx.calibrate({line}, loss='miscoverage', alpha=0.2)")
-    assert cal == crcx.calibrate(P, Y, loss="miscoverage", alpha=0.2, clusters=np.arange(60) // 4)
+    cal = eval(f"crcx.calibrate({line}, loss=loss, alpha=0.2)")
+    assert cal == crcx.calibrate(P, Y, loss=loss, alpha=0.2, clusters=np.arange(60) // 4)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_a_breakdown_adds_only_what_a_mapping_has():
     assert {name for name in added if not name.startswith("_")} == {"get", "items", "keys", "values"}
 
 
-LAYERS = ["_support", "_old_pickles", "_input", "_solver", "_guarantees", "_results", "losses", "_methods"]
+LAYERS = ["_support", "_input", "_solver", "_guarantees", "_results", "losses", "_methods"]
 TREES = {
     ".".join(("crcx", *path.relative_to(PACKAGE).with_suffix("").parts)).removesuffix(".__init__"): ast.parse(
         path.read_text("utf-8")

@@ -1,9 +1,12 @@
 import json
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
 from pickled_kinds import FOLDER, INDEX, answer, facts, subjects
+
+import crcx
 
 PINNED = json.loads(INDEX.read_text())
 
@@ -29,3 +32,21 @@ def test_the_samples_of_a_long_table(release):
     samples, scores = pickle.loads((FOLDER / release / "samples.pickle").read_bytes())
     assert samples.ids.tolist() == ["b", "a"]
     assert samples.join(scores).tolist() == [1, 2, 3]
+
+
+def test_new_pickles_name_nothing_private():
+    pytest.importorskip("sklearn")
+    samples, seen = crcx.Samples(["b", "a", "b"]), crcx.Accumulator(loss="miscoverage", alpha=0.5)
+    others = [samples, samples.split([1, 2, 3]), seen.update(np.eye(3), [0, 1, 2], clusters=[1, 1, 2])]
+    for subject in [*(subject for _, subject, _ in subjects()), *others]:
+        names = {name for _, name, _ in pickletools.genops(pickle.dumps(subject, 4)) if isinstance(name, str)}
+        assert not {name for name in names if name.startswith(("_", "crcx._", "crcx.losses._", "crcx_ext"))} - {
+            "_reconstruct"
+        }
+
+
+@pytest.mark.parametrize("ids", [["b", "a", "b"], [7, 3, 7]])
+def test_new_samples_pickle_whole(ids):
+    samples = pickle.loads(pickle.dumps(crcx.Samples(ids)))
+    assert samples.ids.tolist() == ids[:2]
+    assert [own.tolist() for own in pickle.loads(pickle.dumps(samples.split([1, 2, 3])))] == [[1, 3], [2]]

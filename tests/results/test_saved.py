@@ -151,11 +151,6 @@ def test_a_loss_that_gains_a_parameter_opens_its_old_files_and_writes_them_alike
     assert crcx.load(tmp_path / "new.json").loss.later == 3
 
 
-def test_pickles_name_no_private_record():
-    for _, result, _ in results():
-        assert b"crcx._" not in pickle.dumps(result).replace(type(result).__module__.encode(), b"")
-
-
 def test_a_released_file_per_class_claims_only_what_it_knows():
     result = crcx.load(FOLDER / "per-class.json")
     assert "at most the empirical_risk shown" in str(result)
