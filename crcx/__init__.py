@@ -29,12 +29,13 @@ if _typing.TYPE_CHECKING:
     from crcx._methods.calibrate import required_n as required_n
     from crcx._methods.choose import Choice as Choice
     from crcx._methods.choose import choose as choose
+    from crcx._methods.compare import Comparison as Comparison
+    from crcx._methods.compare import compare as compare
     from crcx._methods.load import load as load
     from crcx._methods.online import Online as Online
     from crcx._methods.online import calibrate_online as calibrate_online
     from crcx._methods.select import Selection as Selection
     from crcx._methods.select import select as select
-    from crcx._methods.validate import Validation as Validation
     from crcx._methods.validate import validate as validate
     from crcx._results.decisions import Binary as Binary
     from crcx._results.decisions import BinaryEvaluation as BinaryEvaluation
@@ -44,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from crcx._results.one_threshold import Shifted as Shifted
     from crcx._results.per_group import PerClass as PerClass
     from crcx._results.per_group import PerGroup as PerGroup
+    from crcx._results.validation import Validation as Validation
     from crcx._solver.curve import RiskCurve as RiskCurve
     from crcx.losses._own import Loss as Loss
     from crcx.losses._own import StepLosses as StepLosses
@@ -56,6 +58,7 @@ _HOMES = {
     "Calibration": "_results.one_threshold",
     "CalibrationWarning": "_input.checks",
     "Choice": "_methods.choose",
+    "Comparison": "_methods.compare",
     "Evaluation": "_results.evaluation",
     "InfeasibleError": "_input.checks",
     "Loss": "losses._own",
@@ -68,7 +71,7 @@ _HOMES = {
     "Selection": "_methods.select",
     "Shifted": "_results.one_threshold",
     "StepLosses": "losses._own",
-    "Validation": "_methods.validate",
+    "Validation": "_results.validation",
     "calibrate": "_methods.calibrate",
     "calibrate_batches": "_methods.batches",
     "calibrate_binary": "_methods.binary",
@@ -76,6 +79,7 @@ _HOMES = {
     "calibrate_per_class": "_methods.calibrate",
     "calibrate_shifted": "_methods.calibrate",
     "choose": "_methods.choose",
+    "compare": "_methods.compare",
     "learn_then_test": "_methods.calibrate",
     "load": "_methods.load",
     "read_coco": "_input.boxes",
@@ -88,7 +92,7 @@ _RETURNED = {
     "BinaryBreakdown": "_results.decisions",
     "Breakdown": "_results.evaluation",
     "ChoiceEvaluation": "_methods.choose",
-    "GroupedValidation": "_methods.validate",
+    "GroupedValidation": "_results.validation",
     "Runs": "_input.arrays",
 }
 

@@ -9,12 +9,34 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crcx import Binary, Calibration, CalibrationWarning, Choice, Evaluation, Monitor, Online, RiskCurve, Validation
+from crcx import (
+    Binary,
+    Calibration,
+    CalibrationWarning,
+    Choice,
+    Comparison,
+    Evaluation,
+    Monitor,
+    Online,
+    RiskCurve,
+    Validation,
+)
 from crcx._input.arrays import Data, as_numbers
+from crcx._methods.compare import columns_of
 from crcx._results.monitor import History
 from crcx._support import optional_module
 
-__all__ = ["binary", "choice", "monitor", "online", "risk_by_group", "risk_curve", "set_size", "validation_risks"]
+__all__ = [
+    "binary",
+    "choice",
+    "comparison",
+    "monitor",
+    "online",
+    "risk_by_group",
+    "risk_curve",
+    "set_size",
+    "validation_risks",
+]
 
 optional_module("matplotlib", "plot")
 
@@ -173,6 +195,26 @@ def validation_risks(validation: Validation, *, ax: _Axes | None = None) -> _Axe
             linestyle=":",
             label=f"lower bound {validation.risk_lower_bound:.4g}",
         )
+    _legend(ax)
+    return ax
+
+
+def comparison(comparison: Comparison, *, ax: _Axes | None = None) -> _Axes:
+    """The held-out risk from `crcx.compare` against alpha, with a line for each loss. The set sizes are below it."""
+    if not isinstance(comparison, Comparison):
+        raise TypeError(f"this plot needs what compare returns, not {comparison!r}")
+    columns = columns_of(comparison)
+    ax = _new_axes(ax, "", "held-out risk")
+    sizes = _new_axes(ax.inset_axes((0, -1.1, 1, 1), sharex=ax), "level α", "mean set size")
+    ax.tick_params(labelbottom=False)
+    alphas = np.array(columns["alpha"])
+    for name, (colour, marker) in zip(dict.fromkeys(columns["loss"]), itertools.cycle(_RISK_STYLES), strict=False):
+        rows = [row for row in np.argsort(alphas) if columns["loss"][row] == name]
+        style = {"color": colour, "marker": marker, "markersize": 4}
+        [line] = ax.plot(alphas[rows], np.take(columns["risk"], rows), **style)
+        line.set_label(f" {_fitted(name, 0.45 * _inches(ax)[0])}")  # a leading underscore would hide it
+        sizes.plot(alphas[rows], np.take(columns["mean_size"], rows), **style)
+    ax.plot(np.sort(alphas), np.sort(alphas), color=_MARK, linestyle="--", linewidth=1, label="risk = α")
     _legend(ax)
     return ax
 

@@ -24,7 +24,7 @@ else:
 __all__ = ["Sets", "all_merge"]
 
 _TYPES = ("float64", "float32", "float16", "bfloat16", None)  # the last is whole numbers
-_RULES = (("weighted", "hull"), ("divergence", "quantile"))
+_RULES = (("weighted", "hull"), ("unforced", "hull"), ("divergence", "quantile"))
 
 
 def all_merge(accumulator: Accumulator, group: "torch.distributed.ProcessGroup | None" = None) -> Accumulator:
@@ -70,7 +70,7 @@ class Sets(torch.nn.Module):
         scorer, inputs, thresholds_for = serving(result)
         core = _innermost(scorer)
         self.calibrated, self.decides = inputs.dtype, isinstance(result, Binary)
-        self.columns = len(result) if isinstance(result, PerClass) else inputs.classes(scorer.fixed_shape)
+        self.columns = len(thresholds_for(None)) if isinstance(result, PerClass) else inputs.classes(scorer.fixed_shape)
         self.rule = core.rule[1] if isinstance(core, OrdinalScorer) and core.rule in _RULES else ""
         if self.rule:
             self._prepare_grades(core, scorer)
@@ -116,6 +116,7 @@ class Sets(torch.nn.Module):
         if core.loss.logits or core.loss.cumulative:
             raise ValueError("Sets takes the ordinal rules on probabilities. Calibrate on those, or use predict.")
         layout = core.columns.lay_out(len(core.loss.order))
+        self.forces_start = core.family != "unforced"
         self.order, self.places = layout.columns.tolist(), np.argsort(layout.columns).tolist()
         self._keep("weights", layout.weights, "float64")
 
@@ -155,11 +156,8 @@ class Sets(torch.nn.Module):
         else:
             heights = depths = torch.minimum(_running_sum(p), _running_sum(p.flip(1)).flip(1))
         from_start = torch.arange(p.shape[1], device=p.device) - heights.argmax(1, keepdim=True)
-        joins = (
-            (1 - depths <= torch.where(from_start < 0, below, above))
-            | (from_start == 0)
-            | p.isnan().any(1, keepdim=True)
-        )
+        joins = (1 - depths <= torch.where(from_start < 0, below, above)) | p.isnan().any(1, keepdim=True)
+        joins = joins | (from_start == 0 if self.forces_start else (from_start == 0) & ~joins.any(1, keepdim=True))
         return ((joins.cumsum(1) > 0) & (joins.flip(1).cumsum(1) > 0).flip(1))[:, self.places]
 
 

@@ -159,7 +159,7 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
             draw.indices(2 * rows, 1)
         ),
         lambda: kernels.Intervals(tiles, rule, weights, *[draw.limits(rows, count)] * 2).measure(
-            labels, draw.floats(rows), draw.floats(rows)
+            labels, draw.floats(rows), draw.floats(rows), np.empty(draw.size(rows), np.uint32)
         ),
         lambda: kernels.miscoverage_sets(
             tiles, sets, draw.limits(rows, count), np.empty(draw.size(rows * count), bool)

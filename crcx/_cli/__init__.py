@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from crcx import CalibrationWarning, InfeasibleError
 from crcx._cli.arguments import parser
+from crcx._cli.levels import with_one_alpha
 from crcx._cli.loss_flags import as_flag
 from crcx_ext.kernels import SPELLING
 
@@ -39,7 +40,7 @@ def _message(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments, unknown = parser().parse_known_args(argv)
+    arguments, unknown = parser().parse_known_args(with_one_alpha(sys.argv[1:] if argv is None else argv))
     if unknown:  # here, so that the message points to the command's own help
         arguments.refuse(f"unrecognized arguments: {' '.join(unknown)}")
     for stream in (sys.stdout, sys.stderr):

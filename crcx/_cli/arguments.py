@@ -7,6 +7,7 @@ from typing import NoReturn
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
+from crcx._cli.levels import level
 from crcx._cli.loss_flags import Flags, add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
 from crcx._cli.record import key_and_value
@@ -23,6 +24,8 @@ EXAMPLES = {
     "predict": "crcx predict cal.json new.csv --output sets.csv",
     "evaluate": "crcx evaluate cal.json test.csv --by site",
     "validate": "crcx validate scores.csv --label 'has_*' --scores 'score_*' --loss false_negative_rate --alpha 0.1",
+    "compare": "crcx compare scores.csv --label grade --scores 'logit_*' --logits --loss ordinal_weighted \\\n"
+    "      --rule hull greedy --alpha 0.05 0.1 0.2",
     "monitor": "crcx monitor cal.json log.csv --state monitor.json --time predicted_at --wait 1d",
     "choose": "crcx choose runs.csv --sample question --configuration prompt \\\n"
     "      --risk wrong=0.1 refused=0.05 --cost price --delta 0.1",
@@ -87,12 +90,14 @@ def _start(text: str) -> float | str:
     return text if text in NAMED_STARTS else float(text)
 
 
-def _problem(command: argparse.ArgumentParser, required: bool) -> Flags:
-    add_loss_flags(command, required)
+def _problem(command: argparse.ArgumentParser, required: bool, compares: bool = False) -> Flags:
+    add_loss_flags(command, required, several=["rule"] if compares else [])
     promise = command.add_argument_group("promise")
-    promise.add_argument(
-        "--alpha", required=required, type=float, help="the risk to allow: between 0 and 1, or in the units of costs"
-    )
+    meaning = "the risk to allow: between 0 and 1, or in the units of costs; or NAME=ALPHA for each class or group"
+    kind, meaning = (float, "the levels of risk to try") if compares else (level, meaning)
+    promise.add_argument("--alpha", required=required, nargs="+", type=kind, help=meaning)
+    promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
+    promise.add_argument("--bands", nargs="+", metavar="BAND", help="classes that share one, such as 0 1,2 3,4")
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")
     promise.add_argument("--inequality", help=f"with --delta: {', '.join(by_inequality())}")
     promise.add_argument("--seed", type=int, help="for whatever shuffles rows; default: a fresh one, reported")
@@ -173,9 +178,8 @@ def parser() -> argparse.ArgumentParser:
     calibrate.add_argument("--output", "-o", metavar="FILE", help="save the calibration, which crcx.load opens too")
     _metadata(calibrate)
     columns = _data(calibrate, saved=False)
-    promise = _problem(calibrate, required=False)
+    _problem(calibrate, required=False)
     columns.add_argument("--weights", metavar="COLUMN", help="weights in [0, 1], for drift")
-    promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
     targets = calibrate.add_argument_group(
         "yes-or-no decisions, in place of --loss and --alpha: one, or one of each pair"
     )
@@ -192,9 +196,10 @@ def parser() -> argparse.ArgumentParser:
 
     _data(command(commands.evaluate, saved=True, plot="the risk of each group or class, or the decisions"), saved=True)
 
-    validate = command(commands.validate, plot="the histogram of risks")
-    _data(validate, saved=False)
-    _problem(validate, required=True).add_argument("--splits", type=int, default=100, help="default: 100")
+    for run, plot in ((commands.validate, "the histogram of risks"), (commands.compare, "risk and set size by alpha")):
+        _data(study := command(run, plot=plot), saved=False)
+        promise = _problem(study, required=True, compares=run is commands.compare)
+        promise.add_argument("--splits", type=int, default=100, help="default: 100")
 
     monitor = command(watch, saved=True, plot="the running risk and the evidence")
     _data(monitor, saved=True)

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import crcx
 from crcx._cli.choosing import CHOICE
 from crcx._cli.inputs import Inputs
+from crcx._cli.levels import alpha_of, bands_of
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
 from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, shortfalls, warn_of_fallbacks
@@ -20,6 +21,7 @@ from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
 from crcx._input.checks import warn_of_all
 from crcx._input.labels import declared_coding
+from crcx._methods.compare import columns_of
 from crcx._results.decisions import TARGETS, Decisions
 from crcx._results.results import Result
 from crcx._results.saving import plain
@@ -30,9 +32,9 @@ CALIBRATION = (
     "lambda_hat alpha delta inequality seed n feasible saturated empirical_risk M max_jump jump_bound risk_lower_bound"
     " lower upper"
 )
-EVALUATION = "risk standard_error mean_size recall specificity precision npv reviewed n"
+EVALUATION = "risk standard_error mean_size miss_rates too_low recall specificity precision npv reviewed n"
 VALIDATION = "risk standard_error alpha delta risk_lower_bound seed risks sizes lambda_hats"
-NOT_FOR_DECISIONS = "loss alpha inequality seed weights per_class sample item exceeds"
+NOT_FOR_DECISIONS = "loss alpha inequality seed weights per_class bands sample item exceeds"
 
 
 def calibrate(arguments: Namespace) -> None:
@@ -86,7 +88,7 @@ def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[An
 def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
     """The loss's scorer, and the options of the call. They have `starts` just if it takes a walk."""
     scorer = scorer_of(make_loss(arguments))
-    options = {name: getattr(arguments, name) for name in ("alpha", "delta", "inequality", "seed")}
+    options = {name: getattr(arguments, name) for name in ("delta", "inequality", "seed")} | bands_of(arguments, scorer)
     if scorer.spec is None or scorer.spec.monotone:
         _refuse_flags(arguments, ["starts"], arguments.loss)
     elif arguments.delta is None and scorer.has_envelope:
@@ -96,6 +98,7 @@ def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
             f"{arguments.loss} is not monotone, so its promise holds with probability 1 - delta: pass --delta"
         )
     else:
+        _refuse_flags(arguments, ["per_class"], arguments.loss)
         options["starts"] = _starts(arguments)
     return scorer, {"loss": scorer.loss, **options}
 
@@ -105,10 +108,10 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
         arguments.refuse("give --loss and --alpha, or a target such as --recall")
     scorer, options = _promise(arguments)
     if "starts" in options:
-        _refuse_flags(arguments, ["per_class", "weights"], arguments.loss)
+        _refuse_flags(arguments, ["weights"], arguments.loss)
     inputs = labelled(arguments, scorer)
     data = inputs["scores"], inputs["label"]
-    options |= {"clusters": inputs["clusters"], "by": inputs["by"]}
+    options |= {"alpha": alpha_of(arguments, scorer, inputs), "clusters": inputs["clusters"], "by": inputs["by"]}
     with inputs.naming_rows():
         if "starts" in options:
             return crcx.learn_then_test(*data, **options), inputs
@@ -173,14 +176,32 @@ def _draw_found(path: str, result: Any, data: tuple[Array, Array], found: object
         raise ValueError("--plot cannot be used with decisions per group")
 
 
+def _study(call: Callable[..., Any], arguments: Namespace, inputs: Inputs, options: dict[str, Any]) -> Any:
+    options |= {"splits": arguments.splits, "per_class": arguments.per_class}
+    with inputs.naming_rows():
+        return call(inputs["scores"], inputs["label"], clusters=inputs["clusters"], by=inputs["by"], **options)
+
+
+def compare(arguments: Namespace) -> None:
+    """Validate some levels and rules on the same splits of a labelled file."""
+    check_outputs(arguments)
+    promises = {rule: _promise(Namespace(**vars(arguments) | {"rule": rule})) for rule in arguments.rule or [None]}
+    losses = {rule or arguments.loss: options["loss"] for rule, (_, options) in promises.items()}
+    scorer, options = next(iter(promises.values()))
+    inputs = labelled(arguments, scorer)
+    found = _study(crcx.compare, arguments, inputs, options | {"loss": losses, "alpha": arguments.alpha})
+    if arguments.plot:
+        draw(arguments.plot, "comparison", found)
+    print_facts(arguments, found, "seed", inputs.columns, {"table": columns_of(found)})
+
+
 def validate(arguments: Namespace) -> None:
     """Split a labelled file again and again, to see the guarantee hold on held-out rows."""
     check_outputs(arguments)
     scorer, options = _promise(arguments)
     inputs = labelled(arguments, scorer)
-    options |= {"splits": arguments.splits, "clusters": inputs["clusters"], "by": inputs["by"]}
-    with inputs.naming_rows():
-        found = crcx.validate(inputs["scores"], inputs["label"], **options)
+    options["alpha"] = alpha_of(arguments, scorer, inputs)
+    found = _study(crcx.validate, arguments, inputs, options)
     if arguments.plot:
         draw(arguments.plot, "validation_risks", found)
     print_facts(arguments, found, VALIDATION, inputs.columns)

@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     notes: list[str]  # of defaults that have changed since the file was made
 
 
-class Comparison(NamedTuple):
+class Differ(NamedTuple):
     skipped: Collection[str]
     newer: Collection[str]
 
@@ -77,6 +77,21 @@ def is_seeded_walk(fit: Record) -> bool:
     return guarantee.get("seed") is not None and guarantee["inequality"] == "binomial" and fit["frame"]["selective"]
 
 
+def is_forced(record: Record) -> bool:
+    """Whether it is per class, with the start forced in as the weighted hull had it up to 0.3.0."""
+    loss, fit = record.get("loss") or {}, first_fit(record)
+    is_hull = loss.get("name") == "ordinal_weighted" and loss["parameters"]["rule"] == "hull"
+    is_per_class = "per_class" in (record["kind"], record.get("of")) or fit.get("scope", {}).get("widened")
+    return bool(is_hull and is_per_class and not fit["frame"].get("unforced"))
+
+
+def lacks_gaffke(record: Record) -> bool:
+    """Whether it is a decision on clusters with delta that did without Gaffke's test, as all did up to 0.3.0."""
+    members = record.get("members", [record])
+    is_probable = "sides" in members[0] and members[0]["delta"] and members[0]["seen"]["clusters"]
+    return bool(is_probable) and not any(side.get("by_gaffke") for own in members for side in own["sides"])
+
+
 def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outcome:
     """`sets` are the words in the file."""
     version, ours, theirs = provenance(saved).get("crcx_version", ""), own_fields(saved), own_fields(found)
@@ -92,9 +107,11 @@ def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outc
         notes.append("0.1.0 measured a class's empirical_risk before the sets were widened, so that is not compared.")
     if is_seeded_walk(first_fit(ours)):
         notes.append("It was checked with rows set aside by its seed, as it was made. Today a walk starts at ranks.")
+    if is_forced(ours):
+        notes.append("It was checked with the likeliest grade forced in, as it was made. Today's sets are narrower.")
     loss = ours.get("loss") or {"name": ""}
     loss = loss.get("parameters", {}).get("loss", loss)  # that inside `Exceeds`
     for name, value in FORMER_DEFAULTS.get(loss["name"], {}).items():
         if name not in loss["parameters"]:
             notes.append(f"It was checked with --{name} {value}, as it was made. That is no longer the default.")
-    return Outcome(list(Comparison(skipped, NEWER.get(version, ())).of(ours, theirs)), notes)
+    return Outcome(list(Differ(skipped, NEWER.get(version, ())).of(ours, theirs)), notes)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import typing
 from argparse import Namespace
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 import crcx.losses
@@ -53,16 +54,16 @@ def all_flags() -> dict[str, tuple[Any, Parameter]]:
     return {name: own for kind in losses().values() for name, own in _flags_of(kind).items()}
 
 
-def add_loss_flags(command: argparse.ArgumentParser, required: bool) -> None:
+def add_loss_flags(command: argparse.ArgumentParser, required: bool, several: list[str]) -> None:
     group = command.add_argument_group("loss")
     group.add_argument("--loss", required=required, choices=losses(), metavar="NAME", help=", ".join(losses()))
-    add_parameter_flags(group, sorted(all_flags()))
+    add_parameter_flags(group, sorted(all_flags()), several)
     group.add_argument(
         "--exceeds", type=float, metavar="NUMBER", help="make alpha the chance that the loss is above this"
     )
 
 
-def add_parameter_flags(group: Flags, names: list[str]) -> None:
+def add_parameter_flags(group: Flags, names: list[str], several: Container[str] = ()) -> None:
     flags = all_flags()
     for name in names:
         annotation, parameter = flags[name]
@@ -73,6 +74,7 @@ def add_parameter_flags(group: Flags, names: list[str]) -> None:
             how |= {"action": "append"} if parameter.form == "labels" else {"nargs": "+"}
         elif kind := next((kind for kind in (float, int) if kind in (annotation, *typing.get_args(annotation))), None):
             how = {"type": kind, "metavar": "NUMBER"}
+        how |= {"nargs": "+"} if name in several else {}
         repeats = "; may be repeated" if parameter.form == "labels" else ""
         group.add_argument(as_flag(name), help=_help(name) + repeats, **how)
     group.add_argument("--positive-from", type=float, metavar="NUMBER", help="labels from this number up count as 1")

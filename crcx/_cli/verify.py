@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 import crcx
 from crcx._cli.cells import as_label
 from crcx._cli.choosing import Runs, chosen, runs_of
-from crcx._cli.differences import Difference, compared, first_fit, is_seeded_walk
+from crcx._cli.differences import Difference, compared, first_fit, is_forced, is_seeded_walk, lacks_gaffke
 from crcx._cli.opening import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
 from crcx._cli.record import READING, load, saved_columns
@@ -24,13 +24,14 @@ from crcx._input.arrays import Array
 from crcx._input.checks import between, warn
 from crcx._input.keys import encode
 from crcx._input.labels import listed
+from crcx._methods.binary import decided
 from crcx._methods.choose import failure_of
 from crcx._methods.driver import calibrated
 from crcx._results.results import Result
 from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import LossSpec
-from crcx._solver.scorer import scorer_of
+from crcx._solver.scorer import Wrapper, scorer_of
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
@@ -52,7 +53,9 @@ def _numbered(clusters: Any) -> Array:
 def _scope(record: Record) -> tuple[Any, Any]:
     """The class and the group of a member that was saved alone, or None for each."""
     scope = first_fit(record).get("scope", "")
-    if found := SCOPE.fullmatch(scope["name"] if isinstance(scope, dict) else scope):
+    if (name := scope["name"] if isinstance(scope, dict) else scope).startswith("band "):
+        raise ValueError("a band that was saved alone does not say what the others are. Verify the whole result.")
+    if found := SCOPE.fullmatch(name):
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(found[1] or "None"), ast.literal_eval(found[2] or "None")
     return None, None
@@ -68,6 +71,13 @@ class SeededWalk(Options):
 def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **walk: Any) -> Saved:
     given = read_arguments(scorer_of(loss), (scores, labels), "learn_then_test", by=by)
     return calibrated(given, alpha, SeededWalk(**walk, walks=True), None)
+
+
+def _forced(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **options: Any) -> Saved:
+    scorer = Wrapper(loss, scorer_of(loss))  # which stays as it is per class
+    per_row = {name: options.get(name) for name in ("clusters", "weights")}
+    given = read_arguments(scorer, (scores, labels), "calibrate_per_class", by=by, **per_row)
+    return calibrated(given, alpha, Options(**options), None, per_class=True)
 
 
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
@@ -93,6 +103,10 @@ def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], A
     calibrate = getattr(crcx, call.name if label is None else "calibrate_per_class")
     if is_seeded_walk(first):
         calibrate = _seeded_walk
+    elif is_forced(record):
+        calibrate = _forced
+    elif lacks_gaffke(record):
+        calibrate = partial(decided, inequality="hoeffding_bentkus")
     others = [{"clusters": _numbered(options["clusters"])}] if from_python and "clusters" in needed else []
     for other in [{}, *others]:
         with inputs.naming_rows():
@@ -112,14 +126,14 @@ def _choices(arguments: Namespace, choice: crcx.Choice) -> Iterator[Saved]:
         raise ValueError(f"{arguments.calibration} was not saved by crcx choose, so it names no columns")
     names = {failure_of(name): name for name in columns.get("success", ())}
     risks = record["risks"]
-    partial = [names.get(risk["name"], risk["name"]) for risk in risks if risk["counts"] is not None]
+    counted = [names.get(risk["name"], risk["name"]) for risk in risks if risk["counts"] is not None]
     inequalities = {None if risk["could_be_binomial"] else risk["inequality"] for risk in risks}
     flags = {
         **{flag: columns.get(flag) for flag in ("sample", "configuration", "clusters", "cost")},
         **{name: record[name] for name in ("delta", "method", "seed")},
         "risk": [(risk["name"], risk["alpha"]) for risk in risks if risk["name"] not in names],
         "success": [(names[risk["name"]], risk["alpha"]) for risk in risks if risk["name"] in names],
-        "counted": list(zip(partial, columns.get("counted", ()), strict=False)),
+        "counted": list(zip(counted, columns.get("counted", ()), strict=False)),
         "inequality": inequalities.pop() if len(inequalities) == 1 else None,
     }
     arguments = Namespace(**vars(arguments) | flags)

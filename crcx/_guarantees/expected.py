@@ -13,10 +13,10 @@ import numpy as np
 from crcx._guarantees.inequalities import ceiling
 from crcx._input.arrays import Array, as_weights
 from crcx._input.checks import Concern, warn
-from crcx._solver.budget import LossSpec, Summary, Words, mean_budget, mean_concern, tolerant_level
+from crcx._solver.budget import LossSpec, Summary, Words, least_n, mean_budget, mean_concern, tolerant_level
 from crcx._solver.curve import first_within
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.solver import Solution, Window, solve
+from crcx._solver.solver import Solution, Source, Window, solve
 from crcx._solver.sources import MemorySource, Problem, prepare, require_samples
 
 GUARANTEES: dict[str, type["Guarantee"]] = {}
@@ -71,9 +71,21 @@ class Guarantee(ABC):
         """The budget of n samples of this total weight."""
         return self.budget(spec, mass)
 
+    def least_n(self, spec: LossSpec) -> int | None:
+        """How many samples it takes if all have the least loss."""
+        return least_n(lambda n: self.budget(spec, float(n)) >= 0)
+
     def solve(self, problem: Problem, curve: bool) -> Finding:
-        spec = problem.source.spec
-        return Finding(self, solve(problem.source, partial(self.allowance, spec), curve, self.window(spec)))
+        source, spec = problem.source, problem.source.spec
+        return self.finding(source, solve(source, partial(self.allowance, spec), curve, self.window(spec)))
+
+    def has_budget(self, n: int) -> bool:
+        """Whether the sum of so many losses is all that it looks at."""
+        return not self.needs_rows
+
+    def finding(self, source: Source, solution: Solution) -> Finding:
+        """From where the budget is first met."""
+        return Finding(self, solution)
 
     def upper_bound(self, spec: LossSpec, summary: Summary, delta: float) -> float | None:
         """What the risk at a threshold that passed is at most, with probability 1 - delta, if a theorem says."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crcx._guarantees.expected import GUARANTEES, Drift, Expected, Finding, Guarantee
+from crcx._guarantees.gaffke import Gaffke
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import P_VALUES, choose_inequality
 from crcx._guarantees.learn_then_test import Laddered, Ranked, Walked
@@ -72,6 +73,8 @@ class Options:
             return Expected(level) if self.weights is None else Drift(level)
         kinds = by_inequality()
         delta = between(self.delta, "delta")
+        if self.inequality is None and not spec.binary:
+            return Gaffke(level, delta, "gaffke", is_default=True)
         inequality = choose_inequality(self.inequality, spec, kinds)
         return kinds[inequality].chosen(level, delta, inequality, self.seed)
 
@@ -136,14 +139,14 @@ class Jumps(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """The group or class that a threshold is for."""
+    """The group, class or band that a threshold is for."""
 
     name: str
     widened: bool  # the sets of the whole result hold more than this threshold alone would put in
 
     @property
     def is_class(self) -> bool:
-        return self.name.startswith("class ")
+        return self.name.startswith(("class ", "band "))
 
 
 class Fit(NamedTuple):
@@ -311,8 +314,12 @@ def fits_of(problem: Problem, levels: Sequence[object], options: Options) -> lis
             for own, guarantee in zip(problems, guarantees, strict=True)
         ]
     budget_for = {alpha: cache(partial(guarantee.allowance, source.spec)) for alpha, guarantee in distinct.items()}
-    findings = map(Finding, guarantees, select_each(source, windows, [budget_for[alpha] for alpha in alphas]))
-    return list(map(fit_of, (Problem(source, given, problem.clustered) for given in givens), findings))
+    solutions = select_each(source, windows, [budget_for[alpha] for alpha in alphas])
+    samples = groups_of(source.rows(), len(alphas)) if problem.clustered else givens
+    return [
+        fit_of(Problem(source, given, problem.clustered), guarantee.finding(own, solution))
+        for given, own, guarantee, solution in zip(givens, samples, guarantees, solutions, strict=True)
+    ]
 
 
 def problem_of(source: Source, options: Options, groups: Array | None = None) -> Problem:

@@ -95,6 +95,9 @@ class Probable(Guarantee):
         """Whether n scaled losses with this mean would pass."""
         return bool(self.p(risk * n, n, alpha) <= self.delta)
 
+    def least_n(self, spec: LossSpec) -> int | None:
+        return least_n(lambda n: self.passes(0.0, n, spec.scale(self.alpha)))
+
     def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
         if feasible:
             return None
@@ -109,6 +112,8 @@ class Probable(Guarantee):
         if floor < alpha:
             needed = least_n(lambda n: n > summary.n and would_pass(n, alpha))
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
+            if needed and (floor or unweighted) and self.inequality not in P_VALUES:
+                remedy += ", or more as the losses differ"
             text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {words.safest} sets."
             return Concern(f"{text} {remedy}.")
         least = least_alpha(spec, lambda level: would_pass(summary.n, spec.scale(level)))
@@ -152,7 +157,7 @@ def shuffled(rows: Array, seed: int) -> Array:
     return rows.take(permutation(np.random.default_rng(seed), len(rows)))
 
 
-def _unpooled(steps: Steps, alpha: float) -> Steps:
+def unpooled(steps: Steps, alpha: float) -> Steps:
     """From w L to alpha + w (L - alpha)."""
     weights, points, values, offsets = steps.parts()
     added = alpha * (1 - weights)
@@ -201,7 +206,7 @@ class Betting(Probable):
         order = shuffled(np.flatnonzero(counted_rows(steps)), self.seed)
         steps = in_order.rows().select(order).steps()
         if spec.pooled:
-            steps = _unpooled(steps, self.alpha)
+            steps = unpooled(steps, self.alpha)
         stakes, near = self._stakes(rows_of(steps, spec._replace(pooled=False)))
         points = steps.parts().points
         alpha = spec.scale(self.alpha)

@@ -48,9 +48,12 @@ def divergence(risk: Any, alpha: float) -> Any:
     return risk * np.log(np.maximum(risk, 1e-300) / alpha) + (1 - risk) * (np.log1p(-risk) - np.log1p(-alpha))
 
 
+def chernoff(total: Any, n: Any, alpha: float) -> Any:
+    return np.exp(-n * divergence(total / np.maximum(n, 1), alpha))
+
+
 def hoeffding_bentkus(total: Any, n: Any, alpha: float) -> Any:
-    chernoff = np.exp(-n * divergence(total / np.maximum(n, 1), alpha))
-    return np.minimum(chernoff, np.e * binomial(total, n, alpha))
+    return np.minimum(chernoff(total, n, alpha), np.e * binomial(total, n, alpha))
 
 
 P_VALUES: dict[str, PValue] = {"hoeffding": hoeffding, "hoeffding_bentkus": hoeffding_bentkus, "binomial": binomial}

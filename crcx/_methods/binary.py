@@ -1,12 +1,14 @@
 """Thresholds for yes-or-no decisions. Each side is one calibration of a built-in loss."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 
 from crcx._guarantees.fit import NAMED_STARTS, Options, fit_rows
+from crcx._guarantees.gaffke import Gaffke
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import InfeasibleError, between, one_of, warn
@@ -30,7 +32,6 @@ from crcx._results.decisions import (
 )
 from crcx._results.per_group import PerGroup, accepted
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import least_n
 from crcx._solver.scorer import scorer_of
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import positives_score_lower
@@ -50,17 +51,17 @@ def _above(score: float) -> float:
 
 
 def _monotone(
-    target: Target, level: float, delta: float | None, scores: Array, truth: Array, clusters: Array | None
+    target: Target, level: float, options: Options, scores: Array, truth: Array, clusters: Array | None
 ) -> Certified:
     is_lower = target.side == "lower"
     rows = scorer_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
     rows = rows._replace(spec=rows.spec._replace(binary=True))  # one item a sample
-    fit = fit_rows(rows, 1 - level, Options(delta, clusters=clusters, curve=False))
-    side = Side(target.name, level, delta, fit.summary.n)
+    fit = fit_rows(rows, 1 - level, replace(options, clusters=clusters, curve=False))
+    side = Side(target.name, level, options.delta, fit.summary.n, by_gaffke=isinstance(fit.guarantee, Gaffke))
     lam = float(fit.lambda_hat)
     if fit.feasible:
         return Certified(side, [(-math.inf, lam) if is_lower else (_above(lam), math.inf)])
-    needed = least_n(lambda n: fit.guarantee.budget(fit.spec, float(n)) >= 0)
+    needed = fit.guarantee.least_n(fit.spec)
     cases = ("positive" if is_lower else "negative") + (" cases" if clusters is None else " clusters")
     remedy = f"It takes at least {needed:,}" if needed else "No number would do"
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
@@ -188,6 +189,23 @@ def calibrate_binary(
     array([ 0, -1,  1], dtype=int8)
     """
     asked = {"recall": recall, "npv": npv, "specificity": specificity, "precision": precision}
+    with using(workers):
+        return decided(scores, labels, delta, positive, ignore, starts, clusters, by, **asked)
+
+
+def decided(
+    scores: Data,
+    labels: Data,
+    delta: float | None,
+    positive: Labels,
+    ignore: Labels,
+    starts: Literal["ladder"] | None,
+    clusters: Data | None = None,
+    by: Data | None = None,
+    inequality: Any = None,
+    **asked: float | None,
+) -> Binary | PerGroup[Binary]:
+    """`inequality` is for recall and specificity."""
     levels = {name: between(level, name) for name, level in asked.items() if level is not None}
     delta = None if delta is None else between(delta, "delta")
     _check_targets(list(levels), delta, clusters)
@@ -197,24 +215,23 @@ def calibrate_binary(
         one_of(starts, "starts", NAMED_STARTS)
     declared = declared_coding(positive, ignore)
     given = read_arguments(Decisions(declared), (scores, labels), by=by, clusters=clusters)
-    with using(workers):
-        values = read_scores(given.scores)
-        marks = declared.read(as_column(given.labels, "labels", len(values)))
-        declared.refuse_absent([marks.seen])
-        cluster_of = None if clusters is None else encode(given.clusters, "clusters", len(values))[1]
-        cases = Cases(values, marks.truth(), cluster_of)
-        counted = slice(None) if ignore is None else ~marks.ignored()
-        coding = marks.coding._replace(source="calibrated")
-        negatives = marks.seen.negatives or listed(coding.negative)
-        whole = cases.some(counted)
-        _check_classes(whole, coding)
-        cuts_for = partial(_cuts, levels, delta, starts, coding, negatives, given.form.dtype)
-        if by is not None:
-            groups, codes = encode(given.by, "by", len(values))
-            parts = map(whole.some, members(codes[counted], len(groups)))
-            results = {group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}
-            return accepted(PerGroup(results, given.by_columns))
-        cuts = cuts_for(whole)
+    values = read_scores(given.scores)
+    marks = declared.read(as_column(given.labels, "labels", len(values)))
+    declared.refuse_absent([marks.seen])
+    cluster_of = None if clusters is None else encode(given.clusters, "clusters", len(values))[1]
+    cases = Cases(values, marks.truth(), cluster_of)
+    counted = slice(None) if ignore is None else ~marks.ignored()
+    coding = marks.coding._replace(source="calibrated")
+    negatives = marks.seen.negatives or listed(coding.negative)
+    whole = cases.some(counted)
+    _check_classes(whole, coding)
+    cuts_for = partial(_cuts, levels, delta, inequality, starts, coding, negatives, given.form.dtype)
+    if by is not None:
+        groups, codes = encode(given.by, "by", len(values))
+        parts = map(whole.some, members(codes[counted], len(groups)))
+        results = {group: Binary(cuts_for(part)) for group, part in zip(groups, parts, strict=True)}
+        return accepted(PerGroup(results, given.by_columns))
+    cuts = cuts_for(whole)
     if all(side.idle for side in cuts.sides):
         raise InfeasibleError(
             " ".join(f"{side.name} {side.level:.15g} cannot be certified. {side.idle}" for side in cuts.sides)
@@ -237,6 +254,7 @@ class Cases(NamedTuple):
 def _cuts(
     levels: dict[str, float],
     delta: float | None,
+    inequality: str | None,
     starts: Literal["ladder"] | None,
     coding: Coding,
     negatives: tuple[Key, ...],
@@ -252,7 +270,7 @@ def _cuts(
             idle = f"No case is {'negative' if truth.any() else 'positive'}."
             found[target.side] = Certified(Side(name, level, share, 0, idle), [])
         elif target.monotone:
-            found[target.side] = _monotone(target, level, share, scores, truth, clusters)
+            found[target.side] = _monotone(target, level, Options(share, inequality), scores, truth, clusters)
         else:
             found[target.side] = _walked(target, level, share, starts, scores, truth)
     lower, upper, sides = join(found.get("lower"), found.get("upper"))

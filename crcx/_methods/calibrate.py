@@ -6,15 +6,14 @@ from numpy.typing import ArrayLike
 
 from crcx._guarantees.expected import Shift
 from crcx._guarantees.fit import Options, Starts, fit_of
-from crcx._guarantees.high_probability import Probable
 from crcx._input.arrays import Data
 from crcx._input.checks import between, warn
 from crcx._input.threads import MOST_SAMPLES, using
-from crcx._methods.driver import Levels, calibrated, source_for
+from crcx._methods.driver import Bands, Levels, calibrated, source_for
 from crcx._results.one_threshold import Calibration, Shifted
 from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments, read_arguments
-from crcx._solver.budget import LossSpec, least_n
+from crcx._solver.budget import LossSpec
 from crcx._solver.scorer import for_guarantee
 from crcx.losses import FalseClaim
 from crcx.losses._base import as_scorer
@@ -93,8 +92,8 @@ def calibrate(
     delta
         Ask instead that the risk be at most `alpha` with probability 1 - delta.
     inequality
-        With `delta`: "binomial" (the default for 0/1 losses), "hoeffding_bentkus" (for others),
-        "hoeffding" or "betting".
+        With `delta`: "binomial" (the default for 0/1 losses), "gaffke" (for others, and up to 10,000 samples),
+        "hoeffding_bentkus" (for more), "hoeffding" or "betting".
     seed
         For the shuffle of "betting". Default: a fresh one, which the result records.
     weights
@@ -139,11 +138,25 @@ def calibrate(
 
 @overload
 def calibrate_per_class(
-    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: None = None, **options: Unpack[Calibrating]
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    by: None = None,
+    bands: Bands = None,
+    **options: Unpack[Calibrating],
 ) -> PerClass: ...
 @overload
 def calibrate_per_class(
-    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: Data, **options: Unpack[Calibrating]
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    by: Data,
+    bands: Bands = None,
+    **options: Unpack[Calibrating],
 ) -> PerGroup[PerClass]: ...
 def calibrate_per_class(
     scores: Data,
@@ -159,13 +172,17 @@ def calibrate_per_class(
     weights: ArrayLike | None = None,
     clusters: Data | None = None,
     by: Data | None = None,
+    bands: Bands = None,
 ) -> PerClass | PerGroup[PerClass]:
     """Give each class its own threshold, so that a rare class is not missed while the mean holds.
 
-    The classes are on axis 1 of the scores, or for detection those of the true boxes. With `FalseNegativeRate`, labels
-    may also be a map of class numbers, (n, H, W) for scores (n, C, H, W). `alpha` is one level, a list with one for
-    each class, or a mapping. The other options are those of `calibrate`. A class with too few samples gets the sets
-    of least loss, with a warning.
+    The classes are on axis 1 of the scores, or for detection those of the true boxes. With `FalseNegativeRate` or
+    `Miscoverage`, labels may also be a map of classes, (n, H, W) or (n, 1, H, W) for scores (n, C, H, W). `alpha` is
+    one level, a list with one for each class, or a mapping. The other options are those of `calibrate`. A class with
+    too few samples gets the sets of least loss, with a warning.
+
+    With one true class a row, `bands` such as [[0], [1, 2], [3, 4]] let rare classes share a threshold and a promise.
+    The keys of the result and of `alpha` are then the bands, as tuples. Fix them without looking at these rows.
 
     Returns
     -------
@@ -186,7 +203,7 @@ def calibrate_per_class(
     """
     options = Options(delta, inequality, seed, weights=weights, clusters=clusters, curve=curve)
     given = _read(loss, (scores, labels), options, by, "calibrate_per_class")
-    return calibrated(given, alpha, options, workers, per_class=True)
+    return calibrated(given, alpha, options, workers, per_class=True, bands=bands)
 
 
 @overload
@@ -331,12 +348,8 @@ def required_n(alpha: float, *, delta: float | None = None, inequality: str | No
     >>> crcx.required_n(0.1), crcx.required_n(1 / 3), crcx.required_n(0.1, delta=0.1, inequality="hoeffding")
     (9, 2, 116)
     """
-    spec = LossSpec()
-    guarantee = Options(delta, inequality).guarantee(spec, alpha)
-    if isinstance(guarantee, Probable):
-        needed = least_n(lambda n: guarantee.passes(0.0, n, guarantee.alpha))
-    else:
-        needed = least_n(lambda n: guarantee.budget(spec, n) >= 0)
-    if needed is None:
+    guarantee = Options(delta, inequality).guarantee(LossSpec(), alpha)
+    if (needed := guarantee.least_n(LossSpec())) is None:
         raise ValueError(f"alpha = {alpha!r} needs more than the {MOST_SAMPLES:,} samples that crcx can take")
+    guarantee.has_budget(needed)  # which refuses more than its inequality takes
     return needed

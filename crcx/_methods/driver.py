@@ -8,7 +8,7 @@ import numpy as np
 from crcx._guarantees.fit import Fit, Options, fits_of, problem_of
 from crcx._input.arrays import Array, Data, row_count
 from crcx._input.checks import warn
-from crcx._input.keys import as_group, encode, named_keys, one_for_each
+from crcx._input.keys import as_group, distinct_keys, encode, named_keys, one_for_each
 from crcx._input.threads import using
 from crcx._results.evaluation import of_each, summarise
 from crcx._results.one_threshold import Calibration
@@ -19,6 +19,7 @@ from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, 
 from crcx._solver.solver import Source
 
 Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
+Bands: TypeAlias = Sequence[Sequence[Any]] | None
 
 
 class Split(NamedTuple):
@@ -30,7 +31,12 @@ class Split(NamedTuple):
 
     @classmethod
     def per_class(cls, scorer: Scorer, one_label_a_row: bool, classes: Sequence[Any]) -> "Split":
-        return cls(scorer, scorer.per_class(one_label_a_row).among(classes), one_label_a_row)
+        """`classes` are those that are known beforehand, or the bands."""
+        scorer = scorer.for_classes()
+        predictor = scorer.per_class(one_label_a_row).among(classes)
+        if any(isinstance(key, tuple) for key in classes) and not predictor.bands:
+            raise ValueError(f"bands are for a loss with one true class a row, which {scorer.loss!r} has not here")
+        return cls(scorer, predictor, one_label_a_row)
 
     def parts(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterable[ClassRows]]:
         """All the classes, and then their rows."""
@@ -74,12 +80,27 @@ def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
     )
 
 
-def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int | None, per_class: bool = False) -> Any:
+def known_classes(alpha: Levels, bands: Bands) -> list[Any]:
+    if bands is None:
+        return named_keys(alpha)
+    if not isinstance(bands, Iterable) or not all(np.ndim(band) == 1 and len(band) for band in bands) or not len(bands):
+        raise TypeError(f"bands must be lists of classes, such as [[0], [1, 2]], not {bands!r}")
+    return [distinct_keys(band, "a band") for band in bands]
+
+
+def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int | None, **how: Any) -> Any:
+    return accepted(unchecked(given, alpha, options, workers, **how))
+
+
+def unchecked(
+    given: Arguments, alpha: Levels, options: Options, workers: int | None, per_class: bool = False, bands: Bands = None
+) -> Any:
+    """A result, whatever its warnings and errors."""
     options, split = options.on(given).seeded(), Split(given.scorer)
     parts: Iterable[tuple[Sequence[Any], Source, Array | None]]
     with using(workers):
         if per_class:
-            split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(alpha))
+            split = Split.per_class(given.scorer, given.has_one_label_a_row, known_classes(alpha, bands))
             classes, rows = split.parts(given.scores, given.labels)
             parts = (
                 (own.classes, source_of(own.rows.named(given.form)), own.codes) for own in doubted(given.scorer, rows)
@@ -102,7 +123,7 @@ def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int |
         if split.predictor and split.predictor.widening:
             fits = remeasured(fits, split.predictor, [(given.scores, given.labels)], options, group_of, len(groups))
     results = {group: split.result(classes, fits[place :: len(groups)]) for place, group in enumerate(groups)}
-    return accepted(results[None] if group_of is None else PerGroup(results, given.by_columns))
+    return results[None] if group_of is None else PerGroup(results, given.by_columns)
 
 
 def remeasured(

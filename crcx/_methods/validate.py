@@ -1,22 +1,22 @@
 """Seeing the guarantee hold, by calibrating on some of the samples and measuring on the rest, again and again."""
 
-import math
-import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypedDict, Unpack, overload
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import islice
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from crcx._guarantees.fit import Fit, Jumps, Options, Starts, fit_rows
 from crcx._guarantees.learn_then_test import Ranked
-from crcx._input.arrays import Array, Data, take_rows
+from crcx._input.arrays import Array, Data, row_count, take_rows
 from crcx._input.checks import (
     Concern,
     InfeasibleError,
     announce,
     between,
+    flag,
     renumbered,
     seed_or_fresh,
     warn_of_all,
@@ -24,163 +24,31 @@ from crcx._input.checks import (
 )
 from crcx._input.keys import encode, members
 from crcx._input.threads import using
-from crcx._methods.driver import Levels, levels_of_groups, source_for
-from crcx._results.evaluation import Parts
-from crcx._results.per_group import refuse_hopeless
-from crcx._results.report import Findings, Report, Table, attributes, cell, stacked
-from crcx._solver.arguments import read_arguments
+from crcx._methods.driver import Bands, Levels, levels_of_groups, source_for, unchecked
+from crcx._results.evaluation import outcomes_of
+from crcx._results.per_group import all_fits, refuse_hopeless, refusing
+from crcx._results.validation import (
+    Found,
+    GroupedValidation,
+    Plan,
+    Validation,
+    by_group,
+    mean_of_known,
+    notes_of,
+    together,
+    validation_of,
+)
+from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.budget import Summary
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.scorer import Enveloped, Scorer, check_all_rows, for_guarantee
+from crcx._solver.scorer import Enveloped, Outcomes, Scorer, check_all_rows, for_guarantee
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss, as_step_losses
-from crcx_ext.kernels import RowError, Subsets, permutation, refuse_rises
+from crcx_ext.kernels import RowError, Subsets, keyword, refuse_rises
 
-LIMIT = "Resplitting makes rows exchangeable. It cannot show that future data will be like them."
 AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Validation(Findings):
-    """For each split: the held-out `risks` and mean set `sizes`, and `lambda_hats`. NaN where none was certified.
-
-    `risk` is the mean of `risks` over the other splits, with its `standard_error`. `risk_lower_bound` is the mean of
-    the splits' lower bounds, with the least loss for a split that has none; None with `delta`.
-
-    It comes from `validate`. With `by`, it is also a mapping from each group to its own, and `lambda_hats` has a
-    column for each.
-    """
-
-    __module__ = "crcx"
-
-    risks: Array
-    sizes: Array
-    lambda_hats: Array
-    alpha: float
-    delta: float | None
-    risk_lower_bound: float | None
-    seed: int
-    _design: str
-    _notes: str
-    _fraction: float = 0.5
-    _least_loss: float = 0.0
-    _starts: str = ""  # those of a walk, in words
-
-    @property
-    def risk(self) -> float:
-        return mean_of_known(self.risks)
-
-    @property
-    def standard_error(self) -> float:
-        risks = self.risks[~np.isnan(self.risks)]
-        return float(risks.std(ddof=1) / math.sqrt(len(risks))) if len(risks) > 1 else math.nan
-
-    def _table(self) -> Table:
-        columns = {
-            "split": np.arange(len(self.risks)),
-            "lambda_hat": self.lambda_hats,
-            "risk": self.risks,
-            "mean_size": self.sizes,
-        }
-        return ["split"], {name: column.tolist() for name, column in columns.items()}
-
-    @property
-    def _above(self) -> int:
-        return int(np.count_nonzero(self.risks > self.alpha))
-
-    def _verdict(self) -> str:
-        if math.isnan(self.risk):
-            return "None: no split has a risk to judge."
-        if self.delta is not None:
-            # Held-out rows add noise, so more than delta of the splits show a risk above alpha.
-            normal = statistics.NormalDist()
-            splits = len(self.risks)
-            share = normal.cdf(normal.inv_cdf(self.delta) * math.sqrt(1 - self._fraction))
-            most = share * splits + 3 * math.sqrt(splits * share * (1 - share))
-            verdict = "Consistent with the promise" if self._above <= most else "NOT consistent with the promise"
-            return f"{verdict}: with the noise of held-out rows, up to {min(int(most), splits)} may be above alpha."
-        if self.risk <= self.alpha:
-            return "Consistent with the promise, which is for the mean over splits: that is at most alpha."
-        if math.isnan(self.standard_error):
-            return "None: the mean is above alpha, but the splits are too few to tell that from chance."
-        if self.risk <= self.alpha + 3 * self.standard_error:
-            return "Consistent with the promise: the mean is above alpha by less than three standard errors."
-        return "NOT consistent with the promise: the mean is above alpha by more than three standard errors."
-
-    def _report(self) -> Report:
-        splits = len(self.risks)
-        failed = int(np.isnan(self.lambda_hats).sum())
-        sizes = self.sizes[~np.isnan(self.sizes)]
-        mean = f"{cell(self.risk)} on held-out rows, with standard error {self.standard_error:.2g}"
-        counts = f"{self._above} of {splits} splits are above alpha."
-        if failed:
-            of_all = np.where(np.isnan(self.risks), self._least_loss, self.risks).mean()
-            mean += f", in the {splits - failed} splits that certified a threshold; {of_all:.6g} in all, with the "
-            mean += f"others counted as {self._least_loss:g}"
-            counts += f" {failed} of {splits} certified nothing."
-        if self.delta is None:
-            lower = "" if self.risk_lower_bound is None else f"lower bound {cell(self.risk_lower_bound)} <= "
-            target = f"{lower}expected risk <= alpha = {self.alpha:g}"
-        else:
-            target = f"risk <= alpha = {self.alpha:g} in all but a share delta = {self.delta:g} of calibrations"
-        entries = [
-            ("Mean risk", mean),
-            ("Promise", target),
-            ("Splits", counts),
-            ("Starts", self._starts),
-            ("Verdict", self._verdict()),
-            ("Set size", f"mean {sizes.mean():.6g}, from {sizes.min():.6g} to {sizes.max():.6g}" if len(sizes) else ""),
-            ("Limit", LIMIT),
-            ("Warning", self._notes),
-        ]
-        return Report(f"Validation on {splits} random splits of {self._design}, seed={self.seed}", entries)
-
-    def __repr__(self) -> str:
-        return f"<Validation risk={self.risk:.6g}, alpha={self.alpha!r}, splits={len(self.risks)}; print it for more>"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GroupedValidation(Validation, Parts[Validation]):
-    """Over the held-out rows of all groups, and a mapping from each group to its own. `alpha` is the greatest."""
-
-    __module__ = "crcx"
-
-    _groups: dict[Any, Validation] = field(default_factory=dict, kw_only=True)
-
-    def _table(self) -> Table:
-        return stacked("group", {key: own._table() for key, own in self.items()})
-
-    def _report(self) -> Report:
-        groups = self.values()
-        columns = {
-            "group": list(self),
-            **attributes(groups, "alpha risk standard_error"),
-            "splits_above": [own._above for own in groups],
-            "certified": [int(np.count_nonzero(~np.isnan(own.lambda_hats))) for own in groups],
-            "mean_size": [mean_of_known(own.sizes) for own in groups],
-            "verdict": [own._verdict().partition(":")[0].partition(" with")[0] for own in groups],
-        }
-        chance = "on average" if self.delta is None else f"in all but a share delta = {self.delta:g} of calibrations"
-        entries = [
-            ("Mean risk", f"{cell(self.risk)} on the held-out rows of all groups"),
-            ("Promise", f"risk <= alpha {chance}, for each group alone. Print a group's own for its verdict in full."),
-            ("Starts", self._starts),
-            ("Limit", LIMIT),
-        ]
-        title = f"Validation on {len(self.risks)} random splits of each group, seed={self.seed}"
-        return Report(title, entries, columns, _notes_of(self._groups))
-
-
-def _notes_of(groups: dict[Any, Validation]) -> list[str]:
-    return [f"Group {key!r}: {own._notes}" for key, own in groups.items() if own._notes]
-
-
-def mean_of_known(values: Array) -> float:
-    unknown = np.isnan(values)
-    values = values[~unknown] if unknown.any() else values
-    return float(values.mean()) if len(values) else math.nan
 
 
 class Split(NamedTuple):
@@ -213,10 +81,13 @@ class OneSort:
         self.counted = counted_rows(steps)
         self.ending = np.flatnonzero(steps.at(np.inf) > samples.spec.bounds[0])
 
+    def size(self, chosen: Array) -> int:
+        return int(np.count_nonzero(chosen & self.counted))
+
     def fit(self, chosen: Array, seed: int) -> Fit:
         """Only the facts that a validation shows are the subset's own: its threshold, concern and lower bound."""
         spec = self.whole.spec
-        n = int(np.count_nonzero(chosen & self.counted))
+        n = self.size(chosen)
         budget = self.whole.guarantee.budget(spec, float(n)) if n else -1.0
         t, end, worst_end = self.subsets.solve(chosen, self.ending, budget)
         return self.whole._replace(
@@ -278,7 +149,7 @@ class Resplits:
         fit = fit_rows(self.samples.cut(np.flatnonzero(chosen)), self.alpha, replace(self.options, seed=seed))
         if self.must_succeed and chosen.all():
             require_samples(fit.summary.n, self.samples.size)
-        return fit if fit.feasible or not self.options.walks else None
+        return fit._replace(pieces=None) if fit.feasible or not self.options.walks else None
 
     def _fitter(self, seed: int) -> Callable[[Array, int], Fit | None]:
         """Bad rows are named, and hopeless levels refused, before the rows are shuffled."""
@@ -287,7 +158,11 @@ class Resplits:
             return self._fit
         if (concern := whole.concern(self.scorer.words)) and concern.fatal:
             announce(concern)
-        return self._fit if whole.guarantee.needs_rows or whole.spec.pooled else OneSort(self.samples, whole).fit
+        guarantee = self.options.guarantee(self.samples.spec, self.alpha)
+        if whole.spec.pooled or not guarantee.has_budget(whole.summary.n):
+            return self._fit
+        quick = OneSort(self.samples, whole)
+        return lambda chosen, seed: (quick.fit if guarantee.has_budget(quick.size(chosen)) else self._fit)(chosen, seed)
 
     def _starts(self) -> str:
         if not self.options.walks:
@@ -300,11 +175,17 @@ class Resplits:
     def _losses(self, samples: Array, lam: float) -> Array:
         return as_step_losses(self.measured if len(samples) == self.measured.size else self.measured.cut(samples))(lam)
 
-    def _sizes(self, rows: Array, lam: float) -> Any:
+    def _measured(self, name: str, rows: Array, lam: float) -> Any:
         if not self.scorer.has_sizes:  # its measure would only compute the steps again
             return np.full(len(rows), np.nan)
         parts = [part if len(rows) == self.problem.given.size else take_rows(part, rows) for part in self.data]
-        return self.scorer.measure(parts[0], parts[1], lam).sizes
+        return getattr(self.scorer.measure(parts[0], parts[1], lam), name)
+
+    def _held_out(self, split: Split) -> tuple[Array, Array]:
+        """The samples, and their rows."""
+        held_out, sample_of = np.unpackbits(split.held_out, count=self.samples.size).view(bool), self.problem.sample_of
+        samples = np.flatnonzero(held_out)
+        return samples, samples if sample_of is None else np.flatnonzero(held_out[sample_of])
 
     def _risk(self, losses: Array, samples: Array) -> tuple[float, float]:
         """With the weight of the samples that it is a mean over."""
@@ -317,80 +198,148 @@ class Resplits:
         """Each split's risk and mean set size on its held-out samples, each with its weight."""
         ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit)
         lams = [lam for lam, _ in ordered]
-        count = self.samples.size
-        sample_of = self.problem.sample_of
-        all_losses = _at_each(self._losses, count, lams, self.measured.spec.monotone)
-        all_sizes = _at_each(self._sizes, self.problem.given.size, lams, self.scorer.sizes_grow)
+        all_losses = _at_each(self._losses, self.samples.size, lams, self.measured.spec.monotone)
+        all_sizes = _at_each(partial(self._measured, "sizes"), self.problem.given.size, lams, self.scorer.sizes_grow)
         found = np.full((len(splits), 4), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
-            held_out = np.unpackbits(splits[place].held_out, count=count).view(bool)
-            samples = np.flatnonzero(held_out)
-            rows = samples if sample_of is None else np.flatnonzero(held_out[sample_of])
+            samples, rows = self._held_out(splits[place])
             found[place] = *self._risk(losses.take(samples), samples), mean_of_known(sizes.take(rows)), len(rows)
         return found
 
-    def run(self, splits: int, fraction: float, seed: int) -> tuple[Validation, Array]:
-        """Also gives the table of `_measure`."""
+    def _outcomes(self, splits: list[Split]) -> Iterator[Outcomes]:
+        """Of each split's held-out rows, if each has one true class."""
+        if not (graded := self._measured("graded", np.arange(1), 0.0))[0]:
+            return
+        ordered = sorted(((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit))
+        measure = partial(self._measured, "outcomes")
+        all_codes = _at_each(measure, self.problem.given.size, [lam for lam, _ in ordered], self.scorer.sizes_grow)
+        for (_, place), codes in zip(ordered, all_codes, strict=True):
+            yield Outcomes(*graded).of(codes.take(self._held_out(splits[place])[1]).astype(np.int64))
+
+    def run(self, plan: Plan) -> Found:
         count, spec = self.samples.size, self.samples.spec
-        taken = int(fraction * count)
-        too_few = f"{count} samples are too few to split with fraction={fraction}"
-        if not taken and self.must_succeed:
-            raise ValueError(too_few)
-        fit_on = self._fitter(seed) if taken else lambda chosen, seed: None
-        rng = np.random.default_rng(seed)
-        measured = []
-        found: list[Fit | None] = []
-        while len(found) < splits:
-            some = []
-            for _ in range(min(AT_ONCE, splits - len(found))):
-                held_out = permutation(rng, count) >= taken
-                fit = fit_on(~held_out, int(rng.integers(2**53)))
-                some.append(Split(np.packbits(held_out), None if fit is None else fit._replace(pieces=None)))
-            found += [split.fit for split in some]
+        if not plan.taken(count) and self.must_succeed:
+            raise ValueError(plan.too_few(count))
+        fit_on = self._fitter(plan.seed) if plan.taken(count) else lambda chosen, seed: None
+        splits = (Split(np.packbits(held_out), fit_on(~held_out, seed)) for held_out, seed in plan.draws(count))
+        measured, outcomes = [], Outcomes()
+        fits: list[Fit | None] = []
+        while some := list(islice(splits, AT_ONCE)):
+            fits += [split.fit for split in some]
             measured.append(self._measure(some))
+            if plan.counts_misses and self.scorer.reads == "classes":
+                outcomes = reduce(Outcomes.plus, self._outcomes(some), outcomes)
         table = np.concatenate(measured)
-        bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in found if fit]
+        bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in fits if fit]
         has_bound = self.options.delta is None and not spec.enveloped
-        failure = Concern("Nothing was certified." if taken else f"{too_few}.")
-        notes = [concern.text for fit in found if (concern := fit.concern(self.scorer.words) if fit else failure)]
-        validation = Validation(
-            risks=_read_only(table[:, 0]),
-            sizes=_read_only(table[:, 2]),
-            lambda_hats=_read_only([fit.lambda_hat if fit else np.nan for fit in found]),
+        failure = Concern("Nothing was certified." if plan.taken(count) else f"{plan.too_few(count)}.")
+        validation = validation_of(
+            table,
+            fits,
+            [concern.text for fit in fits if (concern := fit.concern(self.scorer.words) if fit else failure)],
+            plan,
             alpha=self.alpha,
             delta=self.options.delta,
             risk_lower_bound=float(np.mean(bounds)) if has_bound and bounds else None,
-            seed=seed,
-            _design=f"{count:,} {'clusters' if self.problem.clustered else 'rows'}, {taken:,} to calibrate",
-            _notes=f"In {len(notes)} of {splits} splits: {notes[0]}" if notes else "",
-            _fraction=fraction,
+            _design=plan.design(count, self.problem.clustered),
             _least_loss=spec.bounds[0],
             _starts=self._starts(),
         )
-        return validation, table
+        return Found(validation, table, outcomes)
 
 
-def _read_only(values: ArrayLike) -> Array:
-    array = np.array(values)
-    array.flags.writeable = False
-    return array
+def _per_class(given: Arguments, alpha: Levels, bands: Bands, options: Options, plan: Plan) -> Found:
+    """Each class's sets depend on all the thresholds, so each split is calibrated and evaluated as a user would."""
+    options = replace(options, curve=False)
+    whole = refusing(unchecked(given, alpha, options, None, per_class=True, bands=bands))
+    levels = {key: own.alpha for key, own in whole.items()}
+    sample_of = np.arange(row_count(given.scores))
+    if given.clusters is not None:
+        sample_of = encode(given.clusters, "clusters", len(sample_of))[1]
+    if not plan.taken(count := int(sample_of.max()) + 1):
+        raise InfeasibleError(plan.too_few(count))
+    tables = np.full((len(levels) + 1, plan.splits, 4), np.nan)  # the first is of all rows
+    fits, outcomes = [], Outcomes()
+    for split, (held_out, seed) in enumerate(plan.draws(count)):
+        first, rest = (_some(given, np.flatnonzero(own[sample_of])) for own in (~held_out, held_out))
+        result = unchecked(first, levels, replace(options, seed=seed), None, per_class=True)
+        found = result.evaluate(rest.scores, rest.labels, clusters=rest.clusters)
+        for table, own in zip(tables, [found, *map(found.get, levels)], strict=True):
+            if own is not None:
+                table[split] = own.risk, own.n, own.mean_size, len(own.sizes)
+        fits.append([fit for _, fit in all_fits(result)])
+        outcomes = outcomes.plus(outcomes_of(found))
+    parts = {}
+    for (key, level), table, of_class in zip(levels.items(), tables[1:], zip(*fits, strict=True), strict=True):
+        notes = [concern.text for fit in of_class if (concern := fit.concern(given.scorer.words))]
+        facts = {"alpha": level, "delta": options.delta, "risk_lower_bound": None}
+        design = plan.design(count, given.clusters is not None)
+        parts[key] = validation_of(table, list(of_class), notes, plan, _design=design, **facts)
+    return Found(together(parts, [tables[0]], "band" if isinstance(key, tuple) else "class"), tables[0], outcomes)
 
 
-def _together(groups: dict[Any, Validation], tables: list[Array]) -> GroupedValidation:
-    risks, masses, sizes, rows = np.transpose(tables)
+def _some(given: Arguments, rows: Array) -> Arguments:
+    clusters = None if given.clusters is None else given.clusters[rows]
+    return given._replace(scores=take_rows(given.scores, rows), labels=take_rows(given.labels, rows), clusters=clusters)
 
-    def mean(values: Array, weights: Array) -> Array:
-        with np.errstate(invalid="ignore"):  # 0 / 0 marks a split in which no group has a value
-            return _read_only(np.nansum(values * weights, 1) / np.where(np.isnan(values), 0, weights).sum(1))
 
-    whole: dict[str, Any] = {
-        "risks": mean(risks, masses),
-        "sizes": mean(sizes, rows),
-        "lambda_hats": _read_only(np.transpose([own.lambda_hats for own in groups.values()])),
-        "alpha": max(own.alpha for own in groups.values()),
-        "risk_lower_bound": None,
-    }
-    return GroupedValidation(**vars(next(iter(groups.values()))) | whole, _groups=groups)
+def plan_of(splits: int, fraction: float, seed: int | None) -> Plan:
+    return Plan(whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed))
+
+
+class Study:
+    """Rows that are read once for one loss, and validated at any level."""
+
+    def __init__(
+        self,
+        data: tuple[Data, Data],
+        loss: Loss | str,
+        options: Options,
+        by: Data | None,
+        per_class: bool,
+        bands: Bands,
+    ) -> None:
+        if bands is not None and not flag(per_class, "per_class"):
+            raise ValueError(f"bands are for {keyword('per_class=True')}")
+        scorer = for_guarantee(as_scorer(loss), options.delta)
+        given = read_arguments(scorer, data, "validate", by=by, clusters=options.clusters)
+        self.by, self.bands, self.options = given.by, bands, options
+        self.rows = None
+        if not flag(per_class, "per_class"):
+            rows = source_for(given).rows()
+            self.rows = _as_steps(rows, options.delta)
+            check_all_rows(given.scorer, [rows.inputs], counts := rows.counts(None))
+            announce(given.scorer.words.on(counts))
+        if options.starts is not None and (self.rows is None or self.rows.spec.monotone):
+            raise ValueError("starts are for a loss that is not monotone, and this one is")
+        if given.clusters is not None:
+            given = given._replace(clusters=encode(given.clusters, "clusters", row_count(given.scores))[1])
+        self.given = given._replace(by=None)
+
+    def _of(self, some: Array | None, alpha: Any, plan: Plan) -> Found:
+        given = self.given if some is None else _some(self.given, some)
+        options = self.options.on(given)
+        if self.rows is None:
+            return _per_class(given, alpha, self.bands, options, plan)
+        rows = self.rows if some is None else self.rows.cut(some)
+        return Resplits(given.scorer, rows, (given.scores, given.labels), alpha, options, some is None).run(plan)
+
+    def run(self, alpha: Levels, plan: Plan) -> tuple[Validation, Outcomes]:
+        if self.by is None:
+            return self._of(None, alpha, plan)[::2]
+        groups, codes = encode(self.by, "by", row_count(self.given.scores))
+        levels = dict.fromkeys(groups, alpha) if self.rows is None else levels_of_groups(alpha, groups)
+        found, hopeless = {}, []
+        for group, own in zip(groups, members(codes, len(groups)), strict=True):
+            try:
+                with renumbered(own):
+                    found[group] = self._of(own, levels[group], plan)
+            except InfeasibleError as error:
+                hopeless.append(f"Group {group!r}: {error}")
+        refuse_hopeless(hopeless)
+        if not found:
+            raise ValueError("scores have no rows to calibrate on")
+        return by_group(found), reduce(Outcomes.plus, (own.outcomes for own in found.values()))
 
 
 class Validating(TypedDict, total=False):
@@ -404,15 +353,41 @@ class Validating(TypedDict, total=False):
     inequality: str | None
     clusters: Data | None
     starts: Starts
+    bands: Bands
 
 
 @overload
 def validate(
-    scores: Data, labels: Data, *, loss: Loss | str, alpha: float, by: None = None, **options: Unpack[Validating]
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: float,
+    by: None = None,
+    per_class: Literal[False] = False,
+    **options: Unpack[Validating],
 ) -> Validation: ...
 @overload
 def validate(
-    scores: Data, labels: Data, *, loss: Loss | str, alpha: Levels, by: Data, **options: Unpack[Validating]
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    by: Data,
+    per_class: bool = False,
+    **options: Unpack[Validating],
+) -> GroupedValidation: ...
+@overload
+def validate(
+    scores: Data,
+    labels: Data,
+    *,
+    loss: Loss | str,
+    alpha: Levels,
+    by: None = None,
+    per_class: Literal[True],
+    **options: Unpack[Validating],
 ) -> GroupedValidation: ...
 def validate(
     scores: Data,
@@ -429,17 +404,20 @@ def validate(
     clusters: Data | None = None,
     starts: Starts = None,
     by: Data | None = None,
+    per_class: bool = False,
+    bands: Bands = None,
 ) -> Validation:
     """Calibrate on a random `fraction` of the rows and measure on the rest, `splits` times. Print the result.
 
     `delta`, `inequality`, `clusters` and `by` are those of `calibrate`. Clusters are kept whole, and each group is
     split on its own. A loss that is not monotone goes through `learn_then_test`, with its `starts`. Without `delta`,
-    false discoveries are calibrated on their envelope, and measured as they are.
+    false discoveries are calibrated on their envelope, and measured as they are. `per_class`, perhaps with `bands`,
+    checks `calibrate_per_class`.
 
     Returns
     -------
     Validation
-        With `by`, it is also a mapping from each group to its own.
+        With `by` or `per_class`, it is also a mapping from each group, class or pair of those to its own.
 
     See Also
     --------
@@ -454,39 +432,8 @@ def validate(
     >>> round(check.risk, 1), check.risks.shape
     (0.1, (100,))
     """
-    options = Options(delta, inequality, clusters=clusters, starts=starts)
-    plan = whole_number(splits, "splits", 1), between(fraction, "fraction"), seed_or_fresh(seed)
-    scorer = for_guarantee(as_scorer(loss), delta)
-    arguments = read_arguments(scorer, (scores, labels), "validate", by=by, clusters=clusters)
-    scores, labels, by, clusters = arguments.scores, arguments.labels, arguments.by, arguments.clusters
-    scorer, options = arguments.scorer, options.on(arguments)
+    options, plan = Options(delta, inequality, clusters=clusters, starts=starts), plan_of(splits, fraction, seed)
     with using(workers):
-        rows = source_for(arguments).rows()
-        given = _as_steps(rows, delta)
-        if starts is not None and given.spec.monotone:
-            raise ValueError("starts are for a loss that is not monotone, and this one is")
-        check_all_rows(scorer, [rows.inputs], counts := rows.counts(None))
-        announce(scorer.words.on(counts))
-        if by is None:
-            validation, _ = Resplits(scorer, given, (scores, labels), alpha, options, must_succeed=True).run(*plan)
-            warn_of_all([validation._notes] if validation._notes else [])
-            return validation
-        groups, codes = encode(by, "by", given.size)
-        levels = levels_of_groups(alpha, groups)
-        cluster_of = None if clusters is None else encode(clusters, "clusters", given.size)[1]
-        found, tables, hopeless = {}, [], []
-        for group, own in zip(groups, members(codes, len(groups)), strict=True):
-            options = replace(options, clusters=None if cluster_of is None else cluster_of[own])
-            data = take_rows(scores, own), take_rows(labels, own)
-            try:
-                with renumbered(own):
-                    resplits = Resplits(scorer, given.cut(own), data, levels[group], options, must_succeed=False)
-                    found[group], table = resplits.run(*plan)
-                tables.append(table)
-            except InfeasibleError as error:
-                hopeless.append(f"Group {group!r}: {error}")
-    refuse_hopeless(hopeless)
-    if not found:
-        raise ValueError("scores have no rows to calibrate on")
-    warn_of_all(_notes_of(found))
-    return _together(found, tables)
+        found, _ = Study((scores, labels), loss, options, by, per_class, bands).run(alpha, plan)
+    warn_of_all(notes_of(found))
+    return found

@@ -287,6 +287,7 @@ class Side(NamedTuple):
     n: int  # the samples that it was calibrated on
     idle: str = ""  # why it decides nothing, if it does not
     gap: Gap | None = None  # after a walk
+    by_gaffke: bool = False
 
     @property
     def target(self) -> Target:
@@ -329,7 +330,9 @@ class Cuts(NamedTuple):
     dtype: str | None = None  # of the scores, if they are floating
 
 
-SIDE = Form(Side, name=str, level=float, delta=float | None, n=int, idle=str, gap=Added(Gap))
+SIDE = Form(
+    Side, name=str, level=float, delta=float | None, n=int, idle=str, gap=Added(Gap), by_gaffke=Added(bool, False)
+)
 SEEN = Form(Seen, cases=int, positives=int, clusters=int | None, rates=tuple[float, ...])
 CUTS = Form(
     dict,

@@ -11,13 +11,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from crcx._input.arrays import Array, Data, contiguous
-from crcx._input.keys import members
+from crcx._input.keys import Key, members
 from crcx._input.spec import InputSpec
-from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked
-from crcx._solver.scorer import Measured
+from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked, unbroken
+from crcx._solver.scorer import Measured, Outcomes
 from crcx_ext.kernels import MOMENT_SHIFT, moments
 
 Part = TypeVar("Part", bound=Reporting)
+MOST_CLASSES = 12  # in a print
+
+
+def _by_class(which: str, shares: dict[Any, float]) -> str:
+    worst = set(sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_CLASSES])
+    listed = ", ".join(unbroken(f"{key}: {share:.3g}") for key, share in shares.items() if key in worst)
+    some = f", for the worst {len(worst)} of {len(shares):,}" if len(worst) < len(shares) else ""
+    return listed and f"The share of each true class's rows {which}{some}. {listed}"
 
 
 class Parts(Mapping[Any, Part]):
@@ -52,6 +60,22 @@ class Evaluation(Findings):
     losses: Array = field(repr=False)
     sizes: Array = field(repr=False)
     _note: str = field(default="", repr=False)
+    _graded: tuple[tuple[Key, ...], bool] = field(default=((), False), repr=False)
+    _outcomes: Array | None = field(default=None, repr=False)  # each row's code, or the table of their counts
+
+    @property
+    def miss_rates(self) -> dict[Any, float]:
+        """For each true class among the rows, the plain share of its rows whose set lacks it, whatever its weight.
+
+        It is empty unless the loss is a built-in one with one true class a row.
+        """
+        return outcomes_of(self).miss_rates()
+
+    @property
+    def too_low(self) -> dict[Any, float]:
+        """For each true grade, the share of its rows whose whole interval lies below it. Empty but for grades."""
+        counted = outcomes_of(self)
+        return counted.shares(counted.counts[:, 2]) if counted.are_grades else {}
 
     def _with_groups(self, groups: dict[Any, "Evaluation"]) -> "Breakdown":
         return Breakdown(**vars(self), _groups=groups)
@@ -63,8 +87,21 @@ class Evaluation(Findings):
         return Report(
             f"risk {cell(self.risk)} with standard error {self.standard_error:.2g} (n = {self.n:,}), "
             f"mean set size {cell(self.mean_size)}",
-            [("Note", self._note)] if self._note else [],
+            [
+                (heading, text)
+                for heading, text in (
+                    ("Missed", _by_class("whose set lacks it", self.miss_rates)),
+                    ("Too low", _by_class("whose interval lies below it", self.too_low)),
+                    ("Note", self._note),
+                )
+                if text
+            ],
         )
+
+
+def outcomes_of(found: Evaluation) -> Outcomes:
+    own, outcomes = Outcomes(*found._graded), found._outcomes
+    return own._replace(counts=outcomes) if outcomes is not None and outcomes.ndim == 2 else own.of(outcomes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +161,11 @@ def _pooled(weighted: Moments, weights: Moments, products: Moments) -> tuple[flo
     return float(risk), math.sqrt(max(float(residuals / weights.total**2), 0) * n / (n - 1)) if n > 1 else math.nan
 
 
-def _conclude(sums: list[Moments], of_sizes: Moments, losses: Any, sizes: Any) -> Evaluation:
+def _conclude(sums: list[Moments], of_sizes: Moments, measured: Measured) -> Evaluation:
     risk, error = (sums[0].mean, sums[0].standard_error) if len(sums) == 1 else _pooled(*sums)
-    return Evaluation(risk, error, of_sizes.mean, sums[0].known, losses, sizes)
+    return Evaluation(
+        risk, error, of_sizes.mean, sums[0].known, *measured[:2], _graded=measured.graded, _outcomes=measured.outcomes
+    )
 
 
 def _cluster_means(values: Array, clusters: Array) -> Array:
@@ -144,7 +183,7 @@ def summarise(measured: Measured, clusters: Array | None) -> Evaluation:
     if clusters is not None:
         samples = _cluster_means(samples, clusters)
         weights = None if weights is None else _cluster_means(weights, clusters)
-    return _conclude(_sums(samples, weights), _moments(measured.sizes), measured.losses, measured.sizes)
+    return _conclude(_sums(samples, weights), _moments(measured.sizes), measured)
 
 
 def each_column(change: Callable[..., Array], *records: Any) -> Any:
@@ -168,9 +207,10 @@ def of_each(
     ]
 
 
-def _reduce_block(measured: Measured) -> tuple[list[Moments], InputSpec]:
+def _reduce_block(measured: Measured) -> tuple[list[Moments], InputSpec, Outcomes]:
     losses, weights = measured.losses, measured.weights
-    return [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)], measured.inputs
+    sums = [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)]
+    return sums, measured.inputs, measured.counted()
 
 
 def evaluate_blocks(
@@ -182,7 +222,8 @@ def evaluate_blocks(
     measured, blocks = measure_blocks(measure, _reduce_block, scores, labels)
     if not blocks:
         raise ValueError("scores have no rows to evaluate")
-    of_blocks, seen = zip(*blocks, strict=True)
+    of_blocks, seen, outcomes = zip(*blocks, strict=True)
     *sums, of_sizes = (Moments(*row) for row in np.array(of_blocks, object).sum(0))
     inputs = reduce(InputSpec.joined, seen)
-    return _conclude(sums, of_sizes, measured.losses, measured.sizes), inputs
+    counted = reduce(Outcomes.plus, outcomes)
+    return _conclude(sums, of_sizes, measured._replace(outcomes=counted.counts, graded=counted[:2])), inputs

@@ -24,7 +24,6 @@ MOVED = {
     "crcx._results.calibration": "crcx._guarantees.fit",
     "crcx._results.keyed": "crcx._results.per_group",
     "crcx._results.shifted": "crcx._results.one_threshold",
-    "crcx._results.validation": "crcx._methods.validate",
 }
 PACKAGES = ("crcx._binary", "crcx._core", "crcx._monitor", "crcx._online")
 Data = namedtuple("Data", "rows shape clustered")  # which a `Fit` now holds in other ways

@@ -56,6 +56,7 @@ def scorer_for(loss: Any, spec: LossSpec, inputs: InputSpec) -> Scorer:
     scorer = WithoutLoss(spec) if loss is None else scorer_of(loss)
     if inputs.channels:
         scorer = scorer.settled((inputs.channels, 1), None)
+    scorer = scorer.for_classes() if spec.unforced else scorer
     return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
 
 
@@ -253,7 +254,7 @@ class Calibration(OneFit, Groupable[Evaluation, Breakdown]):
         return self._fit.fallback, f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
 
     def _likeness(self) -> Hashable:
-        return self._fit.spec, self._fit.guarantee.name, not self._fit.jumps
+        return self._fit.spec, self._fit.guarantee.title, not self._fit.jumps
 
     def _check_labelled(self, new: InputSpec) -> None:
         super()._check_labelled(new)

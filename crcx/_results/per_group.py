@@ -1,7 +1,7 @@
 """Results with a threshold for each class, or with a result for each group."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,13 @@ from crcx._solver.rows import added
 from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds, check_all_rows
 from crcx._solver.sources import require_samples
 from crcx._support import cached
+from crcx_ext.kernels import keyword
 
 APART = "The loss is taken on each class alone, so nothing is promised for all of a sample's classes together."
+BANDED = (
+    "Each class joins at the lambda_hat of its band. Nothing is promised for a band's single classes, and the bands "
+    "must have been fixed without these rows."
+)
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -42,7 +47,7 @@ AnyResult = TypeVar("AnyResult", bound=Result[Any])
 class Keyed(Result[Any], Mapping[Any, Member]):
     """Holds other results, which are `Groupable`."""
 
-    _noun: ClassVar[str]
+    _noun: str
     _members: dict[Any, Any]
     _first: Any
 
@@ -100,6 +105,8 @@ class Keyed(Result[Any], Mapping[Any, Member]):
 
     def _call(self) -> Call:
         call = self._first._call()
+        if len({getattr(fit.guarantee, "inequality", None) for _, fit in all_fits(self)}) > 1:  # by their sizes
+            call.options["inequality"] = None
         levels = {key: own.alpha for key, own in self._members.items() if isinstance(own, Calibration)}
         return call._replace(options=call.options | {"alpha": levels}) if len(set(levels.values())) > 1 else call
 
@@ -140,7 +147,7 @@ def _plain(key: object) -> object:
 
 
 class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
-    """A mapping from each class to its `Calibration`, in the order of axis 1, or ascending for detection.
+    """A mapping from each class, or band, to its `Calibration`, in the order of axis 1; ascending for detection.
 
     It comes from `calibrate_per_class`. Each class joins a set at its own threshold. For the false negative rate, an
     evaluation's loss for a row is the mean over the classes that it counts for.
@@ -148,16 +155,16 @@ class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
 
     __module__ = "crcx"
     _kind = "per_class"
-    _noun = "class"
     _one_label_a_row: bool  # which says how a user's own loss is split
 
     def __init__(self, members: dict[Any, Calibration], one_label_a_row: bool = False) -> None:
         super().__init__(members)
-        vars(self)["_one_label_a_row"] = one_label_a_row
+        noun = "band" if isinstance(next(iter(members)), tuple) else "class"
+        vars(self).update(_one_label_a_row=one_label_a_row, _noun=noun)
 
     def __getitem__(self, key: object) -> Calibration:
         own = self._members[_plain(key)]
-        name = f"class {_plain(key)!r}" + (self._group and f" of {self._group}")
+        name = f"{self._noun} {_plain(key)!r}" + (self._group and f" of {self._group}")
         return self._alone(own._within(name, widened=bool(self._predictor.widening)))
 
     def predict_mask(self, scores: Data, *, workers: int | None = None) -> NDArray[np.bool_]:
@@ -209,15 +216,27 @@ class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
     def _within(self, name: str) -> "PerClass":
         return PerClass({key: own._within(name) for key, own in self._members.items()}, self._one_label_a_row)
 
+    def _concerns(self) -> list[str]:
+        remedy = ""
+        if self._scorer.reads == "classes" and not self._predictor.apart:
+            remedy = f" Rare classes can share a promise, in {keyword('bands=')} that are fixed without these rows."
+        return [
+            f"{self._noun.capitalize()} {key!r}: {text}{'' if own.feasible else remedy}"
+            for key, own in self._members.items()
+            for text in own._concerns()
+        ]
+
     def _likeness(self) -> Hashable:
         return self._first._likeness(), tuple(self), self._one_label_a_row
 
     def _note(self) -> str:
         predictor = self._predictor
-        return f"Each class joins at its own lambda_hat. {APART if predictor.apart else predictor.widening}".strip()
+        joins = BANDED if predictor.bands else "Each class joins at its own lambda_hat."
+        return f"{joins} {APART if predictor.apart else predictor.widening}".strip()
 
     def _call(self) -> Call:
-        return super()._call()._replace(name="calibrate_per_class")
+        call, bands = super()._call(), self._predictor.bands
+        return call._replace(name="calibrate_per_class", options=call.options | ({"bands": bands} if bands else {}))
 
     def _record(self) -> Record:
         return super()._record() | ({"one_label_a_row": True} if self._one_label_a_row else {})
@@ -234,11 +253,11 @@ class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
         return [own._fit._replace(inputs=self._inputs) for own in self.values()]
 
     def _report(self) -> Report:
-        report = report_of_members(self._scorer, {"class": list(self)}, self._fits(), self._note(), self._group)
+        report = report_of_members(self._scorer, {self._noun: list(self)}, self._fits(), self._note(), self._group)
         return report._replace(warnings=self._concerns())
 
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
-        keys = {"group": [group for group in groups for _ in self], "class": list(self) * len(groups)}
+        keys = {"group": [group for group in groups for _ in self], self._noun: list(self) * len(groups)}
         return report_of_members(self._scorer, keys, [fit for own in groups.values() for fit in own._fits()], note)
 
 
@@ -358,12 +377,12 @@ class PerGroup(Keyed[Member]):
         return report._replace(warnings=self._concerns())
 
 
-def _all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
+def all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
     if isinstance(result, OneFit):
         yield name, result._fit
     elif isinstance(result, Keyed):
         for key, own in result._members.items():
-            yield from _all_fits(own, f"{name}{result._noun.capitalize()} {key!r}: ")
+            yield from all_fits(own, f"{name}{result._noun.capitalize()} {key!r}: ")
 
 
 def refuse_hopeless(reasons: list[str]) -> None:
@@ -375,18 +394,25 @@ def refuse_hopeless(reasons: list[str]) -> None:
         )
 
 
-def accepted(result: AnyResult) -> AnyResult:
-    """Raises or warns where it is not the usual one. A member of several is no error as long as its sets are safe."""
-    scorer, fits = result._scorer, dict(_all_fits(result))
+def refusing(result: AnyResult) -> AnyResult:
+    """Raises where it must not be used. A member of several is no error as long as its sets are safe."""
+    scorer, fits = result._scorer, dict(all_fits(result))
     if "" in fits:
         require_samples(fits[""].summary.n, fits[""].rows)
     if fits:
         counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
         check_all_rows(scorer, [fit.inputs for fit in fits.values()], counts)
     if not isinstance(result, Keyed):
-        announce(fits[""].concern(scorer.words))
         return result
     concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
     refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
-    warn_of_all(result._concerns())
+    return result
+
+
+def accepted(result: AnyResult) -> AnyResult:
+    """Raises or warns where it is not the usual one."""
+    if isinstance(refusing(result), OneFit):
+        announce(dict(all_fits(result))[""].concern(result._scorer.words))
+    else:
+        warn_of_all(result._concerns())
     return result

@@ -11,6 +11,7 @@ import numpy as np
 
 from crcx._guarantees.expected import RatioTable, Terms
 from crcx._guarantees.fit import Fit
+from crcx._guarantees.gaffke import GREATEST_N
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import USUAL_DELTA
 from crcx._guarantees.learn_then_test import Walked
@@ -242,7 +243,6 @@ def _setting(scorer: Scorer, fit: Fit, terms: Terms, rule_note: str = "") -> Ent
 
 
 def _tighter(fit: Fit) -> str:
-    """The default for a loss between 0 and 1 is dear."""
     if type(fit.guarantee) is not Probable or fit.guarantee.inequality != "hoeffding_bentkus":
         return ""
     beforehand = "Choose it beforehand: to keep the better of two spends delta twice."
@@ -251,7 +251,7 @@ def _tighter(fit: Fit) -> str:
             f"With one item a sample, and a loss that can only be 0 or 1, the binomial inequality is tighter. "
             f"{beforehand}"
         )
-    return f"The betting inequality is often tighter. {beforehand}"
+    return f"The {'gaffke' if fit.summary.n <= GREATEST_N else 'betting'} inequality is often tighter. {beforehand}"
 
 
 def _data(fit: Fit) -> str:
@@ -358,6 +358,10 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         "lambda_hat": [fit.lambda_hat for fit in members],
         "empirical_risk": [fit.empirical_risk for fit in members],
     }
+    inequalities = [getattr(fit.guarantee, "inequality", None) for fit in members]
+    if len(set(inequalities)) > 1:
+        columns["inequality"] = inequalities
+        entries = [entry for entry in entries if entry[0] not in ("Method", "Tighter")]
     if isinstance(first.guarantee, Walked):
         columns["share_kept"] = [getattr(fit.guarantee, "share_kept", None) for fit in members]
     bounds = [fit.upper_bound(USUAL_DELTA) for fit in members]

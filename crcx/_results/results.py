@@ -316,4 +316,5 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
 def serving(result: Result[Any]) -> tuple[Scorer, InputSpec, Callable[[str | None], Thresholds]]:
     """For forming its sets elsewhere: its scorer, the form of its scores, and its thresholds for each type of those."""
     result._warn_of_shortfalls((), None)
-    return result._scorer, result._inputs, lambda dtype: result._thresholds(result._retyping(dtype), None)  # type: ignore[arg-type]
+    by_column = getattr(result._predictor, "by_column", lambda lam: lam)
+    return result._scorer, result._inputs, lambda dtype: by_column(result._thresholds(result._retyping(dtype), None))  # type: ignore[arg-type]

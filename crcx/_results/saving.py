@@ -163,6 +163,7 @@ LOSS_SPEC = Form(
     selective=bool,
     pooled=Added(bool, False),
     enveloped=Added(bool, False),
+    unforced=Added(bool, False),
 )
 SUMMARY = Form(
     Summary,

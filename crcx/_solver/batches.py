@@ -13,11 +13,11 @@ import numpy as np
 from crcx._input.arrays import Array, Runs
 from crcx._input.keys import encode, members
 from crcx._input.spec import InputSpec
-from crcx._input.threads import over_chunks
+from crcx._input.threads import over_chunks, run
 from crcx._solver.budget import Counts, LossSpec
 from crcx._solver.rows import Rows, added, rows_of
 from crcx._solver.scorer import Scorer
-from crcx._solver.solver import PILOTS, Guess, Source, Window
+from crcx._solver.solver import PILOTS, Guess, Source, T, Window
 from crcx._solver.sources import LEAST_LIMIT, fold_chunks, guesses_within, mean_by_cluster
 from crcx._support import FilePath
 from crcx_ext.kernels import Tally, refuse_rises, restore_steps
@@ -182,6 +182,9 @@ class StreamSource(Source):
         count = min(PILOTS, self._count) if self.stream.nbytes > SEGMENT_BYTES else 0
         sampled = (self._rows(self._count * index // count) for index in range(count))
         return [found for rows in sampled for found in guesses_within(rows, math.ceil(PILOTS / count), share, window)]
+
+    def each(self, task: Callable[[Rows], T]) -> list[T]:
+        return run(lambda index: task(self._rows(index)), self._count)
 
     def counts(self, lam: float | None) -> Counts:
         return self.census(lam) if self.census else self.stream.counts

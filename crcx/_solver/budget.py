@@ -35,6 +35,7 @@ class LossSpec(NamedTuple):
     selective: bool = False  # the risk is a mean over the samples kept, not over all
     pooled: bool = False  # steps hold w L for a sample of weight w, which is their first value
     enveloped: bool = False  # steps hold a monotone bound on the loss: its greatest with these sets or smaller ones
+    unforced: bool = False  # an interval's start joins at its own entry point, or where no other class does
 
     def mirror(self, value: Any) -> Any:
         """From lambda to t, or back. Exact, and never -0.0."""

@@ -12,9 +12,9 @@ from crcx._input.checks import renumbered, warn
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
 from crcx._solver.budget import Counts, LossSpec
-from crcx._solver.rows import added
+from crcx._solver.rows import Rows, added
 from crcx._solver.scorer import Measured, Scorer, doubt_direction
-from crcx._solver.solver import PILOTS, Guess, Source, Window
+from crcx._solver.solver import PILOTS, Guess, Source, T, Window
 from crcx._solver.sources import MemorySource, guesses_within
 from crcx._support import optional_module
 from crcx_ext.kernels import RowError, Tally
@@ -88,6 +88,11 @@ def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Count
         return scorer.read(scores, labels).counts(lam)
 
 
+def _each(scorer: Scorer, task: Callable[[Rows], T], scores: Any, labels: Any) -> list[T]:
+    with using(1):
+        return MemorySource(scorer.read(scores, labels)).each(task)
+
+
 def _scan(scorer: Scorer, spec: LossSpec, window: Window, first_row: int, scores: Array, labels: Array) -> Scanned:
     """An error is returned, not raised, so that the first bad row wins whichever block is done first."""
     try:
@@ -158,6 +163,10 @@ class DaskSource(Source):
         pilots = math.ceil(PILOTS / count)
         tasks = [_delayed(_guess, self.scorer, share, window, pilots)(*block.parts) for block in sampled]
         return [found for some in _compute(*tasks) for found in some]
+
+    def each(self, task: Callable[[Rows], T]) -> list[T]:
+        found = _compute(*(_delayed(_each, self.scorer, task)(*block.parts) for block in self.blocks))
+        return [own for some in found for own in some]
 
     def counts(self, lam: float | None) -> Counts:
         if self.scorer.census(lam) is None:

@@ -28,6 +28,29 @@ Thresholds: TypeAlias = Any  # one; an array with one for each row; or for class
 Reads = Literal["items", "cases", "classes", "outputs", "models", "boxes", "own"]
 
 
+class Outcomes(NamedTuple):
+    """For one true class a row, how often its set held it, lacked it, or as an interval lay wholly below it."""
+
+    classes: tuple[Key, ...] = ()
+    are_grades: bool = False
+    counts: Array = np.zeros((0, 3), np.int64)
+
+    def of(self, codes: Array | None) -> "Outcomes":
+        """Those of some rows. A code is an entry's place in the table, or one past all for a row that is set aside."""
+        size = 3 * len(self.classes)
+        return self if codes is None else self._replace(counts=np.bincount(codes, minlength=size)[:size].reshape(-1, 3))
+
+    def plus(self, other: "Outcomes") -> "Outcomes":
+        return other._replace(counts=self.counts + other.counts) if len(self.counts) else other
+
+    def shares(self, counts: Array) -> dict[Key, float]:
+        rows = self.counts.sum(1).tolist()
+        return {key: count / n for key, count, n in zip(self.classes, counts.tolist(), rows, strict=False) if n}
+
+    def miss_rates(self) -> dict[Key, float]:
+        return self.shares(self.counts[:, 1:].sum(1))
+
+
 class Measured(NamedTuple):
     """Each row's loss, NaN where it is skipped, and the size of its set."""
 
@@ -37,6 +60,11 @@ class Measured(NamedTuple):
     channels: Mapping[Key, Any] = {}  # each class's own `Measured`, where a row counts for several
     inputs: InputSpec = UNKNOWN
     weights: Array | None = None  # each row's weight in the risk, if that is pooled over items
+    outcomes: Array | None = None  # each row's code among the `Outcomes` of the following classes
+    graded: tuple[tuple[Key, ...], bool] = (), False
+
+    def counted(self) -> Outcomes:
+        return Outcomes(*self.graded).of(self.outcomes)
 
 
 class Predictor(ABC):
@@ -70,11 +98,16 @@ class PerClassPredictor(Predictor):
 
     scorer: "Scorer"
     widening = ""  # how a set grows beyond the classes that join it, if it does
+    bands: Sequence[tuple[Key, ...]] = ()  # if the thresholds are for these, and not for single classes
     apart = False  # a sample counts for several classes, each by its own part of the sample
 
     def among(self, classes: Sequence[Any]) -> "PerClassPredictor":
         """Told the classes, if they are known. It needs that only where axis 1 does not show them."""
         return self
+
+    def by_column(self, lam: Thresholds) -> Thresholds:
+        """A threshold for each class."""
+        return lam
 
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
         """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
@@ -134,6 +167,10 @@ class Scorer(Predictor):
 
     def settled(self, shape: tuple[int, ...], labels: Data | None) -> "Scorer":
         """With what the shape of a row of scores and the type of the user's labels say filled in."""
+        return self
+
+    def for_classes(self) -> "Scorer":
+        """The one to calibrate with, where each class gets its own threshold."""
         return self
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:

@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from crcx._input.spec import InputSpec
+from crcx._input.threads import over_chunks
 from crcx._solver.budget import Counts, LossSpec, Summary
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Rows
 from crcx_ext.kernels import Tally
 
+T = TypeVar("T")
 FAR = sys.float_info.max
 PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
 MARGIN = 0.125  # of the guesses' range, added on each side
@@ -48,6 +50,11 @@ class Source(Protocol):
     def counts(self, lam: float | None) -> Counts:
         """The census of its rows."""
         return ()
+
+    def each(self, task: Callable[[Rows], T]) -> list[T]:
+        """What it gives for each of some blocks of rows, where that lies."""
+        rows = self.rows()
+        return over_chunks(lambda chunk: task(rows.cut(chunk)), rows.chunks())
 
     def rows(self) -> Rows:
         """All of them at once, for what needs more than a tally."""

@@ -122,13 +122,15 @@ class GroupSource(Source):
     """One group of some rows. Once `split` has given it all of its events, the solver needs no bracket."""
 
     limit = None
-    tally: Tally
+    tally: Tally | None = None
 
     def __init__(self, whole: Rows, size: int, indices: Callable[[], Array]) -> None:
         self.spec, self.inputs = whole.spec, whole.inputs
         self.whole, self.size, self.indices = whole, size, indices
 
     def fold(self, window: Window) -> Tally:
+        if self.tally is None:
+            return MemorySource(self.rows()).fold(window)
         tally = Tally(*window)
         tally.rescan(self.tally)
         return tally

@@ -178,6 +178,7 @@ class ClassScorer(Scorer):
     spec: LossSpec | None = UNIT
     reads = "classes"
     rounding = ENTRY_POINTS
+    are_grades = False
 
     def __init__(self, columns: Columns) -> None:
         self.loss, self.columns = columns.loss, columns
@@ -197,8 +198,8 @@ class ClassScorer(Scorer):
         """Each row's set. `limits` has one row or one for each, and one column or one for each class."""
 
     @abstractmethod
-    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
-        """Each row's loss and set size."""
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:
+        """Each row's loss, set size, and code among the `Outcomes`."""
 
     def effort(self, layout: Layout) -> int:
         """As in `Rows`."""
@@ -276,14 +277,22 @@ class ClassScorer(Scorer):
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         rows, layout = self._read(scores, labels)
 
-        def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
-            tiles, ignored = self.columns.tiles(layout, scores), self.ignored(labels)
-            losses, sizes = self.cost(
-                layout, tiles, self._limits(layout, lam, chunk), layout.positions(labels, ignored)
-            )
-            return losses if ignored is None else np.where(ignored, np.nan, losses), sizes
+        def cost(chunk: slice, scores: Array, positions: Array) -> tuple[Array, Array, Array]:
+            return self.cost(layout, self.columns.tiles(layout, scores), self._limits(layout, lam, chunk), positions)
 
-        return measure_rows(rows, measure_chunk)
+        return self._measured(rows, layout, cost)
+
+    def _measured(self, rows: Rows, layout: Layout, cost: Callable[..., tuple[Array, Array, Array]]) -> Measured:
+        outcomes = np.empty(rows.size, np.min_scalar_type(3 * len(layout.order)))
+
+        def measure_chunk(chunk: slice, scores: Array, labels: Array) -> tuple[Array, Array]:
+            ignored = self.ignored(labels)
+            losses, sizes, outcomes[chunk] = cost(chunk, scores, layout.positions(labels, ignored))
+            if ignored is not None:
+                losses[ignored], outcomes[chunk][ignored] = np.nan, 3 * len(layout.order)
+            return losses, sizes
+
+        return measure_rows(rows, measure_chunk)._replace(outcomes=outcomes, graded=(layout.order, self.are_grades))
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,10 +348,10 @@ class MiscoverageScorer(ClassScorer):
     def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
         kernels.miscoverage_sets(tiles, self.rule, self.spec.mirror(limits), out)
 
-    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:
         self.choose(layout, tiles, limits, chosen := self.room(layout, tiles.rows))
         covered = chosen[np.arange(len(chosen)), positions]
-        return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1)
+        return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1), 3 * positions + ~covered
 
     def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
         if len(shape) < 2:
@@ -356,9 +365,9 @@ class MiscoverageScorer(ClassScorer):
             return None
         return tensor, self.columns.read(scores)[1]
 
-    def _true_scores(self, scores: device.Tensor, layout: Layout, labels: Array) -> tuple[Array, Array]:
+    def _true_scores(self, scores: device.Tensor, layout: Layout, labels: Array) -> Array:
         positions = layout.positions(labels, self.ignored(labels))
-        return floats(as_array(scores.gather(1, device.sent(positions[:, None], scores))[:, 0], "scores")), positions
+        return floats(as_array(scores.gather(1, device.sent(positions[:, None], scores))[:, 0], "scores"))
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows, layout = self._read(scores, labels)
@@ -375,7 +384,7 @@ class MiscoverageScorer(ClassScorer):
             )
 
         labels = rows.parts[1]
-        return rows._replace(parts=(self._true_scores(*there, labels)[0], labels), to_steps=to_steps, fused=None)
+        return rows._replace(parts=(self._true_scores(*there, labels), labels), to_steps=to_steps, fused=None)
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         if (there := self._on_device(scores)) is None:
@@ -387,10 +396,12 @@ class MiscoverageScorer(ClassScorer):
             return super().measure(scores, labels, lam)
         rows, layout = self._read(scores, labels)
         kept = device.at_least(there[0], self._limits(layout, lam, slice(None)))
-        covered, positions = self._true_scores(kept, layout, rows.parts[1])
-        losses, ignored = np.where(covered, 0, layout.weights[positions]), self.ignored(rows.parts[1])
-        losses = losses if ignored is None else np.where(ignored, np.nan, losses)
-        return Measured(losses, device.row_counts(kept).astype(float), inputs=rows.inputs)
+        covered, sizes = self._true_scores(kept, layout, rows.parts[1]) != 0, device.row_counts(kept)
+
+        def cost(chunk: slice, covered: Array, positions: Array) -> tuple[Array, Array, Array]:
+            return np.where(covered, 0, layout.weights[positions]), sizes[chunk], 3 * positions + ~covered
+
+        return self._measured(rows._replace(parts=(covered, rows.parts[1])), layout, cost)
 
     def _ranking(self, layout: Layout, scores: Items, labels: Array) -> float:
         scores, labels = some_of(scores, some := some_rows(scores)), labels[some]
@@ -525,7 +536,7 @@ class TreeScorer(ClassScorer):
         nodes, layout = self.chosen(scores, lam)
         return self.tree.holds(nodes[:, None], layout.columns)
 
-    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:
         self.choose(layout, tiles, limits, chosen := self.room(layout, tiles.rows))
         tree = self.tree
         nodes = chosen.copy()
@@ -535,7 +546,7 @@ class TreeScorer(ClassScorer):
             climbed += outside
         visits = np.sort(tree.first[layout.columns])
         sizes = np.searchsorted(visits, tree.last, "right") - np.searchsorted(visits, tree.first)
-        return climbed / tree.height, sizes[chosen]
+        return climbed / tree.height, sizes[chosen], 3 * positions + (climbed > 0)
 
     def describe(self) -> Words:
         return Words(

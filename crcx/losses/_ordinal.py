@@ -131,7 +131,8 @@ class OrdinalWeighted(BuiltinLoss, name="ordinal_weighted"):
     Parameters
     ----------
     class_weights
-        One for each class, in the order of `classes`. They are divided by the greatest. Default: equal.
+        One for each class, in the order of `classes`. Default: equal. They are divided by the greatest, so raising
+        that one loosens all the others.
     rule
         How an interval grows: "hull", or "greedy" as in Xu, Guo and Wei (2023), arXiv:2405.00417.
     classes
@@ -200,6 +201,8 @@ class OrdinalScorer(ClassScorer):
 
     family: ClassVar[str]
     widening: ClassVar[str]
+    joining = "a start class, and each class k with e_k <= lambda_hat"
+    are_grades = True
 
     def __init__(self, loss: Any) -> None:
         super().__init__(OrderedColumns(loss))
@@ -240,10 +243,10 @@ class OrdinalScorer(ClassScorer):
     def choose(self, layout: Layout, tiles: Tiles, limits: Array, out: Array) -> None:
         self._intervals(layout, tiles, limits).write(out)
 
-    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array]:
-        losses, sizes = np.empty(tiles.rows), np.empty(tiles.rows)
-        self._intervals(layout, tiles, limits).measure(positions, losses, sizes)
-        return losses, sizes
+    def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:
+        found = np.empty(tiles.rows), np.empty(tiles.rows), np.empty(tiles.rows, np.uint32)
+        self._intervals(layout, tiles, limits).measure(positions, *found)
+        return found
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         ends, layout = self.chosen(scores, lam)
@@ -258,8 +261,7 @@ class OrdinalScorer(ClassScorer):
         return ByTrueClass(self, self.widening)
 
     def _words(self, loss: str, in_units: Callable[[float], str] | None) -> Words:
-        sets = "An interval of classes: a start class, and each class k with e_k <= lambda_hat. "
-        sets += f"{self.entry_points}; {self.columns.probabilities()}."
+        sets = f"An interval of classes: {self.joining}. {self.entry_points}; {self.columns.probabilities()}."
         return Words(
             loss, sets, f"From low to high: {listing(self.loss.order or (), ' < ')}", in_units, at_the_end=AT_ONE
         )
@@ -269,12 +271,24 @@ class WeightedScorer(OrdinalScorer):
     family = "weighted"
     widening = "The set is then widened to an interval."
 
+    def for_classes(self) -> Scorer:
+        return UnforcedScorer(self.loss) if self.rule == ("weighted", "hull") else self
+
     def kernel(self, layout: Layout) -> Kernel:
         return one_drop(lambda tiles: kernels.OrdinalEntries(tiles, self.rule, layout.weights), layout, UNIT)
 
     def describe(self) -> Words:
         loss = f"h if the true class lies outside the interval, else 0. {self.columns.weighting()}"
         return self._words(loss, None if self.columns.weights else coverage)
+
+
+class UnforcedScorer(WeightedScorer):
+    """The likeliest class is not forced in, which spends the alpha that a common class would leave unused."""
+
+    family = "unforced"
+    spec = UNIT._replace(unforced=True)
+    entry_points = ENTRY_POINTS["weighted", "hull"]
+    joining = "each class k with e_k <= lambda_hat, or where there is none, a start class alone"
 
 
 class DivergenceScorer(OrdinalScorer):

@@ -1,7 +1,7 @@
 """The ways to give each class on axis 1 a threshold of its own."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -33,7 +33,7 @@ from crcx._input.arrays import (
     sample_shape,
     take_rows,
 )
-from crcx._input.checks import renumbered
+from crcx._input.checks import listing, renumbered
 from crcx._input.keys import Key, members
 from crcx._input.labels import Coding, Layout, listed
 from crcx._input.spec import InputSpec
@@ -99,9 +99,29 @@ class ByTrueClass(PerClassPredictor):
 
     scorer: Scorer
     widening: str = ""
+    bands: Sequence[tuple[Key, ...]] = ()
+
+    def among(self, classes: Sequence[Any]) -> "ByTrueClass":
+        return replace(self, bands=classes) if classes and all(isinstance(key, tuple) for key in classes) else self
 
     def _classes(self, count: int) -> tuple[Key, ...]:
         return tuple(self.scorer.classes or range(count))
+
+    def _band_of_each(self, count: int) -> Array:
+        classes, listed = self._classes(count), [key for band in self.bands for key in band]
+        place = {key: place for place, band in enumerate(self.bands) for key in band}
+        if len(listed) != count or place.keys() != set(classes):
+            raise ValueError(
+                f"each of the classes {listing(classes)} must be in exactly one band, but they hold {listing(listed)}"
+            )
+        return np.array([place[key] for key in classes])
+
+    def _places(self, columns: Array, count: int) -> Array:
+        """Among the thresholds, from the `true_columns`."""
+        return np.append(self._band_of_each(count), -1)[columns] if self.bands else columns
+
+    def by_column(self, lam: Thresholds) -> Thresholds:
+        return [lam[place] for place in self._band_of_each(sum(map(len, self.bands)))] if self.bands else lam
 
     def true_columns(self, labels: Data, rows: int, count: int) -> Array:
         """-1 for a label that is set aside."""
@@ -111,28 +131,33 @@ class ByTrueClass(PerClassPredictor):
         return codes if ignored is None else np.where(ignored, -1, codes)
 
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
+        if self.bands:
+            return bool(len(self._band_of_each(self._count(shape, sum(map(len, self.bands))))))
         return tuple(classes) == self._classes(self._count(shape, len(classes)))
 
     def _count(self, shape: tuple[int, ...] | None, otherwise: int) -> int:
         return len(getattr(self.scorer.loss, "order", None) or ()) or (shape or (otherwise,))[0]
 
-    def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Key], Iterator[ClassRows]]:
-        codes = self.true_columns(labels, rows.size, count).clip(0)  # a row that is set aside counts for no class
-        return self._classes(count), iter([ClassRows(self._classes(count), rows, codes)])
+    def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        codes = self._places(self.true_columns(labels, rows.size, count), count)
+        keys = self.bands or self._classes(count)
+        return keys, iter([ClassRows(keys, rows, codes.clip(0))])  # a row that is set aside counts for no class
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         rows = self.scorer.read(scores, labels)
         return self._split(rows, labels, self._count(rows.inputs.shape, 0))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
-        return self.scorer.sets(scores, lam)
+        return self.scorer.sets(scores, self.by_column(lam))
 
     def mask(self, scores: Data, lam: Thresholds) -> Any:
-        return self.scorer.mask(scores, lam)
+        return self.scorer.mask(scores, self.by_column(lam))
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        measured = self.scorer.measure(scores, labels, lam)
-        return measured._replace(classes=self.true_columns(labels, len(measured.losses), len(lam)))
+        measured = self.scorer.measure(scores, labels, lam := self.by_column(lam))
+        return measured._replace(
+            classes=self._places(self.true_columns(labels, len(measured.losses), len(lam)), len(lam))
+        )
 
 
 class ByMembership(ByTrueClass):
@@ -158,6 +183,7 @@ class ByMembership(ByTrueClass):
         return self._split(rows, labels, mask.shape[1])
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
+        lam = self.by_column(lam)
         return np.stack([as_array(self.scorer.mask(scores, own), "sets")[:, k] for k, own in enumerate(lam)], 1)
 
     mask = sets
@@ -165,9 +191,11 @@ class ByMembership(ByTrueClass):
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         sets = self.sets(scores, lam)
         codes = self.true_columns(labels, *sets.shape)
-        own = np.broadcast_to(np.transpose(lam), sets.shape)[np.arange(len(sets)), codes]
+        own = np.broadcast_to(np.transpose(self.by_column(lam)), sets.shape)[np.arange(len(sets)), codes]
         measured = self.scorer.measure(scores, labels, own)
-        return Measured(measured.losses, np.count_nonzero(sets, 1).astype(float), classes=codes)
+        return Measured(
+            measured.losses, np.count_nonzero(sets, 1).astype(float), classes=self._places(codes, sets.shape[1])
+        )
 
 
 @dataclass

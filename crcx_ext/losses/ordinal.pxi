@@ -5,6 +5,7 @@ cdef enum:
 
 ORDINAL_RULES = {
     ("weighted", "hull"): HULL,
+    ("unforced", "hull"): HULL,
     ("weighted", "greedy"): WEIGHTED_GREEDY,
     ("divergence", "quantile"): QUANTILE,
     ("divergence", "greedy"): DIVERGENCE_GREEDY,
@@ -14,12 +15,13 @@ ORDINAL_RULES = {
 
 cdef struct Rule:
     int kind
+    bint forces_start  # or else the start joins at its own entry point, like any other class
     const double* weights  # in a caller's array: one for each class, or for COST the table costs[true][said]
     double largest_step, largest_cost  # between neighbours in a row of that table, and in all of it
 
 
 cdef Rule read_rule(object name, object weights, int64_t K) except *:
-    cdef Rule rule = Rule(ORDINAL_RULES[name], NULL, 0, 0)
+    cdef Rule rule = Rule(ORDINAL_RULES[name], name[0] != "unforced", NULL, 0, 0)
     cdef const double* costs
     cdef int64_t y, k
     require(K > 1, "two classes")
@@ -97,7 +99,7 @@ cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil
 
 cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
     """Find each row's top, where its interval starts, and the other classes' entry points: all of them, or at least
-    those up to its label. The top's own entry means nothing."""
+    those up to its label. The top's own entry means nothing, but for the hull."""
     if rule.kind == HULL or rule.kind == QUANTILE:
         crcx_two_sided(block, rule.weights if rule.kind == HULL else NULL)
     elif rule.kind == COST:
@@ -119,16 +121,23 @@ cdef class OrdinalEntries(Entries):
 
     cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         cdef double[MOST_ROWS] distances
+        cdef int64_t row, y
+        cdef double height
         if self.rule.kind == HULL:
-            return self.tiles.load_labelled(first, labels, self.rule.weights, self.points)
+            self.tiles.load_labelled(first, labels, self.rule.weights, self.points)
+            for row in range(0 if self.rule.forces_start else self.tiles.block.rows):
+                y = self.tiles.block.labels[row]
+                height = self.tiles.block.scores[self.tiles.place(row) + y * LANES] * self.rule.weights[y]
+                self.points[row] = choose(self.points[row] == 0, max(1 - height, 0.0), self.points[row])
+            return self.tiles.block.rows
         self.tiles.load_labelled(first, labels)
         enter_ordinal(&self.tiles.block, self.rule, True)
         crcx_own_entries(&self.tiles.block, distances, self.points)
         return self.tiles.block.rows
 
 
-cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, double* lows,
-                             double* highs) noexcept nogil:
+cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, bint forces_start,
+                             double* lows, double* highs) noexcept nogil:
     cdef int64_t K = block.K, row, low, high, k
     cdef const double* entries
     for row in range(block.rows):
@@ -137,7 +146,9 @@ cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Li
         for k in range(K):
             low = K - 1 - k if entries[(K - 1 - k) * LANES] <= limit_at(below, first + row, K - 1 - k) else low
             high = k if entries[k * LANES] <= limit_at(above, first + row, k) else high
-        lows[row], highs[row] = min(low, block.top[row]), max(high, block.top[row])
+        if forces_start or low == K:
+            low, high = min(low, <int64_t>block.top[row]), max(high, <int64_t>block.top[row])
+        lows[row], highs[row] = low, high
 
 
 @cython.final
@@ -164,7 +175,7 @@ cdef class Intervals:
         cdef int64_t row
         enter_ordinal(block, self.rule, False)
         if self.below.class_step or self.below.values != self.above.values:
-            find_ends_by_class(block, first, self.below, self.above, self.lows, self.highs)
+            find_ends_by_class(block, first, self.below, self.above, self.rule.forces_start, self.lows, self.highs)
             return
         for row in range(block.rows if first == 0 or self.below.row_step else 0):
             self.limits[row] = limit_at(self.below, first + row, 0)
@@ -182,10 +193,12 @@ cdef class Intervals:
                     ends[2 * (first + row) + 1] = <int64_t>self.highs[row]
                 first += count
 
-    def measure(self, positions, out_losses, out_sizes):
+    def measure(self, positions, out_losses, out_sizes, out_outcomes):
+        """An outcome is three times the true position, plus 1 if the interval lies above it and 2 if below."""
         cdef const int64_t* labels = <const int64_t*>checked(positions, INT64, self.tiles.rows)
         cdef double* losses = <double*>writable(out_losses, FLOAT64, self.tiles.rows)
         cdef double* widths = <double*>writable(out_sizes, FLOAT64, self.tiles.rows)
+        cdef uint32_t* outcomes = <uint32_t*>writable(out_outcomes, UINT32, self.tiles.rows)
         cdef int64_t first = 0, K = self.tiles.K, count, row, y, said
         cdef Rule rule = self.rule
         with nogil:
@@ -197,4 +210,5 @@ cdef class Intervals:
                     said = min(max(y, <int64_t>self.lows[row]), <int64_t>self.highs[row])
                     losses[first + row] = loss_of_saying(rule, K, y, said)
                     widths[first + row] = self.highs[row] - self.lows[row] + 1
+                    outcomes[first + row] = <uint32_t>(3 * y + (said > y) + 2 * (said < y))
                 first += count

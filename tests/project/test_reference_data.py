@@ -221,3 +221,41 @@ def test_false_pedestrians_in_expectation():
     data = crcx.read_coco(folder / "pedestrian_detections.json", folder / "pedestrian_annotations.json")
     cal = crcx.calibrate(*data, loss="false_detections", alpha=0.02)
     assert f"{cal.lambda_hat:.6f} {cal.evaluate(*data).risk:.6f}" == "0.620065 0.015716"
+
+
+def test_gaffkes_test():
+    tiles = np.load(Path(os.environ["CRCX_DATA"], "vessel_tiles.npz"))
+    scores, masks = (tiles[name] for name in tiles.files[:2])
+    found = [crcx.calibrate(scores[:n], masks[:n], loss="false_negative_rate", alpha=0.1, delta=0.1) for n in (50, 160)]
+    assert [(cal.lambda_hat, round(cal.evaluate(scores, masks).mean_size)) for cal in found] == [(35, 2425), (34, 2443)]
+    assert crcx.calibrate(np.stack([255 - scores, scores], 1), masks, loss="miscoverage", alpha=0.03).lambda_hat == 91
+    rows, options = (
+        read("retinopathy_scores.csv"),
+        {"loss": OrdinalDivergence(logits=True), "alpha": 0.02, "delta": 0.1},
+    )
+    found = [f"{crcx.calibrate(rows[:n, 2:], rows[:n, 1], **options).lambda_hat:.12f}" for n in (500, 6158)]
+    assert found == ["0.813045162596", "0.714390155859"]
+
+
+@pytest.mark.parametrize(
+    ("bands", "expected"),
+    [
+        (None, "0.251786 0.873285 0.584027 0.738888 0.454597 1.14664"),
+        ([[0], [1, 2], [3, 4]], "0.251786 0.785696 0.636902 1.11919"),
+    ],
+)
+def test_a_promise_for_each_grade(bands, expected):
+    first, second = np.split(read("retinopathy_scores.csv"), 2)
+    cal = crcx.calibrate_per_class(first[:, 2:], first[:, 1], loss=OrdinalWeighted(logits=True), alpha=0.1, bands=bands)
+    width = cal.evaluate(second[:, 2:], second[:, 1]).mean_size
+    assert " ".join([*(f"{own.lambda_hat:.6f}" for own in cal.values()), f"{width:.5f}"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [(None, [0.004, 0.18, 0.027, 0.053, 0.02]), ([1, 1, 1, 5, 5], [0.019, 0.517, 0.193, 0.092, 0.029])],
+)
+def test_weights_are_relative(weights, expected):
+    first, second = np.split(read("retinopathy_scores.csv"), 2)
+    cal = crcx.calibrate(first[:, 2:], first[:, 1], loss=OrdinalWeighted(weights, logits=True), alpha=0.05)
+    assert [round(own, 3) for own in cal.evaluate(second[:, 2:], second[:, 1]).miss_rates.values()] == expected

@@ -1,0 +1,59 @@
+"""--alpha, which may name a level for each class, band or group, and --bands."""
+
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from crcx._cli.cells import as_label, as_text
+from crcx._cli.inputs import Inputs
+from crcx._input.keys import encode
+from crcx._input.labels import listed
+from crcx._solver.scorer import Scorer
+
+
+def level(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a level, such as 0.1 or severe=0.02") from None
+
+
+def with_one_alpha(words: Sequence[str]) -> list[str]:
+    """A level without a name is joined to its flag, so that the file's name may follow it."""
+    words = list(words)
+    if "--alpha" in words[:-1] and words[0] != "compare" and "=" not in words[(at := words.index("--alpha")) + 1]:
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    return words
+
+
+def _key(text: str, known: Iterable[Any]) -> Any:
+    """The class, band or group that is written so. One of several parts has commas between them."""
+    parts = [as_label(part.strip()) for part in text.split(",")]
+    by_text = {",".join(map(as_text, listed(key))): key for key in known}
+    alike = (key for key in by_text.values() if list(map(as_label, listed(key))) == parts)
+    return by_text[text] if text in by_text else next(alike, as_label(text))
+
+
+def bands_of(arguments: Namespace, scorer: Scorer) -> dict[str, Any]:
+    """As options of a call."""
+    if not arguments.bands:
+        return {}
+    if not arguments.per_class:
+        raise ValueError("--bands is for --per-class")
+    return {"bands": [tuple(_key(own, scorer.classes or ()) for own in band.split(",")) for band in arguments.bands]}
+
+
+def alpha_of(arguments: Namespace, scorer: Scorer, inputs: Inputs) -> float | dict[Any, float]:
+    names = [name for name, _ in arguments.alpha]
+    if names == [""]:
+        return arguments.alpha[0][1]
+    if not all(names) or not (arguments.per_class or arguments.by):
+        raise ValueError("--alpha takes one level; or with --per-class or --by, NAME=ALPHA for each class or group")
+    known = bands_of(arguments, scorer).get("bands", scorer.classes or ())
+    if not arguments.per_class:
+        known = encode(inputs["by"], "by", len(inputs["by"]))[0]
+    levels = {_key(name, known): number for name, number in arguments.alpha}
+    if len(levels) < len(names):
+        raise ValueError("--alpha names a class or group twice")
+    return levels
