@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,12 +80,34 @@ def show(
     if missed:
         misses.append(f"{name}: {unit}")
     verdict = "MISSED" if missed else "met" if target else ""
-    print(f"{name:<46}{value:>10,.2f} {unit:<17}{target:<10}{verdict:<7}{note}".rstrip(), flush=True)
+    print(f"{name:<62}{value:>10,.2f} {unit:<17}{target:<10}{verdict:<7}{note}".rstrip(), flush=True)
 
 
 def in_reads(name: str, call: Call, read: Call, most: float | None = None) -> None:
     time, once = side_by_side(call, read, rounds=9 if most else 3)
     show(name, time / once, "reads", most=most, note=ms(time))
+
+
+class Job(NamedTuple):
+    name: str
+    call: Call
+    arrays: tuple[Any, ...]  # that it must read
+    numpy: Call | None = None  # what a user would write in its place
+    most: float | None = None  # reads
+
+
+def worst_first(jobs: Iterable[Job], only: str, rounds: int = 3) -> None:
+    """Those whose name holds `only`, in reads of their input."""
+    found = []
+    for job in jobs:
+        if only in job.name:
+            # max() stops at the first True, and has no meaning for text.
+            read = reading(*(own.view(np.uint8) if own.dtype.kind in "bU" else own for own in job.arrays))
+            time, once, *plain = side_by_side(job.call, read, *filter(None, [job.numpy]), rounds=rounds, budget=0.02)
+            beside = f"; NumPy {plain[0] / once:,.1f} reads" if plain else ""
+            found.append((time / once, job.name, job.most, ms(time) + beside))
+    for reads, name, most, note in sorted(found, key=lambda own: -own[0]):
+        show(name, reads, "reads", most=most, note=note)
 
 
 def ms(time: float) -> str:

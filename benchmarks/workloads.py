@@ -92,3 +92,43 @@ def numpy_hull(p: Array, y: Array, weights: Array, alpha: float) -> float:
     entries = 1 - np.minimum(from_left, from_right)
     entries[weighted.argmax(1) == y] = 0
     return -first_over(-entries, weights[y], alpha * (len(y) + 1) - 1)
+
+
+def softmax(logits: Array) -> Array:
+    p = np.exp(logits - logits.max(1, keepdims=True))
+    return p / p.sum(1, keepdims=True)
+
+
+def classes(n: int, count: int) -> Pair:
+    """float32 logits of a classifier that is right in most rows."""
+    rng = np.random.default_rng(0)
+    logits, y = 2 * rng.standard_normal((n, count), np.float32), rng.integers(count, size=n)
+    logits[np.arange(n), y] += 8
+    return logits, y
+
+
+def grades(n: int, count: int = 7) -> Pair:
+    p, y = ordinal(n, count)
+    return p.astype(np.float32), y
+
+
+def cases(n: int) -> Pair:
+    rng = np.random.default_rng(0)
+    truth = rng.random(n) < 0.3
+    return rng.normal(2 * truth), truth
+
+
+def outputs(*shape: int) -> Pair:
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal(shape)
+    return points, points + rng.standard_normal(shape)
+
+
+def scenes(n: int) -> Pair:
+    """Each detection is a noisy copy of one of its image's objects, and is less confident the noisier it is."""
+    rng = np.random.default_rng(0)
+    starts = rng.uniform(0, 500, (n, 5, 2))
+    objects = np.dstack([starts, starts + rng.uniform(60, 150, (n, 5, 2)), rng.integers(1, 4, (n, 5))])
+    copies, noise = objects[:, np.arange(20) % 5], rng.random((n, 20, 1))
+    moves = np.tile(rng.normal(0, 30, (n, 20, 2)) * noise, 2)
+    return np.dstack([copies[..., :4] + moves, 1 - noise, copies[..., 4]]), objects

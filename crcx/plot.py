@@ -200,12 +200,16 @@ def validation_risks(validation: Validation, *, ax: _Axes | None = None) -> _Axe
 
 
 def comparison(comparison: Comparison, *, ax: _Axes | None = None) -> _Axes:
-    """The held-out risk from `crcx.compare` against alpha, with a line for each loss. The set sizes are below it."""
+    """The held-out risk from `crcx.compare` against alpha, with a line for each loss. Below it are the set sizes."""
     if not isinstance(comparison, Comparison):
         raise TypeError(f"this plot needs what compare returns, not {comparison!r}")
     columns = columns_of(comparison)
-    ax = _new_axes(ax, "", "held-out risk")
-    sizes = _new_axes(ax.inset_axes((0, -1.1, 1, 1), sharex=ax), "level α", "mean set size")
+    ax = _new_axes(ax, "", "risk")
+    if ax.get_subplotspec() is None:
+        raise ValueError("this plot divides its place in two, so ax must come from subplots or add_subplot")
+    upper, lower = ax.get_subplotspec().subgridspec(2, 1)
+    ax.set_subplotspec(upper)
+    sizes = _new_axes(ax.figure.add_subplot(lower, sharex=ax), "level α", "set size")
     ax.tick_params(labelbottom=False)
     alphas = np.array(columns["alpha"])
     for name, (colour, marker) in zip(dict.fromkeys(columns["loss"]), itertools.cycle(_RISK_STYLES), strict=False):

@@ -81,8 +81,9 @@ def is_forced(record: Record) -> bool:
     """Whether it is per class, with the start forced in as the weighted hull had it up to 0.3.0."""
     loss, fit = record.get("loss") or {}, first_fit(record)
     is_hull = loss.get("name") == "ordinal_weighted" and loss["parameters"]["rule"] == "hull"
-    is_per_class = "per_class" in (record["kind"], record.get("of")) or fit.get("scope", {}).get("widened")
-    return bool(is_hull and is_per_class and not fit["frame"].get("unforced"))
+    if not is_hull or fit["frame"].get("unforced"):
+        return False
+    return "per_class" in (record["kind"], record.get("of")) or bool(fit.get("scope", {}).get("widened"))
 
 
 def lacks_gaffke(record: Record) -> bool:

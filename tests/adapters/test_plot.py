@@ -103,6 +103,7 @@ PLOTS = {
     "choice": lambda: [
         crcx.choose({"wrong": P > 0.7, "a long name for a risk": P}, alpha=0.3, delta=0.1, inequality="hoeffding")
     ],
+    "comparison": lambda: [crcx.compare(P, Y, loss={str(NAMES[0]): CAL.loss}, alpha=[0.05, 0.1], splits=2, seed=0)],
     "risk_curve": lambda: [CAL],
     "set_size": lambda: [CAL, P, Y],
     "validation_risks": lambda: [crcx.validate(P, Y, loss=CAL.loss, alpha=0.05, splits=30, seed=0)],
@@ -120,7 +121,7 @@ def test_in_one_column_of_a_journal(name):
     ax = getattr(plot, name)(*PLOTS[name](), ax=picture.add_subplot())
     picture.draw_without_rendering()
     assert ax.get_position().width > (0.35 if name == "risk_by_group" else 0.55)
-    assert ax.get_position().height > 0.55
+    assert max(own.get_position().y1 for own in picture.axes) - picture.axes[-1].get_position().y0 > 0.55
     drawn = picture.get_tightbbox()
     assert drawn.x0 >= 0
     assert drawn.x1 <= 3.5

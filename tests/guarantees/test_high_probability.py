@@ -85,8 +85,8 @@ def test_the_default_inequality_comes_from_the_loss_and_never_from_the_data():
     p, y, options = np.tile([0.7, 0.3], (99, 1)), np.arange(99) % 2, {"alpha": 0.3, "delta": 0.1}
     one_positive = np.eye(2)[y]
     assert crcx.calibrate(p, y, loss="miscoverage", **options).inequality == "binomial"
-    assert crcx.calibrate(p, y, loss="miscoverage", clusters=range(99), **options).inequality == "hoeffding_bentkus"
-    assert crcx.calibrate(p, one_positive, loss="false_negative_rate", **options).inequality == "hoeffding_bentkus"
+    assert crcx.calibrate(p, y, loss="miscoverage", clusters=range(99), **options).inequality == "gaffke"
+    assert crcx.calibrate(p, one_positive, loss="false_negative_rate", **options).inequality == "gaffke"
     assert (
         crcx.calibrate(p, one_positive, loss="false_negative_rate", inequality="binomial", **options).lambda_hat == 0.3
     )
@@ -151,7 +151,10 @@ def test_the_report_names_a_tighter_inequality():
     def report(scores, **more):
         return " ".join(str(crcx.calibrate(scores, scores >= 0, **options, **more)).split())
 
-    assert "betting inequality is often tighter" in report(scores)
-    assert "betting inequality is often tighter" in report(scores[:, 0], clusters=np.arange(300) // 2)
-    assert "binomial inequality is tighter" in report(scores[:, 0])
-    assert "tighter" not in report(scores, inequality="betting") + report(scores[:, 0], inequality="binomial")
+    loose = {"inequality": "hoeffding_bentkus"}
+    assert "betting inequality is often tighter" in report(np.tile(scores, (40, 1)))
+    assert "gaffke inequality is often tighter" in report(scores[:, 0], clusters=np.arange(300) // 2, **loose)
+    assert "binomial inequality is tighter" in report(scores[:, 0], **loose)
+    assert "tighter" not in report(scores) + report(scores, inequality="betting") + report(
+        scores[:, 0], inequality="binomial"
+    )

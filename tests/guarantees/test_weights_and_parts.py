@@ -120,10 +120,9 @@ def test_groups_with_a_users_loss():
     assert result.predict([0, 0], [-1, 5]).tolist() == [8, 2]
 
 
-@pytest.mark.parametrize(
-    "name", ["hull", "weighted-greedy", "quantile", "divergence-greedy", "cutoff", "nonempty", "aps"]
-)
+@pytest.mark.parametrize("name", ["weighted-greedy", "quantile", "divergence-greedy", "cutoff", "nonempty", "aps"])
 def test_per_class_sets_equal_the_twin(name):
+    """The hull's twin, whose start is not forced, is in test_grades."""
     (p, y), loss, alpha = CASES[name].make(300), CASES[name].loss, [0.05, 0.1, 0.15, 0.1, 0.08]
     result = crcx.calibrate_per_class(p, y, loss=loss, alpha=alpha)
     lams = [result[k].lambda_hat for k in range(5)]

@@ -147,7 +147,7 @@ def test_too_few_samples_say_how_many_would_do():
     single = np.arange(2000.0)[:, None], np.ones((2000, 1))
     with pytest.warns(crcx.CalibrationWarning, match="too few") as caught:
         crcx.calibrate(*(part[:20] for part in single), delta=0.1, **OPTIONS)
-    needed = int(str(caught[0].message).split("n = ")[1].strip("."))
+    needed = int(str(caught[0].message).split("n = ")[1].split(",")[0])
     assert crcx.calibrate(*(part[:needed] for part in single), delta=0.1, **OPTIONS).feasible
 
 

@@ -77,4 +77,4 @@ def test_the_plot_has_a_named_line_for_each_loss():
     assert [own.get_text().strip() for own in ax.get_legend().get_texts()] == [*RULES, "risk = α"]
     hull = found.to_frame().iloc[[1, 0]]
     assert ax.lines[0].get_ydata().tolist() == hull["risk"].tolist()
-    assert ax.child_axes[0].lines[0].get_ydata().tolist() == hull["mean_size"].tolist()
+    assert figure.axes[1].lines[0].get_ydata().tolist() == hull["mean_size"].tolist()

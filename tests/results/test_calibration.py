@@ -13,7 +13,6 @@ from cases import CASES
 import crcx
 from crcx import CalibrationWarning, StepLosses
 from crcx._guarantees.expected import Expected
-from crcx._guarantees.high_probability import Probable
 
 STEPS = StepLosses.from_scores(range(99))
 
@@ -247,8 +246,9 @@ def test_validate_sees_a_broken_promise(monkeypatch, delta):
         return re.search("Verdict (.*?) with the promise", words(found))[1]
 
     assert verdict() == "Consistent"
-    kind = Expected if delta is None else Probable
-    monkeypatch.setattr(kind, "budget", lambda self, frame, mass: 0.22 * mass)
+    monkeypatch.setattr("crcx._guarantees.gaffke._rejects", lambda losses, alpha, delta: True)
+    monkeypatch.setattr("crcx._guarantees.gaffke.tolerant_level", lambda spec, alpha: 0.22)
+    monkeypatch.setattr(Expected, "budget", lambda self, frame, mass: 0.22 * mass)
     assert verdict() == "NOT consistent"
 
 

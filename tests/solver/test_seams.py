@@ -39,4 +39,4 @@ def test_selected_rows_keep_their_weights_and_their_steps(small_chunks):
 def test_a_wrapper_forwards_every_hook():
     hooks = {name for base in Scorer.__mro__[:-2] for name in vars(base) if not name.startswith("_")}
     inner = scorer_of(losses.FalseNegativeRate())
-    assert hooks - {*vars(Wrapper), *vars(Wrapper(None, inner))} == {"words", "fixed_shape", "settled"}
+    assert hooks - {*vars(Wrapper), *vars(Wrapper(None, inner))} == {"words", "fixed_shape", "settled", "for_classes"}

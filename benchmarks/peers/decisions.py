@@ -1,28 +1,16 @@
-"""Yes-or-no decisions: their speed, and the share sent to review beside MAPIE's."""
+"""Yes-or-no decisions: the share sent to review beside MAPIE's."""
 
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 import crcx
-from benchmarks import controller
-from benchmarks.measure import beside_numpy, ms, show
+from benchmarks.peers import controller
 from benchmarks.workloads import Pair
 from crcx._demo import diamonds
 
 RECALL, PRECISION, DELTA = 0.98, 0.9, 0.1
 TRIALS = 100
-
-
-def speed(rng: np.random.Generator) -> None:
-    truth = rng.random(10**7) < 0.3
-    scores = rng.normal(2 * truth)
-    for lower in ("recall", "npv"):
-        for upper in ("specificity", "precision"):
-            call = partial(crcx.calibrate_binary, scores, truth, delta=DELTA, **{lower: RECALL, upper: PRECISION})
-            sort, time = beside_numpy(scores.argsort, call, rounds=2)
-            show(f"10,000,000 cases, {lower} and {upper}", time / sort, "x argsort", most=1.5, note=ms(time))
 
 
 def ours(scores: Any, truth: Any) -> tuple[float, float]:
@@ -75,7 +63,6 @@ def rare_positives(rng: np.random.Generator) -> None:
 
 def run(cases: str | None) -> None:
     rng = np.random.default_rng(0)
-    speed(rng)
     probabilities, cuts = diamonds()
     populations = {"diamonds, Premium or Ideal": (probabilities[:, 3:].sum(1), np.isin(cuts, ["Premium", "Ideal"]))}
     if cases:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import crcx
-from benchmarks import controller
-from benchmarks.measure import beside_numpy, ms, peak_bytes, show
+from benchmarks.measure import show
+from benchmarks.peers import controller
 from benchmarks.workloads import Pair
 
 ALPHA, DELTA = 0.15, 0.1
@@ -57,17 +57,8 @@ def resample(scores: Any, right: Any, n: int, rng: np.random.Generator) -> Any:
     return np.mean(outcomes, 0)
 
 
-def speed(rng: np.random.Generator) -> None:
-    scores = rng.uniform(0.5, 1, 10**7)
-    call = partial(ours, scores, rng.random(len(scores)) < scores)
-    sort, time = beside_numpy(scores.argsort, call, rounds=3)
-    show("10,000,000 samples", time / sort, "x argsort", most=3, note=ms(time))
-    show("10,000,000 samples", peak_bytes(call) / len(scores), "B a sample", most=64)
-
-
 def run(confidences: str | None) -> None:
     rng = np.random.default_rng(0)
-    speed(rng)
     populations = simulated(rng)
     names = list(populations)
     if confidences:

@@ -1,4 +1,4 @@
-"""Choosing among configurations, beside MAPIE on the same grid; and the speed of that and of selecting."""
+"""Choosing among configurations, beside MAPIE on the same grid."""
 
 import warnings
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import crcx
-from benchmarks.measure import beside_numpy, in_reads, ms, peak_bytes, reading, seconds, show
+from benchmarks.measure import ms, seconds, show
 
 ALPHAS, DELTA, TRIALS = {"wrong": 0.2, "silent": 0.09}, 0.1, 40
 GRID = np.array([(high, low) for high in range(21) for low in range(high + 1)]) / 20
@@ -80,21 +80,6 @@ def beside_mapie(rng: np.random.Generator) -> None:
             show(f"n = {n:,}, {name}", spent[name] / spent["MAPIE"], "x MAPIE's cost", most=1, note=note)
 
 
-def speed(rng: np.random.Generator) -> None:
-    uniform = rng.random((10_000, 10_000))
-    for name, table in {"booleans": uniform < 0.08, "floats": uniform * 0.16}.items():
-        read = reading(table.view(np.uint8) if table.dtype == bool else table)  # max() stops at the first True
-        for method in ("holm", "pareto"):
-            call = partial(crcx.choose, table, alpha=0.1, delta=DELTA, method=method, seed=0)
-            in_reads(f"10,000 x 10,000 {name}, {method}", call, read, most=5)
-            show(f"10,000 x 10,000 {name}, {method}", 100 * peak_bytes(call) / table.nbytes, "% of input")
-    truth, new_truth = rng.random(10**6) < 0.3, rng.random(10**7) < 0.3
-    new = rng.normal(2 * new_truth)
-    sort, time = beside_numpy(new.argsort, partial(crcx.select, rng.normal(2 * truth), truth, new, fdr=0.1), rounds=3)
-    show("select among 10,000,000", time / sort, "x argsort", most=2, note=ms(time))
-
-
 def run() -> None:
     rng = np.random.default_rng(0)
-    speed(rng)
     beside_mapie(rng)
