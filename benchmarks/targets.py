@@ -25,7 +25,7 @@ def lowest(scores: Array) -> float:
 def labels() -> Iterator[Job]:
     data = scores, truth = workloads.multilabel(300_000, columns=100)
     cal = (call := partial(per_class, *data, loss="false_negative_rate"))()
-    lams = np.float32([own.lambda_hat for own in cal.values()])
+    lams = np.array([own.lambda_hat for own in cal.values()], np.float32)
     yield Job("recall per label", call, data, lambda: [lowest(s[y]) for s, y in zip(scores.T, truth.T, strict=True)], 9)
     yield Job("recall per label, predict", partial(cal.predict, scores), data[:1], lambda: scores >= lams, 2)
 

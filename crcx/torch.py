@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 import sys
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from crcx import Accumulator, Binary, Calibration, PerClass
 from crcx._input.arrays import Array
 from crcx._input.precision import PRECISIONS, holds, rounded_up
 from crcx._results.results import serving
-from crcx._solver.scorer import Enveloped, Scorer, Wrapper
+from crcx._solver.scorer import Scorer, Wrapper
 from crcx._support import optional_module
 from crcx.losses._ordinal import OrdinalScorer
 
@@ -74,7 +73,7 @@ class Sets(torch.nn.Module):
         self.rule = core.rule[1] if isinstance(core, OrdinalScorer) and core.rule in _RULES else ""
         if self.rule:
             self._prepare_grades(core, scorer)
-        elif not scorer.rounding.coarse or scorer.reads == "models":
+        elif not self.decides and scorer.cut(0.0) is None:
             raise ValueError(
                 "Sets takes cut-offs on the scores themselves, decisions, and the ordinal rules hull and quantile on "
                 f"probabilities. For {scorer.loss!r}, use the result's predict."
@@ -104,12 +103,9 @@ class Sets(torch.nn.Module):
         if self.decides:  # an infinite score counts as the greatest finite one
             limits = rounded_up(np.where(lams <= -sys.float_info.max, -np.inf, lams), dtype)
             return np.where(lams == np.inf, np.nan, limits)
-        spec = (scorer.inner if isinstance(scorer, Enveloped) else scorer).spec
-        assert spec is not None
-        limits = -lams if self.negates else lams
-        if spec.cutoff == self.negates:  # the sets are {score > lambda}
-            limits = np.array([math.nextafter(min(limit, sys.float_info.max), math.inf) for limit in limits])
-        return rounded_up(np.maximum(limits, -PRECISIONS[dtype].largest), dtype)
+        cut = scorer.cut(lams)
+        assert cut is not None
+        return rounded_up(np.maximum(cut.limits, -PRECISIONS[dtype].largest), dtype)
 
     def _prepare_grades(self, core: Scorer, scorer: Scorer) -> None:
         assert isinstance(core, OrdinalScorer)

@@ -122,18 +122,22 @@ cdef struct Ragged:
     const int64_t* offsets  # row i holds items offsets[i] to offsets[i + 1]
     int64_t rows
     int64_t longest
+    bint are_single  # each row is one item
 
 
 cdef Ragged read_offsets(object offsets, int64_t size) except *:
     """They are checked once and then trusted, so they must be crcx's own: copy a user's first."""
     cdef Ragged shape
-    cdef int64_t i
+    cdef int64_t i, uneven = 0
     cdef bint ordered = True
     shape.rows = len(offsets) - 1
-    shape.longest = 0
     shape.offsets = <const int64_t*>checked(offsets, INT64, shape.rows + 1)
     with nogil:
-        for i in range(shape.rows):
+        for i in range(shape.rows + 1 if shape.rows == size else 0):  # quickly, since such rows are little work
+            uneven |= shape.offsets[i] ^ i
+        shape.are_single = shape.rows == size and not uneven
+        shape.longest = shape.are_single
+        for i in range(0 if shape.are_single else shape.rows):
             ordered &= 0 <= shape.offsets[i] <= shape.offsets[i + 1]
             if ordered:
                 shape.longest = max(shape.longest, shape.offsets[i + 1] - shape.offsets[i])

@@ -21,8 +21,8 @@ from crcx._input.spec import InputSpec
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
 from crcx._solver.curve import Pieces, RiskCurve
-from crcx._solver.rows import Rows
-from crcx._solver.solver import FAR, Source
+from crcx._solver.rows import FAR, Rows
+from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource, Problem, groups_of, prepare, select_each, split
 
 NAMED_STARTS = {"ladder": Laddered}

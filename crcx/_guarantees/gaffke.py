@@ -12,7 +12,7 @@ from crcx._guarantees.high_probability import Probable, greatest_total, unpooled
 from crcx._guarantees.inequalities import chernoff
 from crcx._input.arrays import Array
 from crcx._solver.budget import LossSpec, tolerant_level
-from crcx._solver.rows import Rows, counted_rows
+from crcx._solver.rows import FAR, Rows, counted_rows
 from crcx._solver.solver import Solution, Source, Window, solve
 from crcx_ext.kernels import Steps, concatenate_steps, race, restore_steps
 
@@ -34,7 +34,7 @@ def _rejects(losses: Array, alpha: float, delta: float) -> bool:
 
 def _between(low: float, high: float, alpha: float, rows: Rows) -> Steps:
     """The losses of the samples among these rows, from one t to another."""
-    steps = rows.steps()
+    steps = rows.steps(min(low, FAR), max(high, -FAR))
     steps = steps.take(np.flatnonzero(counted_rows(steps)))
     steps = unpooled(steps, alpha) if rows.spec.pooled else steps
     _, points, values, offsets = steps.parts()

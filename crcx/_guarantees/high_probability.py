@@ -15,8 +15,8 @@ from crcx._input.arrays import Array
 from crcx._input.checks import Concern, between, one_of, seed_or_fresh
 from crcx._solver.budget import LossSpec, Summary, Words, least_n, rounded_up, tolerant_level
 from crcx._solver.curve import merged
-from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.solver import FAR, Solution, Window, solve
+from crcx._solver.rows import FAR, Rows, counted_rows, rows_of
+from crcx._solver.solver import Solution, Window, solve
 from crcx._solver.sources import MemorySource, Problem
 from crcx_ext.kernels import Steps, bets_win, permutation, restore_steps
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ DTYPE = attrgetter("dtype")
 LONG_VECTOR = 4096  # items: then NumPy joins them as fast, and lets other threads run
 
 Data: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object]  # as users give it: also ragged, or boxes
+CHUNK_OF_SINGLES = 1 << 16  # more rows of one item than a chunk has
 
 
 class Ragged(Sequence[Any]):
@@ -386,11 +388,21 @@ def flat(items: Items) -> Array:
     return items.reshape(-1) if isinstance(items, np.ndarray) else items.flat()
 
 
+@cache
+def _counting() -> Array:
+    """Writing these for each chunk would take as long as scanning it."""
+    numbers = np.arange(CHUNK_OF_SINGLES, dtype=np.int64)
+    numbers.flags.writeable = False
+    return numbers
+
+
 def offsets_of(items: Items) -> Array:
     """Where each row starts in `flat(items)`, and where the last one ends."""
     if isinstance(items, Ragged):
         return np.concatenate([[0], items.sizes.cumsum()])
     width = items.size // max(len(items), 1)
+    if width == 1 and len(items) < CHUNK_OF_SINGLES:
+        return _counting()[: len(items) + 1]
     return np.arange(0, items.size + 1, width, dtype=np.int64) if width else np.zeros(len(items) + 1, np.int64)
 
 
@@ -405,6 +417,17 @@ def floats(array: Array) -> Array:
     if kind == "f" and size == 2:
         return widen(contiguous(array, np.float16))
     return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
+
+
+def true_by_column(marks: Array) -> Array:
+    """NumPy's own count along an axis takes ten times as long as adding up bytes."""
+    ones = marks.view(np.uint8)
+    if ones.max(initial=0) > 1:  # as a view of other bytes may hold
+        return np.count_nonzero(marks, 0)
+    lanes = max(-(-len(ones) // 255), 256 if ones.flags.f_contiguous else 1)  # so that no byte overflows
+    whole = len(ones) // lanes * lanes
+    counts = ones[:whole].reshape(whole // lanes, lanes, ones.shape[1]).sum(0, np.uint8)
+    return counts[0] if lanes == 1 else counts.sum(0, np.int64) + ones[whole:].sum(0, np.int64)
 
 
 def is_missing(value: Any) -> bool:

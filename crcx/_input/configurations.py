@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, as_numbers
+from crcx._input.arrays import Array, Data, as_numbers, true_by_column
 from crcx._input.checks import listing
 from crcx._input.containers import index_of, names_of_columns, unwrapped
 from crcx._input.threads import run
@@ -98,17 +98,6 @@ def _blocks(table: Array, picked: Array | None) -> list[Block]:
     return [(slice(top, top + height), slice(left, left + width)) for left in lefts for top in tops]
 
 
-def _count(marks: Array) -> Array:
-    """True entries by column. NumPy's own count along an axis takes ten times as long as adding up bytes."""
-    ones = marks.view(np.uint8)
-    if ones.max(initial=0) > 1:  # as a view of other bytes may hold
-        return np.count_nonzero(marks, 0)
-    lanes = max(-(-len(ones) // 255), 256 if ones.flags.f_contiguous else 1)  # so that no byte overflows
-    whole = len(ones) // lanes * lanes
-    counts = ones[:whole].reshape(whole // lanes, lanes, ones.shape[1]).sum(0, np.uint8)
-    return counts[0] if lanes == 1 else counts.sum(0, np.int64) + ones[whole:].sum(0, np.int64)
-
-
 def _part(table: Array, block: Block, rows: Array | None) -> Array:
     """A block, less the rows that the booleans `rows` leave out."""
     values = table[block]
@@ -168,7 +157,7 @@ class Losses(NamedTuple):
             if self.counted is not None:
                 if (counted := _as_marks(_part(self.counted, block, rows))) is None:
                     self._refuse()
-                counts[across] += _count(counted)
+                counts[across] += true_by_column(counted)
                 values = values & counted if values.dtype == bool else np.where(counted, values, 0)
             marks = _as_marks(values)
             binary &= marks is not None
@@ -177,7 +166,7 @@ class Losses(NamedTuple):
             if weights is not None:
                 values = values * _part(weights[:, None], (block[0], slice(None)), rows)
             elif marks is not None:
-                rounded[across] += _count(marks)
+                rounded[across] += true_by_column(marks)
                 continue
             if values.itemsize < 8:  # whose sums have bits to spare
                 rests[across] += values.sum(0, np.float64)
@@ -210,7 +199,7 @@ def column_means(table: Array, name: str, rows: Array | None = None) -> Array:
     for block in _blocks(table, rows):
         values = _part(table, block, rows)
         with np.errstate(invalid="ignore", over="ignore"):
-            sums[block[1]] += _count(values) if values.dtype == bool else values.sum(0, np.float64)
+            sums[block[1]] += true_by_column(values) if values.dtype == bool else values.sum(0, np.float64)
     if (bad := ~np.isfinite(sums)).any():
         raise ValueError(f"{name} must be finite, but column {bad.argmax()} has a NaN or an infinity")
     return sums / (len(table) if rows is None else np.count_nonzero(rows))

@@ -25,11 +25,12 @@ from crcx._input.keys import Key, as_key, ascending
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import chunks, over_chunks
 from crcx._support import folded
-from crcx_ext.kernels import RowError, keyword
+from crcx_ext.kernels import RowError, keyword, places_among
 
 SCALARS = (str, int, float, np.generic)  # not None, nor pandas' NA, which has no truth value
 SEARCH_CHUNK = 1 << 16  # items: the first positive is seldom far
 MOST_NEGATIVES = 1000  # more distinct labels than this are measurements, not names
+FEW_LABELS = 256
 FROM = "from"  # as the key of `positive`: all labels from a number up
 
 Labels: TypeAlias = Key | Sequence[Key] | Set[Key] | Array | None  # one label, or several
@@ -320,6 +321,8 @@ class Layout:
             found = contiguous(labels, np.int64)
             if not len(found) or found.view(np.uint64).max() < len(self.order):
                 return found
+        if len(labels) > FEW_LABELS and (places := self._by_bytes(labels)) is not None:
+            return places
         if kinds == {"U"} or kinds <= set("iubf"):
             ascending = np.argsort(self.labels)
             found = ascending.take(np.searchsorted(self.labels[ascending], labels), mode="clip")
@@ -338,6 +341,15 @@ class Layout:
             ) + (f" If it is a class, list them with {keyword('classes=')}." if self.plain and unknown.all() else "")
         refuse_first(unknown, labels, None, "labels", problem)
         return contiguous(found, np.int64)
+
+    def _by_bytes(self, labels: Array) -> Array | None:
+        """Quicker than a search, where every class can be held in the labels' type and every label is known."""
+        kinds = {labels.dtype.kind, self.labels.dtype.kind}
+        if labels.itemsize % 4 or not (kinds == {"U"} or kinds <= set("iuf")):
+            return None
+        with np.errstate(all="ignore"):
+            names = self.labels.astype(labels.dtype)
+        return places_among(names, contiguous(labels, labels.dtype)) if names.tolist() == self.labels.tolist() else None
 
     def _lies_between(self, label: object) -> bool:
         is_fraction = isinstance(label, float) and not label.is_integer()

@@ -18,6 +18,7 @@ from crcx._input.checks import renumbered, whole_number
 T = TypeVar("T")
 CHUNK = 1 << 20  # items: enough to hide Python's overhead, few enough to stay in cache and answer Ctrl-C
 ROW_COST = 16  # what a row costs beside its items
+TASKS_A_THREAD = 2
 _WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 MOST_SAMPLES = 2**38  # what the kernels can tell apart and add up
 
@@ -65,9 +66,14 @@ def thread_count() -> int:
     return _WORKERS.get() or available_cpus()
 
 
+def threads_for(tasks: int) -> int:
+    """Unless it was asked for, a thread must have enough to do to pay for its start."""
+    return 1 if tasks < 2 else max(min(thread_count(), tasks if _WORKERS.get() else tasks // TASKS_A_THREAD), 1)
+
+
 def run(task: Callable[[int], T], count: int) -> list[T]:
     """task(0) to task(count - 1). Of several errors, the earliest task's is raised."""
-    threads = min(thread_count(), count) if count > 1 else 1
+    threads = threads_for(count)
     if threads == 1:
         return [task(index) for index in range(count)]
     results: dict[int, T] = {}
@@ -129,6 +135,11 @@ def chunks(rows: Any, size: int | None = None, picked: Any = None, effort: int =
     marks = np.searchsorted(ends, np.arange(size, ends[-1], size), "right")
     edges = sorted({0, count, *marks.tolist(), *(marks[1:][marks[1:] == marks[:-1]] + 1).tolist()})
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def item_chunks(array: Any) -> list[slice]:
+    """For work in which a row costs nothing beside its items."""
+    return chunks(array, CHUNK * row_costs(array) // max(row_costs(array) - ROW_COST, 1))
 
 
 def over_chunks(task: Callable[[slice], T], parts: list[slice]) -> list[T]:

@@ -26,9 +26,8 @@ from crcx._results.saving import VERSION, Record, check_version
 from crcx._solver.arguments import read_arguments
 from crcx._solver.batches import Place, Segment, Spill, Stream, StreamSource, packed, unpacked
 from crcx._solver.budget import Counts, LossSpec
-from crcx._solver.rows import added
+from crcx._solver.rows import FAR, added
 from crcx._solver.scorer import for_guarantee, hashable
-from crcx._solver.solver import FAR
 from crcx._solver.sources import MemorySource, Problem
 from crcx._support import FilePath
 from crcx.losses._base import as_scorer

@@ -36,9 +36,9 @@ from crcx._results.saving import (
 )
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
-from crcx._solver.rows import counted_rows, rows_of
+from crcx._solver.rows import FAR, counted_rows, rows_of
 from crcx._solver.scorer import Scorer, check_all_rows
-from crcx._solver.solver import FAR, Budget, Source, Window, settle, solve
+from crcx._solver.solver import Budget, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, prepare, require_samples
 from crcx.losses._base import as_scorer
 from crcx.losses._own import Loss

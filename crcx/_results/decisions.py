@@ -17,7 +17,7 @@ from crcx._input.keys import Key, as_key
 from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
 from crcx._input.precision import CUT_OFF, PRECISIONS, Gap, Retyping
 from crcx._input.spec import UNKNOWN, InputSpec
-from crcx._input.threads import MOST_SAMPLES, chunks, over_chunks, row_costs
+from crcx._input.threads import MOST_SAMPLES, item_chunks, over_chunks
 from crcx._results.evaluation import Parts
 from crcx._results.monitor import Observed, Promise, Subject
 from crcx._results.report import (
@@ -47,6 +47,7 @@ from crcx._results.saving import (
 )
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import LossSpec, Words, mean_budget
+from crcx._solver.cuts import Cut
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import Scorer, Thresholds
 
@@ -54,11 +55,9 @@ POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
 FOR_A_BATCH = (
     "To shortlist one large batch, with a false share that is bounded on average, crcx.select often keeps more."
 )
-CASES_A_CHUNK = 1 << 20  # a case is so little work that threads pay only from here on
 
 
-def read_scores(given: Data, name: str = "scores") -> Array:
-    """Finite, so that an infinite threshold leaves every case on one side."""
+def _one_a_case(given: Data, name: str) -> Array:
     scores = as_numbers(given, name)
     if scores.ndim == 0 or scores.shape[1:] not in ((), (1,)):
         advice = "For several items a sample, use calibrate with a loss."
@@ -67,22 +66,31 @@ def read_scores(given: Data, name: str = "scores") -> Array:
         elif scores.ndim == 0:
             advice = "For one case, pass [score]."
         raise ValueError(f"{name} must have shape (n,), with one score a case, not {scores.shape}. {advice}")
-    scores = floats(scores.reshape(-1))
-    if np.isfinite(scores).all():
-        return scores
+    return scores.reshape(-1)
+
+
+def read_scores(given: Data, name: str = "scores") -> Array:
+    """Finite, so that an infinite threshold leaves every case on one side."""
+    scores = floats(_one_a_case(given, name))
+    with np.errstate(all="ignore"):
+        if np.isfinite(scores.sum()):
+            return scores
     refuse_first(np.isnan(scores), scores, None, name, "a score is NaN. Mend the score or remove the row.")
     return scores.astype(np.float64).clip(-sys.float_info.max, sys.float_info.max)
 
 
-def decide(scores: Array, lower: Thresholds, upper: Thresholds) -> NDArray[np.int8]:
-    """`lower` is at most `upper`. As float64, they round nothing when they are compared with float32 scores."""
-    if len(scores) > CASES_A_CHUNK and not np.ndim(lower):
-        parts = chunks(scores, CASES_A_CHUNK * row_costs(scores))
-        return np.concatenate(over_chunks(lambda part: decide(scores[part], lower, upper), parts))
-    not_negative = scores >= np.asarray(lower, float)
-    positive = scores >= np.asarray(upper, float)
+def decide(given: Data, lower: Thresholds, upper: Thresholds) -> NDArray[np.int8]:
+    """`lower` is at most `upper`."""
+    scores = _one_a_case(given, "scores")
+
+    def at_least(cut: Thresholds) -> NDArray[np.int8]:
+        kept = Cut(1, cut).sets(scores) if not np.ndim(cut) and abs(cut) < sys.float_info.max else None
+        # As float64, cuts round nothing when they are compared with float32 scores.
+        return (read_scores(scores) >= np.asarray(cut, float) if kept is None else kept).view(np.int8)
+
+    positive = at_least(upper)
     # Twice the positives, less all that are not negative, gives the three codes without a branch.
-    return 2 * positive.view(np.int8) - not_negative.view(np.int8)
+    return positive if np.array_equal(lower, upper) else 2 * positive - at_least(lower)
 
 
 class Decided(NamedTuple):
@@ -110,7 +118,7 @@ class Decisions(Scorer):
         raise TypeError("each side of a decision is calibrated with a loss of its own")
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
-        return decide(read_scores(scores), *lam)
+        return decide(scores, *lam)
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Any:
         decisions = self.sets(scores, lam)
@@ -180,13 +188,31 @@ class Share(NamedTuple):
     n: int  # the cases or clusters that it rests on
 
 
-def _share(among: Array, good: Array, clusters: Array | None, by_cluster: bool) -> Share:
+def _counted(decisions: Array, truth: Array) -> tuple[Array, Array, Array]:
+    """Each kind of case as its decision and its truth, and how many there are of it."""
+
+    def count(chunk: slice) -> list[list[Any]]:
+        every, true = decisions[chunk], truth[chunk]
+        called = [every == POSITIVE, every == NEGATIVE]
+        counts: list[list[Any]] = [[np.count_nonzero(own), np.count_nonzero(own & true)] for own in called]
+        return [*counts, [len(true), np.count_nonzero(true)]]
+
+    table = np.sum(over_chunks(count, item_chunks(truth)), 0)
+    table[2] -= table[0] + table[1]
+    table[:, 0] -= table[:, 1]
+    return np.repeat([POSITIVE, NEGATIVE, REVIEW], 2), np.tile([False, True], 3), table.ravel()
+
+
+def _share_of_kinds(cases: Array, among: Array, good: Array, by_cluster: bool) -> Share:
+    n = int(cases[among].sum())
+    value = int(cases[among & good].sum()) / n if n else math.nan
+    return Share(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
+
+
+def _share_of_clusters(clusters: Array, among: Array, good: Array, by_cluster: bool) -> Share:
     """With `by_cluster`, each cluster weighs the same. Otherwise clusters change only the standard error."""
-    n = int(np.count_nonzero(among))
-    hits = int(np.count_nonzero(among & good))
-    if clusters is None or not n:
-        value = hits / n if n else math.nan
-        return Share(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
+    if not among.any():
+        return Share(math.nan, math.nan, 0)
     counts = np.bincount(clusters[among])
     sizes = counts[counts > 0]
     sums = np.bincount(clusters[among], good[among])[counts > 0].astype(float)
@@ -265,15 +291,19 @@ def evaluate_decisions(decided: Decided, clusters: Array | None) -> BinaryEvalua
             truth[~ignored],
             None if clusters is None else clusters[~ignored],
         )
+    n = len(truth)
+    if clusters is None:
+        decisions, truth, cases = _counted(decisions, truth)
+    share_of = partial(_share_of_kinds, cases) if clusters is None else partial(_share_of_clusters, clusters)
     shares = {
-        name: _share(target.among(decisions, truth), target.good(decisions, truth), clusters, target.monotone)
+        name: share_of(target.among(decisions, truth), target.good(decisions, truth), target.monotone)
         for name, target in TARGETS.items()
     }
-    shares["reviewed"] = _share(np.ones(len(truth), bool), decisions == REVIEW, clusters, by_cluster=False)
+    shares["reviewed"] = share_of(np.ones(len(truth), bool), decisions == REVIEW, by_cluster=False)
     rates: dict[str, Any] = {name: share.value for name, share in shares.items()}
     return BinaryEvaluation(
         **rates,
-        n=len(truth),
+        n=n,
         _errors=tuple(share.standard_error for share in shares.values()),
         _counts=tuple(share.n for share in shares.values()),
         _unit="case" if clusters is None else "cluster",

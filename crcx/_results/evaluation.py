@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import reduce
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from crcx._input.arrays import Array, Data, contiguous
 from crcx._input.keys import Key, members
 from crcx._input.spec import InputSpec
+from crcx._input.threads import item_chunks, over_chunks
 from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked, unbroken
 from crcx._solver.scorer import Measured, Outcomes
 from crcx_ext.kernels import MOMENT_SHIFT, moments
@@ -41,6 +42,18 @@ class Parts(Mapping[Any, Part]):
 
     def __len__(self) -> int:
         return len(self._groups)
+
+
+@dataclass(frozen=True)
+class ZerosAndOnes:
+    """Each row's 0, 1 or NaN, which are counted already and written out only when they are asked for."""
+
+    write: Callable[[], Array]
+    known: int
+    ones: int
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self.write()
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +89,13 @@ class Evaluation(Findings):
         """For each true grade, the share of its rows whose whole interval lies below it. Empty but for grades."""
         counted = outcomes_of(self)
         return counted.shares(counted.counts[:, 2]) if counted.are_grades else {}
+
+    if not TYPE_CHECKING:  # or any name would pass
+
+        def __getattribute__(self, name: str) -> Any:
+            if isinstance(value := super().__getattribute__(name), ZerosAndOnes):
+                value = vars(self)[name] = value.write()
+            return value
 
     def _with_groups(self, groups: dict[Any, "Evaluation"]) -> "Breakdown":
         return Breakdown(**vars(self), _groups=groups)
@@ -143,7 +163,11 @@ class Moments(NamedTuple):
 
 
 def _moments(values: Any) -> Moments:
-    return Moments(*moments(contiguous(values, np.float64)))
+    if isinstance(values, ZerosAndOnes):
+        return Moments(values.known, 0, values.ones << MOMENT_SHIFT, values.ones << 2 * MOMENT_SHIFT)
+    values = contiguous(values, np.float64)
+    parts = over_chunks(lambda chunk: moments(values[chunk]), item_chunks(values))
+    return Moments(*map(sum, zip(*parts, strict=True)))
 
 
 def _sums(losses: Array, weights: Array | None) -> list[Moments]:
@@ -181,7 +205,7 @@ def summarise(measured: Measured, clusters: Array | None) -> Evaluation:
     weights = measured.weights
     samples = measured.losses if weights is None else measured.losses * weights
     if clusters is not None:
-        samples = _cluster_means(samples, clusters)
+        samples = _cluster_means(np.asarray(samples), clusters)
         weights = None if weights is None else _cluster_means(weights, clusters)
     return _conclude(_sums(samples, weights), _moments(measured.sizes), measured)
 
@@ -190,8 +214,8 @@ def each_column(change: Callable[..., Array], *records: Any) -> Any:
     """A record like the first, such as a `Measured`, whose arrays are `change` of theirs. So are its channels'."""
     fields = list(records[0])
     for place, own in enumerate(zip(*records, strict=True)):
-        if isinstance(own[0], np.ndarray):
-            fields[place] = change(*own)
+        if isinstance(own[0], (np.ndarray, ZerosAndOnes)):
+            fields[place] = change(*map(np.asarray, own))
         elif isinstance(own[0], dict) and own[0]:
             fields[place] = {key: each_column(change, *(channels[key] for channels in own)) for key in own[0]}
     return records[0]._make(fields)

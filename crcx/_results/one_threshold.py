@@ -1,6 +1,7 @@
 """The results of a single calibration: one threshold for all rows, or one for each likelihood ratio."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, NoReturn, Self, Unpack, overload
 
 import numpy as np
@@ -23,6 +24,7 @@ from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
 from crcx._solver.scorer import Enveloped, Scorer, scorer_of
 from crcx._support import cached
+from crcx_ext.kernels import keep_few
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
 
@@ -229,7 +231,7 @@ class Calibration(OneFit, Groupable[Evaluation, Breakdown]):
 
     @cached
     def _shortcuts(self) -> dict[np.dtype[Any], Callable[[Array], Array | None]]:
-        """For each type of scores that has come."""
+        """For each type of scores that has come, a quicker way with the few that a server passes, if they fit it."""
         return {}
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
@@ -237,7 +239,8 @@ class Calibration(OneFit, Groupable[Evaluation, Breakdown]):
         if workers is None and type(scores) is np.ndarray and self._fit.feasible:
             if (shortcut := self._shortcuts.get(scores.dtype)) is None:
                 lam = self._fit.threshold(self._retyping(float_type(scores)))
-                shortcut = self._shortcuts[scores.dtype] = self._scorer.shortcut(lam)
+                cut = None if self._inputs.classes(self._scorer.fixed_shape) else self._scorer.cut(lam)
+                shortcut = self._shortcuts[scores.dtype] = partial(keep_few, *cut) if cut else lambda scores: None
             if (sets := shortcut(scores)) is not None:
                 return sets
         return super().predict(scores, workers=workers)

@@ -60,6 +60,12 @@ def _on_retyped(retyping: Retyping, call: Callable[..., Any], scores: Data, *lab
     return call(retyping.scores(scores), *labels)
 
 
+def _sets(predictor: Predictor, is_for_all_rows: bool, as_mask: bool, scores: Data, lam: Thresholds) -> Any:
+    if is_for_all_rows and (cut := predictor.cut(lam)) and (sets := cut.sets(scores)) is not None:
+        return sets
+    return predictor.mask(scores, lam) if as_mask else predictor.sets(scores, lam)
+
+
 class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     """One predict, one evaluate, one monitor and one saved form. A subclass says which threshold a row gets."""
 
@@ -223,7 +229,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return measured
 
     def _predict(self, given: Arguments, workers: int | None, as_mask: bool = False) -> Any:
-        predict = self._at_thresholds(self._predictor.mask if as_mask else self._predictor.sets, given)
+        predict = self._at_thresholds(partial(_sets, self._predictor, not self._argument, as_mask), given)
         with using(workers):
             if not given.is_lazy:
                 return predict(given.scores)

@@ -1,5 +1,6 @@
 """Checked input, bound to its loss, that can be cut by rows and scanned."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Counts, LossSpec
 from crcx_ext.kernels import Steps, Tally, concatenate_steps, restore_steps, scan_steps
 
+FAR = sys.float_info.max
 Counter = Callable[..., Counts]  # takes the parts of some rows
 
 
@@ -50,6 +52,8 @@ class Rows(NamedTuple):
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
     gather: Callable[..., tuple[Array, Array]] | None = None  # as `gather_positives`, if the loss is a `Share`
+    from_gathered: Callable[..., Steps] | None = None  # from what that gives, and the ends of a window
+    at_once: Callable[[Tally], None] | None = None  # scans all of these rows, where that is quicker than by chunks
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
     census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
     ranking: Callable[[], float] = float  # by how many standard errors some positives outrank negatives; 0 if not clear
@@ -79,7 +83,7 @@ class Rows(NamedTuple):
         weights = None if self.weights is None else contiguous(self.weights[index], np.float64)
         groups = None if self.groups is None else contiguous(self.groups[index], np.int64)
         parts = tuple(some_of(part, index) for part in self.parts)
-        return self._replace(parts=parts, weights=weights, groups=groups, picked=None)
+        return self._replace(parts=parts, weights=weights, groups=groups, picked=None, at_once=None)
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
         rows, spec = self.cut(index), self.spec
@@ -90,10 +94,18 @@ class Rows(NamedTuple):
         else:
             scan_steps(self.to_steps(*rows.parts), spec.bounds, rows.weights, spec.selective, tally, spec.pooled)
 
-    def steps(self) -> Steps:
+    def steps(self, low: float = -FAR, high: float = FAR) -> Steps:
+        """They need be exact only from t = low to high, and at both ends."""
         if isinstance(self.parts[0], StepRows) and self.picked is None:
             return self.to_steps(*self.parts)
-        made = over_chunks(lambda chunk: self.to_steps(*self.cut(chunk).parts), self.chunks())
+
+        def of_chunk(chunk: slice) -> Steps:
+            parts = self.cut(chunk).parts
+            if self.gather and self.from_gathered and (low > -FAR or high < FAR):
+                return self.from_gathered(*self.gather(*parts), max(low, -FAR), min(high, FAR))
+            return self.to_steps(*parts)
+
+        made = over_chunks(of_chunk, self.chunks())
         return made[0] if len(made) == 1 else concatenate_steps(made)
 
     def counts(self, lam: float | None) -> Counts:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, singledispatch
 from types import MemberDescriptorType
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -17,9 +17,10 @@ from crcx._input.labels import Coding
 from crcx._input.precision import Rounding
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.cuts import Cut
 from crcx._solver.rows import Counter, Rows
 from crcx._support import cached
-from crcx_ext.kernels import envelope_of_smaller_sets, keyword
+from crcx_ext.kernels import Steps, envelope_of_smaller_sets, keyword
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -76,6 +77,10 @@ class Predictor(ABC):
     @abstractmethod
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured: ...
 
+    def cut(self, lam: Thresholds) -> Cut | None:
+        """If its sets are just that. Its thresholds are for all rows."""
+        return None
+
     def mask(self, scores: Data, lam: Thresholds) -> Any:
         """The sets as booleans in the scores' shape."""
         sets = self.sets(scores, lam)
@@ -109,6 +114,9 @@ class PerClassPredictor(Predictor):
         """A threshold for each class."""
         return lam
 
+    def cut(self, lam: Thresholds) -> Cut | None:
+        return self.scorer.cut(np.array(self.by_column(lam)))
+
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
         """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
         return classes == list(range(len(classes)))
@@ -122,6 +130,8 @@ class Share(Protocol):
     """A loss that is the share of some things that are missed, and so depends on their scores alone."""
 
     def rows(self, things: Runs, spec: LossSpec) -> Rows: ...
+
+    def from_gathered(self, scores: Array, counts: Array, low: float, high: float) -> Steps: ...
 
 
 class Scorer(Predictor):
@@ -156,10 +166,6 @@ class Scorer(Predictor):
     @cached
     def words(self) -> Words:
         return self.describe()
-
-    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
-        """A quicker `sets` for the few rows that a server passes. It gives None where it does not apply."""
-        return lambda scores: None
 
     def census(self, lam: float | None) -> Counter | None:
         """How to count in the calibration rows what the report should say of them. `lam` is None if it is not known."""
@@ -206,8 +212,8 @@ class Wrapper(Scorer):
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return self.inner.measure(scores, labels, lam)
 
-    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
-        return self.inner.shortcut(lam)
+    def cut(self, lam: Thresholds) -> Cut | None:
+        return self.inner.cut(lam)
 
     def census(self, lam: float | None) -> Counter | None:
         return self.inner.census(lam)

@@ -1,6 +1,5 @@
 """The least t whose sum of losses is within a budget. Knows nothing of losses or guarantees."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -8,11 +7,10 @@ from crcx._input.spec import InputSpec
 from crcx._input.threads import over_chunks
 from crcx._solver.budget import Counts, LossSpec, Summary
 from crcx._solver.curve import Pieces, merged
-from crcx._solver.rows import Rows
+from crcx._solver.rows import FAR, Rows
 from crcx_ext.kernels import Tally
 
 T = TypeVar("T")
-FAR = sys.float_info.max
 PILOTS = 8  # the answer lies outside all of their guesses about once in 2^7 calls
 MARGIN = 0.125  # of the guesses' range, added on each side
 CHANGED = "the input changed between two passes over it. It must give the same rows each time it is read."

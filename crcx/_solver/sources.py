@@ -12,10 +12,11 @@ import numpy as np
 from crcx._input.arrays import Array
 from crcx._input.checks import renumbered
 from crcx._input.keys import encode, members
-from crcx._input.threads import MOST_SAMPLES, row_costs, run, thread_count
+from crcx._input.threads import MOST_SAMPLES, row_costs, run, threads_for, using
 from crcx._solver.budget import Counts
-from crcx._solver.rows import Rows, rows_of
+from crcx._solver.rows import FAR, Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
+from crcx._support import cached
 from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refuse_rises, split_groups
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
@@ -49,7 +50,7 @@ def fold_chunks(scan: Callable[[int, Tally], None], count: int, window: Window) 
         scan(0, total)
         return total
     if window.limit and count:
-        window = window._replace(limit=window.limit // min(thread_count(), count))
+        window = window._replace(limit=window.limit // threads_for(count))
     tallies: dict[int, Tally] = defaultdict(lambda: Tally(*window))
     run(lambda index: scan(index, tallies[get_ident()]), count)
     while tallies:
@@ -61,6 +62,8 @@ class MemorySource(Source):
     def __init__(self, rows: Rows, first_row: int = 0) -> None:
         self._rows, self.first_row = rows, first_row
         self.spec, self.size, self.inputs = rows.spec, rows.size, rows.inputs
+        is_plain = rows.picked is None and rows.groups is None and rows.weights is None
+        self._at_once = rows.at_once if is_plain else None
         self.chunks = rows.chunks()
         self.costs = row_costs(rows.parts[0])
         if rows.picked is not None and not isinstance(self.costs, int):
@@ -69,6 +72,10 @@ class MemorySource(Source):
         self.limit = max(LEAST_LIMIT, self.cost // COST_AN_EVENT)
 
     def fold(self, window: Window) -> Tally:
+        if self._at_once and not window.binary:
+            self._at_once(tally := Tally(*window))
+            return tally
+
         def scan(index: int, tally: Tally) -> None:
             with renumbered(self.chunks[index].start):
                 self._rows.scan(self.chunks[index], tally, self.first_row + self.chunks[index].start)
@@ -76,11 +83,12 @@ class MemorySource(Source):
         return fold_chunks(scan, len(self.chunks), window)
 
     def guesses(self, share: float, window: Window) -> list[Guess]:
-        if len(self.chunks) == 1 or self.size < 4 * PILOTS:
+        if self._at_once or len(self.chunks) == 1 or self.size < 4 * PILOTS:
             return []
         thinning = 1 + len(self.chunks) // PILOT_STRIDE
         small = self._pilots(PILOT_STRIDE * thinning)
-        found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)
+        with using(1 if thinning == 1 else None):  # threads would only wait for the global lock
+            found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)
         # With ties, no bracket avoids many events, and a coarse tally finds the answer.
         if None in found or len(set(found)) < PILOTS:
             return found
@@ -195,6 +203,28 @@ def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> 
     return [solution for solution in found if solution]
 
 
+class ClusterSource(Source):
+    """The means of clusters of rows that have many breakpoints, of which only those in a window are put in order."""
+
+    def __init__(self, given: Source, codes: Array, count: int) -> None:
+        self.given, self.means = MemorySource(given.rows()), partial(mean_by_cluster, given.rows(), codes, count)
+        self.spec, self.size, self.inputs = given.spec._replace(binary=False), count, given.inputs
+        self.limit = max(self.given.cost, LEAST_LIMIT)  # a second pass would cost more than it saves
+
+    def fold(self, window: Window) -> Tally:
+        return MemorySource(self.means(window.low, window.high)).fold(window)
+
+    def guesses(self, share: float, window: Window) -> list[Guess]:
+        return self.given.guesses(share, window)
+
+    def rows(self) -> Rows:
+        return self._rows
+
+    @cached
+    def _rows(self) -> Rows:
+        return self.means()
+
+
 class Problem(NamedTuple):
     source: Source  # of the samples: rows, or clusters' means
     given: Source  # of the user's rows
@@ -217,18 +247,20 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups = pairs // count
         count = len(pairs)
+    if not grouped and source.rows().gather:
+        return Problem(ClusterSource(source, sample_of, count), source, clustered=True, sample_of=sample_of)
     samples = mean_by_cluster(source.rows(), sample_of, count)._replace(groups=groups)
     return Problem(MemorySource(samples), source, clustered=True, sample_of=sample_of, grouped=grouped)
 
 
-def mean_by_cluster(rows: Rows, codes: Array, count: int) -> Rows:
+def mean_by_cluster(rows: Rows, codes: Array, count: int, low: float = -FAR, high: float = FAR) -> Rows:
     """Rows of one patient or document are not exchangeable samples, but the means of their losses are."""
     if rows.spec.selective:
         raise ValueError(
             "clusters cannot be used with selective risk: no theorem covers answers that depend on each other. "
             "Keep one row of each cluster, or use FalseDiscoveryRate with a row for each cluster."
         )
-    steps = rows.steps()
+    steps = rows.steps(low, high)
     if rows.spec.monotone:  # checked before rows are merged, so that an error names the user's row
         refuse_rises(steps)
     order, offsets = order_by_code(codes, count)

@@ -32,6 +32,7 @@ from crcx._input.precision import CUT_OFF, ENTRY_POINTS, Rounding
 from crcx._input.spec import InputSpec, check_logits
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import LossSpec, Words
+from crcx._solver.cuts import Cut
 from crcx._solver.rows import Rows, skipping
 from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
 from crcx.losses._base import (
@@ -359,6 +360,9 @@ class MiscoverageScorer(ClassScorer):
         if self.rounding is not CUT_OFF or self.columns.weights:
             raise ValueError('label maps are for the rule "cutoff", without logits or class weights')
         return MapScorer(self.loss, self.columns.lay_out)
+
+    def cut(self, lam: Thresholds) -> Cut | None:
+        return Cut(1, lam) if self.rounding is CUT_OFF else None
 
     def _on_device(self, scores: Data) -> tuple[device.Tensor, Layout] | None:
         if self.rounding is not CUT_OFF or (tensor := device.scores_of(scores)) is None:

@@ -19,7 +19,6 @@ from crcx._input.arrays import (
     floats,
     offsets_of,
     paired,
-    refuse_first,
     sample_rank,
     sample_shape,
 )
@@ -89,12 +88,17 @@ class IntervalScorer(Scorer):
         shape = sample_shape(labels)
         spec = LossSpec(binary=shape is not None and math.prod(shape) == 1, vanishes=True)
         inputs = UNKNOWN.of(scores)
-        return Rows(spec, (scores, labels), self._steps, census=self.census, inputs=inputs)
-
-    def _steps(self, scores: Items, labels: Items) -> kernels.Steps:
-        return kernels.interval_steps(
-            floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags, self.side
+        return Rows(
+            spec,
+            (scores, labels),
+            lambda *parts: kernels.interval_steps(*self._outputs(*parts)),
+            lambda tally, *parts: kernels.scan_intervals(*self._outputs(*parts), tally),
+            census=self.census,
+            inputs=inputs,
         )
+
+    def _outputs(self, scores: Items, labels: Items) -> tuple[Array, Array, Array, bool, bool, int]:
+        return floats(flat(scores)), floats(flat(labels)), offsets_of(labels), *self.flags, self.side
 
     def _widen(self, scores: Items, limits: Array, out: Array) -> None:
         kernels.widen_intervals(
@@ -116,17 +120,11 @@ class IntervalScorer(Scorer):
         return measure_rows(self.read(scores, labels), lambda chunk, *parts: self._cost(row_limits(lam, chunk), *parts))
 
     def _cost(self, limits: Array, scores: Items, labels: Items) -> tuple[Array, Array]:
-        targets = flat(labels)
+        losses, widths = kernels.measure_intervals(*self._outputs(scores, labels), limits)
+        if len(widths) == len(losses):
+            return losses, widths
         offsets = offsets_of(labels)
-        counts = np.diff(offsets)
-        ends = np.empty((len(targets), 2))
-        refuse_first(counts == 0, counts, None, "labels", "the sample has no outputs. Remove the row.")
-        refuse_first(~np.isfinite(targets), targets, offsets, "labels", "a target is {}, not finite (NaN or infinite).")
-        self._widen(scores, limits, ends)
-        lower, upper = ends.T
-        missed = np.add.reduceat((targets < lower) | (targets > upper), offsets[:-1], dtype=np.int64)
-        widths = np.subtract(upper, lower, out=np.zeros(len(ends)), where=upper > lower)
-        return missed / counts, np.add.reduceat(widths, offsets[:-1]) / counts
+        return losses, np.add.reduceat(widths, offsets[:-1]) / np.diff(offsets)
 
     def census(self, lam: float | None) -> Counter | None:
         if lam is None or self.side or not (lam < 0 or self.loss.quantiles):

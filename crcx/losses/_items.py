@@ -29,6 +29,7 @@ from crcx._input.precision import CUT_OFF, Rounding
 from crcx._input.spec import UNKNOWN
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.cuts import Cut
 from crcx._solver.rows import Counter, Rows
 from crcx._solver.scorer import Measured, PerClassPredictor, Reads, Scorer, Share, Thresholds
 from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
@@ -113,6 +114,7 @@ class ItemScorer(Scorer):
             self._to_steps,
             fused=self._fused if self.scan else None,
             gather=self._gather if self.things else None,
+            from_gathered=self.share.from_gathered if self.share else None,
             count_kept=self._count_kept,
             census=self.census,
             ranking=partial(self._ranking, scores, found),
@@ -140,10 +142,8 @@ class ItemScorer(Scorer):
         with np.errstate(over="ignore"):  # the sets are {score > lambda}
             return np.nextafter(np.minimum(lam, sys.float_info.max), np.inf)
 
-    def shortcut(self, lam: float) -> Callable[[Any], Any]:
-        if self.whole_samples:
-            return super().shortcut(lam)
-        return partial(kernels.keep_few, float(self._least_kept(lam)))
+    def cut(self, lam: Thresholds) -> Cut | None:
+        return None if self.keep else Cut(1, self._least_kept(lam))
 
     def kept(self, scores: Items, limits: Array, out: Array | None = None) -> Array:
         values = floats(flat(scores))

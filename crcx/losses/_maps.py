@@ -61,9 +61,6 @@ class MapScorer(Wrapper):
             in_units=lambda risk: f"coverage of {1 - risk:.6g}",
         )
 
-    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
-        return lambda scores: None  # which would not look for the classes on axis 1
-
     def paired(self, scores: Data, labels: Data) -> tuple[Items, Items, Layout]:
         scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
         layout = self.lay_out(class_count(scores, None))
@@ -143,6 +140,7 @@ class MapScorer(Wrapper):
                 lambda *parts: SHARE.steps(*self._things(layout, *parts)),
                 fused=lambda tally, *parts: SHARE.scan(*self._things(layout, *parts), tally),
                 gather=lambda *parts: kernels.gather_positives(*self._things(layout, *parts)),
+                from_gathered=SHARE.from_gathered,
             )
         inputs = UNKNOWN.of(scores)._replace(channels=len(layout.order))
         return rows._replace(inputs=inputs, ranking=lambda: self._ranking(layout, scores, labels))

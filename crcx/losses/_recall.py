@@ -29,7 +29,7 @@ from crcx._input.spec import InputSpec
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.device import Things
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Measured, Scorer, Thresholds
+from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
 from crcx._support import optional_module
 from crcx.losses._base import (
     BuiltinLoss,
@@ -42,6 +42,7 @@ from crcx.losses._base import (
     standard_errors_above,
 )
 from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer, Selector
+from crcx.losses._per_label import ByLabel
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
 from crcx_ext.kernels import keyword
@@ -91,6 +92,12 @@ class MissedShare:
     def steps(self, scores: Array, things: Array, offsets: Array) -> kernels.Steps:
         return kernels.miss_steps(self._missable(scores), things, offsets, self.skips, self.cap or 0)
 
+    def from_gathered(self, scores: Array, counts: Array, low: float, high: float) -> kernels.Steps:
+        offsets = np.append(0, counts.cumsum())
+        return kernels.miss_steps(
+            self._missable(scores), all_true(scores), offsets, self.skips, self.cap or 0, low, high
+        )
+
     def scan(self, scores: Array, things: Array, offsets: Array, tally: kernels.Tally) -> None:
         kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
 
@@ -110,6 +117,7 @@ class MissedShare:
             lambda own: self.steps(own.values, all_true(own.values), own.offsets),
             lambda tally, own: self.scan(own.values, all_true(own.values), own.offsets, tally),
             gather=lambda own: (own.values.copy(), own.sizes),
+            from_gathered=self.from_gathered,
             census=lambda lam: (lambda own: self.count(all_true(own.values), own.offsets)) if self.cap else None,
         )
 
@@ -178,6 +186,9 @@ class RateScorer(ItemScorer):
         rows = self.share.rows(things if self.spec.cutoff else things.negated(), self.spec)
         return rows._replace(inputs=inputs, ranking=partial(self._ranking_on_device, tensor, marks, things))
 
+    def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
+        return ByLabel(self, share=self.share, misses_positives=self.spec.cutoff)
+
     def _ranking_on_device(self, scores: device.Tensor, marks: device.Tensor, things: Things) -> float:
         """Some of the things against some of the other items."""
         some = slice(None, None, 1 + scores.numel() // SAMPLED_ITEMS)
@@ -239,9 +250,8 @@ def _negated_ranks(sign: int, scores: Array, truth: Array, offsets: Array) -> tu
     return kernels.negated_ranks(scores if sign > 0 else -scores, truth, offsets)
 
 
-def _keep_top(ranks: Rescoring, scores: Array, offsets: Array, limits: Array) -> Array:
-    kernels.keep(ranks(scores, all_true(scores), offsets)[0], offsets, -limits, kept := np.empty(len(scores), bool))
-    return kept
+def _keep_top(sign: int, scores: Array, offsets: Array, limits: Array) -> Array:
+    return kernels.keep_top(scores if sign > 0 else -scores, offsets, limits)
 
 
 def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
@@ -251,7 +261,9 @@ def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
     ranks = partial(_negated_ranks, -1 if lowest else 1)
     spec = scorer.spec._replace(cutoff=False, domain=(0.0, math.inf))
     ranking = _rescored(scorer, share, ranks, sets)
-    return replace(ranking, spec=spec, keep=partial(_keep_top, ranks), rising=not lowest, rounding=Rounding())
+    return replace(
+        ranking, spec=spec, keep=partial(_keep_top, -1 if lowest else 1), rising=not lowest, rounding=Rounding()
+    )
 
 
 RULES: dict[str, Callable[[ItemScorer, MissedShare], Scorer]] = {

@@ -1,6 +1,5 @@
 """Losses that hold another: on distances, and the chance that it is high."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import neg
 from typing import Annotated, Any
@@ -8,9 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 
 from crcx._input import device
-from crcx._input.arrays import Array, Data, Items, as_items, floats, mapped
+from crcx._input.arrays import Data, Items, as_items, floats, mapped
 from crcx._input.checks import real
 from crcx._solver.budget import LossSpec, Words
+from crcx._solver.cuts import Cut
 from crcx._solver.device import Things
 from crcx._solver.rows import Rows
 from crcx._solver.scorer import Measured, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
@@ -19,7 +19,6 @@ from crcx.losses._own import Loss
 from crcx_ext import kernels
 
 AT_MOST = "The items with score <= lambda_hat, compared without rounding lambda_hat, and never one scored +inf."
-FEW_SCORES = 1 << 14  # which are negated whole, not a chunk at a time
 
 
 def _negated(scores: Items) -> Items:
@@ -65,14 +64,9 @@ class Distances(Wrapper):
 
     mask = sets
 
-    def shortcut(self, lam: float) -> Callable[[Any], Array | None]:
-        quick = self.inner.shortcut(-lam)
-
-        def keep(scores: Any) -> Array | None:
-            is_few = type(scores) is np.ndarray and scores.size <= FEW_SCORES and scores.dtype.kind == "f"
-            return quick(-scores) if is_few else None
-
-        return keep
+    def cut(self, lam: Thresholds) -> Cut | None:
+        cut = self.inner.cut(_mirrored(lam))
+        return cut and cut._replace(sign=-cut.sign)
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))

@@ -28,9 +28,13 @@ cdef inline Band opened(Band band, int side) noexcept nogil:
     return band
 
 
-cdef inline bint covers(Band band, double y, uint64_t key) noexcept nogil:
-    cdef double margin = from_key(key) * band.scale
+cdef inline bint covers_at(Band band, double y, double lam) noexcept nogil:
+    cdef double margin = lam * band.scale
     return (band.lower - margin <= y) & (y <= band.upper + margin)
+
+
+cdef inline bint covers(Band band, double y, uint64_t key) noexcept nogil:
+    return covers_at(band, y, from_key(key))
 
 
 cdef inline uint64_t least_covering_key(Band band, double y) noexcept nogil:
@@ -60,35 +64,142 @@ cdef inline uint64_t least_covering_key(Band band, double y) noexcept nogil:
     return high
 
 
-def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side=0):
-    """The share of a row's outputs that lie outside. Offsets count outputs."""
+cdef struct Outputs:  # they point into a caller's arrays. The offsets count outputs.
+    Scores scores, targets
+    Ragged shape
+    bint quantiles, has_scale
+    int side
+
+
+cdef Outputs read_outputs(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side) except *:
     cdef Scores scores = read_scores(flat_scores), targets = read_scores(flat_targets)
-    cdef Ragged shape = read_offsets(offsets, targets.size)
-    cdef Sorter sorter = Sorter(shape.longest)
+    require(scores.size == targets.size * (1 + quantiles + has_scale), "one band a target")
+    return Outputs(scores, targets, read_offsets(offsets, targets.size), quantiles, has_scale, side)
+
+
+cdef inline int64_t outputs_in(Outputs outputs, int64_t row) except -1 nogil:
+    if outputs.shape.offsets[row + 1] == outputs.shape.offsets[row]:
+        refuse("labels", row, "the sample has no outputs. Remove the row.", 0)
+    return outputs.shape.offsets[row + 1] - outputs.shape.offsets[row]
+
+
+cdef inline int read_output(Outputs outputs, int64_t row, int64_t output, Band* band, double* y) except -1 nogil:
+    band[0] = read_band(outputs.scores, output, outputs.quantiles, outputs.has_scale)
+    y[0] = score_at(outputs.targets, output)
+    check_band(band[0], row)
+    if not fabs(y[0]) <= DBL_MAX:
+        refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", y[0])
+    band[0] = opened(band[0], outputs.side)
+    return 0
+
+
+def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side=0):
+    """The share of a row's outputs that lie outside."""
+    cdef Outputs outputs = read_outputs(flat_scores, flat_targets, offsets, quantiles, has_scale, side)
+    cdef Sorter sorter = Sorter(outputs.shape.longest)
     cdef int64_t row, count, i
-    cdef double y
+    cdef double y = 0
     cdef Band band
     cdef Writer out
-    require(scores.size == targets.size * (1 + quantiles + has_scale), "one band a target")
-    steps = allocate_steps(&out, shape.rows, targets.size, -INFINITY, INFINITY)
+    steps = allocate_steps(&out, outputs.shape.rows, outputs.targets.size, -INFINITY, INFINITY)
     with nogil:
-        for row in range(shape.rows):
-            count = shape.offsets[row + 1] - shape.offsets[row]
-            if count == 0:
-                refuse("labels", row, "the sample has no outputs. Remove the row.", 0)
+        for row in range(outputs.shape.rows):
+            count = outputs_in(outputs, row)
             for i in range(count):
-                band = read_band(scores, shape.offsets[row] + i, quantiles, has_scale)
-                y = score_at(targets, shape.offsets[row] + i)
-                check_band(band, row)
-                if not fabs(y) <= DBL_MAX:
-                    refuse("labels", row, "a target is NaN or infinite. Mend it or remove the row.", y)
-                sorter.events[i] = event(least_covering_key(opened(band, side), y), whole(0), 0)
+                read_output(outputs, row, outputs.shape.offsets[row] + i, &band, &y)
+                sorter.events[i] = event(least_covering_key(band, y), whole(0), 0)
             sorter.sort(count)
             begin_row(&out, 1)
             for i in range(count):
                 add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / count)
             end_row(&out)
     return steps
+
+
+cdef int scan_interval_row(Outputs outputs, int64_t row, double before, Tally tally, Sorter sorter) except -1 nogil:
+    """Only an output that is first covered inside the window needs the search for where."""
+    cdef int64_t count = outputs_in(outputs, row), later = 0, inside = 0, i
+    cdef double y = 0
+    cdef Band band
+    cdef Fixed loss, less
+    for i in range(count):
+        read_output(outputs, row, outputs.shape.offsets[row] + i, &band, &y)
+        later += not covers_at(band, y, tally.high)
+        if covers_at(band, y, tally.high) > covers_at(band, y, before):
+            sorter.events[inside] = event(least_covering_key(band, y), whole(0), 0)
+            inside += 1
+    sorter.sort(inside)
+    loss = to_fixed(<double>(later + inside) / count)
+    for i in range(inside):
+        less = to_fixed(<double>(later + inside - 1 - i) / count)
+        tally.push(event(sorter.events[i].key, minus(loss, less), tally.first_row + row))
+        loss = less
+    add_sample(tally.sums_of(row), whole(1), whole(1), loss)
+    return 0
+
+
+cdef inline uint64_t plain_rows(Outputs outputs, int64_t first, int64_t count, double before, double high,
+                                int64_t* later) noexcept nogil:
+    """Of up to 64 rows of one output, as bits: those that are sound and lie outside the window. It counts the later."""
+    cdef uint64_t plain = 0, is_plain, is_later
+    cdef int64_t missed = 0, i
+    cdef Band band
+    cdef double y
+    for i in range(count):
+        band = read_band(outputs.scores, first + i, outputs.quantiles, outputs.has_scale)
+        y = score_at(outputs.targets, first + i)
+        is_plain = (fabs(band.lower + band.upper + band.scale + y) <= DBL_MAX) & (band.scale > 0)
+        band = opened(band, outputs.side)
+        is_later = not covers_at(band, y, high)
+        is_plain &= is_later | covers_at(band, y, before)
+        missed += is_plain & is_later
+        plain |= is_plain << i
+    later[0] += missed
+    return plain
+
+
+def scan_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side, Tally tally not None):
+    cdef Outputs outputs = read_outputs(flat_scores, flat_targets, offsets, quantiles, has_scale, side)
+    cdef Sorter sorter = Sorter(outputs.shape.longest)
+    cdef double before = nextafter(tally.low, -INFINITY)
+    cdef int64_t plain = 0, later = 0, first, count
+    cdef bint are_counted = outputs.shape.are_single and tally.group_sums == NULL
+    cdef uint64_t rest
+    tally.expect(outputs.shape.rows, outputs.targets.size)
+    with nogil:
+        for first in range(0, outputs.shape.rows, 64):
+            count = min(outputs.shape.rows - first, 64)
+            rest = ~<uint64_t>0 >> (64 - count)
+            if are_counted:
+                rest &= ~plain_rows(outputs, first, count, before, tally.high, &later)
+            plain += count - popcount(rest)
+            while rest:
+                scan_interval_row(outputs, first + lowest_bit(rest), before, tally, sorter)
+                rest &= rest - 1
+    add_whole_losses(&tally.sums, plain, later)
+
+
+def measure_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side, thresholds):
+    """Each row's loss, and each output's width."""
+    cdef Outputs outputs = read_outputs(flat_scores, flat_targets, offsets, quantiles, has_scale, side)
+    cdef Limits limits = read_limits(thresholds, outputs.shape.rows, 1)
+    found = empty(outputs.shape.rows), empty(outputs.targets.size)
+    cdef double* losses = <double*>address(found[0])
+    cdef double* widths = <double*>address(found[1])
+    cdef int64_t row, count, missed, i
+    cdef double y = 0, margin
+    cdef Band band
+    with nogil:
+        for row in range(outputs.shape.rows):
+            count, missed = outputs_in(outputs, row), 0
+            for i in range(outputs.shape.offsets[row], outputs.shape.offsets[row + 1]):
+                read_output(outputs, row, i, &band, &y)
+                margin = limit_at(limits, row, 0) * band.scale
+                band = opened(Band(band.lower - margin, band.upper + margin, 1), side)
+                missed += (y < band.lower) | (y > band.upper)
+                widths[i] = choose(band.upper > band.lower, band.upper - band.lower, 0)
+            losses[row] = <double>missed / count if count > 1 else missed
+    return found
 
 
 def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresholds, out, int side=0):

@@ -2,6 +2,7 @@
 
 cdef enum:
     FEW_ITEMS = 1 << 14  # too few to be worth releasing the GIL
+    LONG_RUN = 256  # of scores with one threshold, which are worth a call of their own
     RANKED = 128  # positives, and as many negatives
 
 
@@ -25,10 +26,11 @@ cdef int find_nan(Scores scores, Ragged shape, int64_t first_row) except -1 nogi
     return 0
 
 
-cdef inline bint keep_run(Scores scores, int64_t first, int64_t stop, double limit, uint8_t* kept) noexcept nogil:
+cdef inline bint keep_run(Scores scores, int64_t first, int64_t stop, double limit, uint8_t* kept,
+                          double sign=1) noexcept nogil:
     """Returns whether a score is NaN."""
     limit = round_up(max(limit, -DBL_MAX), scores.single)
-    return crcx_keep(scores_from(scores, first), scores.single, stop - first, limit, kept + first)
+    return crcx_keep(scores_from(scores, first), scores.single, stop - first, sign, limit, kept + first)
 
 
 def keep(flat_scores, offsets, thresholds, out):
@@ -49,7 +51,35 @@ def keep(flat_scores, offsets, thresholds, out):
             find_nan(scores, shape, 0)
 
 
-def keep_few(double limit, object scores):
+def keep_by_column(flat_scores, double sign, thresholds, int64_t run, out):
+    """Mark where sign * score is at or above its column's threshold, in rows of a `run` of scores for each column.
+
+    Returns whether no score is NaN.
+    """
+    cdef Scores scores = read_scores(flat_scores)
+    cdef int64_t columns = len(thresholds), width = columns * run, at, i
+    cdef const double* limits = <const double*>checked(thresholds, FLOAT64, columns)
+    cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, scores.size)
+    cdef bint saw_nan = False
+    require(columns > 0 and 0 < run <= scores.size and scores.size % width == 0, "whole rows")
+    if run >= LONG_RUN:
+        with nogil:
+            for i in range(scores.size // run):
+                saw_nan |= keep_run(scores, i * run, (i + 1) * run, limits[i % columns], kept, sign)
+        return not saw_nan
+    width *= min(1 + 8 * LONG_RUN // width, scores.size // width)  # some rows at once
+    exact = np.array([round_up(max(limits[i], -DBL_MAX), scores.single) for i in range(columns)], flat_scores.dtype)
+    repeated = np.tile(exact.repeat(run), width // (columns * run))
+    cdef const void* each = address(repeated)
+    with nogil:
+        for i in range((scores.size + width - 1) // width):
+            at = i * width
+            saw_nan |= crcx_keep_each(scores_from(scores, at), scores.single, min(width, scores.size - at), sign, each,
+                                      kept + at)
+    return not saw_nan
+
+
+def keep_few(double sign, double limit, object scores):
     """`keep` for a small, plain array, with as little round it as can be. None for anything else, or for NaN."""
     cdef Py_buffer view
     cdef Scores flat
@@ -67,7 +97,7 @@ def keep_few(double limit, object scores):
                 and <size_t>view.buf % view.itemsize == 0):
             return None
         kept = empty(scores.shape, BOOL)
-        return None if keep_run(flat, 0, flat.size, limit, <uint8_t*>address(kept)) else kept
+        return None if keep_run(flat, 0, flat.size, limit, <uint8_t*>address(kept), sign) else kept
     finally:
         PyBuffer_Release(&view)
 
@@ -198,18 +228,26 @@ def ranking(flat_scores, flat_truth):
     cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
     cdef double sampled[2][RANKED]
     cdef int64_t[2] taken = [0, 0], skip = [0, 0], stride
-    cdef int64_t positives = np.count_nonzero(flat_truth), halves = 0, i, j
+    cdef int64_t positives = np.count_nonzero(flat_truth), halves = 0, stop, i, j
+    cdef uint8_t marked
     cdef int side
     stride[0] = (scores.size - positives) // RANKED
     stride[1] = positives // RANKED
     with nogil:
-        for i in range(scores.size):
-            side = truth[i] != 0
-            skip[side] -= 1
-            if skip[side] < 0 and taken[side] < RANKED and fabs(score_at(scores, i)) <= DBL_MAX:
-                sampled[side][taken[side]] = score_at(scores, i)
-                skip[side] = stride[side]
-                taken[side] += 1
+        for j in range(0, scores.size, 128):
+            stop, marked = min(j + 128, scores.size), 0
+            for i in range(j, stop):
+                marked += truth[i] != 0
+            if skip[1] >= marked and skip[0] >= stop - j - marked:  # none of these is taken
+                skip[0], skip[1] = skip[0] - (stop - j - marked), skip[1] - marked
+                continue
+            for i in range(j, stop):
+                side = truth[i] != 0
+                skip[side] -= 1
+                if skip[side] < 0 and taken[side] < RANKED and fabs(score_at(scores, i)) <= DBL_MAX:
+                    sampled[side][taken[side]] = score_at(scores, i)
+                    skip[side] = stride[side]
+                    taken[side] += 1
         for i in range(taken[1]):
             for j in range(taken[0]):
                 halves += (sampled[1][i] > sampled[0][j]) + (sampled[1][i] >= sampled[0][j])

@@ -3,6 +3,9 @@
 cdef enum:
     CUTOFF, NONEMPTY, APS
 
+cdef enum:
+    BINADES = 24
+
 SET_RULES = {"cutoff": CUTOFF, "nonempty": NONEMPTY, "aps": APS}
 
 
@@ -24,6 +27,23 @@ cdef inline int64_t rank_classes(const double* scores, int64_t K, double least, 
         sorter.events[k] = ranked(scores[sorter.events[k].low * LANES], sorter.events[k].low)
     sorter.sort(count)
     return count
+
+
+cdef inline double too_unlikely(const double* scores, int64_t K, double limit) noexcept nogil:
+    """The classes above this probability have more mass than the limit, so no other joins. -1 if none is found."""
+    cdef double masses[2][BINADES]  # by how many halvings below 2 a probability lies; twice, so that sums seldom wait
+    cdef double mass = 0
+    cdef int64_t k
+    if K < BINADES or not limit < 1:
+        return -1
+    memset(masses, 0, sizeof(masses))
+    for k in range(K):
+        masses[k & 1][min(1023 - (bits_of(scores[k * LANES]) << 1 >> 53), <uint64_t>BINADES - 1)] += scores[k * LANES]
+    for k in range(BINADES - 1):
+        mass += masses[0][k] + masses[1][k]
+        if mass > limit + ROUNDING:
+            return nextafter(ldexp(1, -k), 0)
+    return -1
 
 
 @cython.final
@@ -65,7 +85,7 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     cdef int64_t first = 0, K = tiles.K, count, row, k, i
     cdef const double* scores
     cdef const double* own
-    cdef double mass
+    cdef double mass, limit
     with nogil:
         while first < tiles.rows:
             count = tiles.load(first)
@@ -75,8 +95,11 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
                 scores = tiles.block.scores + tiles.place(row)
                 own = limits.values + (first + row) * limits.row_step
                 if rule == APS:
-                    mass = 0
-                    for i in range(rank_classes(scores, K, -1, 0, sorter)):
+                    mass, limit = 0, own[0]
+                    for k in range(K * limits.class_step):
+                        limit = max(limit, own[k])
+                    memset(kept, 0, K)
+                    for i in range(rank_classes(scores, K, too_unlikely(scores, K, limit), 0, sorter)):
                         k = sorter.events[i].low
                         kept[k] = min(mass, 1.0) <= own[k * limits.class_step]
                         mass -= from_key(sorter.events[i].key)

@@ -194,6 +194,34 @@ cdef int scan_short_rows(Stretches rows, int64_t first_row, int64_t stop_row, bi
     return 0
 
 
+cdef int scan_single_items(Stretches rows, bint skip_empty, int64_t cap, Tally tally, Usual* usual) except -1 nogil:
+    """Where each row is one item, counting bits counts rows."""
+    cdef int64_t stretch, base, count, positives, item, word
+    cdef uint64_t bits, key
+    for stretch in range((rows.shape.rows + sizes.stretch_items - 1) // sizes.stretch_items):
+        base = stretch * sizes.stretch_items
+        count, positives = min(sizes.stretch_items, rows.shape.rows - base), 0
+        rows.classify(base, base + count)
+        if rows.infinities:
+            for item in range(count):
+                scan_misses_row(rows.current, rows.words, item, item + 1, True, skip_empty, cap, base + item, tally,
+                                NULL, 1)
+            continue
+        for word in range((count + 63) >> 6):
+            positives += popcount(rows.words[3 * word])
+            usual[1].missed += popcount(rows.words[3 * word + 1])
+            bits = rows.words[3 * word + 2]
+            while bits:
+                item = 64 * word + lowest_bit(bits)
+                key = to_key(-score_at(rows.current, item))
+                if tally.holds(key):  # another thread may have changed the score
+                    tally.push(event(key, whole(1), tally.first_row + base + item))
+                bits &= bits - 1
+        usual[0].rows += count - positives
+        usual[1].rows += positives
+    return 0
+
+
 def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally not None, int64_t cap=0):
     cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, tally.low, tally.high)
     cdef const int64_t* starts = rows.shape.offsets
@@ -216,6 +244,9 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
         tally.expect(rows.shape.rows, rows.scores.size // 16)
     with nogil:
         memset(usual, 0, sizeof(usual))
+        if rows.shape.are_single and cap <= 1 and not packs and tally.group_sums == NULL:
+            scan_single_items(rows, skip_empty, cap, tally, usual)
+            stop = rows.shape.rows
         while stop < rows.shape.rows:
             row = stop
             stop = rows.load(stop)
@@ -232,11 +263,14 @@ def scan_misses(flat_scores, flat_truth, offsets, bint skip_empty, Tally tally n
         tally.packets.append(Packet(words[:packer.filled], counts[:packer.samples], tally.first_row))
 
 
-def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0):
-    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
-    cdef int64_t capacity = np.count_nonzero(flat_truth), stop = 0, first, last, count, word, i
+def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0, double low=-DBL_MAX,
+               double high=DBL_MAX):
+    """They are exact from t = low to high, and at both ends. The steps on either side may be joined into one."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, low, high)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), stop = 0, first, last, positives, later, count, word, i
     cdef Sorter sorter = Sorter(min(rows.shape.longest, capacity))
     cdef uint64_t bits
+    cdef double divisor
     cdef Writer out
     steps = allocate_steps(&out, rows.shape.rows, capacity, -INFINITY, INFINITY)
     with nogil:
@@ -245,17 +279,27 @@ def miss_steps(flat_scores, flat_truth, offsets, bint skip_empty, int64_t cap=0)
                 stop = rows.load(stop)
             first = rows.shape.offsets[out.row] - rows.base
             last = rows.shape.offsets[out.row + 1] - rows.base
-            count = 0
+            positives, later, count = 0, 0, 0
             for word in range(first >> 6, (last + 63) >> 6 if last > first else 0):
                 bits = bits_between(rows.words, word, first, last)
-                while bits and out.count + count < capacity:
+                bits &= -<uint64_t>(out.count + positives + popcount(bits) <= capacity)  # unless a thread added some
+                positives += popcount(bits)
+                if not rows.infinities:
+                    later += popcount(bits & rows.words[3 * word + 1])
+                    bits &= rows.words[3 * word + 2]
+                while bits:
                     sorter.events[count] = ranked(score_at(rows.current, 64 * word + lowest_bit(bits)), 0)
                     count += 1
                     bits &= bits - 1
             sorter.sort(count)
-            begin_row(&out, <double>count / max(count, cap) if count else NAN if skip_empty else 0)
+            divisor = max(positives, cap)
+            begin_row(&out, positives / divisor if positives else NAN if skip_empty else 0)
+            if count + later < positives:
+                add_step(&out, nextafter(low, -INFINITY), (count + later) / divisor)
             for i in range(count):
-                add_step(&out, from_key(sorter.events[i].key), <double>(count - 1 - i) / max(count, cap))
+                add_step(&out, from_key(sorter.events[i].key), (count + later - 1 - i) / divisor)
+            if later:
+                add_step(&out, nextafter(high, INFINITY), 0)
             end_row(&out)
     return steps
 

@@ -44,44 +44,65 @@ cdef inline double loss_of_saying(Rule rule, int64_t K, int64_t y, int64_t said)
     return <double>max(y - said, said - y) / (K - 1)
 
 
-cdef inline void weighted_greedy(const double* p, const double* weights, int64_t K, int64_t start, int64_t until,
-                                 double* entries) noexcept nogil:
-    """Grow from the start until class `until` has joined; -1 stands for all."""
+cdef struct Span:
+    int64_t low, high
+
+
+cdef inline Span weighted_greedy(const double* p, const double* weights, int64_t K, int64_t start, int64_t until,
+                                 double limit, double* entries) noexcept nogil:
+    """Grow from the start until class `until` has joined, with -1 for all, or the next entry is above the limit."""
     cdef int64_t low = start, high = start
     cdef double mass = weights[start] * p[start * LANES], left, right
     cdef bint leftwards
-    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
-        left = weights[low - 1] * p[(low - 1) * LANES] if low else -1
-        right = weights[high + 1] * p[(high + 1) * LANES] if high < K - 1 else -1
+    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low) and min(mass, 1.0) <= limit:
+        left = choose(low > 0, weights[max(low - 1, 0)] * p[max(low - 1, 0) * LANES], -1)
+        right = choose(high < K - 1, weights[min(high + 1, K - 1)] * p[min(high + 1, K - 1) * LANES], -1)
         leftwards = (high == K - 1) | ((low > 0) & (left >= right))
         low -= leftwards
         high = high + 1 - leftwards
         entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
         mass += max(left, right)
+    return Span(low, high)
 
 
-cdef inline void divergence_greedy(const double* tails, int64_t K, int64_t start, int64_t until,
+cdef inline Span divergence_greedy(const double* tails, int64_t K, int64_t start, int64_t until, double limit,
                                    double* entries) noexcept nogil:
     """After crcx_tails. The expected distance outside [l, u] is the sum of F below l and of T above u."""
     cdef const double* distances = entries  # a class's own is last needed when it joins
-    cdef double left, right
-    cdef int64_t low = start, high = start
+    cdef double entry
+    cdef int64_t low = start, high = start, left, right
     cdef bint leftwards
     while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
-        left = distances[(low - 1) * LANES] if low else 0
-        right = distances[(high + 1) * LANES] if high < K - 1 else 0
-        leftwards = high == K - 1 or (low > 0 and tails[(low - 1) * LANES] >= tails[(high + 1) * LANES])
+        left, right = max(low - 1, 0) * LANES, min(high + 1, K - 1) * LANES
+        entry = choose(low > 0, distances[left], 0) + choose(high < K - 1, distances[right], 0)
+        entry = max(1 - entry / (K - 1), 0.0)
+        if entry > limit:
+            break
+        leftwards = (high == K - 1) | ((low > 0) & (tails[left] >= tails[right]))
         low -= leftwards
         high = high + 1 - leftwards
-        entries[(low if leftwards else high) * LANES] = max(1 - (left + right) / (K - 1), 0.0)
+        entries[left if leftwards else right] = entry
+    return Span(low, high)
 
 
-cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil:
-    cdef int64_t word, row, place, start, until
-    cdef uint64_t growing
+cdef inline Span grow(Block* block, Rule rule, int64_t row, int64_t until, double limit) noexcept nogil:
+    """After `begin_greedily`."""
+    cdef int64_t place = crcx_place(row, block.K), start = <int64_t>block.top[row]
+    if rule.kind == WEIGHTED_GREEDY:
+        return weighted_greedy(block.scores + place, rule.weights, block.K, start, until, limit, block.entries + place)
+    return divergence_greedy(block.spare + place, block.K, start, until, limit, block.entries + place)
+
+
+cdef void begin_greedily(Block* block, Rule rule) noexcept nogil:
     crcx_find_tops(block, rule.weights if rule.kind == WEIGHTED_GREEDY else NULL)
     if rule.kind == DIVERGENCE_GREEDY:
         crcx_tails(block)
+
+
+cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil:
+    cdef int64_t word, row
+    cdef uint64_t growing
+    begin_greedily(block, rule)
     for word in range(0, block.rows, 64):
         growing = 0
         for row in range(word, min(word + 64, block.rows)):  # as bits, since a branch on this could not be predicted
@@ -89,12 +110,7 @@ cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil
         while growing:
             row = word + lowest_bit(growing)
             growing &= growing - 1
-            place, start = crcx_place(row, block.K), <int64_t>block.top[row]
-            until = block.labels[row] if to_labels else -1
-            if rule.kind == WEIGHTED_GREEDY:
-                weighted_greedy(block.scores + place, rule.weights, block.K, start, until, block.entries + place)
-            else:
-                divergence_greedy(block.spare + place, block.K, start, until, block.entries + place)
+            grow(block, rule, row, block.labels[row] if to_labels else -1, INFINITY)
 
 
 cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
@@ -173,8 +189,16 @@ cdef class Intervals:
     cdef void find(self, int64_t first) noexcept nogil:
         cdef Block* block = &self.tiles.block
         cdef int64_t row
+        cdef bint by_class = self.below.class_step or self.below.values != self.above.values
+        cdef Span span
+        if not by_class and (self.rule.kind == WEIGHTED_GREEDY or self.rule.kind == DIVERGENCE_GREEDY):
+            begin_greedily(block, self.rule)
+            for row in range(block.rows):
+                span = grow(block, self.rule, row, -1, limit_at(self.below, first + row, 0))
+                self.lows[row], self.highs[row] = span.low, span.high
+            return
         enter_ordinal(block, self.rule, False)
-        if self.below.class_step or self.below.values != self.above.values:
+        if by_class:
             find_ends_by_class(block, first, self.below, self.above, self.rule.forces_start, self.lows, self.highs)
             return
         for row in range(block.rows if first == 0 or self.below.row_step else 0):

@@ -144,6 +144,80 @@ def negated_ranks(flat_scores, flat_truth, offsets):
     return values[:count], starts
 
 
+cdef inline double highest(const cython.floating* values, int64_t count, int64_t rank, Sorter sorter) noexcept nogil:
+    """That of this rank, from 1."""
+    cdef cython.floating found = INFINITY
+    cdef uint32_t ahead
+    cdef int64_t i, j
+    if count > 2 * COUNTED_RANKS:
+        for i in range(count):
+            sorter.events[i] = ranked(values[i], 0)
+        sorter.sort(count)
+        return -from_key(sorter.events[rank - 1].key)
+    for i in range(count):
+        ahead = 0
+        for j in range(count):
+            ahead += values[j] > values[i]
+        found = min(found, <cython.floating>choose(ahead < rank, values[i], INFINITY))
+    return found
+
+
+cdef inline bint keep_highest(const cython.floating* row, int64_t size, int64_t k, cython.floating* values,
+                              int64_t* places, uint8_t* kept, Sorter sorter) noexcept nogil:
+    """Returns whether a score is NaN. The k-th highest of some groups' maxima leaves few more than k to choose from."""
+    cdef int64_t groups = (3 * k // 2 + 15) // 16 * 16, count = 0, i, j
+    cdef double least = -DBL_MAX if k else INFINITY
+    if 0 < 2 * groups <= size:
+        memcpy(values, row, groups * sizeof(row[0]))
+        for i in range(1, size // groups):
+            for j in range(groups):
+                values[j] = max(values[j], row[i * groups + j])
+        least = max(highest(values, groups, k, sorter), -DBL_MAX)
+    if keep_run(Scores(row, sizeof(row[0]) == 4, size), 0, size, least, kept):
+        return True
+    for i in range(size):
+        places[count] = i
+        count += kept[i]
+    if count <= k:
+        return False
+    for i in range(count):
+        values[i] = row[places[i]]
+    least = highest(values, count, k, sorter) if k else INFINITY
+    for i in range(count):
+        k -= values[i] > least
+    for i in range(count):  # k is now the room for ties
+        kept[places[i]] = (values[i] > least) | ((values[i] == least) & (k > 0))
+        k -= values[i] == least
+    return False
+
+
+def keep_top(flat_scores, offsets, thresholds):
+    """Mark the scores whose rank in their row is at most its threshold, as `negated_ranks` has them."""
+    cdef Scores scores = read_scores(flat_scores)
+    cdef Ragged shape = read_offsets(offsets, scores.size)
+    cdef Limits limits = read_limits(thresholds, shape.rows, 1)
+    cdef Sorter sorter = Sorter(shape.longest)
+    result, value_memory, place_memory = empty(scores.size, BOOL), empty(shape.longest), empty(shape.longest + 1, INT64)
+    cdef uint8_t* kept = <uint8_t*>address(result)
+    cdef void* values = address(value_memory)
+    cdef int64_t* places = <int64_t*>address(place_memory)
+    cdef int64_t row, first, size, k
+    cdef bint saw_nan
+    with nogil:
+        for row in range(shape.rows):
+            first, size = shape.offsets[row], shape.offsets[row + 1] - shape.offsets[row]
+            k = <int64_t>min(limit_at(limits, row, 0), <double>size) if limit_at(limits, row, 0) > 0 else 0
+            if scores.single:
+                saw_nan = keep_highest(<const float*>scores.data + first, size, k, <float*>values, places, kept + first,
+                                       sorter)
+            else:
+                saw_nan = keep_highest(<const double*>scores.data + first, size, k, <double*>values, places,
+                                       kept + first, sorter)
+            if saw_nan:
+                refuse_nan(row)
+    return result
+
+
 cdef inline uint64_t id_at(const void* ids, int width, int64_t item) noexcept nogil:
     if width == 1:
         return (<const uint8_t*>ids)[item]

@@ -11,6 +11,7 @@
 
 #define CRCX_LANES 4 /* rows in a tile */
 #define CRCX_MOST_ROWS 128 /* in a block; a multiple of 64 */
+#define CRCX_CHAINS 6 /* exponentials at once, in vectors */
 #define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -38,6 +39,18 @@ typedef struct { double floor, low, high; } crcx_checks;
 static inline int64_t crcx_place(int64_t row, int64_t K) {
     const int64_t lane = row & (CRCX_LANES - 1);
     return (row - lane) * K + lane;
+}
+
+/* From 64 bits to as many bytes of 0 or 1. A product copies eight bits into each byte, of which each keeps its own. */
+static inline void crcx_spread_bits(uint64_t bits, uint8_t *out) {
+    static const uint8_t own_bit[8] = {1, 2, 4, 8, 16, 32, 64, 128};
+    uint64_t mask;
+    memcpy(&mask, own_bit, 8);
+    for (int at = 0; at < 64; at += 8) {
+        const uint64_t kept = (bits >> at & 255) * 0x0101010101010101 & mask;
+        const uint64_t ones = (kept + 0x7F7F7F7F7F7F7F7F) >> 7 & 0x0101010101010101;
+        memcpy(out + at, &ones, 8);
+    }
 }
 
 #include "portable.h"
@@ -71,6 +84,7 @@ static inline int crcx_count_bits(uint64_t word) {
 #define CRCX_PASS(name) (crcx_use_vector ? CRCX_VECTOR(name) : portable_##name)
 #define crcx_classify CRCX_PASS(classify)
 #define crcx_keep CRCX_PASS(keep)
+#define crcx_keep_each CRCX_PASS(keep_each)
 #define crcx_rounded_total CRCX_PASS(rounded_total)
 #define crcx_widen CRCX_PASS(widen)
 #define crcx_load_block CRCX_PASS(load_block)

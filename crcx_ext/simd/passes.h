@@ -44,15 +44,37 @@ TARGET static int PATH(classify)(const void *scores, int single, const uint8_t *
     return saw;
 }
 
-/* kept = score >= limit. Returns whether a score is NaN. Compilers vectorise these loops. */
-TARGET static int PATH(keep)(const void *scores, int single, int64_t count, double limit, uint8_t *kept) {
+/* kept = sign * score >= limit, for a sign of 1 or -1. Returns whether a score is NaN. Compilers vectorise the loops. */
+TARGET static int PATH(keep)(const void *scores, int single, int64_t count, double sign, double limit, uint8_t *kept) {
     int nan = 0;
     if (single) {
-        const float *x = (const float *)scores, narrow = (float)limit;
-        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = x[i] >= narrow;
+        const float *x = (const float *)scores, narrow = (float)limit, factor = (float)sign;
+        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = factor * x[i] >= narrow;
     } else {
         const double *x = (const double *)scores;
-        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = x[i] >= limit;
+        for (int64_t at = 0; at < count; at += 64) {
+            const int64_t stop = count - at < 64 ? count : at + 64;
+            if (stop - at == 64 && sign > 0 && !PATH(suspect64)(x + at)) { /* narrowing doubles to bytes is slow */
+                for (int line = 0; line < 64; line += 8) crcx_prefetch((uintptr_t)(x + at + line) + CRCX_AHEAD);
+                crcx_spread_bits(~PATH(below64)(x + at, limit), kept + at);
+            } else {
+                for (int64_t i = at; i < stop; i++) nan |= x[i] != x[i], kept[i] = sign * x[i] >= limit;
+            }
+        }
+    }
+    return nan;
+}
+
+/* The same with a limit for each score, in the scores' type. */
+TARGET static int PATH(keep_each)(const void *scores, int single, int64_t count, double sign, const void *limits,
+                                  uint8_t *kept) {
+    int nan = 0;
+    if (single) {
+        const float *x = (const float *)scores, *own = (const float *)limits, factor = (float)sign;
+        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = factor * x[i] >= own[i];
+    } else {
+        const double *x = (const double *)scores, *own = (const double *)limits;
+        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = sign * x[i] >= own[i];
     }
     return nan;
 }

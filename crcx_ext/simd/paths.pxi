@@ -3,6 +3,7 @@
 cdef extern from "simd/dispatch.h" nogil:
     enum:
         LANES "CRCX_LANES"
+        CHAINS "CRCX_CHAINS"
         MOST_ROWS "CRCX_MOST_ROWS"
         SAW_NAN "CRCX_SAW_NAN"
         SAW_INFINITY "CRCX_SAW_INFINITY"
@@ -23,7 +24,8 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_vector_runs()
     int popcount "crcx_count_bits"(uint64_t)
     int crcx_classify(const void*, bint, const uint8_t*, int64_t, double, double, uint64_t*)
-    bint crcx_keep(const void*, bint, int64_t, double, uint8_t*)
+    bint crcx_keep(const void*, bint, int64_t, double, double, uint8_t*)
+    bint crcx_keep_each(const void*, bint, int64_t, double, const void*, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
     void crcx_widen(const uint16_t*, int64_t, float*)
     bint crcx_load_block(Block*, const void*, bint, const int64_t*, Checks, const double*, double*)

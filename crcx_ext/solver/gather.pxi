@@ -72,3 +72,41 @@ def order_by_code(row_codes, int64_t count):
             order[places[code + 1]] = row
             places[code + 1] += 1
     return result, offsets[:count + 1]
+
+
+cdef inline uint64_t hash_of(const uint32_t* words, int64_t count) noexcept nogil:
+    cdef uint64_t mixed = 0
+    cdef int64_t i
+    for i in range(count):
+        mixed = (mixed << 7 | mixed >> 57) + words[i]
+    return mixed
+
+
+def places_among(names, labels):
+    """Each label's place among the names, which have its type, by their bytes. None if one is not there."""
+    cdef int64_t count = len(names), rows = len(labels), width = labels.itemsize // 4, row, i
+    require(labels.dtype.kind in "iufU" and labels.itemsize % 4 == 0, "numbers or text of whole words")
+    cdef const uint32_t* known = <const uint32_t*>checked(names, labels.dtype, count)
+    cdef const uint32_t* given = <const uint32_t*>checked(labels, labels.dtype, rows)
+    cdef int bits = bit_length(count) + 4  # so that nearly every first look is right
+    cdef uint64_t at
+    cdef uint32_t differs = 0
+    table, result = zeros(1 << <object>bits, INT64), empty(rows, INT64)
+    cdef int64_t* slots = <int64_t*>address(table)  # places from 1
+    cdef int64_t* places = <int64_t*>address(result)
+    with nogil:
+        for row in range(count):
+            at = slot_of(hash_of(known + row * width, width), bits)
+            while slots[at]:
+                at = (at + 1) & ((<uint64_t>1 << bits) - 1)
+            slots[at] = row + 1
+        for row in range(rows):
+            at, differs = slot_of(hash_of(given + row * width, width), bits), 1
+            while differs and slots[at]:
+                places[row], differs = slots[at] - 1, 0
+                for i in range(width):
+                    differs |= known[places[row] * width + i] ^ given[row * width + i]
+                at = (at + 1) & ((<uint64_t>1 << bits) - 1)
+            if differs:
+                break
+    return None if differs else result

@@ -31,6 +31,14 @@ cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) 
     sums.above = plus(sums.above, above)
 
 
+cdef void add_whole_losses(Sums* sums, int64_t samples, int64_t later) noexcept nogil:
+    """Samples that start with a loss of 1, of which some still have it at the top of the window."""
+    sums.n += samples
+    sums.mass, sums.start = plus(sums.mass, whole(samples)), plus(sums.start, whole(samples))
+    sums.squares = plus(sums.squares, times(rough_square(whole(1)), samples))
+    sums.above = plus(sums.above, whole(later))
+
+
 cdef inline void add_ends(Sums* sums, int64_t samples, Fixed end, double unweighted) noexcept nogil:
     """Some samples that each have the loss `end` at the largest sets."""
     sums.end = plus(sums.end, times(end, samples))
