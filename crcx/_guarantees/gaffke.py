@@ -3,12 +3,13 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from statistics import NormalDist
 
 import numpy as np
 
 from crcx._guarantees.expected import Finding, Terms
-from crcx._guarantees.high_probability import Probable, greatest_total, unpooled
+from crcx._guarantees.high_probability import Probable, first_true, greatest_total, unpooled
 from crcx._guarantees.inequalities import chernoff
 from crcx._input.arrays import Array
 from crcx._solver.budget import LossSpec, tolerant_level
@@ -30,6 +31,15 @@ def p_value(losses: Array, alpha: float, negligible: float = FINE) -> tuple[floa
 def _rejects(losses: Array, alpha: float, delta: float) -> bool:
     least, most = p_value(losses, alpha, ROUGH * delta)
     return (p_value(losses, alpha)[1] if least <= delta < most else most) <= delta
+
+
+def _seems_to(losses: Array, alpha: float, delta: float) -> bool:
+    """Reject, by the first three moments of the weighted mean. It only says where to begin."""
+    values, z = np.sort(np.append(losses, 1)), -NormalDist().inv_cdf(delta)
+    gaps = values - values.mean()
+    variance, third = (gaps * gaps).mean(), (gaps * gaps * gaps).mean()
+    skew = third / (3 * variance * len(values)) * (z * z - 1) if variance else 0
+    return bool(values.mean() + z * math.sqrt(variance / (len(values) + 1)) + skew <= alpha)
 
 
 def _between(low: float, high: float, alpha: float, rows: Rows) -> Steps:
@@ -90,7 +100,13 @@ class Gaffke(Probable):
         alpha = source.spec.scale(self.alpha)
         steps = concatenate_steps(source.each(partial(_between, low, high, alpha)))
         points = np.unique(np.append(steps.parts().points, low))
-        first = bisect_left(points, True, key=lambda t: _rejects(source.spec.scale(steps.at(t)), alpha, self.delta))
+
+        def losses(place: int) -> Array:
+            return source.spec.scale(steps.at(points[place]))
+
+        near = bisect_left(range(len(points) - 1), True, key=lambda place: _seems_to(losses(place), alpha, self.delta))
+        rejects = cache(lambda place: _rejects(losses(place), alpha, self.delta))
+        first = first_true(rejects, len(points), near, reach=len(points) // 1000 + 1)
         return points.item(first) if first < len(points) else None
 
     def passes(self, risk: float, n: int, alpha: float) -> bool:

@@ -136,9 +136,8 @@ class Probable(Guarantee):
         return f"The {self.inequality} inequality."
 
 
-def _first_true(test: Callable[[int], bool], count: int, near: int) -> int:
+def first_true(test: Callable[[int], bool], count: int, near: int, reach: int) -> int:
     """Bisection, in a bracket that widens around a guess. Gives `count` if the test never holds."""
-    reach = math.isqrt(count) // 2 + 1
     low = max(near - 1, 0)
     high = min(near + reach, count)
     while high < count and not test(high):
@@ -217,7 +216,8 @@ class Betting(Probable):
 
         # First among some of the points, and then among all between two of those, so that few are sorted.
         some = np.sort(np.append(points[:: 1 + len(points) // SEARCH_SAMPLE], spec.ends))
-        first = _first_true(lambda index: wins(some[index]), len(some), int(some[:-1].searchsorted(near)))
+        reach = math.isqrt(len(some)) // 2 + 1
+        first = first_true(lambda index: wins(some[index]), len(some), int(some[:-1].searchsorted(near)), reach)
         if first == len(some):
             return Finding(self, Solution(spec.ends[1], summary.end, False, summary, pieces))
         if first == 0:

@@ -412,8 +412,10 @@ class Ranked(Walked):
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
-        spec = problem.source.spec
-        pieces = curve_of(rows, self.window(spec)._replace(monotone=False))
+        return self.on_curve(rows, curve_of(rows, self.window(rows.spec)._replace(monotone=False)))
+
+    def on_curve(self, rows: Rows, pieces: Pieces) -> Finding:
+        spec = rows.spec
         if not pieces.summary.n:
             return self._refused(pieces, NO_SAMPLES)
         walk = Walk(pieces, binomial, self.alpha)

@@ -79,35 +79,45 @@ def encode(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
     Those of several columns are tuples.
     """
     first, *others = _several_columns(value, name, rows)
-    keys, codes = _encode_column(first, name, rows)
-    keys = [(key,) for key in keys] if others else keys
+    distinct, codes = _encode_column(first, name, rows)
+    keys = [(key,) for key in distinct.tolist()] if others else distinct.tolist()
     for column in others:
-        names, places = _encode_column(column, name, rows)
+        distinct, places = _encode_column(column, name, rows)
+        names = distinct.tolist()
         pairs, codes = np.unique(codes * len(names) + places, return_inverse=True)
         keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
     return keys, codes
 
 
-def _encode_column(value: Any, name: str, rows: int) -> tuple[list[Any], Array]:
+def numbered(value: Any, name: str, rows: int) -> tuple[int, Array]:
+    """As `encode`, with only the number of the entries. Clusters are too many to list."""
+    first, *others = _several_columns(value, name, rows)
+    distinct, codes = encode(value, name, rows) if others else _encode_column(first, name, rows)
+    return len(distinct), codes
+
+
+def _encode_column(value: Any, name: str, rows: int) -> tuple[Array, Array]:
     column = as_column(value, name, rows)
     missing = "{} stands for no value. Give the row one, or remove it."
     if column.dtype.kind in "iu" and rows:
         codes = column.astype(np.int64)  # a copy: codes index memory, and another thread may write to the column
         if codes.view(np.uint64).max() < 4 * rows:
             present = np.bincount(codes) > 0
-            return np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
+            return np.flatnonzero(present), codes if present.all() else (present.cumsum() - 1)[codes]
     if column.dtype.kind != "O":
         refuse_first(column != column, column, None, name, missing)
         keys, codes = np.unique(column, return_inverse=True)
         keys = np.datetime_as_string(keys, "auto") if keys.dtype.kind == "M" else keys  # one name in any unit
-        return keys.tolist(), contiguous(codes, np.int64)
+        return keys, contiguous(codes, np.int64)
     first_seen: dict[Any, int] = {}
     codes = np.array([first_seen.setdefault(key, len(first_seen)) for key in column.tolist()], np.int64)
     for key, code in first_seen.items():
         if is_missing(key):
             raise RowError(name, int((codes == code).argmax()), missing.format(key))
     ordered = ascending(first_seen)
-    return ordered, np.argsort([first_seen[key] for key in ordered]).astype(np.int64)[codes]
+    return np.fromiter(ordered, object, len(ordered)), np.argsort([first_seen[key] for key in ordered]).astype(
+        np.int64
+    )[codes]
 
 
 def copied_keys(value: Any, name: str, rows: int) -> Array:

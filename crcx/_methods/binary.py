@@ -12,9 +12,9 @@ from crcx._guarantees.gaffke import Gaffke
 from crcx._guarantees.learn_then_test import Ranked
 from crcx._input.arrays import Array, Data, as_column
 from crcx._input.checks import InfeasibleError, between, one_of, warn
-from crcx._input.keys import Key, encode, members
+from crcx._input.keys import Key, encode, members, numbered
 from crcx._input.labels import Coding, Labels, declared_coding, listed
-from crcx._input.threads import using
+from crcx._input.threads import run, using
 from crcx._results.decisions import (
     RATES,
     TARGETS,
@@ -32,10 +32,12 @@ from crcx._results.decisions import (
 )
 from crcx._results.per_group import PerGroup, accepted
 from crcx._solver.arguments import read_arguments
+from crcx._solver.budget import LossSpec, Summary
+from crcx._solver.curve import Pieces, Points
 from crcx._solver.scorer import scorer_of
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import positives_score_lower
-from crcx_ext.kernels import keyword
+from crcx_ext.kernels import answers_in_order, keyword
 
 
 class Certified(NamedTuple):
@@ -43,6 +45,7 @@ class Certified(NamedTuple):
 
     side: Side
     stretches: list[tuple[float, float]]  # each the least and the greatest of a run of cuts that keep the promise
+    pieces: Pieces | None = None  # of its walk
 
 
 def _above(score: float) -> float:
@@ -67,19 +70,31 @@ def _monotone(
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
 
 
+def _curve_of_answers(spec: LossSpec, scores: Array, is_right: Array) -> Pieces:
+    """As much as a walk needs. With losses of 0 and 1, sorting the scores alone will do."""
+    kinds = [np.asarray(spec.mirror(scores.compress(own)), np.float64) for own in (is_right, ~is_right)]
+    run(lambda kind: kinds[kind].sort(), 2)
+    points, errors, ties = answers_in_order(*kinds)
+    summary = Summary(len(scores), len(scores), start=0, squares=0, end=errors[-1], worst_end=1)
+    return Pieces(spec, summary, Points(points, errors, np.empty(0), ties, most_ties=0, largest_drop=math.nan))
+
+
 def _walked(
     target: Target, level: float, delta: float | None, starts: Literal["ladder"] | None, scores: Array, truth: Array
 ) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
     rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
-    walk = fit_rows(rows, 1 - level, Options(delta, walks=True, starts=starts)).guarantee
+    asked = Options(delta, walks=True, starts=starts).guarantee(rows.spec._replace(binary=True), 1 - level)
+    assert isinstance(asked, Ranked)
+    pieces = _curve_of_answers(rows.spec, scores, ~truth if is_lower else truth)
+    walk = asked.on_curve(rows, pieces).guarantee
     assert isinstance(walk, Ranked)
     if walk.refusal:
         return Certified(side._replace(idle=f"Its risk is 1 - {target.name}. {walk.refusal}"), [])
     if is_lower:
-        return Certified(side, [(_above(start), _above(reached)) for start, reached in walk.passed])
-    return Certified(side, [(reached, start) for start, reached in walk.passed])
+        return Certified(side, [(_above(start), _above(reached)) for start, reached in walk.passed], pieces)
+    return Certified(side, [(reached, start) for start, reached in walk.passed], pieces)
 
 
 def join(below: Certified | None, above: Certified | None) -> tuple[float, float, tuple[Side, ...]]:
@@ -218,7 +233,7 @@ def decided(
     values = read_scores(given.scores)
     marks = declared.read(as_column(given.labels, "labels", len(values)))
     declared.refuse_absent([marks.seen])
-    cluster_of = None if clusters is None else encode(given.clusters, "clusters", len(values))[1]
+    cluster_of = None if clusters is None else numbered(given.clusters, "clusters", len(values))[1]
     cases = Cases(values, marks.truth(), cluster_of)
     counted = slice(None) if ignore is None else ~marks.ignored()
     coding = marks.coding._replace(source="calibrated")
@@ -274,7 +289,10 @@ def _cuts(
         else:
             found[target.side] = _walked(target, level, share, starts, scores, truth)
     lower, upper, sides = join(found.get("lower"), found.get("upper"))
-    sides = tuple(_with_gap(side, scores, lower if side.target.side == "lower" else upper) for side in sides)
+    sides = tuple(
+        _with_gap(side, found[side.target.side].pieces, lower if side.target.side == "lower" else upper)
+        for side in sides
+    )
     outcome = evaluate_decisions(Decided(decide(scores, lower, upper), truth), clusters)
     seen = Seen(
         cases=len(truth),
@@ -285,13 +303,10 @@ def _cuts(
     return Cuts(lower, upper, delta, sides, seen, coding, negatives, starts=starts or "", dtype=dtype)
 
 
-def _with_gap(side: Side, scores: Array, cut: float) -> Side:
-    if side.target.monotone or side.idle:
+def _with_gap(side: Side, pieces: Pieces | None, cut: float) -> Side:
+    if pieces is None or side.idle:
         return side
-    is_below = scores < np.float64(cut)
-    below = float(np.where(is_below, scores, -np.inf).max())
-    above = float(np.where(is_below, np.inf, scores).min())
-    return side._replace(gap=(-above, -below) if side.target.inclusive else (below, above))
+    return side._replace(gap=pieces.gap_at(-cut if side.target.inclusive else math.nextafter(cut, -math.inf)))
 
 
 def _check_targets(names: list[str], delta: float | None, clusters: object) -> None:

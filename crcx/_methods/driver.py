@@ -8,14 +8,14 @@ import numpy as np
 from crcx._guarantees.fit import Fit, Options, fits_of, problem_of
 from crcx._input.arrays import Array, Data, row_count
 from crcx._input.checks import warn
-from crcx._input.keys import as_group, distinct_keys, encode, named_keys, one_for_each
+from crcx._input.keys import as_group, distinct_keys, encode, named_keys, numbered, one_for_each
 from crcx._input.threads import using
-from crcx._results.evaluation import of_each, summarise
+from crcx._results.evaluation import means_of_each
 from crcx._results.one_threshold import Calibration
 from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments
 from crcx._solver.device import source_of
-from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, doubt_direction
+from crcx._solver.scorer import ClassRows, PerClassPredictor, Scorer, doubt_direction
 from crcx._solver.solver import Source
 
 Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
@@ -141,7 +141,8 @@ def remeasured(
     losses, classes = map(np.concatenate, zip(*((own.losses, own.classes) for own in measured), strict=True))
     weights = options.drift_weights(len(losses))
     losses = losses if weights is None else losses * weights
-    clusters = None if options.clusters is None else encode(options.clusters, "clusters", len(losses))[1]
-    parts = of_each(summarise, Measured(losses, losses), classes.clip(0) * groups + row_groups, len(fits), clusters)
-    risks = [part.risk * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, part in zip(fits, parts, strict=True)]
+    clusters = None if options.clusters is None else numbered(options.clusters, "clusters", len(losses))[1]
+    codes = classes.clip(0) * groups + row_groups
+    means = means_of_each(losses, codes, len(fits), clusters)
+    risks = [mean * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, mean in zip(fits, means, strict=True)]
     return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]

@@ -22,7 +22,7 @@ from crcx._input.checks import (
     warn_of_all,
     whole_number,
 )
-from crcx._input.keys import encode, members
+from crcx._input.keys import encode, members, numbered
 from crcx._input.threads import using
 from crcx._methods.driver import Bands, Levels, levels_of_groups, source_for, unchecked
 from crcx._results.evaluation import outcomes_of
@@ -255,7 +255,7 @@ def _per_class(given: Arguments, alpha: Levels, bands: Bands, options: Options, 
     levels = {key: own.alpha for key, own in whole.items()}
     sample_of = np.arange(row_count(given.scores))
     if given.clusters is not None:
-        sample_of = encode(given.clusters, "clusters", len(sample_of))[1]
+        sample_of = numbered(given.clusters, "clusters", len(sample_of))[1]
     if not plan.taken(count := int(sample_of.max()) + 1):
         raise InfeasibleError(plan.too_few(count))
     tables = np.full((len(levels) + 1, plan.splits, 4), np.nan)  # the first is of all rows
@@ -313,7 +313,7 @@ class Study:
         if options.starts is not None and (self.rows is None or self.rows.spec.monotone):
             raise ValueError("starts are for a loss that is not monotone, and this one is")
         if given.clusters is not None:
-            given = given._replace(clusters=encode(given.clusters, "clusters", row_count(given.scores))[1])
+            given = given._replace(clusters=numbered(given.clusters, "clusters", row_count(given.scores))[1])
         self.given = given._replace(by=None)
 
     def _of(self, some: Array | None, alpha: Any, plan: Plan) -> Found:

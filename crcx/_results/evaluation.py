@@ -231,6 +231,16 @@ def of_each(
     ]
 
 
+def means_of_each(losses: Array, codes: Array, count: int, clusters: Array | None) -> list[float]:
+    """The risks that `of_each` would give. Most losses are 0, and need only be counted."""
+    if clusters is not None:
+        return [part.risk for part in of_each(summarise, Measured(losses, losses), codes, count, clusters)]
+    some = np.flatnonzero(losses != 0)
+    zeros = np.bincount(codes, minlength=count) - np.bincount(codes := codes.take(some), minlength=count)
+    parts = (_moments(losses.take(some.take(rows))) for rows in members(codes, count))
+    return [part._replace(known=part.known + more).mean for part, more in zip(parts, zeros.tolist(), strict=True)]
+
+
 def _reduce_block(measured: Measured) -> tuple[list[Moments], InputSpec, Outcomes]:
     losses, weights = measured.losses, measured.weights
     sums = [*_sums(losses if weights is None else losses * weights, weights), _moments(measured.sizes)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, Data, for_each_batch
 from crcx._input.checks import Concern, Frozen, one_of, warn_of_all
-from crcx._input.keys import copied_keys, encode
+from crcx._input.keys import copied_keys, encode, numbered
 from crcx._input.precision import Retyping
 from crcx._input.spec import InputSpec
 from crcx._input.threads import using
@@ -252,7 +252,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     def _summarise(self, measured: Any, by: Data | None = None, clusters: Data | None = None) -> Any:
         if not (rows := len(measured[0])):
             raise ValueError("scores have no rows to evaluate")
-        codes = None if clusters is None else encode(clusters, "clusters", rows)[1]
+        codes = None if clusters is None else numbered(clusters, "clusters", rows)[1]
         if by is None:
             return self._noted(self._in_detail(measured, codes), clusters)
         names, groups = encode(by, "by", rows)

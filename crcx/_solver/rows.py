@@ -54,6 +54,7 @@ class Rows(NamedTuple):
     gather: Callable[..., tuple[Array, Array]] | None = None  # as `gather_positives`, if the loss is a `Share`
     from_gathered: Callable[..., Steps] | None = None  # from what that gives, and the ends of a window
     at_once: Callable[[Tally], None] | None = None  # scans all of these rows, where that is quicker than by chunks
+    takes_window: bool = False  # `to_steps` may get two more: the t between which its envelope must be exact
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
     census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
     ranking: Callable[[], float] = float  # by how many standard errors some positives outrank negatives; 0 if not clear

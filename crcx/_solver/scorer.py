@@ -18,9 +18,9 @@ from crcx._input.precision import Rounding
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.cuts import Cut
-from crcx._solver.rows import Counter, Rows
+from crcx._solver.rows import FAR, Counter, Rows
 from crcx._support import cached
-from crcx_ext.kernels import Steps, envelope_of_smaller_sets, keyword
+from crcx_ext.kernels import Steps, Tally, envelope_of_smaller_sets, keyword, scan_steps
 
 BY_NAME: dict[str, Any] = {}  # the built-in losses, by their snake_case names
 CLEARLY = 4  # standard errors
@@ -242,10 +242,17 @@ class Enveloped(Wrapper):
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)
-        assert self.spec is not None
-        return rows._replace(
-            spec=self.spec, to_steps=lambda *parts: envelope_of_smaller_sets(rows.to_steps(*parts)), fused=None
-        )
+        spec = self.spec
+        assert spec is not None
+
+        def to_steps(*parts: Any) -> Steps:
+            return envelope_of_smaller_sets(rows.to_steps(*parts))
+
+        def fused(tally: Tally, *parts: Any) -> None:
+            window = -tally.high, min(math.nextafter(-tally.low, math.inf), FAR)
+            scan_steps(to_steps(*parts, *window), spec.bounds, None, False, tally)
+
+        return rows._replace(spec=spec, to_steps=to_steps, fused=fused if rows.takes_window else None)
 
 
 def for_guarantee(scorer: Scorer, delta: float | None) -> Scorer:

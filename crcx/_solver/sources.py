@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from crcx._input.arrays import Array
 from crcx._input.checks import renumbered
-from crcx._input.keys import encode, members
+from crcx._input.keys import members, numbered
 from crcx._input.threads import MOST_SAMPLES, row_costs, run, threads_for, using
 from crcx._solver.budget import Counts
 from crcx._solver.rows import FAR, Rows, rows_of
@@ -21,6 +22,7 @@ from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refu
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
 LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
+GROUP_PILOT_STRIDE, LARGE_GROUP = 31, 20_000  # samples in the mean group
 COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
 LEAST_LIMIT = 1 << 16
 BRACKET_ERRORS = 3.5  # standard errors of a group's risk, on each side
@@ -171,6 +173,19 @@ def split(whole: Source, windows: list[Window]) -> list[GroupSource]:
     return groups
 
 
+def _bracket_of_each(rows: Rows, windows: list[Window], budgets: list[Budget]) -> Window:
+    """Where the thresholds of a few large groups lie, such as classes, which are seldom like the whole."""
+    pilot, lows, highs = rows.cut(slice(None, None, GROUP_PILOT_STRIDE)), [], []
+    for group, budget in zip(split(MemorySource(pilot), windows), budgets, strict=True):
+        size = max(group.size, 1)
+        share = budget(size * GROUP_PILOT_STRIDE, float(size * GROUP_PILOT_STRIDE)) / (size * GROUP_PILOT_STRIDE)
+        spread = BRACKET_ERRORS * math.sqrt(max(share * (1 - share), 0) / size)
+        low, high = (guess(group.fold(windows[0]), own) or (-FAR, FAR) for own in (share + spread, share - spread))
+        lows.append(low[0])
+        highs.append(high[1])
+    return windows[0]._replace(low=min(lows), high=max(highs))
+
+
 def _bracket(whole: Source, widest: Window, shares: set[float], size: float) -> Window:
     """Where the thresholds of groups of this size lie, if they are like the whole."""
     pooled = MemorySource(whole.rows()._replace(groups=None))
@@ -188,7 +203,11 @@ def select_each(whole: Source, windows: list[Window], budgets: list[Budget]) -> 
     rows = whole.rows()
     levels = [window.levels for window in windows]
     size = max(whole.size // len(windows), 1)
-    bracket = _bracket(whole, windows[0], {budget(size, float(size)) / size for budget in set(budgets)}, size)
+    bracket = None
+    if size >= LARGE_GROUP:
+        with suppress(RowError):  # the full pass will name the first bad row
+            bracket = _bracket_of_each(rows, windows, budgets)
+    bracket = bracket or _bracket(whole, windows[0], {own(size, float(size)) / size for own in set(budgets)}, size)
     tallies = _tallies(rows, bracket, levels)
     found = [settle(rows.spec, tally, budget) for tally, budget in zip(tallies, budgets, strict=True)]
     if None in found:
@@ -241,8 +260,7 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
         source = MemorySource(source.rows()._replace(weights=weights, groups=groups))
     if clusters is None:
         return Problem(source, source, grouped=grouped)
-    names, sample_of = encode(clusters, "clusters", source.size)
-    count = len(names)
+    count, sample_of = numbered(clusters, "clusters", source.size)
     if groups is not None:  # a cluster that spans groups is a sample of each
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups = pairs // count

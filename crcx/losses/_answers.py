@@ -253,6 +253,7 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
             spec=LossSpec(cutoff=True, monotone=False),
             coding=Coding(self.positive, self.ignore),
             steps=_discovery_steps,
+            takes_window=True,
             cost=_false_share,
             description=Words(
                 "The share of a sample's kept items that are false, or 0 if none is kept.",
@@ -264,10 +265,10 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
         return oriented(scorer)
 
 
-def _discovery_steps(scores: Array, marks: Marks, offsets: Array) -> kernels.Steps:
+def _discovery_steps(scores: Array, marks: Marks, offsets: Array, *window: float) -> kernels.Steps:
     if marks.coding.ignore is not None:
         scores = np.where(marks.ignored() & (scores == scores), -np.inf, scores)  # a NaN is still refused
-    return kernels.discovery_steps(scores, marks.truth(), offsets)
+    return kernels.discovery_steps(scores, marks.truth(), offsets, *window)
 
 
 def _false_share(kept: Array, marks: Marks, offsets: Array) -> tuple[Array, Array]:

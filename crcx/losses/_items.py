@@ -73,7 +73,7 @@ class ItemScorer(Scorer):
     loss: Any
     _: KW_ONLY
     spec: LossSpec
-    steps: Callable[[Array, Any, Array], kernels.Steps]
+    steps: Callable[..., kernels.Steps]
     cost: Callable[[Array, Any, Array], tuple[Array, ...]]  # as `measure_rows` takes it
     description: Words
     coding: Coding | None = None  # if labels say yes or no. The functions then get `Marks`.
@@ -85,6 +85,7 @@ class ItemScorer(Scorer):
     keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
+    takes_window: bool = False  # as in `Rows`
     rising: bool = True  # positives should have the higher scores
     rounding: Rounding = CUT_OFF
 
@@ -115,14 +116,15 @@ class ItemScorer(Scorer):
             fused=self._fused if self.scan else None,
             gather=self._gather if self.things else None,
             from_gathered=self.share.from_gathered if self.share else None,
+            takes_window=self.takes_window,
             count_kept=self._count_kept,
             census=self.census,
             ranking=partial(self._ranking, scores, found),
             inputs=(found.seen if isinstance(found, Marks) else UNKNOWN).of(scores),
         )
 
-    def _to_steps(self, scores: Items, labels: Data) -> kernels.Steps:
-        return self.steps(floats(flat(scores)), labels, offsets_of(scores))
+    def _to_steps(self, scores: Items, labels: Data, *window: float) -> kernels.Steps:
+        return self.steps(floats(flat(scores)), labels, offsets_of(scores), *window)
 
     def _fused(self, tally: kernels.Tally, scores: Items, labels: Data) -> None:
         assert self.scan is not None

@@ -53,7 +53,7 @@ class Distances(Wrapper):
         if isinstance(rows.parts[0], Things):
             return rows._replace(parts=(rows.parts[0].negated(),))
         return rows._replace(
-            to_steps=lambda scores, labels: rows.to_steps(_negated(scores), labels),
+            to_steps=lambda scores, *others: rows.to_steps(_negated(scores), *others),
             fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
             gather=(lambda scores, labels: gather(_negated(scores), labels)) if gather else None,
             count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
@@ -140,6 +140,7 @@ class ExceedsScorer(Wrapper):
             to_steps=lambda *parts: kernels.exceeds(rows.to_steps(*parts), self.above),
             fused=None,
             gather=None,
+            takes_window=False,
         )
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:

@@ -28,6 +28,15 @@ cdef inline Band opened(Band band, int side) noexcept nogil:
     return band
 
 
+cdef inline Band widened(Band band, double lam, int side) noexcept nogil:
+    return opened(Band(band.lower - lam * band.scale, band.upper + lam * band.scale, 1), side)
+
+
+cdef inline double width_of(Band band) noexcept nogil:
+    cdef double width = band.upper - band.lower
+    return width if width > 0 else 0.0
+
+
 cdef inline bint covers_at(Band band, double y, double lam) noexcept nogil:
     cdef double margin = lam * band.scale
     return (band.lower - margin <= y) & (y <= band.upper + margin)
@@ -138,24 +147,12 @@ cdef int scan_interval_row(Outputs outputs, int64_t row, double before, Tally ta
     return 0
 
 
-cdef inline uint64_t plain_rows(Outputs outputs, int64_t first, int64_t count, double before, double high,
-                                int64_t* later) noexcept nogil:
-    """Of up to 64 rows of one output, as bits: those that are sound and lie outside the window. It counts the later."""
-    cdef uint64_t plain = 0, is_plain, is_later
-    cdef int64_t missed = 0, i
-    cdef Band band
-    cdef double y
-    for i in range(count):
-        band = read_band(outputs.scores, first + i, outputs.quantiles, outputs.has_scale)
-        y = score_at(outputs.targets, first + i)
-        is_plain = (fabs(band.lower + band.upper + band.scale + y) <= DBL_MAX) & (band.scale > 0)
-        band = opened(band, outputs.side)
-        is_later = not covers_at(band, y, high)
-        is_plain &= is_later | covers_at(band, y, before)
-        missed += is_plain & is_later
-        plain |= is_plain << i
-    later[0] += missed
-    return plain
+cdef inline bint load_singles(Bands* bands, Outputs outputs, int64_t first) noexcept nogil:
+    """Whether the next 64 rows are there, of one output each, and sound."""
+    cdef int64_t width = 1 + outputs.quantiles + outputs.has_scale
+    return outputs.shape.are_single and first + 64 <= outputs.shape.rows and crcx_load_outputs(
+        bands, scores_from(outputs.scores, first * width), outputs.scores.single, scores_from(outputs.targets, first),
+        outputs.targets.single, outputs.quantiles, outputs.has_scale)
 
 
 def scan_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side, Tally tally not None):
@@ -163,15 +160,17 @@ def scan_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_
     cdef Sorter sorter = Sorter(outputs.shape.longest)
     cdef double before = nextafter(tally.low, -INFINITY)
     cdef int64_t plain = 0, later = 0, first, count
-    cdef bint are_counted = outputs.shape.are_single and tally.group_sums == NULL
-    cdef uint64_t rest
+    cdef uint64_t rest, missed
+    cdef Bands bands
     tally.expect(outputs.shape.rows, outputs.targets.size)
     with nogil:
         for first in range(0, outputs.shape.rows, 64):
             count = min(outputs.shape.rows - first, 64)
             rest = ~<uint64_t>0 >> (64 - count)
-            if are_counted:
-                rest &= ~plain_rows(outputs, first, count, before, tally.high, &later)
+            if tally.group_sums == NULL and load_singles(&bands, outputs, first):
+                missed = crcx_uncovered(&bands, side, tally.high)
+                rest = crcx_uncovered(&bands, side, before) & ~missed
+                later += popcount(missed)
             plain += count - popcount(rest)
             while rest:
                 scan_interval_row(outputs, first + lowest_bit(rest), before, tally, sorter)
@@ -186,19 +185,28 @@ def measure_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint h
     found = empty(outputs.shape.rows), empty(outputs.targets.size)
     cdef double* losses = <double*>address(found[0])
     cdef double* widths = <double*>address(found[1])
-    cdef int64_t row, count, missed, i
-    cdef double y = 0, margin
+    cdef int64_t row = 0, count, missed, i
+    cdef double y = 0, lam
     cdef Band band
+    cdef Bands bands
     with nogil:
-        for row in range(outputs.shape.rows):
+        while row < outputs.shape.rows:
+            lam = limit_at(limits, row, 0)
+            if not limits.row_step and not side and load_singles(&bands, outputs, row):
+                for i in range(64):  # which compilers vectorise
+                    band = widened(Band(bands.lower[i], bands.upper[i], bands.scale[i]), lam, 0)
+                    losses[row + i] = 1.0 if (bands.y[i] < band.lower) | (bands.y[i] > band.upper) else 0.0
+                    widths[row + i] = width_of(band)
+                row += 64
+                continue
             count, missed = outputs_in(outputs, row), 0
             for i in range(outputs.shape.offsets[row], outputs.shape.offsets[row + 1]):
                 read_output(outputs, row, i, &band, &y)
-                margin = limit_at(limits, row, 0) * band.scale
-                band = opened(Band(band.lower - margin, band.upper + margin, 1), side)
+                band = widened(band, lam, side)
                 missed += (y < band.lower) | (y > band.upper)
-                widths[i] = choose(band.upper > band.lower, band.upper - band.lower, 0)
-            losses[row] = <double>missed / count if count > 1 else missed
+                widths[i] = width_of(band)
+            losses[row] = <double>missed / count
+            row += 1
     return found
 
 
@@ -216,7 +224,5 @@ def widen_intervals(flat_scores, offsets, bint quantiles, bint has_scale, thresh
             for i in range(shape.offsets[row], shape.offsets[row + 1]):
                 band = read_band(scores, i, quantiles, has_scale)
                 check_band(band, row)
-                band.lower = band.lower - lam * band.scale
-                band.upper = band.upper + lam * band.scale
-                band = opened(band, side)
+                band = widened(band, lam, side)
                 ends[2 * i], ends[2 * i + 1] = band.lower, band.upper

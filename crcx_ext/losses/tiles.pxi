@@ -48,7 +48,7 @@ cdef class Tiles:
         self.rows_at_once = min(BLOCK_SCORES // self.K, self.rows + LANES - 1, <int64_t>MOST_ROWS)
         self.rows_at_once = LANES * max(self.rows_at_once // LANES, 1)
         cdef int64_t cells = self.rows_at_once * self.K
-        self.table_memory = zeros(3 * cells + 8 + CHAINS * LANES)
+        self.table_memory = zeros(3 * cells + 8)
         cdef char* memory = <char*>address(self.table_memory)
         self.block.K = self.K
         self.block.scores = <double*>(memory + (-<size_t>memory & 63))  # so that no vector spans two cache lines

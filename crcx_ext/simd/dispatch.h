@@ -3,6 +3,7 @@
 #ifndef CRCX_DISPATCH_H
 #define CRCX_DISPATCH_H
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -11,7 +12,6 @@
 
 #define CRCX_LANES 4 /* rows in a tile */
 #define CRCX_MOST_ROWS 128 /* in a block; a multiple of 64 */
-#define CRCX_CHAINS 6 /* exponentials at once, in vectors */
 #define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -35,6 +35,9 @@ typedef struct {
 
 /* No score may be below `floor`, and a row's sum, in some order, must lie in [low, high]. */
 typedef struct { double floor, low, high; } crcx_checks;
+
+/* 64 outputs of a regression, each with its band and its target. */
+typedef struct { double lower[64], upper[64], scale[64], y[64]; } crcx_outputs;
 
 static inline int64_t crcx_place(int64_t row, int64_t K) {
     const int64_t lane = row & (CRCX_LANES - 1);
@@ -86,6 +89,8 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_keep CRCX_PASS(keep)
 #define crcx_keep_each CRCX_PASS(keep_each)
 #define crcx_rounded_total CRCX_PASS(rounded_total)
+#define crcx_load_outputs CRCX_PASS(load_outputs)
+#define crcx_uncovered CRCX_PASS(uncovered)
 #define crcx_widen CRCX_PASS(widen)
 #define crcx_load_block CRCX_PASS(load_block)
 #define crcx_find_tops CRCX_PASS(find_tops)

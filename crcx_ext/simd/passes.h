@@ -106,6 +106,40 @@ TARGET static int64_t PATH(rounded_total)(const void *scores, int single, int64_
     return (int64_t)(total - (uint64_t)count * of_shift);
 }
 
+TARGET static CRCX_INLINE void PATH(column)(const void *from, int single, int first, int stride, double *to) {
+    if (single) for (int i = 0; i < 64; i++) to[i] = ((const float *)from)[first + i * stride];
+    else if (stride == 1) memcpy(to, from, 64 * sizeof(double));
+    else for (int i = 0; i < 64; i++) to[i] = ((const double *)from)[first + i * stride];
+}
+
+/* Returns whether all are finite, with scales above 0. It may also say no where their sum is not finite. */
+TARGET static int PATH(load_outputs)(crcx_outputs *to, const void *scores, int single, const void *targets,
+                                     int single_targets, int quantiles, int has_scale) {
+    const int stride = 1 + quantiles + has_scale;
+    double sums[64];
+    for (int line = 0; line < 512; line += 64)
+        crcx_prefetch((uintptr_t)scores + CRCX_AHEAD + line), crcx_prefetch((uintptr_t)targets + CRCX_AHEAD + line);
+    PATH(column)(scores, single, 0, stride, to->lower);
+    PATH(column)(scores, single, quantiles, stride, to->upper);
+    PATH(column)(targets, single_targets, 0, 1, to->y);
+    if (has_scale) PATH(column)(scores, single, quantiles + 1, stride, to->scale);
+    else for (int i = 0; i < 64; i++) to->scale[i] = 1;
+    for (int i = 0; i < 64; i++) sums[i] = to->lower[i] + to->upper[i] + to->scale[i] + to->y[i];
+    return !PATH(suspect64)(sums) && !(has_scale && PATH(below64)(to->scale, DBL_MIN));
+}
+
+/* As bits, the targets outside their intervals. A difference of doubles has the sign that their comparison gives. */
+TARGET static uint64_t PATH(uncovered)(const crcx_outputs *of, int side, double lam) {
+    double room[64];
+    for (int i = 0; i < 64; i += WIDTH) {
+        const VEC margin = PATH(mul)(PATH(splat)(lam), PATH(load)(of->scale + i)), y = PATH(load)(of->y + i);
+        const VEC above = PATH(sub)(y, PATH(sub)(PATH(load)(of->lower + i), margin));
+        const VEC below = PATH(sub)(PATH(add)(PATH(load)(of->upper + i), margin), y);
+        PATH(store)(room + i, side > 0 ? below : side < 0 ? above : PATH(min)(above, below));
+    }
+    return PATH(below64)(room, 0);
+}
+
 TARGET static void PATH(widen)(const uint16_t *halves, int64_t count, float *out) {
     int64_t at = 0;
     for (; at + 64 <= count; at += 64) PATH(widen64)(halves + at, out + at);

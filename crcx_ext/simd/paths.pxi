@@ -3,7 +3,6 @@
 cdef extern from "simd/dispatch.h" nogil:
     enum:
         LANES "CRCX_LANES"
-        CHAINS "CRCX_CHAINS"
         MOST_ROWS "CRCX_MOST_ROWS"
         SAW_NAN "CRCX_SAW_NAN"
         SAW_INFINITY "CRCX_SAW_INFINITY"
@@ -18,6 +17,11 @@ cdef extern from "simd/dispatch.h" nogil:
         int64_t labels[MOST_ROWS]
     ctypedef struct Checks "crcx_checks":
         double floor, low, high
+    ctypedef struct Bands "crcx_outputs":
+        double lower[64]
+        double upper[64]
+        double scale[64]
+        double y[64]
     int64_t crcx_place(int64_t, int64_t)
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
@@ -27,6 +31,8 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_keep(const void*, bint, int64_t, double, double, uint8_t*)
     bint crcx_keep_each(const void*, bint, int64_t, double, const void*, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
+    bint crcx_load_outputs(Bands*, const void*, bint, const void*, bint, bint, bint)
+    uint64_t crcx_uncovered(const Bands*, int, double)
     void crcx_widen(const uint16_t*, int64_t, float*)
     bint crcx_load_block(Block*, const void*, bint, const int64_t*, Checks, const double*, double*)
     void crcx_find_tops(Block*, const double*)

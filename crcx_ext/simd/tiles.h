@@ -104,49 +104,32 @@ TARGET static void PATH(find_tops)(crcx_block *block, const double *weights) {
     }
 }
 
-/* exp(x) for x <= 0, as 2^n exp(r) with a Taylor series. Unlike libm's, its bits are the same everywhere.
- * It takes CRCX_CHAINS vectors in place, since each step of one series waits for the last. */
-TARGET static inline void PATH(exps)(double *values) {
+/* exp(x) for x <= 0, as 2^n exp(r) with a Taylor series. Unlike libm's, its bits are the same everywhere. */
+TARGET static inline VEC PATH(exp)(VEC x) {
     static const double series[] = {1 / 479001600., 1 / 39916800., 1 / 3628800., 1 / 362880., 1 / 40320.,
                                     1 / 5040., 1 / 720., 1 / 120., 1 / 24., 1 / 6., 1 / 2., 1, 1};
     /* Adding 1.5 * 2^52 rounds to an integer; the offset of 64 keeps 2^n out of the subnormals. */
     const VEC rounder = PATH(splat)(6755399441055744.0 + 1023 + 64);
-    VEC r[CRCX_CHAINS], sum[CRCX_CHAINS];
-    for (int j = 0; j < CRCX_CHAINS; j++) {
-        const VEC x = PATH(max)(PATH(load)(values + j * WIDTH), PATH(splat)(-746));
-        const VEC biased = PATH(add)(PATH(mul)(x, PATH(splat)(1.4426950408889634)), rounder);
-        const VEC n = PATH(sub)(biased, rounder);
-        r[j] = PATH(sub)(x, PATH(mul)(n, PATH(splat)(0.6931471803691238)));
-        r[j] = PATH(sub)(r[j], PATH(mul)(n, PATH(splat)(1.9082149292705877e-10)));
-        sum[j] = PATH(splat)(1 / 6227020800.);
-        PATH(store)(values + j * WIDTH, PATH(to_exponent)(biased));
-    }
-    for (int i = 0; i < 13; i++)
-        for (int j = 0; j < CRCX_CHAINS; j++) sum[j] = PATH(add)(PATH(mul)(sum[j], r[j]), PATH(splat)(series[i]));
-    for (int j = 0; j < CRCX_CHAINS; j++) {
-        const VEC raised = PATH(mul)(sum[j], PATH(load)(values + j * WIDTH));
-        PATH(store)(values + j * WIDTH, PATH(mul)(raised, PATH(splat)(1 / 18446744073709551616.0)));
-    }
+    x = PATH(max)(x, PATH(splat)(-746));
+    VEC biased = PATH(add)(PATH(mul)(x, PATH(splat)(1.4426950408889634)), rounder);
+    VEC n = PATH(sub)(biased, rounder), sum = PATH(splat)(1 / 6227020800.);
+    VEC r = PATH(sub)(x, PATH(mul)(n, PATH(splat)(0.6931471803691238)));
+    r = PATH(sub)(r, PATH(mul)(n, PATH(splat)(1.9082149292705877e-10)));
+    for (int i = 0; i < 13; i++) sum = PATH(add)(PATH(mul)(sum, r), PATH(splat)(series[i]));
+    return PATH(mul)(PATH(mul)(sum, PATH(to_exponent)(biased)), PATH(splat)(1 / 18446744073709551616.0));
 }
 
-/* Needs each row's greatest score. It may write CRCX_CHAINS vectors past the table of scores. */
+/* Needs each row's greatest score. */
 TARGET static void PATH(softmax)(crcx_block *block) {
-    const int64_t K = block->K, cells = (block->rows + CRCX_LANES - 1) / CRCX_LANES * CRCX_LANES * K;
-    const uintptr_t pace = block->pace * CRCX_CHAINS * 2;
-    uintptr_t fetched = block->fetched;
+    const int64_t K = block->K;
     EACH_VECTOR {
         double *p = TILE(scores);
-        const VEC most = PATH(load)(block->most + row);
-        for (int64_t k = 0; k < K; k++) PATH(store)(CELL(p, k), PATH(sub)(PATH(load)(CELL(p, k)), most));
-    }
-    for (int64_t at = 0; at < cells; at += CRCX_CHAINS * WIDTH, fetched += pace) {
-        for (uintptr_t line = 0; line < pace; line += 64) crcx_prefetch(fetched + line);
-        PATH(exps)(block->scores + at);
-    }
-    EACH_VECTOR {
-        double *p = TILE(scores);
-        VEC total = PATH(splat)(0);
-        for (int64_t k = 0; k < K; k++) total = PATH(add)(total, PATH(load)(CELL(p, k)));
+        VEC most = PATH(load)(block->most + row), total = PATH(splat)(0);
+        for (int64_t k = 0; k < K; k++) {
+            VEC x = PATH(exp)(PATH(sub)(PATH(load)(CELL(p, k)), most));
+            PATH(store)(CELL(p, k), x);
+            total = PATH(add)(total, x);
+        }
         for (int64_t k = 0; k < K; k++) PATH(store)(CELL(p, k), PATH(div)(PATH(load)(CELL(p, k)), total));
     }
 }

@@ -21,6 +21,11 @@ def envelope(Steps steps not None):
     return result
 
 
+cdef inline double next_up(double x) noexcept nogil:
+    """The library's nextafter is a slow call."""
+    return from_key(to_key(x) + (x < INFINITY))
+
+
 def envelope_of_smaller_sets(Steps steps not None):
     """Each row's greatest loss up to t, as steps along -t. An item is out from the next double on."""
     cdef int64_t row, j, first, stop, parked
@@ -37,7 +42,7 @@ def envelope_of_smaller_sets(Steps steps not None):
                 most = max(most, steps.values[j])
             begin_row(&out, most)
             for j in range(stop - 1, first - 1, -1):
-                add_step(&out, nextafter(-steps.points[j], INFINITY), out.values[parked - j])
+                add_step(&out, next_up(-steps.points[j]), out.values[parked - j])
             end_row(&out)
     return result
 

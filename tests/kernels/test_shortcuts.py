@@ -1,0 +1,235 @@
+"""The paths for single items, tables, windows and selections, each against the general one that it stands in for."""
+
+import pickle
+
+import numpy as np
+import pytest
+from cases import CASES, curve_facts, facts, probabilities
+
+import crcx
+from crcx import losses
+from crcx._input.labels import Layout
+from crcx._solver import sources
+from crcx_ext import kernels
+
+TYPES = [np.float32, np.float64]
+
+
+def tied(rng, shape, share=0.3, dtype=np.float64, infinite=False):
+    truth = rng.random(shape) < share
+    scores = rng.normal(2 * truth)
+    scores[::2] = scores[::2].round(1)
+    if infinite:
+        scores[(rng.random(shape) < 0.002) & truth] = np.inf
+        scores[rng.random(shape) < 0.002] = -np.inf
+    return scores.astype(dtype), truth
+
+
+def by_steps(scores, labels, loss, alpha, **options):
+    return loss.steps(scores, labels).calibrate(alpha=alpha, **options)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("infinite", [False, True])
+@pytest.mark.parametrize("n", [63, 200_003])
+@pytest.mark.parametrize("loss", [losses.FalseNegativeRate(), losses.FalsePositiveRate(empty="zero", pooled=1)])
+def test_rows_of_one_item(cpu_path, dtype, infinite, n, loss):
+    scores, truth = tied(np.random.default_rng(0), n, dtype=dtype, infinite=infinite)
+    cal = crcx.calibrate(scores, truth, loss=loss, alpha=0.2, curve=False)
+    assert facts(cal) == facts(by_steps(scores, truth, loss, 0.2))
+    scores[-2] = np.nan
+    with pytest.raises(ValueError, match=f"row {n - 2}:"):
+        crcx.calibrate(scores, truth, loss=loss, alpha=0.2, curve=False)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("shape", [(130_003,), (30_001, 3)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"quantiles": True}, {"scaled": True, "side": "upper"}, {"quantiles": True, "scaled": True, "side": "lower"}],
+)
+def test_intervals(cpu_path, dtype, shape, options):
+    rng, loss = np.random.default_rng(0), losses.IntervalMiss(**options)
+    point, targets = rng.normal(size=(2, *shape)).round(2).astype(dtype)
+    columns = [point - 0.5, point + 0.25] if loss.quantiles else [point]
+    columns += [rng.integers(1, 9, shape).astype(dtype) / 3] * loss.scaled
+    scores = np.stack(columns, -1) if len(columns) > 1 else point
+    cal, twin = crcx.calibrate(scores, targets, loss=loss, alpha=0.1), by_steps(scores, targets, loss, 0.1)
+    assert facts(crcx.calibrate(scores, targets, loss=loss, alpha=0.1, curve=False)) == facts(twin)
+    assert (curve_facts(cal.curve), str(cal).split("Jumps")[1]) == (
+        curve_facts(twin.curve),
+        str(twin).split("Jumps")[1],
+    )
+    lower, upper = np.moveaxis(cal.predict(scores), -1, 0).reshape(2, len(point), -1)
+    found, y = cal.evaluate(scores, targets), targets.reshape(len(point), -1)
+    assert np.array_equal(found.losses, ((y < lower) | (y > upper)).mean(1))
+    np.testing.assert_allclose(found.sizes, (upper - lower).clip(0).mean(1), rtol=1e-15)
+    targets[20_000] = np.nan
+    for call in (cal.evaluate, lambda *data: crcx.calibrate(*data, loss=loss, alpha=0.1, curve=False)):
+        with pytest.raises(ValueError, match="labels, row 20000"):
+            call(scores, targets)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, *TYPES])
+@pytest.mark.parametrize("shape", [(70_001, 1), (9001, 7), (301, 300), (50, 3, 17), (9, 3, 20, 21)])
+@pytest.mark.parametrize("kind", [losses.FalseNegativeRate, losses.FalsePositiveRate])
+@pytest.mark.parametrize("lower_is_better", [False, True])
+def test_a_cut_for_each_column(cpu_path, dtype, shape, kind, lower_is_better):
+    scores, truth = tied(np.random.default_rng(0), shape, dtype=dtype, infinite=True)
+    scores, loss = -scores if lower_is_better else scores, kind(lower_is_better=lower_is_better)
+    cal = crcx.calibrate_per_class(scores, truth, loss=loss, alpha=0.3)
+    expected = [loss.predict(scores[:, k], own.lambda_hat) for k, own in cal.items()]
+    assert np.array_equal(cal.predict(scores), np.stack(expected, 1))
+    assert np.array_equal(cal[0].predict(scores), loss.predict(scores, cal[0].lambda_hat))
+    scores[-2, -1] = np.nan
+    with pytest.raises(ValueError, match=f"row {len(scores) - 2}:"):
+        cal.predict(scores)
+
+
+@pytest.mark.parametrize("curve", [False, True])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        losses.FalseNegativeRate(),
+        losses.FalseNegativeRate(empty="zero", ignore=255),
+        losses.FalseNegativeRate(pooled=1, lower_is_better=True),
+        losses.FalsePositiveRate(ignore=255),
+        losses.FalsePositiveRate(empty="zero", lower_is_better=True),
+        losses.Exceeds("false_negative_rate", 0.5),
+    ],
+)
+def test_a_table_of_labels(small_chunks, loss, curve):
+    scores, truth = tied(np.random.default_rng(0), (1001, 6), dtype=np.float32, infinite=True)
+    scores = -scores if loss.lower_is_better else scores
+    labels = np.where(np.arange(6006).reshape(-1, 6) % 11, truth, 255) if loss.ignore else truth
+    options = {"loss": loss, "alpha": 0.1, "curve": curve}
+    cal, twin = (
+        crcx.calibrate_per_class(*data, **options)
+        for data in ((scores, labels), (scores[..., None], labels[..., None]))
+    )
+    for ours, theirs in zip(cal.values(), twin.values(), strict=True):
+        assert facts(ours) == facts(theirs)
+        assert not curve or curve_facts(ours.curve) == curve_facts(theirs.curve)
+    for extra in ({}, {"clusters": np.arange(1001) // 2}, {"by": np.arange(1001) % 2}):
+        buffers = scores.copy(), labels.copy()
+        found, expected = cal.evaluate(*buffers, **extra), twin.evaluate(scores[..., None], labels[..., None], **extra)
+        buffers[0][:], buffers[1][:] = 0, 0
+        assert str(found) == str(expected)
+        for ours, theirs in zip(
+            [found, *pickle.loads(pickle.dumps(found)).values()], [expected, *expected.values()], strict=True
+        ):
+            assert type(ours.losses) is type(ours.sizes) is np.ndarray
+            np.testing.assert_equal(vars(ours) | {"_groups": 0}, vars(theirs) | {"_groups": 0})
+    assert cal.monitor().update(scores, labels).risk == twin.monitor().update(scores[..., None], labels[..., None]).risk
+    assert str(cal.evaluate_batches([(scores[:9], labels[:9]), (scores[9:], labels[9:])])) == str(
+        cal.evaluate(scores, labels)
+    )
+    scores[777, 3] = np.nan
+    with pytest.raises(ValueError, match="scores, row 777"):
+        crcx.calibrate_per_class(scores, labels, **options)
+
+
+@pytest.mark.parametrize("infinite", [False, True])
+@pytest.mark.parametrize(
+    "loss", [losses.FalseNegativeRate(), losses.FalseNegativeRate(pooled=30, empty="zero"), losses.FalsePositiveRate()]
+)
+def test_clusters_through_a_window(small_chunks, infinite, loss):
+    rng = np.random.default_rng(0)
+    scores, truth = tied(rng, (400, 90), infinite=infinite)
+    truth[::9], clusters = False, rng.integers(100, size=400)
+    for options in ({}, {"delta": 0.2}):
+        options |= {"loss": loss, "alpha": 0.2, "clusters": clusters}
+        assert facts(crcx.calibrate(scores, truth, curve=False, **options)) == facts(
+            crcx.calibrate(scores, truth, **options)
+        )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_steps_through_a_window_give_the_same_tally(seed):
+    rng = np.random.default_rng(seed)
+    scores, truth = (own.ravel() for own in tied(rng, (40, 33), rng.random(), infinite=seed % 2))
+    offsets, (low, high) = np.sort(np.r_[0, rng.integers(1321, size=20), 1320]), np.sort(rng.normal(0, 2, 2).round(1))
+
+    def tallied(steps):
+        tally = kernels.Tally(low, high)
+        kernels.scan_steps(steps, (0, 1), None, False, tally)
+        return tally.summary(), tally.above, [steps.at(t).tobytes() for t in np.linspace(low, high, 9)], tally.events
+
+    misses = [kernels.miss_steps(scores, truth, offsets, True, 0, *window) for window in ((), (low, high))]
+    assert tallied(misses[0]) == tallied(misses[1])
+    windows = (), (-high, np.nextafter(-low, np.inf))
+    whole, sparse = (
+        kernels.envelope_of_smaller_sets(kernels.discovery_steps(scores, truth, offsets, *own)) for own in windows
+    )
+    assert tallied(whole) == tallied(sparse)
+
+
+@pytest.mark.parametrize("lower_is_better", [False, True])
+def test_false_discoveries_without_the_curve(lower_is_better):
+    scores, truth = tied(np.random.default_rng(0), (30_001, 50), 0.1, np.float32, infinite=True)
+    loss, scores = losses.FalseDiscoveryRate(lower_is_better=lower_is_better), -scores if lower_is_better else scores
+    expected = crcx.calibrate(
+        scores, truth, loss=loss, alpha=0.1, weights=np.ones(len(scores))
+    )  # which takes all steps
+    assert facts(crcx.calibrate(scores, truth, loss=loss, alpha=0.1, curve=False)) == facts(expected)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("width", [1, 31, 100, 1001])
+def test_the_top_k_are_selected_as_they_are_ranked(cpu_path, dtype, width):
+    scores = tied(np.random.default_rng(0), (40, width), dtype=dtype, infinite=True)[0]
+    scores[3], scores[5, 2:], scores[7] = 1, -np.inf, np.inf
+    ranks = np.argsort(np.argsort(-scores, 1, kind="stable"), 1) + 1
+    for k in (0, 0.5, 1, 2.5, 10, 11, 16, 40, 300, width, np.inf):
+        assert np.array_equal(
+            losses.FalseNegativeRate(rule="top_k").predict(scores, k), (ranks <= k) & (scores > -np.inf)
+        )
+
+
+@pytest.mark.parametrize("count", [24, 333])
+def test_adaptive_sets_sort_only_the_likely_classes(count):
+    p, y = probabilities(np.random.default_rng(0), 2000, count)
+    p[1::4] = np.eye(count)[0]
+    order = np.argsort(-p, 1, kind="stable")
+    before = np.pad(np.take_along_axis(p, order, 1).cumsum(1)[:, :-1], [(0, 0), (1, 0)])
+    entries, loss = np.take_along_axis(before.clip(max=1), np.argsort(order, 1), 1), losses.Miscoverage(rule="aps")
+    for lam in (0, 0.25, 0.5, 0.9, 1 - 1e-9, 1):
+        assert np.array_equal(loss.predict(p, lam), entries <= lam)
+    if count == 24:
+        cal = crcx.calibrate_per_class(p[::2], y[::2], loss=loss, alpha=0.3)
+        assert np.array_equal(cal.predict(p), entries <= [own.lambda_hat for own in cal.values()])
+
+
+@pytest.mark.parametrize(
+    "classes", [("b", "a", "ccc", "a long name"), (3, 1, 2**40), (0.5, 2.0, -1.0), tuple(range(1, 2001))]
+)
+def test_labels_are_looked_up_by_their_bytes(classes):
+    layout, places = Layout(classes, classes, None), np.random.default_rng(0).integers(len(classes), size=3000)
+    labels = np.array(classes)[places]
+    assert np.array_equal(layout.positions(labels), places)
+    short = np.array([classes[own] for own in places % 2], np.float32 if labels.dtype.kind == "f" else None)
+    assert np.array_equal(layout.positions(short), places % 2)
+    labels[2999] = "a long nam" if labels.dtype.kind == "U" else 0
+    with pytest.raises(ValueError, match="row 2999"):
+        layout.positions(labels)
+
+
+@pytest.mark.parametrize("name", ["hull", "quantile", "cutoff"])
+def test_large_classes_each_get_a_bracket(monkeypatch, name):
+    monkeypatch.setattr(sources, "LARGE_GROUP", 100)
+    (p, y), options = CASES[name].make(6000), {"loss": CASES[name].loss, "alpha": 0.1}
+    cal, twin = crcx.calibrate_per_class(p, y, curve=False, **options), crcx.calibrate_per_class(p, y, **options)
+    assert list(map(facts, cal.values())) == list(map(facts, twin.values()))
+    p[5999, 0], p[31, 0] = np.nan, np.nan
+    with pytest.raises(ValueError, match="row 31:"):
+        crcx.calibrate_per_class(p, y, curve=False, **options)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_decision_by_precision_is_the_walk_on_its_curve(dtype):
+    pytest.importorskip("scipy")
+    scores, truth = tied(np.random.default_rng(0), 100_003, dtype=dtype)
+    walk = crcx.learn_then_test(scores, truth, loss="selective_risk", alpha=1 - 0.9, delta=0.1)
+    decision = crcx.calibrate_binary(scores, truth, precision=0.9, delta=0.1)
+    assert decision.upper == walk.lambda_hat
+    assert decision.evaluate(scores, truth).precision == truth[scores >= decision.upper].mean()
