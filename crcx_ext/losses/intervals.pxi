@@ -127,13 +127,14 @@ def interval_steps(flat_scores, flat_targets, offsets, bint quantiles, bint has_
 
 cdef int scan_interval_row(Outputs outputs, int64_t row, double before, Tally tally, Sorter sorter) except -1 nogil:
     """Only an output that is first covered inside the window needs the search for where."""
-    cdef int64_t count = outputs_in(outputs, row), later = 0, inside = 0, i
+    cdef int64_t count = outputs_in(outputs, row), later = 0, never = 0, inside = 0, i
     cdef double y = 0
     cdef Band band
     cdef Fixed loss, less
     for i in range(count):
         read_output(outputs, row, outputs.shape.offsets[row] + i, &band, &y)
         later += not covers_at(band, y, tally.high)
+        never += not covers_at(band, y, DBL_MAX)
         if covers_at(band, y, tally.high) > covers_at(band, y, before):
             sorter.events[inside] = event(least_covering_key(band, y), whole(0), 0)
             inside += 1
@@ -144,6 +145,8 @@ cdef int scan_interval_row(Outputs outputs, int64_t row, double before, Tally ta
         tally.push(event(sorter.events[i].key, minus(loss, less), tally.first_row + row))
         loss = less
     add_sample(tally.sums_of(row), whole(1), whole(1), loss)
+    if never:
+        add_ends(tally.sums_of(row), 1, to_fixed(<double>never / count), <double>never / count)
     return 0
 
 

@@ -184,12 +184,12 @@ def discovery_steps(flat_scores, flat_truth, offsets, double low=-DBL_MAX, doubl
                 t = -score_at(scores, i)
                 if t != t:
                     refuse_nan(row)
-                stays = (truth[i] != 0) | ((low <= t) & (t <= high)) | (fabs(t) > DBL_MAX)
+                stays = (truth[i] != 0) | ((low <= t) & (t <= high)) | (fabs(t) >= DBL_MAX)
                 passed_keys[passed], sorter.events[count] = to_key(t), event(to_key(t), fixed(truth[i] == 0, 0), 0)
                 count += stays
                 passed += 1 - stays
             if passed:  # for the runs to follow, on each side of the window
-                sorter.events[count] = event(to_key(-DBL_MAX), fixed(NO_ITEM, 0), 0)
+                sorter.events[count] = event(to_key(next_up(-DBL_MAX)), fixed(NO_ITEM, 0), 0)
                 sorter.events[count + 1] = event(to_key(next_up(high)), fixed(NO_ITEM, 0), 0)
                 count += 2
             sorter.sort(count)

@@ -3,7 +3,6 @@
 #ifndef CRCX_DISPATCH_H
 #define CRCX_DISPATCH_H
 
-#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>

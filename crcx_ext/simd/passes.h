@@ -112,7 +112,7 @@ TARGET static CRCX_INLINE void PATH(column)(const void *from, int single, int fi
     else for (int i = 0; i < 64; i++) to[i] = ((const double *)from)[first + i * stride];
 }
 
-/* Returns whether all are finite, with scales above 0. It may also say no where their sum is not finite. */
+/* Returns whether all are below 1e200 in size, with scales above 1e-100, so that a finite margin covers each. */
 TARGET static int PATH(load_outputs)(crcx_outputs *to, const void *scores, int single, const void *targets,
                                      int single_targets, int quantiles, int has_scale) {
     const int stride = 1 + quantiles + has_scale;
@@ -124,8 +124,9 @@ TARGET static int PATH(load_outputs)(crcx_outputs *to, const void *scores, int s
     PATH(column)(targets, single_targets, 0, 1, to->y);
     if (has_scale) PATH(column)(scores, single, quantiles + 1, stride, to->scale);
     else for (int i = 0; i < 64; i++) to->scale[i] = 1;
-    for (int i = 0; i < 64; i++) sums[i] = to->lower[i] + to->upper[i] + to->scale[i] + to->y[i];
-    return !PATH(suspect64)(sums) && !(has_scale && PATH(below64)(to->scale, DBL_MIN));
+    for (int i = 0; i < 64; i++)
+        sums[i] = (fabs(to->lower[i]) + fabs(to->upper[i]) + to->scale[i] + fabs(to->y[i])) * 1e109;
+    return !PATH(suspect64)(sums) && !(has_scale && PATH(below64)(to->scale, 1e-100));
 }
 
 /* As bits, the targets outside their intervals. A difference of doubles has the sign that their comparison gives. */

@@ -54,6 +54,8 @@ def test_intervals(cpu_path, dtype, shape, options):
     columns = [point - 0.5, point + 0.25] if loss.quantiles else [point]
     columns += [rng.integers(1, 9, shape).astype(dtype) / 3] * loss.scaled
     scores = np.stack(columns, -1) if len(columns) > 1 else point
+    if loss.scaled and dtype is np.float64:
+        scores[:700:70, ..., -1] = 5e-324  # which no finite margin makes wide enough
     cal, twin = crcx.calibrate(scores, targets, loss=loss, alpha=0.1), by_steps(scores, targets, loss, 0.1)
     assert facts(crcx.calibrate(scores, targets, loss=loss, alpha=0.1, curve=False)) == facts(twin)
     assert (curve_facts(cal.curve), str(cal).split("Jumps")[1]) == (
