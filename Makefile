@@ -3,14 +3,19 @@ BIN := .venv/bin
 KERNELS := setup.py $(wildcard crcx_ext/*.pyx crcx_ext/*.pxi crcx_ext/*/*.px[di] crcx_ext/*/*.h)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test slow-tests lint build docs benchmarks wheel lowest compilers sanitize fuzz arm windows clean
+.PHONY: demo test slow-tests torch-tests lint build docs benchmarks wheel lowest compilers sanitize fuzz arm windows clean
 
 demo: build
 	$(BIN)/crcx demo
 
 # glibc then overwrites freed memory, so that a read of it shows.
 test: .venv/extra-test
-	MALLOC_PERTURB_=165 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
+	MALLOC_PERTURB_=165 $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" --ignore tests/torch
+
+# The import fails where the tests would only skip.
+torch-tests: .venv/extra-test .venv/extra-torch
+	$(BIN)/python -c "import crcx.torch"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/torch
 
 slow-tests: .venv/extra-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
 PATIENCE = 2.0  # seconds

@@ -42,10 +42,10 @@ sanitize)
     rm -rf build/address  # gcov would add to the counts of an earlier run
     CFLAGS="$checks --coverage -fprofile-update=atomic -DCRCX_PLAIN_C" build address
     preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
-    quick=("$root"/tests/{kernels,losses,input,solver,guarantees/test_{envelope,high_probability,weights_and_parts}.py})
-    quick+=("$root"/tests/{methods/test_{batches,online,validate}.py,results/test_monitor.py,project/test_reference_data.py})
+    quick=("$root"/tests/{kernels,losses,input,solver,guarantees/test_{envelope,gaffke,high_probability,weights_and_parts}.py})
+    quick+=("$root"/tests/{methods/test_{batches,grades,online,validate}.py,results/test_monitor.py,project/test_reference_data.py})
     quick+=(--ignore "$root/tests/solver/test_dask.py")
-    quick+=(-k "not (expected_loss or any_sequence or long_runs or stays_flat)")  # simulations, which reach no other line
+    quick+=(-k "not (expected_loss or any_sequence or long_runs or stays_flat or holds_and_fails)")  # simulations, which reach no other line
     if [ -n "${QUICK:-}" ]; then tests -n 2 "${quick[@]}"; else tests -n 2 "$root/tests"; fi
     "$python" tools/unrun_lines.py build/address
     CFLAGS=-fsanitize=thread build thread

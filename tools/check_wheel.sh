@@ -37,7 +37,7 @@ tested() {
 bare "${OLDEST:-python3.11}" oldest "$root"/wheelhouse/*.whl 'numpy==2.0.0'
 tested oldest 'numpy==2.0.0'
 bare "${NEWEST:-python3.14}" newest "$root"/wheelhouse/*.whl
-files=(pandas pyarrow openpyxl beautifulsoup4)
+files=(pandas pyarrow openpyxl beautifulsoup4 filelock)
 tested newest "${files[@]}"
 bare python git "git+file://$root"
 bare "${FREE_THREADED:-python3.14t}" free "$root"/dist/*.tar.gz

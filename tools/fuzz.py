@@ -134,6 +134,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.keep_by_column(scores, draw.pick(1, -1), draw.floats(2), draw.integer(0, 3), truth),
         lambda: kernels.miss_steps(scores, truth, offsets, True, 0, *draw.pair()),
         lambda: kernels.discovery_steps(scores, truth, offsets, *draw.pair()),
+        lambda: kernels.count_at_least(draw.floats(3), scores),
         lambda: kernels.answers_in_order(draw.floats(size), draw.floats(3)),
         lambda: kernels.places_among(draw.indices(3, 4), draw.indices(size, 4)),
         lambda: kernels.race(draw.floats(3), draw.floats(size), draw.number()),

@@ -297,11 +297,11 @@ def fit_of(problem: Problem, finding: Finding) -> Fit:
 def fits_of(problem: Problem, levels: Sequence[object], options: Options) -> list[Fit]:
     """At one level; or for each group of its rows at that group's, from one pass over all."""
     source = problem.source
+    if not problem.grouped:
+        return [fit_of(problem, options.guarantee(source.spec, levels[0]).solve(problem, options.curve))]
     alphas = [source.spec.check_alpha(alpha) for alpha in levels]
     distinct = {alpha: options.guarantee(source.spec, alpha) for alpha in set(alphas)}
     guarantees = [distinct[alpha] for alpha in alphas]
-    if not problem.grouped:
-        return [fit_of(problem, guarantees[0].solve(problem, options.curve))]
     window_for = {alpha: guarantee.window(source.spec) for alpha, guarantee in distinct.items()}
     windows = [window_for[alpha] for alpha in alphas]
     givens = groups_of(problem.given.rows(), len(alphas))

@@ -173,19 +173,21 @@ def type_of_boxes(given: Any, key: str) -> str | None:
 
 def _check(table: Array, offsets: Array, form: BoxForm) -> None:
     corners = table[:, :EXTRA]
-    as_given = table if form is DETECTIONS else np.delete(table, EXTRA, 1)
-    broken = np.isnan(table).any(1) | np.isinf(corners).any(1) | np.isinf(table[:, CLASS:]).any(1)
-    refuse_first(broken, as_given, offsets, form.name, "the box {} has a NaN, or an infinite corner or class.")
-    problem = f"the class of the box {{}} is not a whole number. Rows are {form.layout}."
-    refuse_first((table[:, CLASS:] % 1 != 0).any(1), as_given, offsets, form.name, problem)
+    x1, y1, x2, y2 = corners.T
+    if not np.isfinite(table).all() or (table[:, CLASS:] != np.rint(table[:, CLASS:])).any():  # rows are slower to test
+        as_given = table if form is DETECTIONS else np.delete(table, EXTRA, 1)
+        broken = np.isnan(table).any(1) | np.isinf(corners).any(1) | np.isinf(table[:, CLASS:]).any(1)
+        refuse_first(broken, as_given, offsets, form.name, "the box {} has a NaN, or an infinite corner or class.")
+        problem = f"the class of the box {{}} is not a whole number. Rows are {form.layout}."
+        refuse_first((table[:, CLASS:] % 1 != 0).any(1), as_given, offsets, form.name, problem)
     problem = "the box {} has x2 < x1 or y2 < y1. If boxes are (x, y, width, height), add x and y to the last two."
-    refuse_first((corners[:, 2:] < corners[:, :2]).any(1), corners, offsets, form.name, problem)
+    refuse_first((x2 < x1) | (y2 < y1), corners, offsets, form.name, problem)
     if form is OBJECTS:
         problem = (
             "the true box {} has neither width nor height, and would count as an object. If it pads an array, give a "
             "list with each image's own boxes; else remove it."
         )
-        refuse_first((corners[:, :2] == corners[:, 2:]).all(1), corners, offsets, form.name, problem)
+        refuse_first((x1 == x2) & (y1 == y2), corners, offsets, form.name, problem)
 
 
 def read_scene(scores: Any, labels: Any) -> tuple[Boxes, Boxes]:

@@ -44,6 +44,8 @@ def widest(*names: str | None) -> str | None:
 
 def float_type(given: Any, values: Items | None = None) -> str | None:
     """That of the user's object, which is not that of the `values` made from it where NumPy lacks the type."""
+    if type(given) is np.ndarray and given.dtype.kind == "f":
+        return _name_of(given.dtype)
     if isinstance(given, Runs):
         return given.float_type or _name_of(given.values.dtype)
     first = given

@@ -66,8 +66,10 @@ def source_for(given: Arguments) -> Source:
         from crcx._solver.dask import DaskSource
 
         return DaskSource(given.scorer, given.scores, given.labels, given.form)
-    [part] = doubted(given.scorer, Split(given.scorer).parts(given.scores, given.labels)[1])
-    return source_of(part.rows.named(given.form))
+    rows = given.scorer.read(given.scores, given.labels)
+    if doubt := doubt_direction(given.scorer, rows):
+        warn(doubt)
+    return source_of(rows.named(given.form))
 
 
 def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
@@ -89,7 +91,12 @@ def known_classes(alpha: Levels, bands: Bands) -> list[Any]:
 
 
 def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int | None, **how: Any) -> Any:
-    return accepted(unchecked(given, alpha, options, workers, **how))
+    if given.by is not None or how:
+        return accepted(unchecked(given, alpha, options, workers, **how))
+    with using(workers):  # one problem, for which the keys below would be a fifth of a small call
+        options = options.on(given)
+        [fit] = fits_of(problem_of(source_for(given), options), [alpha], options)
+    return accepted(Calibration(given.scorer, fit))
 
 
 def unchecked(

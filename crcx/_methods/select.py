@@ -12,13 +12,13 @@ from crcx._input.containers import index_of
 from crcx._input.labels import Labels, declared_coding
 from crcx._input.pairing import computed
 from crcx._input.precision import float_type, rounded
-from crcx._input.threads import chunks, over_chunks
+from crcx._input.threads import item_chunks, over_chunks
 from crcx._results.decisions import Decisions, read_scores
 from crcx._results.report import Findings, Report, Table, unbroken
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import TOLERANCE
 from crcx.losses._base import positives_score_lower
-from crcx_ext.kernels import keyword
+from crcx_ext.kernels import count_at_least, keyword
 
 FEW_PICKS = 50
 SMALL_BATCHES = (
@@ -171,15 +171,8 @@ def select(
 
 def _negatives_above(negatives: Array, new: Array) -> Array:
     """For each new score, how many of the negatives' are at least as high."""
-    ascending = np.sort(negatives).astype(np.result_type(negatives, new))
-    above = np.empty(len(new), np.int64)
-
-    def count(chunk: slice) -> None:
-        order = np.argsort(new[chunk])  # a search is several times as fast with its keys in order
-        above[chunk][order] = len(ascending) - np.searchsorted(ascending, new[chunk][order])
-
-    over_chunks(count, chunks(new))
-    return above
+    falling = -np.sort(-negatives)
+    return np.concatenate(over_chunks(lambda chunk: count_at_least(falling, new[chunk]), item_chunks(new)))
 
 
 def _p_values(above: Array, n: int) -> Array:

@@ -13,10 +13,10 @@ import numpy as np
 from crcx._input.arrays import Array, Data, contiguous
 from crcx._input.keys import Key, members
 from crcx._input.spec import InputSpec
-from crcx._input.threads import item_chunks, over_chunks
+from crcx._input.threads import CHUNK, item_chunks, over_chunks
 from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked, unbroken
 from crcx._solver.scorer import Measured, Outcomes
-from crcx_ext.kernels import MOMENT_SHIFT, moments
+from crcx_ext.kernels import MOMENT_SHIFT, falling_order, moments, order_by_code
 
 Part = TypeVar("Part", bound=Reporting)
 MOST_CLASSES = 12  # in a print
@@ -166,6 +166,8 @@ def _moments(values: Any) -> Moments:
     if isinstance(values, ZerosAndOnes):
         return Moments(values.known, 0, values.ones << MOMENT_SHIFT, values.ones << 2 * MOMENT_SHIFT)
     values = contiguous(values, np.float64)
+    if len(values) <= CHUNK:
+        return Moments(*moments(values))
     parts = over_chunks(lambda chunk: moments(values[chunk]), item_chunks(values))
     return Moments(*map(sum, zip(*parts, strict=True)))
 
@@ -196,9 +198,11 @@ def _cluster_means(values: Array, clusters: Array) -> Array:
     """For each cluster that has a value which is not NaN."""
     known = ~np.isnan(values)
     values, clusters = values[known], clusters[known]
-    order = np.lexsort((values, clusters))  # one order, whatever the rows' own
-    _, starts, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
-    return np.add.reduceat(values[order], starts) / sizes
+    order, offsets = order_by_code(clusters, int(clusters.max(initial=-1)) + 1)
+    values = values.take(order)
+    values = values.take(falling_order(-values, offsets))  # one order, whatever the rows' own
+    sizes = np.diff(offsets)
+    return np.add.reduceat(values, offsets[:-1][sizes > 0]) / sizes[sizes > 0]
 
 
 def summarise(measured: Measured, clusters: Array | None) -> Evaluation:

@@ -395,15 +395,11 @@ def refuse_hopeless(reasons: list[str]) -> None:
 
 
 def refusing(result: AnyResult) -> AnyResult:
-    """Raises where it must not be used. A member of several is no error as long as its sets are safe."""
+    """For a result of several members, each of which is no error as long as its sets are safe."""
     scorer, fits = result._scorer, dict(all_fits(result))
-    if "" in fits:
-        require_samples(fits[""].summary.n, fits[""].rows)
     if fits:
         counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
         check_all_rows(scorer, [fit.inputs for fit in fits.values()], counts)
-    if not isinstance(result, Keyed):
-        return result
     concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
     refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
     return result
@@ -411,8 +407,11 @@ def refusing(result: AnyResult) -> AnyResult:
 
 def accepted(result: AnyResult) -> AnyResult:
     """Raises or warns where it is not the usual one."""
-    if isinstance(refusing(result), OneFit):
-        announce(dict(all_fits(result))[""].concern(result._scorer.words))
-    else:
-        warn_of_all(result._concerns())
+    if not isinstance(result, OneFit):
+        warn_of_all(refusing(result)._concerns())
+        return result
+    scorer, [(_, fit)] = result._scorer, all_fits(result)
+    require_samples(fit.summary.n, fit.rows)
+    check_all_rows(scorer, [fit.inputs], fit.counts if fit.feasible else ())
+    announce(fit.concern(scorer.words))
     return result

@@ -83,6 +83,8 @@ def read_arguments(
 
     `needs_memory` names what must have all rows at once, if anything does.
     """
+    if (quick := _as_they_are(scorer, data, calibrated, per_row)) is not None:
+        return quick
     given: dict[str, Any] = dict(zip(("scores", "labels"), data, strict=False))
     given |= {name: own for name, own in per_row.items() if own is not None}
     names, by_columns, index, is_lazy = _unnamed(None), None, None, False
@@ -112,6 +114,23 @@ def read_arguments(
     if calibrated is None and arguments.by is not None:
         _check_groups(arguments)
     return arguments
+
+
+def _as_they_are(
+    scorer: Scorer, data: tuple[Any, ...], calibrated: InputSpec | None, per_row: dict[str, Any]
+) -> Arguments | None:
+    """Plain arrays of numbers need no reading, which would double the time of a small call."""
+    for own in data:
+        if type(own) is not np.ndarray or own.dtype.kind not in "fiub" or not (own.ndim and own.size):
+            return None
+    if scorer.reads == "boxes" or any(own is not None for own in per_row.values()):
+        return None
+    if calibrated is not None:
+        calibrated.check_shape(data[0], scorer.fixed_shape, scorer.whole_samples)
+    elif scorer.reads == "classes":
+        with Advising(scorer.reads, data[0], data[-1]):
+            scorer = scorer.settled(data[0].shape[1:], None)
+    return Arguments(scorer, _unnamed(float_type(data[0])), False, None, None, *data)
 
 
 @lru_cache

@@ -87,7 +87,8 @@ class Rows(NamedTuple):
         return self._replace(parts=parts, weights=weights, groups=groups, picked=None, at_once=None)
 
     def scan(self, index: slice | Array, tally: Tally, first_row: int = 0) -> None:
-        rows, spec = self.cut(index), self.spec
+        is_whole = type(self.parts[0]) is np.ndarray and self.picked is None and type(index) is slice
+        rows, spec = self if is_whole and index == slice(0, self.size) else self.cut(index), self.spec
         tally.begin(first_row, rows.groups)
         must_see_values = tally.binary and not spec.binary
         if self.fused and self.weights is None and not must_see_values:

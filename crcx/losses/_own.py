@@ -414,6 +414,9 @@ class StoredSubclass(Wrapper):
             return ByMembership(self)
         return dataclasses.replace(inherited, scorer=self)  # type: ignore[type-var]
 
+    def cut(self, lam: Thresholds) -> None:
+        """Nothing may bypass its own methods."""
+
 
 def _checked_rows(loss: Any, scores: Any, labels: Any) -> Rows:
     steps = loss.steps(scores, labels)

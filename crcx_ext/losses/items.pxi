@@ -135,23 +135,50 @@ cdef inline Event ranked(double score, uint64_t payload) noexcept nogil:
     return event(to_key(-score), fixed(payload, 0), 0)
 
 
+cdef inline void find_places(const uint64_t* marks, int64_t count, const uint64_t* keys,
+                             uint64_t* places) noexcept nogil:
+    """For a batch of keys, the last of the ascending marks at or below each. The first is below all.
+
+    The searches go side by side, as each waits on its own loads.
+    """
+    cdef uint64_t length = count, half
+    cdef int j
+    memset(places, 0, BATCH * sizeof(uint64_t))
+    while length > 1:
+        half = length >> 1
+        for j in range(BATCH):
+            places[j] += half & -<uint64_t>(marks[places[j] + half] <= keys[j])
+        length -= half
+
+
 cdef void count_after(const uint64_t* marks, int64_t count, const uint64_t* keys, int64_t size,
                       int64_t* counts) noexcept nogil:
-    """For each of the ascending marks, how many keys it is the last at or below. The first is below all."""
+    """For each mark, how many keys have their place there. It reads a whole last batch."""
     cdef uint64_t[BATCH] places
-    cdef uint64_t length, half
     cdef int64_t i, j
     memset(counts, 0, count * sizeof(int64_t))
-    for i in range(0, size, 8):  # side by side, as each search waits on its own loads
-        memset(places, 0, sizeof(places))
-        length = count
-        while length > 1:
-            half = length >> 1
-            for j in range(BATCH):
-                places[j] += half & -<uint64_t>(marks[places[j] + half] <= keys[i + j])
-            length -= half
+    for i in range(0, size, 8):
+        find_places(marks, count, keys + i, places)
         for j in range(BATCH):
             counts[places[j]] += i + j < size
+
+
+def count_at_least(falling_scores, new_scores):
+    """For each new score, how many of the falling ones are at least as high."""
+    cdef Scores known = read_scores(falling_scores), new = read_scores(new_scores)
+    memory, result = zeros(known.size + 1, UINT64), empty(new.size + BATCH, INT64)
+    cdef uint64_t* marks = <uint64_t*>address(memory)
+    cdef uint64_t* counts = <uint64_t*>address(result)
+    cdef uint64_t[BATCH] keys
+    cdef int64_t i, j
+    with nogil:
+        for i in range(known.size):
+            marks[i + 1] = to_key(-score_at(known, i))
+        for i in range(0, new.size, 8):
+            for j in range(BATCH):
+                keys[j] = to_key(-score_at(new, min(i + j, new.size - 1)))
+            find_places(marks, known.size + 1, keys, counts + i)
+    return result[:new.size]
 
 
 cdef enum:

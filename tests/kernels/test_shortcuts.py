@@ -235,3 +235,26 @@ def test_a_decision_by_precision_is_the_walk_on_its_curve(dtype):
     decision = crcx.calibrate_binary(scores, truth, precision=0.9, delta=0.1)
     assert decision.upper == walk.lambda_hat
     assert decision.evaluate(scores, truth).precision == truth[scores >= decision.upper].mean()
+
+
+@pytest.mark.parametrize("sizes", [(0, 5), (7, 0), (1, 1), (5000, 1003)])
+def test_counting_those_at_least_as_high(sizes):
+    known, new = (
+        tied(np.random.default_rng(size), size, dtype=dtype)[0] for size, dtype in zip(sizes, TYPES, strict=True)
+    )
+    assert kernels.count_at_least(-np.sort(-known), new).tolist() == (known >= new[:, None]).sum(1).tolist()
+
+
+@pytest.mark.parametrize(("skips", "cap"), [(True, 0), (False, 0), (False, 3), (True, 3)])
+def test_what_a_device_has_counted_gives_the_tally_of_a_scan(skips, cap):
+    scores, truth = tied(np.random.default_rng(0), (500, 9))
+    sizes, kinds, rows = np.unique(truth.sum(1), return_inverse=True, return_counts=True)
+    missed = np.bincount(kinds, (truth & (scores < 1)).sum(1)).astype(np.int64)
+    inside = truth & (scores >= 1) & (scores <= 2)
+    counted, scanned = kernels.Tally(-2, -1), kernels.Tally(-2, -1)
+    kernels.scan_counted_misses(
+        sizes, rows, missed, scores[inside], truth.sum(1).repeat(inside.sum(1)), skips, counted, cap
+    )
+    kernels.scan_misses(scores.ravel(), truth.ravel(), np.arange(501) * 9, skips, scanned, cap)
+    assert (counted.summary(), counted.above) == (scanned.summary(), scanned.above)
+    assert counted.locate(counted.above + 30) == scanned.locate(scanned.above + 30)

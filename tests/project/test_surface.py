@@ -19,6 +19,7 @@ RETURNED = {
     "BinaryEvaluation",
     "Calibration",
     "Choice",
+    "Comparison",
     "Evaluation",
     "Monitor",
     "Online",

@@ -50,3 +50,11 @@ def test_new_samples_pickle_whole(ids):
     samples = pickle.loads(pickle.dumps(crcx.Samples(ids)))
     assert samples.ids.tolist() == ids[:2]
     assert [own.tolist() for own in pickle.loads(pickle.dumps(samples.split([1, 2, 3])))] == [[1, 3], [2]]
+
+
+def test_a_result_per_class_of_an_earlier_release_keeps_its_forced_start():
+    old = crcx.load(FOLDER.parents[1] / "adapters" / "saved" / "grades-forced.json")
+    p = np.random.default_rng(1).dirichlet([0.7] * 5, 2000)
+    for own in (old, pickle.loads(pickle.dumps(old))):
+        assert own.predict_mask(p)[np.arange(2000), p.argmax(1)].all()
+    assert "a start class, and each class" in " ".join(str(old).split())

@@ -24,6 +24,7 @@ ATTRIBUTES = {
     "GroupedValidation": "risk standard_error alpha seed risks sizes lambda_hats",
     "Choice": "best certified alpha delta seed",
     "ChoiceEvaluation": "risk",
+    "Comparison": "seed",
     "Selection": "mask p_values fdr n",
     "Monitor": "alarm alarm_at evidence limit n risk",
     "Online": "lambda_hat n risk risk_bound",
@@ -54,6 +55,7 @@ def answer(subject, arguments):
     """Its sets for these arguments, or its losses or risks at them."""
     if not arguments:
         return None
+    subject = subject.compute() if isinstance(subject, crcx.Accumulator) else subject
     if hasattr(subject, "update"):
         return saved_kinds.answer(subject, arguments)
     method = next((getattr(subject, name) for name in METHODS if hasattr(subject, name)), subject)
@@ -83,6 +85,12 @@ def subjects():
     yield "selection", crcx.select(*cases, p[:, 0].repeat(20), fdr=0.5), []
     runs = {"wrong": p[:, :2] > 0.9, "slow": p[:, :2]}
     yield "choice-evaluation", crcx.choose(runs, alpha=0.5, delta=0.1).evaluate(runs), []
+    yield "comparison", crcx.compare(p, y, loss="miscoverage", alpha=[0.1, 0.2], splits=3, seed=0), []
+    yield (
+        "accumulator",
+        crcx.Accumulator(per_class=True, **options | {"alpha": 0.3}).update(p, y, clusters=np.arange(80) // 2),
+        [p[:8]],
+    )
     yield "curve", cal.curve, [np.linspace(0, 1, 5)]
     yield "step-losses", cal.loss.steps(p, y), [np.float64(0.7)]
     yield "selective-steps", crcx.losses.SelectiveRisk().steps(p[:, 0], y == 0), [np.float64(0.2)]

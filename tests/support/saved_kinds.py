@@ -92,6 +92,13 @@ def results():
     runs = {"wrong": scores[:, :4] > [3, 2.5, 2, 0], "slow": p[:, :4].round(1)}
     limits = {"alpha": {"wrong": 0.3, "slow": 0.3}, "delta": 0.1, "cost": [4, 3, 2, 1]}
     yield "choice", crcx.choose(runs, counted={"wrong": p[:, :4] > 0.05}, method="pareto", seed=0, **limits), []
+    yield "gaffke", crcx.calibrate(p, names[y], delta=0.1, inequality="gaffke", **grades), [p[:8]]
+    hull = {"loss": "ordinal_weighted", "alpha": 0.3}
+    yield "unforced", crcx.calibrate_per_class(p, y, **hull), [p[:40]]
+    yield "bands", crcx.calibrate_per_class(p, y, bands=[[0], [1, 2], [3, 4]], **hull), [p[:40]]
+    maps = p.reshape(150, 4, 5).swapaxes(1, 2), y.reshape(150, 4)
+    for name, call in (("label-maps", crcx.calibrate), ("label-maps-per-class", crcx.calibrate_per_class)):
+        yield name, call(*maps, loss="miscoverage", alpha=0.2), [maps[0][:2]]
     yield "steps", crcx.StepLosses.from_scores(y).calibrate(alpha=0.5), []
 
 
