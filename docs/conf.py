@@ -16,6 +16,7 @@ default_role = "code"
 add_module_names = False
 autodoc_default_options = {"members": True}
 autodoc_inherit_docstrings = False
+autodoc_mock_imports = ["torch"]
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
