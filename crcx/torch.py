@@ -3,7 +3,8 @@
 import copy
 import itertools
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -68,6 +69,7 @@ class Sets(torch.nn.Module):
             raise TypeError(f"Sets takes a Calibration, a PerClass or a Binary, such as result[group], not {result!r}")
         scorer, inputs, thresholds_for = serving(result)
         core = _innermost(scorer)
+        self.constants: dict[str, torch.Tensor] = {}
         self.calibrated, self.decides = inputs.dtype, isinstance(result, Binary)
         self.columns = len(thresholds_for(None)) if isinstance(result, PerClass) else inputs.classes(scorer.fixed_shape)
         self.rule = core.rule[1] if isinstance(core, OrdinalScorer) and core.rule in _RULES else ""
@@ -92,12 +94,16 @@ class Sets(torch.nn.Module):
             self._keep(f"limits_{name}", limits, held)
 
     def _keep(self, name: str, values: Array, dtype: str) -> None:
-        """As whole numbers with the same bits, which `half()` leaves alone."""
-        tensor = torch.tensor(np.ascontiguousarray(values), dtype=getattr(torch, dtype))
-        self.register_buffer(name, tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")))
+        """Not as a buffer, which a cast would round, and a checkpoint of another calibration would replace."""
+        self.constants[name] = torch.tensor(np.ascontiguousarray(values), dtype=getattr(torch, dtype))
 
     def _kept(self, name: str, like: "torch.Tensor") -> "torch.Tensor":
-        return getattr(self, name).to(like.device).view(like.dtype)
+        return self.constants[name].to(like.device)
+
+    def _apply(self, fn: Callable[["torch.Tensor"], "torch.Tensor"], recurse: bool = True) -> Self:
+        """PyTorch's way to move and to cast a module. Its constants only move."""
+        self.constants = {name: own.to(fn(own).device) for name, own in self.constants.items()}
+        return self
 
     def _least_kept(self, scorer: Scorer, lams: Array, dtype: str) -> Array:
         if self.decides:  # an infinite score counts as the greatest finite one

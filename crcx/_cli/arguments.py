@@ -95,7 +95,7 @@ def _problem(command: argparse.ArgumentParser, required: bool, compares: bool = 
     promise = command.add_argument_group("promise")
     meaning = "the risk to allow: between 0 and 1, or in the units of costs; or NAME=ALPHA for each class or group"
     kind, meaning = (float, "the levels of risk to try") if compares else (level, meaning)
-    promise.add_argument("--alpha", required=required, nargs="+", type=kind, help=meaning)
+    promise.add_argument("--alpha", required=required, nargs="+", action="extend", type=kind, help=meaning)
     promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
     promise.add_argument("--bands", nargs="+", metavar="BAND", help="classes that share one, such as 0 1,2 3,4")
     promise.add_argument("--delta", type=float, help="ask for risk <= alpha with probability 1 - delta")

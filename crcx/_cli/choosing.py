@@ -53,7 +53,7 @@ def risk_and_column(text: str) -> tuple[str, str]:
     return risk, column
 
 
-class Runs:
+class RunTable:
     """A long table, which must have one row for each pair of sample and configuration.
 
     Those are taken as they first appear, unless `sorting` has a key for their flag.
@@ -117,7 +117,7 @@ def runs_of(arguments: Namespace) -> Table:
     return read(arguments.file, request)
 
 
-def chosen(arguments: Namespace, runs: Runs) -> tuple[crcx.Choice, dict[str, list[str]]]:
+def chosen(arguments: Namespace, runs: RunTable) -> tuple[crcx.Choice, dict[str, list[str]]]:
     """With the columns used. `counted` has one for each risk that it is given for."""
     table, counted_by = runs.table, {folded(risk): column for risk, column in arguments.counted}
     marks = dict.fromkeys(column for _, column in arguments.counted)
@@ -152,7 +152,7 @@ def choose(arguments: Namespace) -> None:
     check_outputs(arguments)
     if not arguments.risk and not arguments.success:
         arguments.refuse("give --risk for a column in which 1 is bad, or --success for one in which it is good")
-    choice, columns = chosen(arguments, Runs(runs_of(arguments), {}))
+    choice, columns = chosen(arguments, RunTable(runs_of(arguments), {}))
     remember(choice, columns=columns)
     if arguments.output:
         save(choice, arguments, columns, {"file": arguments.file})

@@ -52,7 +52,7 @@ def matches(header: Sequence[str], spec: str, taken: Collection[int] = ()) -> li
     return [found[name] for name in sorted(found, key=_natural)]
 
 
-class Fit(NamedTuple):
+class Match(NamedTuple):
     """How well a row would serve as the header. A greater one is better."""
 
     complete: bool
@@ -60,23 +60,23 @@ class Fit(NamedTuple):
     cells: int
 
 
-def fit(header: Sequence[str], wanted: Wanted) -> Fit:
+def fit(header: Sequence[str], wanted: Wanted) -> Match:
     specs = [spec for specs in wanted.values() for spec in specs]
     if len(specs) > 10 * len(header):  # hopeless, and slow to try for a wide file
-        return Fit(complete=False, found=0, cells=sum(map(bool, header)))
+        return Match(complete=False, found=0, cells=sum(map(bool, header)))
     found = [{places[0] for places in matches(header, spec)} for spec in specs]
     complete = all(found) and len(set().union(*found)) >= len(wanted)
-    return Fit(complete, found=sum(map(bool, found)), cells=sum(map(bool, header)))
+    return Match(complete, found=sum(map(bool, found)), cells=sum(map(bool, header)))
 
 
 class Header(NamedTuple):
-    fit: Fit
+    fit: Match
     row: int
 
 
 def header_row(rows: list[list[str]], wanted: Wanted) -> Header:
     """The first row that fits, or else the one that comes nearest, for the error message."""
-    best = Header(Fit(complete=False, found=0, cells=0), 0)
+    best = Header(Match(complete=False, found=0, cells=0), 0)
     for index, row in enumerate(rows):
         if (how := fit(row, wanted)) > best.fit:
             best = Header(how, index)

@@ -109,7 +109,7 @@ def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outc
     if is_seeded_walk(first_fit(ours)):
         notes.append("It was checked with rows set aside by its seed, as it was made. Today a walk starts at ranks.")
     if is_forced(ours):
-        notes.append("It was checked with the likeliest grade forced in, as it was made. Today's sets are narrower.")
+        notes.append("It was checked with the likeliest grade forced in, as it was made. Today it is not.")
     loss = ours.get("loss") or {"name": ""}
     loss = loss.get("parameters", {}).get("loss", loss)  # that inside `Exceeds`
     for name, value in FORMER_DEFAULTS.get(loss["name"], {}).items():

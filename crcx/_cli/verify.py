@@ -13,7 +13,7 @@ import numpy as np
 
 import crcx
 from crcx._cli.cells import as_label
-from crcx._cli.choosing import Runs, chosen, runs_of
+from crcx._cli.choosing import RunTable, chosen, runs_of
 from crcx._cli.differences import Difference, compared, first_fit, is_forced, is_seeded_walk, lacks_gaffke
 from crcx._cli.opening import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
@@ -142,9 +142,9 @@ def _choices(arguments: Namespace, choice: crcx.Choice) -> Iterator[Saved]:
         tuple(name) if isinstance(name, list) else name: place for place, name in enumerate(record["configurations"])
     }
     for samples in ({}, {"sample": _by_value}):
-        yield chosen(arguments, Runs(table, {"configuration": lambda name: places.get(name, len(places)), **samples}))[
-            0
-        ]
+        yield chosen(
+            arguments, RunTable(table, {"configuration": lambda name: places.get(name, len(places)), **samples})
+        )[0]
 
 
 def _paths(arguments: Namespace, recorded: Record) -> dict[str, str]:

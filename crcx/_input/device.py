@@ -16,6 +16,7 @@ from crcx._input.precision import PRECISIONS, float_type, rounded_up
 from crcx._input.threads import chunks, over_chunks
 
 Tensor: TypeAlias = Any  # PyTorch's, which is never imported here
+SMALL_TABLE = 1 << 20  # items
 COMPARED_TYPES = ("float64", "float32", "float16", "bfloat16")
 
 
@@ -25,7 +26,9 @@ def tensor_of(items: object) -> Tensor | None:
         return None
     tensor: Tensor = items.tensor
     is_theirs: bool = isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
-    return tensor.detach() if is_theirs and tensor.numel() else None
+    if not is_theirs or not tensor.numel() or str(tensor.dtype) in ("torch.uint32", "torch.uint64"):
+        return None  # PyTorch has few operations on such unsigned types
+    return tensor.int() if str(tensor.dtype) == "torch.uint16" else tensor.detach()
 
 
 def changed(items: Items, change: Callable[[Tensor], Tensor]) -> LazyRows | None:
@@ -83,8 +86,20 @@ def at_least(scores: Tensor, limits: ArrayLike) -> Tensor:
     return scores >= sent(held.reshape(held.shape + (1,) * (scores.ndim - held.ndim)), scores, scores.dtype)
 
 
+def counts_of(counts: Tensor, most: int) -> Array:
+    """They travel in few bytes, since a row may be as little as one score."""
+    return as_array(counts.byte() if most < 2**8 else counts.int() if most < 2**31 else counts, "counts").astype(
+        np.int64
+    )
+
+
+def brought_if_small(items: Any) -> Any:
+    """For a table whose columns are taken one by one, each of which would wait for the device several times."""
+    return items[:] if isinstance(items, LazyRows) and items.ndim == 2 and items.size <= SMALL_TABLE else items
+
+
 def row_counts(marks: Tensor) -> Array:
-    return as_array(marks.reshape(len(marks), -1).count_nonzero(1), "counts")
+    return counts_of(marks.reshape(len(marks), -1).count_nonzero(1), marks[0].numel())
 
 
 def equal(labels: Tensor, value: object) -> Tensor:

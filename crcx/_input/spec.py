@@ -11,6 +11,10 @@ from crcx._input.pairing import Names, refuse_moved, refuse_transposed
 from crcx._input.precision import widest
 from crcx_ext.kernels import RowError, keyword
 
+ONE_HOT_MAPS = (
+    "labels must be maps of classes, but are booleans in the scores' shape. If they are one-hot, pass "
+    'labels.argmax(1); for several labels a pixel, use loss="false_negative_rate".'
+)
 TOO_MANY_FOR_CHANCE = 5  # rows of logits that all look like probabilities, as one in 40 does at most
 
 
@@ -60,6 +64,9 @@ class InputSpec(NamedTuple):
             raise _changed(row, "the label that is not the positive one", repr(negatives[0]), repr(negatives[1]))
         alike = later.like_probabilities and self.like_probabilities
         return self._replace(
+            columns=self.columns or later.columns,
+            label_columns=self.label_columns or later.label_columns,
+            axes=self.axes or later.axes,
             dtype=widest(self.dtype, later.dtype),
             positives=tuple({*self.positives, *later.positives}),
             like_probabilities=check_logits(alike and self.like_probabilities + later.like_probabilities),
@@ -126,6 +133,8 @@ class InputSpec(NamedTuple):
                 "this was calibrated on samples gathered from a long table, but here each row is a single item. "
                 "Gather them with crcx.Samples, or with --sample on the command line."
             )
+        if new.channels == 1 < (self.channels or 0):
+            raise ValueError(ONE_HOT_MAPS)
         self._require_leading_axis(new.shape, "scores[None] and labels[None]")
         if new.positive and self.positive and new.positive != self.positive:
             ignore = keyword(f"ignore={new.positive:g}")

@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack, overload
 import numpy as np
 
 from crcx._guarantees.fit import Fit, Options, fits_of
-from crcx._input.arrays import Array, Data, Items, as_array, for_each_batch, sample_shape
-from crcx._input.checks import flag, whole_number
+from crcx._input.arrays import Array, Data, Items, as_array, for_each_batch, sample_rank, sample_shape
+from crcx._input.checks import flag, listing, whole_number
 from crcx._input.keys import copied_keys, named_keys
 from crcx._input.spec import InputSpec
 from crcx._input.threads import using
@@ -48,7 +48,19 @@ class Gathered(NamedTuple):
     def classes(self) -> list[Any]:
         return [key for stream in self.streams for key in stream.classes]
 
+    @property
+    def has_maps(self) -> bool:
+        return bool(self.streams[0].inputs.channels)
+
+    def check_names(self, later: InputSpec) -> None:
+        """Where columns are classes. Other items may well have other names in each batch."""
+        ours, are_classes = self.streams[0].inputs.columns, self.split.predictor or self.split.scorer.fixed_shape
+        if are_classes and ours and later.columns and set(ours) != set(later.columns):
+            raise ValueError(f"the columns must not change, but {listing(later.columns)} follow {listing(ours)}")
+
     def check_like(self, split: Split, classes: list[Any], clustered: bool) -> None:
+        if split.scorer.reads == "boxes" and classes != self.classes:
+            raise ValueError("these rows have other classes of boxes. Give alpha as a mapping that names every class.")
         if len(classes) != len(self.classes):
             raise ValueError(f"the number of columns must not change, but {len(classes)} follows {len(self.classes)}")
         if (classes, split.scorer.loss, split.one_label_a_row) != (
@@ -118,6 +130,8 @@ class Accumulator:
         )
         if given.is_empty:
             return self
+        if before and self._scorer.reads == "classes" and (sample_rank(given.scores) != 1) != before.has_maps:
+            raise ValueError("the form of the scores must not change, but some are label maps and some are rows")
         split = before.split if before else Split(given.scorer)
         if self._per_class and not before:
             split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(self._alpha))
@@ -125,6 +139,7 @@ class Accumulator:
             classes, parts = split.parts(given.scores, given.labels)
             if before:
                 before.check_like(split, list(classes), clusters is not None)
+                before.check_names(given.form)
             levels = split.levels(self._alpha, classes)
             streams: list[Stream] = []
             for place, part in enumerate(parts if before else doubted(split.scorer, parts)):
@@ -170,6 +185,7 @@ class Accumulator:
         before, streams = self._gathered, [stream.emptied() for stream in other.streams]
         if before:
             before.check_like(other.split, other.classes, other.clustered)
+            before.check_names(other.streams[0].inputs)
             fixed_shape = other.split.scorer.fixed_shape
             streams = [ours.beside(theirs, fixed_shape) for ours, theirs in zip(before.streams, streams, strict=True)]
         for place, own in enumerate(segments):

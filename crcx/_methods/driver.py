@@ -7,7 +7,7 @@ import numpy as np
 
 from crcx._guarantees.fit import Fit, Options, fits_of, problem_of
 from crcx._input.arrays import Array, Data, row_count
-from crcx._input.checks import warn
+from crcx._input.checks import listing, warn
 from crcx._input.keys import as_group, distinct_keys, encode, named_keys, numbered, one_for_each
 from crcx._input.threads import using
 from crcx._results.evaluation import means_of_each
@@ -76,7 +76,9 @@ def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
     """A mapping may name further groups, which then have no rows."""
     if not hasattr(alpha, "items") and np.ndim(alpha):
         raise TypeError("alpha must be one level, or a mapping from each group to its level")
-    seen = set(groups)
+    seen, named = set(groups), set(named_keys(alpha))
+    if named and (lacking := [group for group in groups if group not in named]):
+        raise ValueError(f"alpha must have a level for each group, but has none for {listing(lacking)}")
     return one_for_each(
         alpha, "alpha", groups + [as_group(key, "alpha") for key in named_keys(alpha) if key not in seen]
     )
@@ -85,9 +87,10 @@ def levels_of_groups(alpha: Levels, groups: list[Any]) -> dict[Any, Any]:
 def known_classes(alpha: Levels, bands: Bands) -> list[Any]:
     if bands is None:
         return named_keys(alpha)
-    if not isinstance(bands, Iterable) or not all(np.ndim(band) == 1 and len(band) for band in bands) or not len(bands):
+    listed = list(bands) if isinstance(bands, Iterable) else []
+    if not listed or not all(np.ndim(band) == 1 and len(band) for band in listed):
         raise TypeError(f"bands must be lists of classes, such as [[0], [1, 2]], not {bands!r}")
-    return [distinct_keys(band, "a band") for band in bands]
+    return [distinct_keys(band, "a band") for band in listed]
 
 
 def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int | None, **how: Any) -> Any:

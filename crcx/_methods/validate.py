@@ -24,13 +24,13 @@ from crcx._input.checks import (
 )
 from crcx._input.keys import encode, members, numbered
 from crcx._input.threads import using
-from crcx._methods.driver import Bands, Levels, levels_of_groups, source_for, unchecked
+from crcx._methods.driver import Bands, Levels, known_classes, levels_of_groups, source_for, unchecked
 from crcx._results.evaluation import outcomes_of
-from crcx._results.per_group import all_fits, refuse_hopeless, refusing
+from crcx._results.per_group import advice_on_rare, all_fits, refuse_hopeless, refusing
 from crcx._results.validation import (
-    Found,
     GroupedValidation,
     Plan,
+    Validated,
     Validation,
     by_group,
     mean_of_known,
@@ -51,7 +51,7 @@ from crcx_ext.kernels import RowError, Subsets, keyword, refuse_rises
 AT_ONCE = 128  # splits, whose masks then take 16 bytes a sample
 
 
-class Split(NamedTuple):
+class HeldOut(NamedTuple):
     held_out: Array  # a mask over the samples, packed into bits
     fit: Fit | None  # None if nothing was certified
 
@@ -146,7 +146,8 @@ class Resplits:
         self.must_succeed = must_succeed
 
     def _fit(self, chosen: Array, seed: int) -> Fit | None:
-        fit = fit_rows(self.samples.cut(np.flatnonzero(chosen)), self.alpha, replace(self.options, seed=seed))
+        options = _for_all(self.options) if chosen.all() else self.options
+        fit = fit_rows(self.samples.cut(np.flatnonzero(chosen)), self.alpha, replace(options, seed=seed))
         if self.must_succeed and chosen.all():
             require_samples(fit.summary.n, self.samples.size)
         return fit._replace(pieces=None) if fit.feasible or not self.options.walks else None
@@ -159,7 +160,7 @@ class Resplits:
         if (concern := whole.concern(self.scorer.words)) and concern.fatal:
             announce(concern)
         guarantee = self.options.guarantee(self.samples.spec, self.alpha)
-        if whole.spec.pooled or not guarantee.has_budget(whole.summary.n):
+        if whole.spec.pooled or self.options.inequality == "gaffke" or not guarantee.has_budget(whole.summary.n):
             return self._fit
         quick = OneSort(self.samples, whole)
         return lambda chosen, seed: (quick.fit if guarantee.has_budget(quick.size(chosen)) else self._fit)(chosen, seed)
@@ -181,7 +182,7 @@ class Resplits:
         parts = [part if len(rows) == self.problem.given.size else take_rows(part, rows) for part in self.data]
         return getattr(self.scorer.measure(parts[0], parts[1], lam), name)
 
-    def _held_out(self, split: Split) -> tuple[Array, Array]:
+    def _held_out(self, split: HeldOut) -> tuple[Array, Array]:
         """The samples, and their rows."""
         held_out, sample_of = np.unpackbits(split.held_out, count=self.samples.size).view(bool), self.problem.sample_of
         samples = np.flatnonzero(held_out)
@@ -194,7 +195,7 @@ class Resplits:
         weights = self.samples.steps().parts().firsts.take(samples)
         return mean_of_known(losses * weights) / (mean_of_known(weights) or np.nan), float(np.nansum(weights))
 
-    def _measure(self, splits: list[Split]) -> Array:
+    def _measure(self, splits: list[HeldOut]) -> Array:
         """Each split's risk and mean set size on its held-out samples, each with its weight."""
         ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit)
         lams = [lam for lam, _ in ordered]
@@ -206,7 +207,7 @@ class Resplits:
             found[place] = *self._risk(losses.take(samples), samples), mean_of_known(sizes.take(rows)), len(rows)
         return found
 
-    def _outcomes(self, splits: list[Split]) -> Iterator[Outcomes]:
+    def _outcomes(self, splits: list[HeldOut]) -> Iterator[Outcomes]:
         """Of each split's held-out rows, if each has one true class."""
         if not (graded := self._measured("graded", np.arange(1), 0.0))[0]:
             return
@@ -216,12 +217,12 @@ class Resplits:
         for (_, place), codes in zip(ordered, all_codes, strict=True):
             yield Outcomes(*graded).of(codes.take(self._held_out(splits[place])[1]).astype(np.int64))
 
-    def run(self, plan: Plan) -> Found:
+    def run(self, plan: Plan) -> Validated:
         count, spec = self.samples.size, self.samples.spec
         if not plan.taken(count) and self.must_succeed:
             raise ValueError(plan.too_few(count))
         fit_on = self._fitter(plan.seed) if plan.taken(count) else lambda chosen, seed: None
-        splits = (Split(np.packbits(held_out), fit_on(~held_out, seed)) for held_out, seed in plan.draws(count))
+        splits = (HeldOut(np.packbits(held_out), fit_on(~held_out, seed)) for held_out, seed in plan.draws(count))
         measured, outcomes = [], Outcomes()
         fits: list[Fit | None] = []
         while some := list(islice(splits, AT_ONCE)):
@@ -245,22 +246,29 @@ class Resplits:
             _least_loss=spec.bounds[0],
             _starts=self._starts(),
         )
-        return Found(validation, table, outcomes)
+        return Validated(validation, table, outcomes)
 
 
-def _per_class(given: Arguments, alpha: Levels, bands: Bands, options: Options, plan: Plan) -> Found:
+def _for_all(options: Options) -> Options:
+    """For the check on all the rows, which may be too many for Gaffke's test where no split's are."""
+    return replace(options, inequality=None) if options.inequality == "gaffke" else options
+
+
+def _per_class(
+    given: Arguments, alpha: Levels, bands: Bands, options: Options, plan: Plan, must_succeed: bool
+) -> Validated:
     """Each class's sets depend on all the thresholds, so each split is calibrated and evaluated as a user would."""
     options = replace(options, curve=False)
-    whole = refusing(unchecked(given, alpha, options, None, per_class=True, bands=bands))
+    whole = refusing(unchecked(given, alpha, _for_all(options), None, per_class=True, bands=bands))
     levels = {key: own.alpha for key, own in whole.items()}
     sample_of = np.arange(row_count(given.scores))
     if given.clusters is not None:
         sample_of = numbered(given.clusters, "clusters", len(sample_of))[1]
-    if not plan.taken(count := int(sample_of.max()) + 1):
-        raise InfeasibleError(plan.too_few(count))
+    if not plan.taken(count := int(sample_of.max()) + 1) and must_succeed:
+        raise ValueError(plan.too_few(count))
     tables = np.full((len(levels) + 1, plan.splits, 4), np.nan)  # the first is of all rows
     fits, outcomes = [], Outcomes()
-    for split, (held_out, seed) in enumerate(plan.draws(count)):
+    for split, (held_out, seed) in enumerate(plan.draws(count) if plan.taken(count) else ()):
         first, rest = (_some(given, np.flatnonzero(own[sample_of])) for own in (~held_out, held_out))
         result = unchecked(first, levels, replace(options, seed=seed), None, per_class=True)
         found = result.evaluate(rest.scores, rest.labels, clusters=rest.clusters)
@@ -270,12 +278,21 @@ def _per_class(given: Arguments, alpha: Levels, bands: Bands, options: Options, 
         fits.append([fit for _, fit in all_fits(result)])
         outcomes = outcomes.plus(outcomes_of(found))
     parts = {}
-    for (key, level), table, of_class in zip(levels.items(), tables[1:], zip(*fits, strict=True), strict=True):
-        notes = [concern.text for fit in of_class if (concern := fit.concern(given.scorer.words))]
+    for place, (key, level) in enumerate(levels.items()):
+        of_class = [own[place] for own in fits]
+        concerns = [(fit, concern.text) for fit in of_class if (concern := fit.concern(given.scorer.words))]
+        notes = [text + ("" if fit.feasible else advice_on_rare(whole)) for fit, text in concerns]
         facts = {"alpha": level, "delta": options.delta, "risk_lower_bound": None}
         design = plan.design(count, given.clusters is not None)
-        parts[key] = validation_of(table, list(of_class), notes, plan, _design=design, **facts)
-    return Found(together(parts, [tables[0]], "band" if isinstance(key, tuple) else "class"), tables[0], outcomes)
+        parts[key] = validation_of(
+            tables[place + 1],
+            [*of_class] or [None] * plan.splits,
+            notes if fits else [f"{plan.too_few(count)}."] * plan.splits,
+            plan,
+            _design=design,
+            **facts,
+        )
+    return Validated(together(parts, [tables[0]], "band" if isinstance(key, tuple) else "class"), tables[0], outcomes)
 
 
 def _some(given: Arguments, rows: Array) -> Arguments:
@@ -303,7 +320,8 @@ class Study:
             raise ValueError(f"bands are for {keyword('per_class=True')}")
         scorer = for_guarantee(as_scorer(loss), options.delta)
         given = read_arguments(scorer, data, "validate", by=by, clusters=options.clusters)
-        self.by, self.bands, self.options = given.by, bands, options
+        self.by, self.options = given.by, options
+        self.bands = None if bands is None else known_classes({}, bands)
         self.rows = None
         if not flag(per_class, "per_class"):
             rows = source_for(given).rows()
@@ -316,11 +334,11 @@ class Study:
             given = given._replace(clusters=numbered(given.clusters, "clusters", row_count(given.scores))[1])
         self.given = given._replace(by=None)
 
-    def _of(self, some: Array | None, alpha: Any, plan: Plan) -> Found:
+    def _of(self, some: Array | None, alpha: Any, plan: Plan) -> Validated:
         given = self.given if some is None else _some(self.given, some)
         options = self.options.on(given)
         if self.rows is None:
-            return _per_class(given, alpha, self.bands, options, plan)
+            return _per_class(given, alpha, self.bands, options, plan, some is None)
         rows = self.rows if some is None else self.rows.cut(some)
         return Resplits(given.scorer, rows, (given.scores, given.labels), alpha, options, some is None).run(plan)
 

@@ -491,7 +491,7 @@ def _report_of(cuts: Cuts) -> Report:
     return Report("Yes-or-no decisions" + (cuts.scope and f", for {cuts.scope} alone"), entries)
 
 
-class Binary(Groupable[BinaryEvaluation, BinaryBreakdown]):
+class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
     """Two thresholds with their promises, from `calibrate_binary`. Print it to read them."""
 
     __module__ = "crcx"

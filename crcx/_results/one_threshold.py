@@ -136,7 +136,7 @@ class OneFit(Result[Evaluation]):
         return hash(self._identity())
 
 
-class Calibration(OneFit, Groupable[Evaluation, Breakdown]):
+class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
     """A threshold with its guarantee, from `calibrate` or `learn_then_test`. Print it to read what is promised."""
 
     __module__ = "crcx"

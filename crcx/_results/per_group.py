@@ -146,7 +146,7 @@ def _plain(key: object) -> object:
     return key.item() if isinstance(key, np.generic) else key
 
 
-class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
+class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
     """A mapping from each class, or band, to its `Calibration`, in the order of axis 1; ascending for detection.
 
     It comes from `calibrate_per_class`. Each class joins a set at its own threshold. For the false negative rate, an
@@ -203,7 +203,7 @@ class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
         else:
             _, *found = of_each(summarise, measured, measured.classes + 1, len(self) + 1, clusters)
             present = {key: part for key, part in zip(self, found, strict=True) if len(part.losses)}
-            parts = {key: present[key] for key in ascending(present)}
+            parts = {key: present[key] for key in (present if self._predictor.bands else ascending(present))}
         return summarise(measured, clusters)._with_groups(parts)
 
     def _observed(self, measured: Measured, given: Arguments) -> Observed:
@@ -217,11 +217,8 @@ class PerClass(Keyed[Calibration], Groupable[Breakdown, Breakdown]):
         return PerClass({key: own._within(name) for key, own in self._members.items()}, self._one_label_a_row)
 
     def _concerns(self) -> list[str]:
-        remedy = ""
-        if self._scorer.reads == "classes" and not self._predictor.apart:
-            remedy = f" Rare classes can share a promise, in {keyword('bands=')} that are fixed without these rows."
         return [
-            f"{self._noun.capitalize()} {key!r}: {text}{'' if own.feasible else remedy}"
+            f"{self._noun.capitalize()} {key!r}: {text}{'' if own.feasible else advice_on_rare(self)}"
             for key, own in self._members.items()
             for text in own._concerns()
         ]
@@ -375,6 +372,18 @@ class PerGroup(Keyed[Member]):
     def _report(self) -> Report:
         report = self._first._report_of_groups(dict(self), self._note())
         return report._replace(warnings=self._concerns())
+
+
+def advice_on_rare(result: PerClass) -> str:
+    """For a class with too few rows."""
+    if result._predictor.bands:
+        return " Wider bands would have more."
+    can_share = result._scorer.reads == "classes" and not result._predictor.apart
+    return (
+        f" Rare classes can share a promise, in {keyword('bands=')} that are fixed without these rows."
+        if can_share
+        else ""
+    )
 
 
 def all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:

@@ -38,6 +38,7 @@ OVER_ROWS = "These are means over rows, but the promise is for a mean over clust
 
 Curves = Iterator[RiskCurve | None]
 Found = TypeVar("Found")  # what a result's evaluation is
+Answers = TypeVar("Answers")  # what its predict gives
 FoundByGroup = TypeVar("FoundByGroup")
 
 
@@ -260,10 +261,10 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return self._noted(self._total(measured, codes), clusters)._with_groups(dict(zip(names, parts, strict=True)))
 
 
-class Groupable(Result[Found], Generic[Found, FoundByGroup]):
+class Groupable(Result[Found], Generic[Answers, Found, FoundByGroup]):
     """A result whose rows need nothing but their scores. Each group of a `PerGroup` has one."""
 
-    def predict(self, scores: Data, *, workers: int | None = None) -> Array:
+    def predict(self, scores: Data, *, workers: int | None = None) -> Answers:
         """Returns the sets for new scores, as the loss forms them: a list where rows differ in shape, and lazy for a
         Dask array. A decision is 1 for positive, 0 for negative, and -1 for review.
         """
@@ -292,7 +293,7 @@ class Groupable(Result[Found], Generic[Found, FoundByGroup]):
         return self._evaluate(self._given((scores, labels), needs_memory, by=by, clusters=clusters), workers)
 
     @abstractmethod
-    def _within(self, name: str) -> "Groupable[Found, FoundByGroup]":
+    def _within(self, name: str) -> "Groupable[Answers, Found, FoundByGroup]":
         """With the name of its group, so that it can stand alone."""
 
     @abstractmethod

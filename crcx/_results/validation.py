@@ -44,6 +44,8 @@ class Validation(Findings):
     _fraction: float = 0.5
     _least_loss: float = 0.0
     _starts: str = ""  # those of a walk, in words
+    _noun: str = "group"  # what its keys are, if it has any
+    _too_few: int = 0  # splits that gave the safest sets, since nothing passed
 
     @property
     def risk(self) -> float:
@@ -124,7 +126,6 @@ class GroupedValidation(Validation, Parts[Validation]):
 
     __module__ = "crcx"
 
-    _noun: str = "group"
     _groups: dict[Any, Validation] = field(default_factory=dict, kw_only=True)
 
     def _table(self) -> Table:
@@ -136,7 +137,7 @@ class GroupedValidation(Validation, Parts[Validation]):
             self._noun: list(self),
             **attributes(groups, "alpha risk standard_error"),
             "splits_above": [own._above for own in groups],
-            "certified": [int(np.count_nonzero(~np.isnan(own.lambda_hats))) for own in groups],
+            "certified": [int(np.count_nonzero(~np.isnan(own.lambda_hats))) - own._too_few for own in groups],
             "mean_size": [mean_of_known(own.sizes) for own in groups],
             "verdict": [own._verdict().partition(":")[0].partition(" with")[0] for own in groups],
         }
@@ -195,7 +196,7 @@ def _read_only(values: ArrayLike) -> Array:
     return array
 
 
-class Found(NamedTuple):
+class Validated(NamedTuple):
     validation: Validation
     table: Array  # for each split: the held-out risk and its weight, and the mean size and its rows
     outcomes: Outcomes
@@ -210,6 +211,7 @@ def validation_of(table: Array, fits: list[Fit | None], notes: list[str], plan: 
         seed=plan.seed,
         _notes=f"In {len(notes)} of {plan.splits} splits: {notes[0]}" if notes else "",
         _fraction=plan.fraction,
+        _too_few=sum(not fit.feasible for fit in fits if fit),
         **facts,
     )
 
@@ -228,11 +230,12 @@ def together(parts: dict[Any, Validation], tables: list[Array], noun: str) -> Gr
         "lambda_hats": _read_only(np.transpose([own.lambda_hats for own in parts.values()])),
         "alpha": max(own.alpha for own in parts.values()),
         "risk_lower_bound": None,
+        "_noun": noun,
     }
-    return GroupedValidation(**vars(next(iter(parts.values()))) | whole, _noun=noun, _groups=parts)
+    return GroupedValidation(**vars(next(iter(parts.values()))) | whole, _groups=parts)
 
 
-def by_group(groups: dict[Any, Found]) -> GroupedValidation:
+def by_group(groups: dict[Any, Validated]) -> GroupedValidation:
     """Where each group has its classes, the keys are pairs."""
     tables, first = [own.table for own in groups.values()], next(iter(groups.values())).validation
     if not isinstance(first, GroupedValidation):

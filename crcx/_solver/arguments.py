@@ -129,7 +129,7 @@ def _as_they_are(
         calibrated.check_shape(data[0], scorer.fixed_shape, scorer.whole_samples)
     elif scorer.reads == "classes":
         with Advising(scorer.reads, data[0], data[-1]):
-            scorer = scorer.settled(data[0].shape[1:], None)
+            scorer = scorer.settled(data[0].shape[1:], data[-1])
     return Arguments(scorer, _unnamed(float_type(data[0])), False, None, None, *data)
 
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from crcx._input.arrays import Array, Runs, as_array, floats
-from crcx._input.device import Tensor, at_least, sent
+from crcx._input.device import Tensor, at_least, counts_of, sent
 from crcx._solver.budget import Counts
 from crcx._solver.rows import FAR, Rows
 from crcx._solver.solver import Guess, Source, Window
@@ -23,12 +23,22 @@ def _brought(values: Tensor) -> Array:
     return floats(as_array(values, "scores"))
 
 
+def _pairs(values: Tensor, kinds: Tensor, count: int) -> tuple[Array, Array]:
+    """In any order. Where many tie, as 16 bits do, only a table of their counts travels."""
+    distinct, places = values.unique(return_inverse=True)
+    if len(distinct) * count >= len(values):
+        return _brought(values), as_array(kinds, "counts")
+    table = as_array((places * count + kinds).bincount().int(), "counts")
+    cells = np.repeat(np.arange(len(table)), table)
+    return _brought(distinct)[cells // count], cells % count
+
+
 class Things:
     """The scores of each row's things, as a part of `Rows`. They come to the host only when they are asked for."""
 
     def __init__(self, scores: Tensor, things: Tensor, skips: bool, cap: int) -> None:
         torch, width = sys.modules["torch"], math.prod(scores.shape[1:])
-        self.skips, self.cap = skips, cap
+        self.skips, self.cap, self.width = skips, cap, width
         places = things.reshape(-1).nonzero()[:, 0]
         self.values, self.row_of = scores.reshape(-1)[places], places // width
         self.counts = torch.searchsorted(places, torch.arange(len(scores) + 1, device=places.device) * width).diff()
@@ -40,7 +50,7 @@ class Things:
 
     @cached
     def on_host(self) -> Runs:
-        counts = as_array(self.counts.int(), "counts")
+        counts = counts_of(self.counts, self.width)
         return Runs(_brought(self.values), np.append(0, np.cumsum(counts, dtype=np.int64)))
 
     @property
@@ -77,10 +87,10 @@ class DeviceSource(Source):
         found = at_least(values, [-window.high])
         inside = (found & ~at_least(values, [math.nextafter(-window.low, math.inf)])).nonzero()[:, 0]
         missed = as_array(kinds[~found].bincount(minlength=len(sizes)), "counts")
-        sizes_inside = sizes[as_array(kinds[inside], "counts")]
+        scores_inside, kinds_inside = _pairs(values[inside], kinds[inside], len(sizes))
         tally = Tally(*window)
         scan_counted_misses(
-            sizes, rows, missed, _brought(values[inside]), sizes_inside, self.things.skips, tally, self.things.cap
+            sizes, rows, missed, scores_inside, sizes[kinds_inside], self.things.skips, tally, self.things.cap
         )
         return tally
 

@@ -42,7 +42,9 @@ class Outcomes(NamedTuple):
         return self if codes is None else self._replace(counts=np.bincount(codes, minlength=size)[:size].reshape(-1, 3))
 
     def plus(self, other: "Outcomes") -> "Outcomes":
-        return other._replace(counts=self.counts + other.counts) if len(self.counts) else other
+        if not len(self.counts) or not len(other.counts):
+            return self if len(self.counts) else other
+        return self._replace(counts=self.counts + other.counts)
 
     def shares(self, counts: Array) -> dict[Key, float]:
         rows = self.counts.sum(1).tolist()

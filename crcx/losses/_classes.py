@@ -29,7 +29,7 @@ from crcx._input.checks import flag, listing
 from crcx._input.keys import Key, as_key, distinct_keys
 from crcx._input.labels import Coding, Layout
 from crcx._input.precision import CUT_OFF, ENTRY_POINTS, Rounding
-from crcx._input.spec import InputSpec, check_logits
+from crcx._input.spec import ONE_HOT_MAPS, InputSpec, check_logits
 from crcx._input.threads import chunks, over_chunks
 from crcx._solver.budget import LossSpec, Words
 from crcx._solver.cuts import Cut
@@ -46,7 +46,7 @@ from crcx.losses._base import (
     some_rows,
     standard_errors_above,
 )
-from crcx.losses._maps import MapScorer
+from crcx.losses._maps import MapScorer, is_one_class
 from crcx.losses._own import build
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
@@ -71,7 +71,7 @@ def _layout(classes: Any, order: Any, weights: Any, _types: Any) -> Layout:
     return Layout(classes, order, weights)
 
 
-class Columns:
+class ClassColumns:
     """For a loss with `classes` and `logits`, and perhaps `class_weights`."""
 
     def __init__(self, loss: Any, kind: str = "probabilities") -> None:
@@ -181,7 +181,7 @@ class ClassScorer(Scorer):
     rounding = ENTRY_POINTS
     are_grades = False
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: ClassColumns) -> None:
         self.loss, self.columns = columns.loss, columns
         self.classes = self.loss.classes
         self.coding = None if self.loss.ignore is None else Coding(ignore=self.loss.ignore)
@@ -306,7 +306,8 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
     for distances, they are {score <= lambda}.
 
     With the rule "cutoff", scores may be (n, K, ...) and labels maps of classes, (n, ...) or (n, 1, ...). The loss is
-    then the share of a sample's labelled pixels whose true class is left out, and a size is in classes a pixel.
+    then the share of a sample's labelled pixels whose true class is left out, and a size is in classes a pixel;
+    that of one class is in pixels.
 
     >>> from crcx.losses import Miscoverage
     >>> Miscoverage(rule="aps").predict([[0.1, 0.6, 0.3]], 0.7)
@@ -333,7 +334,7 @@ class MiscoverageScorer(ClassScorer):
     spec: LossSpec
 
     def __init__(self, loss: Miscoverage) -> None:
-        super().__init__(Columns(loss, "probabilities" if loss.rule == "aps" else "any"))
+        super().__init__(ClassColumns(loss, "probabilities" if loss.rule == "aps" else "any"))
         self.rule = loss.rule
         if loss.rule != "aps":
             self.spec = LossSpec(cutoff=True, vanishes=True)
@@ -359,6 +360,8 @@ class MiscoverageScorer(ClassScorer):
             return self
         if self.rounding is not CUT_OFF or self.columns.weights:
             raise ValueError('label maps are for the rule "cutoff", without logits or class weights')
+        if labels is not None and is_one_class(shape, labels):
+            raise ValueError(ONE_HOT_MAPS)
         return MapScorer(self.loss, self.columns.lay_out)
 
     def cut(self, lam: Thresholds) -> Cut | None:
@@ -509,7 +512,7 @@ class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
         return TreeScorer(LeafColumns(self))
 
 
-class LeafColumns(Columns):
+class LeafColumns(ClassColumns):
     def class_count(self, columns: int) -> int:
         leaves = len(_tree(self.loss.parents, self.loss.classes).leaves)
         if columns != leaves:

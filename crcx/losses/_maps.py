@@ -22,10 +22,10 @@ from crcx._input.arrays import (
     mapped,
     offsets_of,
     refuse_first,
-    sample_rank,
     sample_shape,
 )
 from crcx._input.checks import listing
+from crcx._input.containers import is_dask
 from crcx._input.keys import Key
 from crcx._input.labels import Coding, Layout, among, listed
 from crcx._input.spec import UNKNOWN
@@ -40,6 +40,13 @@ from crcx_ext import kernels
 
 SHARE = MissedShare("labelled pixels", cap=None)
 SAMPLED_PIXELS = 256
+
+
+def is_one_class(first_shape: tuple[int, ...], labels: Data) -> bool:
+    """Whether they are booleans in the shape of the scores, whose first row has this one."""
+    rows: Any = labels if is_dask(labels) else as_items(labels, "labels", as_array)
+    shape = rows.shape[1:] if hasattr(rows, "shape") else next((row.shape for row in rows), ())
+    return tuple(shape) == first_shape and (rows.dtype if is_dask(rows) else item_type(rows)).kind == "b"
 
 
 class MapScorer(Wrapper):
@@ -122,9 +129,9 @@ class MapScorer(Wrapper):
         return None
 
     def _is_one_class(self, scores: Data, labels: Data) -> bool:
-        scores, labels = as_items(scores, "scores"), as_items(labels, "labels", as_array)
-        is_alike = sample_rank(scores) == sample_rank(labels) and sample_shape(scores) == sample_shape(labels)
-        return is_alike and item_type(labels).kind == "b"
+        scores = as_items(scores, "scores")
+        shape = sample_shape(scores)
+        return is_one_class(scores[0].shape if shape is None else shape, labels)
 
     def read(self, scores: Data, labels: Data) -> Rows:
         if self._is_one_class(scores, labels):
@@ -158,7 +165,8 @@ class MapScorer(Wrapper):
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         if self._is_one_class(scores, labels):
-            return self.inner.measure(scores, labels, lam)
+            measured = self.inner.measure(scores, labels, lam)
+            return measured._replace(inputs=measured.inputs._replace(channels=1))
         scores, labels, layout = self.paired(scores, labels)
         if there := self._on_device(layout, scores, labels):
             kept = device.row_counts(device.at_least(device.tensor_of(scores), row_limits(lam, slice(None))[:, 0]))
@@ -207,4 +215,6 @@ class ByMapClass(ByChannel):
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         measured = super().measure(scores, labels, lam)
         pixels = np.diff(offsets_of(as_items(scores, "scores"))) / len(lam)
-        return measured._replace(sizes=measured.sizes / np.maximum(pixels, 1))
+        return measured._replace(
+            inputs=measured.inputs._replace(channels=None), sizes=measured.sizes / np.maximum(pixels, 1)
+        )

@@ -19,10 +19,10 @@ from crcx.losses._base import BuiltinLoss, Ignore, Parameter, choice, number
 from crcx.losses._classes import (
     AT_ONE,
     UNIT,
+    ClassColumns,
     Classes,
     ClassScorer,
     ClassWeights,
-    Columns,
     Kernel,
     Logits,
     coverage,
@@ -57,7 +57,7 @@ def order_of_labels(labels: Data | None, classes: tuple[Key, ...] | None) -> tup
     return None if all(isinstance(label, int) for label in order) and list(order) == sorted(order) else order
 
 
-class OrderedColumns(Columns):
+class OrderedColumns(ClassColumns):
     """For a loss that also has `order` and `cumulative`."""
 
     def class_count(self, columns: int) -> int:

@@ -250,8 +250,8 @@ class ByChannel(PerClassPredictor):
 
     def pairs(self, scores: Data, labels: Data, expected: int | None) -> tuple[int, Iterator[tuple[Items, Items]]]:
         """How many classes, and each one's scores and labels."""
-        scores = as_items(scores, "scores")
-        labels = as_items(labels, "labels", as_array)
+        scores = device.brought_if_small(as_items(scores, "scores"))
+        labels = device.brought_if_small(as_items(labels, "labels", as_array))
         with Advising(self.scorer.reads, scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
@@ -277,7 +277,7 @@ class ByChannel(PerClassPredictor):
         return classes, (ClassRows([key], self.scorer.read(*pair)) for key, pair in zip(classes, pairs, strict=True))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
-        scores = as_items(scores, "scores")
+        scores = device.brought_if_small(as_items(scores, "scores"))
         join = np.concatenate if self.keeps_axis else np.stack
         class_count(scores, len(lam))
         try:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from crcx._input.arrays import Array, Data, flat, floats, offsets_of, refuse_first, true_by_column
+from crcx._input.device import brought_if_small
 from crcx._input.labels import Marks
 from crcx._input.threads import chunks, over_chunks
 from crcx._results.evaluation import ZerosAndOnes
@@ -27,6 +28,7 @@ class ByLabel(ByChannel):
         return self.scorer.coding.read(labels) if are_plain and self.scorer.coding and scores.size else None
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
+        scores, labels = brought_if_small(scores), brought_if_small(labels)
         classes, parts = super().split(scores, labels)
         if not self.misses_positives or (marks := self._marks(scores, labels)) is None:
             return classes, parts
@@ -63,6 +65,7 @@ class ByLabel(ByChannel):
         return over_chunks(of_chunk, chunks(scores))
 
     def measure(self, scores: Any, labels: Data, lam: Thresholds) -> Measured:
+        scores, labels = brought_if_small(scores), brought_if_small(labels)
         marks = None if self.share.cap or np.ndim(lam[0]) else self._marks(scores, labels)
         if marks is None or (cut := self.cut(lam)) is None or (kept := cut.sets(scores)) is None:
             return super().measure(scores, labels, lam)

@@ -51,7 +51,7 @@ def test_a_level_for_each_band(run, flags, labels, bands):
 def test_a_level_for_each_class_or_group(run):
     run(f"calibrate {NAMED} --per-class --alpha none=0.3 mild=0.2 fair=0.2 severe=0.02 worst=0.1 -o cal.json")
     assert [own.alpha for own in crcx.load("cal.json").values()] == [0.3, 0.2, 0.2, 0.02, 0.1]
-    run(f"calibrate {NAMED} --by site --alpha x=0.2 007=0.1 -o cal.json")
+    run(f"calibrate {NAMED} --by site --alpha x=0.2 --alpha 007=0.1 -o cal.json")
     assert {key: own.alpha for key, own in crcx.load("cal.json").items()} == {"007": 0.1, "x": 0.2}
 
 

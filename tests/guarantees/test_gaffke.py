@@ -175,3 +175,15 @@ def test_the_promise_holds_and_fails_without_the_extra_weight(monkeypatch, corre
         return 0.9 * (1 - steps.calibrate(alpha=0.2, delta=0.1).lambda_hat) > 0.2
 
     assert at_most(trials(3000, trial), 0.1) == corrected
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_validation_asks_only_that_its_splits_be_small_enough(monkeypatch, per_class):
+    pytest.importorskip("scipy")
+    monkeypatch.setattr(gaffke, "GREATEST_N", 400)
+    scores, options = (
+        np.random.default_rng(0).random((600, 2, 3)),
+        {"splits": 2, "seed": 0, "per_class": per_class, **FNR},
+    )
+    asked = crcx.validate(scores, scores > 0, inequality="gaffke", **options)
+    assert asked.risks.tolist() == crcx.validate(scores, scores > 0, **options).risks.tolist()

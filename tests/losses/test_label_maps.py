@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -125,3 +126,13 @@ def test_reversed_scores_are_doubted():
     scores, labels = maps(5, 7)
     with pytest.warns(crcx.CalibrationWarning, match="lower_is_better"):
         crcx.calibrate(-scores, labels, **MAPS)
+
+
+def test_one_hot_maps_are_refused_and_one_class_stands_alone():
+    scores, labels = maps(5, 7)
+    cal = crcx.calibrate(scores, labels, **MAPS)
+    for call in (cal.evaluate, partial(crcx.calibrate, **MAPS), partial(crcx.calibrate_per_class, **MAPS)):
+        with pytest.raises(ValueError, match="labels.argmax"):
+            call(scores, one_hot(labels))
+    one = crcx.calibrate_per_class(scores, labels, **MAPS)[2]
+    assert one.evaluate(scores[:, 2], labels == 2).risk == pytest.approx(one.empirical_risk)

@@ -131,3 +131,29 @@ def test_what_it_spilled_goes_when_it_is_left_or_collected(tmp_path):
     gc.collect()
     tmp_path.rmdir()  # which would fail unless it were empty
     assert pickle.loads(stored).compute() == expected
+
+
+@pytest.mark.parametrize(("later", "message"), [("bacd", "order"), ("wxyz", "must not change")])
+def test_the_first_names_that_come_hold_for_all_later_columns(later, message):
+    pd = pytest.importorskip("pandas")
+    seen = crcx.Accumulator(per_class=True, **FNR).update(SCORES[:, :4], TRUTH[:, :4])
+    seen.update(pd.DataFrame(SCORES[:, :4], columns=list("abcd")), TRUTH[:, :4])
+    with pytest.raises(ValueError, match=message):
+        seen.update(pd.DataFrame(SCORES[:, :4], columns=list(later)), TRUTH[:, :4])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_and_maps_do_not_mix(order):
+    first, second = [(np.eye(3), [0, 1, 2]), (np.eye(3)[None], [[0, 1, 2]])][::order]
+    with pytest.raises(ValueError, match="some are label maps"):
+        crcx.Accumulator(loss="miscoverage", alpha=0.5).update(*first).update(*second)
+
+
+def test_ranks_that_saw_other_classes_of_boxes_are_told_what_to_do():
+    def seen(label, alpha):
+        found, objects = [[[0, 0, 8, 8, 0.5, label]]] * 9, [[[0, 0, 8, 8, label]]] * 9
+        return crcx.Accumulator(loss="missed_objects", alpha=alpha, per_class=True).update(found, objects)
+
+    with pytest.raises(ValueError, match="alpha as a mapping"):
+        seen(1, 0.5).merge(seen(2, 0.5))
+    assert list(seen(1, {1: 0.5, 2: 0.5}).merge(seen(2, {1: 0.5, 2: 0.5})).compute()) == [1, 2]

@@ -170,3 +170,17 @@ def test_each_promise_holds_and_fails_without_the_correction(monkeypatch, bands,
         return [own.risk for own in cal.evaluate(p, y).values()]
 
     assert all(at_most(risks, 0.3) for risks in trials(600, trial).T) == corrected
+
+
+def test_validation_says_what_rare_classes_and_tiny_groups_get():
+    options = {"per_class": True, "splits": 4, "seed": 0, **HULL}
+    with pytest.warns(crcx.CalibrationWarning, match="Class 4: In 4 of 4 splits: 0 samples.*bands="):
+        found = crcx.validate(P[Y < 4], Y[Y < 4], **options)
+    assert [line.split()[5] for line in str(found).splitlines() if line.startswith(("  3 ", "  4 "))] == ["4", "0"]
+    with pytest.warns(crcx.CalibrationWarning):
+        found = crcx.validate(P, Y, by=np.arange(600) == 0, **options)
+    assert found[False, 2].risk == crcx.validate(P[1:], Y[1:], **options)[2].risk
+    assert "too few to split" in " ".join(str(found[True, 2]).split())
+    with pytest.warns(crcx.CalibrationWarning, match="Band \\(4,\\).*Wider bands"):
+        cal = crcx.calibrate_per_class(P[Y < 4], Y[Y < 4], bands=iter([[4], [2, 3], [0, 1]]), **HULL)
+    assert list(cal.evaluate(P, Y)) == [(4,), (2, 3), (0, 1)]

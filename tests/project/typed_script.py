@@ -69,7 +69,7 @@ def with_files(path: Path) -> crcx.Calibration:
 def misspelt() -> None:
     crcx.calibrate(scores, truth, loss=recall, alpha=0.1, cluster=site)  # type: ignore[call-overload]
     crcx.calibrate_per_class(scores, truth, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]
-    crcx.calibrate(scores, truth, by=site, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-arg]
+    crcx.calibrate(scores, truth, by=site, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]
     crcx.calibrate_batches([], loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]
     crcx.calibrate_shifted(scores, truth, age, loss=recall, alpha=0.1, worker=1)  # type: ignore[call-arg]
     crcx.validate(scores, truth, loss=recall, alpha=0.1, deltas=0.1)  # type: ignore[call-overload]

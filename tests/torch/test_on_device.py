@@ -1,5 +1,7 @@
 """CPU tensors that say that they are on a GPU, and so take the device's path. Where there is one, it is used too."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from cases import CASES, curve_facts
@@ -77,7 +79,15 @@ def test_rates_have_the_hosts_bits(there, dtype, call, kind, options):
 
 
 @pytest.mark.parametrize(
-    "form", [torch.Tensor.float, torch.Tensor.long, lambda own: own.byte() * 255, torch.Tensor.bfloat16]
+    "form",
+    [
+        torch.Tensor.float,
+        torch.Tensor.long,
+        lambda own: own.byte() * 255,
+        torch.Tensor.bfloat16,
+        lambda own: own.to(torch.uint16),
+        lambda own: own.to(torch.uint32),
+    ],
 )
 def test_labels_of_any_type_and_infinite_scores(there, form):
     scores, labels = masks(torch.float32)
@@ -116,6 +126,12 @@ def test_every_other_loss_comes_over(there, name):
     np.testing.assert_array_equal(cal.evaluate(*remote).losses, cal.evaluate(*data).losses)
 
 
+@pytest.mark.parametrize("small", [0, 10**6])
+def test_a_table_per_class(there, monkeypatch, small):
+    monkeypatch.setattr("crcx._input.device.SMALL_TABLE", small)
+    check(there, crcx.calibrate_per_class, *masks(torch.bfloat16, (900, 4)), loss="false_negative_rate", alpha=0.2)
+
+
 def test_labels_may_stay_on_the_host(there):
     scores, labels = masks(torch.float16)
     for own in (labels, labels.numpy(), labels.numpy().astype(np.uint16)):
@@ -136,6 +152,10 @@ def test_few_bytes_cross():
         return sum(BROUGHT)
 
     assert 0 < brought(lambda: crcx.calibrate(*remote, curve=False, **options)) <= 0.02 * scores.nbytes
+    saturated = (8 * scores - 4).sigmoid().bfloat16()
+    tied = partial(crcx.calibrate, saturated.as_subclass(Remote), remote[1], curve=False, **options | {"alpha": 0.5})
+    assert brought(tied) <= 0.02 * saturated.nbytes
+    assert tied() == crcx.calibrate(saturated, labels, curve=False, **options | {"alpha": 0.5})
     positives = 4 * labels.sum().item()
     assert positives < brought(lambda: crcx.calibrate(*remote, **options)) <= positives + 16 * len(scores)
     assert positives < brought(lambda: crcx.Accumulator(**options).update(*remote)) <= positives + 16 * len(scores)

@@ -33,7 +33,7 @@ SUBJECTS = {
 def check(result, scores):
     """On the calibration's own scores, which hold the thresholds, and on their neighbours."""
     module = crcx.torch.Sets(result)
-    halved = copy.deepcopy(module).half()
+    halved = copy.deepcopy(module).half().type(torch.float32).to("cpu", torch.bfloat16)
     for dtype in TYPES:
         own = torch.tensor(scores).to(dtype)
         own = torch.cat([own, own.nextafter(own + 1), own.nextafter(torch.zeros_like(own))])
@@ -65,6 +65,12 @@ def test_infinite_and_whole_scores():
     cal = crcx.calibrate(SCORES * 10, TRUTH, loss="false_negative_rate", alpha=0.1)
     for own in (torch.tensor([[np.inf, -np.inf, cal.lambda_hat]]), torch.arange(-30, 30)[None]):
         assert np.array_equal(crcx.torch.Sets(cal)(own), cal.predict_mask(own))
+
+
+def test_it_adds_nothing_to_a_checkpoint_and_moves_with_its_model():
+    model = torch.nn.Sequential(crcx.torch.Sets(crcx.calibrate(CASE, SICK, loss="false_negative_rate", alpha=0.1)))
+    assert not model.state_dict()
+    assert {own.device.type for own in model.to("meta")[0].constants.values()} == {"meta"}
 
 
 def test_nan_gets_the_safe_answer():
