@@ -14,7 +14,7 @@ from benchmarks.measure import Job, worst_first
 from benchmarks.workloads import Pair
 from crcx import losses
 from crcx._input.threads import using
-from crcx._solver.scorer import BY_NAME
+from crcx._solver.engine import BY_NAME
 
 SIZES = {"small": 20_000, "large": 5_000_000}  # scores
 TREE: dict[Any, str] = {leaf: f"branch {leaf // 5}" for leaf in range(10)} | {"branch 0": "root", "branch 1": "root"}

@@ -12,9 +12,9 @@ from crcx import Accumulator, Binary, Calibration, PerClass
 from crcx._input.arrays import Array
 from crcx._input.precision import PRECISIONS, holds, rounded_up
 from crcx._results.results import serving
-from crcx._solver.scorer import Scorer, Wrapper
+from crcx._solver.engine import Engine, Wrapper
 from crcx._support import optional_module
-from crcx.losses._ordinal import OrdinalScorer
+from crcx.losses._ordinal import OrdinalEngine
 
 if TYPE_CHECKING:
     import torch
@@ -46,8 +46,8 @@ def all_merge(accumulator: Accumulator, group: "torch.distributed.ProcessGroup |
     return merged
 
 
-def _innermost(scorer: Scorer) -> Scorer:
-    return _innermost(scorer.inner) if isinstance(scorer, Wrapper) else scorer
+def _innermost(engine: Engine) -> Engine:
+    return _innermost(engine.inner) if isinstance(engine, Wrapper) else engine
 
 
 class Sets(torch.nn.Module):
@@ -67,21 +67,21 @@ class Sets(torch.nn.Module):
         super().__init__()
         if not isinstance(result, (Calibration, PerClass, Binary)):
             raise TypeError(f"Sets takes a Calibration, a PerClass or a Binary, such as result[group], not {result!r}")
-        scorer, inputs, thresholds_for = serving(result)
-        core = _innermost(scorer)
+        engine, inputs, thresholds_for = serving(result)
+        core = _innermost(engine)
         self.constants: dict[str, torch.Tensor] = {}
         self.calibrated, self.decides = inputs.dtype, isinstance(result, Binary)
-        self.columns = len(thresholds_for(None)) if isinstance(result, PerClass) else inputs.classes(scorer.fixed_shape)
-        self.rule = core.rule[1] if isinstance(core, OrdinalScorer) and core.rule in _RULES else ""
+        self.columns = len(thresholds_for(None)) if isinstance(result, PerClass) else inputs.classes(engine.fixed_shape)
+        self.rule = core.rule[1] if isinstance(core, OrdinalEngine) and core.rule in _RULES else ""
         if self.rule:
-            self._prepare_grades(core, scorer)
-        elif not self.decides and scorer.cut(0.0) is None:
+            self._prepare_grades(core, engine)
+        elif not self.decides and engine.cut(0.0) is None:
             raise ValueError(
                 "Sets takes cut-offs on the scores themselves, decisions, and the ordinal rules hull and quantile on "
-                f"probabilities. For {scorer.loss!r}, use the result's predict."
+                f"probabilities. For {engine.loss!r}, use the result's predict."
             )
-        self.negates = bool(getattr(scorer.loss, "lower_is_better", False))
-        self.keeps_nan = not scorer.words.shrinks
+        self.negates = bool(getattr(engine.loss, "lower_is_better", False))
+        self.keeps_nan = not engine.words.shrinks
         self.refusals: dict[str | None, str] = {}
         for name in _TYPES:
             try:
@@ -90,7 +90,7 @@ class Sets(torch.nn.Module):
                 self.refusals[name] = str(error)
                 continue
             held = "float64" if self.rule else name or "float64"
-            limits = self._of_grades(core, lams) if self.rule else self._least_kept(scorer, lams, held)
+            limits = self._of_grades(core, lams) if self.rule else self._least_kept(engine, lams, held)
             self._keep(f"limits_{name}", limits, held)
 
     def _keep(self, name: str, values: Array, dtype: str) -> None:
@@ -105,16 +105,16 @@ class Sets(torch.nn.Module):
         self.constants = {name: own.to(fn(own).device) for name, own in self.constants.items()}
         return self
 
-    def _least_kept(self, scorer: Scorer, lams: Array, dtype: str) -> Array:
+    def _least_kept(self, engine: Engine, lams: Array, dtype: str) -> Array:
         if self.decides:  # an infinite score counts as the greatest finite one
             limits = rounded_up(np.where(lams <= -sys.float_info.max, -np.inf, lams), dtype)
             return np.where(lams == np.inf, np.nan, limits)
-        cut = scorer.cut(lams)
+        cut = engine.cut(lams)
         assert cut is not None
         return rounded_up(np.maximum(cut.limits, -PRECISIONS[dtype].largest), dtype)
 
-    def _prepare_grades(self, core: Scorer, scorer: Scorer) -> None:
-        assert isinstance(core, OrdinalScorer)
+    def _prepare_grades(self, core: Engine, engine: Engine) -> None:
+        assert isinstance(core, OrdinalEngine)
         if core.loss.logits or core.loss.cumulative:
             raise ValueError("Sets takes the ordinal rules on probabilities. Calibrate on those, or use predict.")
         layout = core.columns.lay_out(len(core.loss.order))
@@ -122,9 +122,9 @@ class Sets(torch.nn.Module):
         self.order, self.places = layout.columns.tolist(), np.argsort(layout.columns).tolist()
         self._keep("weights", layout.weights, "float64")
 
-    def _of_grades(self, core: Scorer, lams: Array) -> Array:
+    def _of_grades(self, core: Engine, lams: Array) -> Array:
         """For each grade from the lowest, when it lies below the start and when above."""
-        assert isinstance(core, OrdinalScorer)
+        assert isinstance(core, OrdinalEngine)
         return np.concatenate(core.sides(np.broadcast_to(lams, len(self.order))[None, self.order]))
 
     def forward(self, scores: "torch.Tensor") -> "torch.Tensor":

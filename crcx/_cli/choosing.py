@@ -166,10 +166,10 @@ def select(arguments: Namespace) -> None:
     check_outputs(arguments)
     output_suffix(arguments)
     options = given_parameters(arguments)
-    scorer = Decisions(declared_coding(options.get("positive"), options.get("ignore")))
-    known = Inputs(arguments, scorer, ["scores", "label"], {})
+    engine = Decisions(declared_coding(options.get("positive"), options.get("ignore")))
+    known = Inputs(arguments, engine, ["scores", "label"], {})
     unlabelled = {"file": arguments.new, "label": None, "predicted": None}
-    new = Inputs(Namespace(**vars(arguments) | unlabelled), scorer, ["scores"], {}, as_typed=True)
+    new = Inputs(Namespace(**vars(arguments) | unlabelled), engine, ["scores"], {}, as_typed=True)
     with known.naming_rows():
         selection = crcx.select(known["scores"], known["label"], new["scores"], fdr=arguments.fdr, **options)
     added = {"crcx_keep": selection.mask.astype(int), "crcx_p": selection.p_values}

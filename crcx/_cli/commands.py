@@ -25,7 +25,7 @@ from crcx._methods.compare import columns_of
 from crcx._results.decisions import TARGETS, Decisions
 from crcx._results.results import Result
 from crcx._results.saving import plain
-from crcx._solver.scorer import Scorer, scorer_of
+from crcx._solver.engine import Engine, engine_of
 from crcx._support import replacing
 
 CALIBRATION = (
@@ -85,13 +85,13 @@ def _calibrate_binary(arguments: Namespace, targets: dict[str, Any]) -> tuple[An
         return crcx.calibrate_binary(inputs["scores"], inputs["label"], starts=_starts(arguments), **options), inputs
 
 
-def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
-    """The loss's scorer, and the options of the call. They have `starts` just if it takes a walk."""
-    scorer = scorer_of(make_loss(arguments))
-    options = {name: getattr(arguments, name) for name in ("delta", "inequality", "seed")} | bands_of(arguments, scorer)
-    if scorer.spec is None or scorer.spec.monotone:
+def _promise(arguments: Namespace) -> tuple[Engine, dict[str, Any]]:
+    """The loss's engine, and the options of the call. They have `starts` just if it takes a walk."""
+    engine = engine_of(make_loss(arguments))
+    options = {name: getattr(arguments, name) for name in ("delta", "inequality", "seed")} | bands_of(arguments, engine)
+    if engine.spec is None or engine.spec.monotone:
         _refuse_flags(arguments, ["starts"], arguments.loss)
-    elif arguments.delta is None and scorer.has_envelope:
+    elif arguments.delta is None and engine.has_envelope:
         _refuse_flags(arguments, ["starts"], f"{arguments.loss} without --delta")
     elif arguments.delta is None:
         raise ValueError(
@@ -100,18 +100,18 @@ def _promise(arguments: Namespace) -> tuple[Scorer, dict[str, Any]]:
     else:
         _refuse_flags(arguments, ["per_class"], arguments.loss)
         options["starts"] = _starts(arguments)
-    return scorer, {"loss": scorer.loss, **options}
+    return engine, {"loss": engine.loss, **options}
 
 
 def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
     if arguments.loss is None or arguments.alpha is None:
         arguments.refuse("give --loss and --alpha, or a target such as --recall")
-    scorer, options = _promise(arguments)
+    engine, options = _promise(arguments)
     if "starts" in options:
         _refuse_flags(arguments, ["weights"], arguments.loss)
-    inputs = labelled(arguments, scorer)
+    inputs = labelled(arguments, engine)
     data = inputs["scores"], inputs["label"]
-    options |= {"alpha": alpha_of(arguments, scorer, inputs), "clusters": inputs["clusters"], "by": inputs["by"]}
+    options |= {"alpha": alpha_of(arguments, engine, inputs), "clusters": inputs["clusters"], "by": inputs["by"]}
     with inputs.naming_rows():
         if "starts" in options:
             return crcx.learn_then_test(*data, **options), inputs
@@ -187,8 +187,8 @@ def compare(arguments: Namespace) -> None:
     check_outputs(arguments)
     promises = {rule: _promise(Namespace(**vars(arguments) | {"rule": rule})) for rule in arguments.rule or [None]}
     losses = {rule or arguments.loss: options["loss"] for rule, (_, options) in promises.items()}
-    scorer, options = next(iter(promises.values()))
-    inputs = labelled(arguments, scorer)
+    engine, options = next(iter(promises.values()))
+    inputs = labelled(arguments, engine)
     found = _study(crcx.compare, arguments, inputs, options | {"loss": losses, "alpha": arguments.alpha})
     if arguments.plot:
         draw(arguments.plot, "comparison", found)
@@ -198,9 +198,9 @@ def compare(arguments: Namespace) -> None:
 def validate(arguments: Namespace) -> None:
     """Split a labelled file again and again, to see the guarantee hold on held-out rows."""
     check_outputs(arguments)
-    scorer, options = _promise(arguments)
-    inputs = labelled(arguments, scorer)
-    options["alpha"] = alpha_of(arguments, scorer, inputs)
+    engine, options = _promise(arguments)
+    inputs = labelled(arguments, engine)
+    options["alpha"] = alpha_of(arguments, engine, inputs)
     found = _study(crcx.validate, arguments, inputs, options)
     if arguments.plot:
         draw(arguments.plot, "validation_risks", found)

@@ -22,7 +22,7 @@ from crcx._input.arrays import Array
 from crcx._input.keys import Key, encode
 from crcx._input.labels import Coding, among, listed
 from crcx._results.decisions import Decisions
-from crcx._solver.scorer import Scorer
+from crcx._solver.engine import Engine
 from crcx._support import folded
 
 
@@ -41,14 +41,14 @@ def _specs(arguments: Namespace, needed: list[str], saved: dict[str, list[str]])
     return specs
 
 
-def _check_fit(specs: dict[str, list[str]], scorer: Scorer, on_classes: bool) -> None:
-    if "sample" in specs and scorer.fixed_shape:
+def _check_fit(specs: dict[str, list[str]], engine: Engine, on_classes: bool) -> None:
+    if "sample" in specs and engine.fixed_shape:
         raise ValueError(
             "--sample is for losses whose samples have items. For rows that share a patient, use --clusters."
         )
-    if "item" in specs and ("sample" not in specs or scorer.reads != "items"):
+    if "item" in specs and ("sample" not in specs or engine.reads != "items"):
         raise ValueError("--item needs --sample, and a loss that keeps the best of a sample's scored items")
-    coding = None if on_classes else scorer.coding
+    coding = None if on_classes else engine.coding
     if "predicted" in specs and (coding is None or coding.positive not in (None, 1) or coding.ignore is not None):
         raise ValueError(
             "--predicted makes the label 'is right', so it needs a loss on yes-or-no labels, and no --positive "
@@ -107,7 +107,7 @@ class Inputs:
     def __init__(
         self,
         arguments: Namespace,
-        scorer: Scorer,
+        engine: Engine,
         needed: list[str],
         saved: dict[str, list[str]],
         as_typed: bool = False,
@@ -116,21 +116,21 @@ class Inputs:
     ) -> None:
         """`negatives` were calibrated as such. The saved columns of the `optional` flags may be absent."""
         specs = _specs(arguments, needed, saved)
-        self.scorer = scorer
+        self.engine = engine
         self.compares = "predicted" in specs
-        self.on_classes = scorer.reads == "classes"
-        _check_fit(specs, scorer, self.on_classes)
+        self.on_classes = engine.reads == "classes"
+        _check_fit(specs, engine, self.on_classes)
         if getattr(arguments, "images", None):
             raise ValueError("--images is for the detection losses, on COCO's files")
         files = {flag: spec[0] for flag, spec in specs.items() if spec[0].lower().endswith(".npy")}
         wanted = {flag: spec for flag, spec in specs.items() if flag not in files}
-        named = self.on_classes or self.compares or _has_named_labels(scorer.coding)
+        named = self.on_classes or self.compares or _has_named_labels(engine.coding)
         request = Request(
             wanted,
             numeric={"scores", "weights", "ratios"} if named else {"scores", "weights", "ratios", "label"},
             **{name: getattr(arguments, name) for name in READING},
             as_typed=as_typed,
-            repeats=getattr(scorer.loss, "scaled", False),
+            repeats=getattr(engine.loss, "scaled", False),
             optional={flag: saved[flag] for flag in optional if saved.get(flag) and getattr(arguments, flag) is None},
         )
         self.arrays: dict[str, Any] = {}
@@ -156,8 +156,8 @@ class Inputs:
 
     def _blank_labels(self, arguments: Namespace, negatives: Sequence[Key]) -> Blanks:
         """A word that a flag gives is a name. So is None among names, unless the calibration had others."""
-        coding = self.scorer.coding or Coding()
-        given = [*(self.scorer.classes or ()), *listed(coding.positive), *listed(coding.ignore)]
+        coding = self.engine.coding or Coding()
+        given = [*(self.engine.classes or ()), *listed(coding.positive), *listed(coding.ignore)]
         given += [word for flag in ("positive", "ignore") for word in vars(arguments).get(flag) or () if is_value(word)]
         words = listed(coding.positive)
         if self.compares:
@@ -227,7 +227,7 @@ class Inputs:
             raise ValueError(f"--{flag} has {len(column):,} rows, but --item has {len(self.item_of):,}")
         values = column[self.item_rows]
         if flag == "scores":
-            best = np.minimum if getattr(self.scorer.loss, "lower_is_better", False) else np.maximum
+            best = np.minimum if getattr(self.engine.loss, "lower_is_better", False) else np.maximum
             best.at(values, self.item_of, column)
             return values
         shared = values[self.item_of]
@@ -256,14 +256,14 @@ class Inputs:
 
     def _check_order(self, places: list[int], specs: dict[str, list[str]]) -> None:
         scores = self.columns["scores"]
-        if isinstance(self.scorer, Decisions) and len(scores) > 1:
+        if isinstance(self.engine, Decisions) and len(scores) > 1:
             raise ValueError(f"--scores must name one column, the score of the positive class, not {', '.join(scores)}")
-        classes = self.scorer.classes or []
+        classes = self.engine.classes or []
         check_pairing(scores, classes, "classes")
         check_pairing(scores, self.columns.get("label", []), "label")
-        if self.on_classes or self.scorer.band > 1:
+        if self.on_classes or self.engine.band > 1:
             check_class_order(scores, places, specs["scores"], classes)
-        if self.scorer.reads == "models":
+        if self.engine.reads == "models":
             for flag in (flag for flag in ("scores", "label", "predicted") if flag in self.columns):
                 check_model_order(self.columns[flag], specs[flag], flag)
 
@@ -291,7 +291,7 @@ class Inputs:
             return table.names(flag, several=flag in ("by", "clusters"))
         if table.holds_lists(flag):
             return table.lists(flag, self.blanks if flag == "label" and self.blanks.names else None)
-        coding = self.scorer.coding or Coding()
+        coding = self.engine.coding or Coding()
         gaps = any(label != label for label in listed(coding.ignore))
         if flag == "label" and self.on_classes:
             return self._class_labels(table, gaps)
@@ -302,18 +302,18 @@ class Inputs:
         elif _has_named_labels(coding):
             values = table.labels(flag, self.blanks, gaps).astype(object)  # names, also to a log's digest
         else:
-            values = table.numbers(flag, truth=self.scorer.reads != "outputs", gaps=gaps)
-        if flag == "scores" and self.scorer.band > 1:
-            if values.shape[1] % self.scorer.band:
+            values = table.numbers(flag, truth=self.engine.reads != "outputs", gaps=gaps)
+        if flag == "scores" and self.engine.band > 1:
+            if values.shape[1] % self.engine.band:
                 raise ValueError(
-                    f"--scores must name {self.scorer.band} columns for each output, not {values.shape[1]}"
+                    f"--scores must name {self.engine.band} columns for each output, not {values.shape[1]}"
                 )
-            values = values.reshape(len(values), -1, self.scorer.band)
-        single = values.shape[1] == 1 and self.scorer.reads in ("outputs", "cases")
+            values = values.reshape(len(values), -1, self.engine.band)
+        single = values.shape[1] == 1 and self.engine.reads in ("outputs", "cases")
         return values[:, 0] if single else values
 
     def _class_labels(self, table: Table, gaps: bool) -> Array:
-        loss = self.scorer.loss
+        loss = self.engine.loss
         count = len(self.columns["scores"]) + (1 if getattr(loss, "cumulative", False) else 0)
         if len(table.places["label"]) == count > 1:
             return np.array(loss.classes or range(count), object)[table.one_hot("label")]

@@ -8,7 +8,7 @@ from crcx._cli.cells import as_label, as_text
 from crcx._cli.inputs import Inputs
 from crcx._input.keys import encode
 from crcx._input.labels import listed
-from crcx._solver.scorer import Scorer
+from crcx._solver.engine import Engine
 
 
 def level(text: str) -> tuple[str, float]:
@@ -35,22 +35,22 @@ def _key(text: str, known: Iterable[Any]) -> Any:
     return by_text[text] if text in by_text else next(alike, as_label(text))
 
 
-def bands_of(arguments: Namespace, scorer: Scorer) -> dict[str, Any]:
+def bands_of(arguments: Namespace, engine: Engine) -> dict[str, Any]:
     """As options of a call."""
     if not arguments.bands:
         return {}
     if not arguments.per_class:
         raise ValueError("--bands is for --per-class")
-    return {"bands": [tuple(_key(own, scorer.classes or ()) for own in band.split(",")) for band in arguments.bands]}
+    return {"bands": [tuple(_key(own, engine.classes or ()) for own in band.split(",")) for band in arguments.bands]}
 
 
-def alpha_of(arguments: Namespace, scorer: Scorer, inputs: Inputs) -> float | dict[Any, float]:
+def alpha_of(arguments: Namespace, engine: Engine, inputs: Inputs) -> float | dict[Any, float]:
     names = [name for name, _ in arguments.alpha]
     if names == [""]:
         return arguments.alpha[0][1]
     if not all(names) or not (arguments.per_class or arguments.by):
         raise ValueError("--alpha takes one level; or with --per-class or --by, NAME=ALPHA for each class or group")
-    known = bands_of(arguments, scorer).get("bands", scorer.classes or ())
+    known = bands_of(arguments, engine).get("bands", engine.classes or ())
     if not arguments.per_class:
         known = encode(inputs["by"], "by", len(inputs["by"]))[0]
     levels = {_key(name, known): number for name, number in arguments.alpha}

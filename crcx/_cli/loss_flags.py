@@ -11,7 +11,7 @@ import crcx.losses
 from crcx._cli.cells import as_label, as_text
 from crcx._input.labels import FROM
 from crcx._results.saving import NOT_FINITE
-from crcx._solver.scorer import BY_NAME
+from crcx._solver.engine import BY_NAME
 from crcx.losses._base import Parameter, declared
 from crcx.losses._own import Loss
 

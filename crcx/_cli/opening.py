@@ -19,7 +19,7 @@ from crcx._input.checks import Concern, warn_of_all
 from crcx._input.keys import encode
 from crcx._input.labels import listed
 from crcx._results.results import Result
-from crcx._solver.scorer import Scorer
+from crcx._solver.engine import Engine
 from crcx._support import folded
 
 
@@ -63,29 +63,29 @@ class Scenes(Inputs):
         return self.arrays.get(flag)
 
 
-def reading_of(result: Result[Any]) -> tuple[Scorer, list[str]]:
+def reading_of(result: Result[Any]) -> tuple[Engine, list[str]]:
     """What reads its input, and the flag for what its `predict` takes beside the scores, if anything."""
     argument = result._argument
-    return result._scorer, [argument] if argument else []
+    return result._engine, [argument] if argument else []
 
 
 def read_inputs(
-    arguments: Namespace, scorer: Scorer, needed: list[str], saved: dict[str, list[str]], **options: Any
+    arguments: Namespace, engine: Engine, needed: list[str], saved: dict[str, list[str]], **options: Any
 ) -> Inputs:
-    if scorer.reads == "own":
+    if engine.reads == "own":
         raise ValueError(f"{arguments.calibration} came from StepLosses, so it has no loss to read a file with")
-    return Scenes(arguments, needed) if scorer.reads == "boxes" else Inputs(arguments, scorer, needed, saved, **options)
+    return Scenes(arguments, needed) if engine.reads == "boxes" else Inputs(arguments, engine, needed, saved, **options)
 
 
-def labelled(arguments: Namespace, scorer: Scorer) -> Inputs:
-    return read_inputs(arguments, scorer, ["scores", "label"], {})
+def labelled(arguments: Namespace, engine: Engine) -> Inputs:
+    return read_inputs(arguments, engine, ["scores", "label"], {})
 
 
 def inputs_for(
     arguments: Namespace, result: Result[Any], needed: list[str], as_typed: bool = False, breaks_down: bool = False
 ) -> Inputs:
     """With `breaks_down`, --by may name groups that the calibration lacks, and its clusters are looked for."""
-    scorer, flags = reading_of(result)
+    engine, flags = reading_of(result)
     saved = saved_columns(result)
     allowed, optional = ([*flags, "by"], ["clusters"]) if breaks_down else (flags, [])
     for flag in ("ratios", "by"):
@@ -93,7 +93,7 @@ def inputs_for(
             raise ValueError(f"--{flag} does not apply to this calibration")
     inputs = read_inputs(
         arguments,
-        scorer,
+        engine,
         needed + flags,
         saved,
         as_typed=as_typed,

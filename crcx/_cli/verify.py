@@ -30,8 +30,8 @@ from crcx._methods.driver import calibrated
 from crcx._results.results import Result
 from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import LossSpec
-from crcx._solver.scorer import Wrapper, scorer_of
+from crcx._solver.engine import Wrapper, engine_of
+from crcx._solver.traits import LossSpec
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
@@ -69,20 +69,20 @@ class SeededWalk(Options):
 
 
 def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **walk: Any) -> Saved:
-    given = read_arguments(scorer_of(loss), (scores, labels), "learn_then_test", by=by)
+    given = read_arguments(engine_of(loss), (scores, labels), "learn_then_test", by=by)
     return calibrated(given, alpha, SeededWalk(**walk, walks=True), None)
 
 
 def _forced(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **options: Any) -> Saved:
-    scorer = Wrapper(loss, scorer_of(loss))  # which stays as it is per class
+    engine = Wrapper(loss, engine_of(loss))  # which stays as it is per class
     per_row = {name: options.get(name) for name in ("clusters", "weights")}
-    given = read_arguments(scorer, (scores, labels), "calibrate_per_class", by=by, **per_row)
+    given = read_arguments(engine, (scores, labels), "calibrate_per_class", by=by, **per_row)
     return calibrated(given, alpha, Options(**options), None, per_class=True)
 
 
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
     """What the data give. A table does not show whether Python had its clusters as numbers, so both are tried."""
-    (scorer, _), call, columns, record = reading_of(result), result._call(), saved_columns(result), own_fields(result)
+    (engine, _), call, columns, record = reading_of(result), result._call(), saved_columns(result), own_fields(result)
     from_python = "columns" not in provenance(result)
     label, group = _scope(record) if from_python else (None, None)
     needed = [
@@ -90,7 +90,7 @@ def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], A
     ]
     if unfit := [flag for flag in PER_ROW if flag not in needed and getattr(arguments, flag)]:
         raise ValueError(f"--{unfit[0]} does not apply to this calibration")
-    inputs = read_inputs(arguments, scorer, ["scores", "label", *needed], columns)
+    inputs = read_inputs(arguments, engine, ["scores", "label", *needed], columns)
     first = first_fit(record)
     if (dtype := WRITTEN_AS.get(first.get("inputs", first).get("dtype"))) and not is_recorded():
         inputs.convert_scores(dtype)

@@ -237,7 +237,7 @@ def write_answers(
 def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     names = inputs.columns["scores"]
     if getattr(sets, "ndim", 0) == 1 and sets.dtype.kind == "i":
-        return {"crcx_decision" if isinstance(inputs.scorer, Decisions) else "crcx_model": sets}
+        return {"crcx_decision" if isinstance(inputs.engine, Decisions) else "crcx_model": sets}
     if inputs.has_lists and (not inputs.on_classes or sets.dtype == bool):  # a list in, a list out
         if sets[0].dtype == bool:
             return {f"crcx_keep_{names[0]}": [row.astype(int).tolist() for row in sets]}

@@ -13,11 +13,12 @@ import numpy as np
 from crcx._guarantees.inequalities import ceiling
 from crcx._input.arrays import Array, as_weights
 from crcx._input.checks import Concern, warn
-from crcx._solver.budget import LossSpec, Summary, Words, least_n, mean_budget, mean_concern, tolerant_level
+from crcx._solver.budget import Summary, least_n, mean_budget, mean_concern, tolerant_level
 from crcx._solver.curve import first_within
 from crcx._solver.rows import Rows, counted_rows, rows_of
 from crcx._solver.solver import Solution, Source, Window, solve
 from crcx._solver.sources import MemorySource, Problem, prepare, require_samples
+from crcx._solver.traits import LossSpec, Words
 
 GUARANTEES: dict[str, type["Guarantee"]] = {}
 HEAVIEST = 1e300  # a weight that no calibration can carry, and that still leaves the budget finite

@@ -19,11 +19,12 @@ from crcx._input.checks import Concern, between, flag, one_of, seed_or_fresh, wh
 from crcx._input.precision import Gap, Retyping
 from crcx._input.spec import InputSpec
 from crcx._solver.arguments import Arguments
-from crcx._solver.budget import NOT_MONOTONE, Counts, LossSpec, Summary, Words
+from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, RiskCurve
 from crcx._solver.rows import FAR, Rows
 from crcx._solver.solver import Source
 from crcx._solver.sources import MemorySource, Problem, groups_of, prepare, select_each, split
+from crcx._solver.traits import NOT_MONOTONE, Counts, LossSpec, Words
 
 NAMED_STARTS = {"ladder": Laddered}
 

@@ -12,9 +12,10 @@ from crcx._guarantees.expected import Finding, Terms
 from crcx._guarantees.high_probability import Probable, first_true, greatest_total, unpooled
 from crcx._guarantees.inequalities import chernoff
 from crcx._input.arrays import Array
-from crcx._solver.budget import LossSpec, tolerant_level
+from crcx._solver.budget import tolerant_level
 from crcx._solver.rows import FAR, Rows, counted_rows
 from crcx._solver.solver import Solution, Source, Window, solve
+from crcx._solver.traits import LossSpec
 from crcx_ext.kernels import Steps, concatenate_steps, race, restore_steps
 
 GREATEST_N = 10_000  # a p-value's time grows faster than n, and what it gains shrinks

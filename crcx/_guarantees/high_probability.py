@@ -13,11 +13,12 @@ from crcx._guarantees.expected import Finding, Guarantee, Terms
 from crcx._guarantees.inequalities import P_VALUES, PValue
 from crcx._input.arrays import Array
 from crcx._input.checks import Concern, between, one_of, seed_or_fresh
-from crcx._solver.budget import LossSpec, Summary, Words, least_n, rounded_up, tolerant_level
+from crcx._solver.budget import Summary, least_n, rounded_up, tolerant_level
 from crcx._solver.curve import merged
 from crcx._solver.rows import FAR, Rows, counted_rows, rows_of
 from crcx._solver.solver import Solution, Window, solve
 from crcx._solver.sources import MemorySource, Problem
+from crcx._solver.traits import LossSpec, Words
 from crcx_ext.kernels import Steps, bets_win, permutation, restore_steps
 
 MILLION = 10**6

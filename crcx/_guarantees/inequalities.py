@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from crcx._input.checks import one_of
-from crcx._solver.budget import LossSpec, Summary
+from crcx._solver.budget import Summary
+from crcx._solver.traits import LossSpec
 from crcx._support import optional_module
 
 PValue = Callable[[Any, Any, float], Any]

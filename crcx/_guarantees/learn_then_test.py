@@ -14,11 +14,12 @@ from crcx._guarantees.high_probability import Probable, least_alpha
 from crcx._guarantees.inequalities import PValue, binomial, divergence
 from crcx._input.checks import Concern, listing
 from crcx._input.threads import MOST_SAMPLES
-from crcx._solver.budget import LossSpec, Summary, Words, least_n
+from crcx._solver.budget import Summary, least_n
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import Rows
 from crcx._solver.solver import Solution, Window
 from crcx._solver.sources import MemorySource, Problem
+from crcx._solver.traits import LossSpec, Words
 from crcx._support import cached
 from crcx_ext.kernels import Parts, RowError, keyword, permutation
 

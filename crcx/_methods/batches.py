@@ -20,17 +20,17 @@ from crcx._input.keys import copied_keys, named_keys
 from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._methods.driver import Levels, Split, doubted, remeasured
-from crcx._results.one_threshold import Calibration, scorer_for
+from crcx._results.one_threshold import Calibration, engine_for
 from crcx._results.per_group import PerClass, accepted
 from crcx._results.saving import VERSION, Record, check_version
 from crcx._solver.arguments import read_arguments
 from crcx._solver.batches import Place, Segment, Spill, Stream, StreamSource, packed, unpacked
-from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.engine import for_guarantee, hashable
 from crcx._solver.rows import FAR, added
-from crcx._solver.scorer import for_guarantee, hashable
 from crcx._solver.sources import MemorySource, Problem
+from crcx._solver.traits import Counts, LossSpec
 from crcx._support import FilePath
-from crcx.losses._base import as_scorer
+from crcx.losses._base import as_engine
 from crcx.losses._own import Loss
 
 MEMORY_LIMIT = 128 * 2**20
@@ -54,18 +54,18 @@ class Gathered(NamedTuple):
 
     def check_names(self, later: InputSpec) -> None:
         """Where columns are classes. Other items may well have other names in each batch."""
-        ours, are_classes = self.streams[0].inputs.columns, self.split.predictor or self.split.scorer.fixed_shape
+        ours, are_classes = self.streams[0].inputs.columns, self.split.predictor or self.split.engine.fixed_shape
         if are_classes and ours and later.columns and set(ours) != set(later.columns):
             raise ValueError(f"the columns must not change, but {listing(later.columns)} follow {listing(ours)}")
 
     def check_like(self, split: Split, classes: list[Any], clustered: bool) -> None:
-        if split.scorer.reads == "boxes" and classes != self.classes:
+        if split.engine.reads == "boxes" and classes != self.classes:
             raise ValueError("these rows have other classes of boxes. Give alpha as a mapping that names every class.")
         if len(classes) != len(self.classes):
             raise ValueError(f"the number of columns must not change, but {len(classes)} follows {len(self.classes)}")
-        if (classes, split.scorer.loss, split.one_label_a_row) != (
+        if (classes, split.engine.loss, split.one_label_a_row) != (
             self.classes,
-            self.split.scorer.loss,
+            self.split.engine.loss,
             self.split.one_label_a_row,
         ):
             raise ValueError("the columns, their classes and the form of the labels must not change")
@@ -106,7 +106,7 @@ class Accumulator:
         memory_limit: int = MEMORY_LIMIT,
         spill_dir: FilePath | None = None,
     ) -> None:
-        self._scorer = for_guarantee(as_scorer(loss), delta)
+        self._engine = for_guarantee(as_engine(loss), delta)
         self._alpha, self._per_class, self._workers = copy.deepcopy(alpha), flag(per_class, "per_class"), workers
         self._options = Options(delta, inequality, curve=curve)
         if self._options.needs_memory:
@@ -126,15 +126,15 @@ class Accumulator:
         """
         before = self._gathered
         given = read_arguments(
-            before.split.scorer if before else self._scorer, (scores, labels), "a batch", clusters=clusters
+            before.split.engine if before else self._engine, (scores, labels), "a batch", clusters=clusters
         )
         if given.is_empty:
             return self
-        if before and self._scorer.reads == "classes" and (sample_rank(given.scores) != 1) != before.has_maps:
+        if before and self._engine.reads == "classes" and (sample_rank(given.scores) != 1) != before.has_maps:
             raise ValueError("the form of the scores must not change, but some are label maps and some are rows")
-        split = before.split if before else Split(given.scorer)
+        split = before.split if before else Split(given.engine)
         if self._per_class and not before:
-            split = Split.per_class(given.scorer, given.has_one_label_a_row, named_keys(self._alpha))
+            split = Split.per_class(given.engine, given.has_one_label_a_row, named_keys(self._alpha))
         with using(self._workers):
             classes, parts = split.parts(given.scores, given.labels)
             if before:
@@ -142,7 +142,7 @@ class Accumulator:
                 before.check_names(given.form)
             levels = split.levels(self._alpha, classes)
             streams: list[Stream] = []
-            for place, part in enumerate(parts if before else doubted(split.scorer, parts)):
+            for place, part in enumerate(parts if before else doubted(split.engine, parts)):
                 rows, segment = part.rows.named(given.form), packed(part.rows)
                 if part.codes is not None:
                     segment["classes"] = part.codes
@@ -153,9 +153,9 @@ class Accumulator:
                     self._options.guarantee(spec, level).window(spec) for level in {levels[key] for key in part.classes}
                 ]
                 if windows[0].binary and not spec.binary and clusters is None:  # now, so that an error names the row
-                    MemorySource(unpacked(segment, split.scorer, spec)).fold(windows[0]._replace(low=FAR))
+                    MemorySource(unpacked(segment, split.engine, spec)).fold(windows[0]._replace(low=FAR))
                 stream = Stream(list(part.classes), rows.spec, rows.inputs, rows.counts(None))
-                stream = before.streams[place].beside(stream, split.scorer.fixed_shape) if before else stream
+                stream = before.streams[place].beside(stream, split.engine.fixed_shape) if before else stream
                 streams.append(stream.with_segment(segment, self._spill, len(classes) // len(part.classes)))
         batches = before.batches if before else ()
         if self._describes_sets(split):
@@ -166,7 +166,7 @@ class Accumulator:
 
     @staticmethod
     def _describes_sets(split: Split) -> bool:
-        needs_threshold = split.scorer.census(None) is None and split.scorer.census(0.0) is not None
+        needs_threshold = split.engine.census(None) is None and split.engine.census(0.0) is not None
         return needs_threshold or bool(split.predictor and split.predictor.widening)
 
     def merge(self, other: "Accumulator") -> Self:
@@ -186,7 +186,7 @@ class Accumulator:
         if before:
             before.check_like(other.split, other.classes, other.clustered)
             before.check_names(other.streams[0].inputs)
-            fixed_shape = other.split.scorer.fixed_shape
+            fixed_shape = other.split.engine.fixed_shape
             streams = [ours.beside(theirs, fixed_shape) for ours, theirs in zip(before.streams, streams, strict=True)]
         for place, own in enumerate(segments):
             for segment in own:
@@ -206,7 +206,7 @@ class Accumulator:
         with using(self._workers):
             for place, stream in enumerate(gathered.streams):
                 census = partial(self._census, gathered, place) if gathered.batches else None
-                whole = StreamSource(stream, self._spill, split.scorer, census)
+                whole = StreamSource(stream, self._spill, split.engine, census)
                 with closing(Spill(self._spill.room, self._spill.folder)) as spare:
                     sources = (
                         whole.dealt(itemgetter("classes"), len(stream.classes), spare)
@@ -244,7 +244,7 @@ class Accumulator:
 
     def _promise(self) -> Record:
         options = {name: getattr(self._options, name) for name in ("delta", "inequality", "curve")}
-        return {"loss": self._scorer.loss, "alpha": self._alpha, "per_class": self._per_class, **options}
+        return {"loss": self._engine.loss, "alpha": self._alpha, "per_class": self._per_class, **options}
 
     def __getstate__(self) -> Record:
         means = {"workers": self._workers, "memory_limit": self._spill.limit, "spill_dir": self._spill.folder}
@@ -252,7 +252,7 @@ class Accumulator:
         if (gathered := self._gathered) is None:
             return state
         return state | {
-            "loss": gathered.split.scorer.loss,
+            "loss": gathered.split.engine.loss,
             "one_label_a_row": gathered.split.one_label_a_row,
             "clustered": gathered.clustered,
             "streams": [
@@ -272,10 +272,10 @@ class Accumulator:
             Stream(own, LossSpec(**spec), InputSpec(**seen), counts) for own, spec, seen, counts in state["streams"]
         ]:
             gathered = Gathered(
-                Split(scorer_for(state["loss"], streams[0].spec, streams[0].inputs)), state["clustered"], tuple(streams)
+                Split(engine_for(state["loss"], streams[0].spec, streams[0].inputs)), state["clustered"], tuple(streams)
             )
             if self._per_class:
-                split = Split.per_class(gathered.split.scorer, state["one_label_a_row"], gathered.classes)
+                split = Split.per_class(gathered.split.engine, state["one_label_a_row"], gathered.classes)
                 gathered = gathered._replace(split=split)
             self._absorb(gathered, state["segments"], state["batches"])
 

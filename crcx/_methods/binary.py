@@ -32,9 +32,10 @@ from crcx._results.decisions import (
 )
 from crcx._results.per_group import PerGroup, accepted
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import LossSpec, Summary
+from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, Points
-from crcx._solver.scorer import scorer_of
+from crcx._solver.engine import engine_of
+from crcx._solver.traits import LossSpec
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import answers_in_order, keyword
@@ -57,7 +58,7 @@ def _monotone(
     target: Target, level: float, options: Options, scores: Array, truth: Array, clusters: Array | None
 ) -> Certified:
     is_lower = target.side == "lower"
-    rows = scorer_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
+    rows = engine_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
     rows = rows._replace(spec=rows.spec._replace(binary=True))  # one item a sample
     fit = fit_rows(rows, 1 - level, replace(options, clusters=clusters, curve=False))
     side = Side(target.name, level, options.delta, fit.summary.n, by_gaffke=isinstance(fit.guarantee, Gaffke))
@@ -84,7 +85,7 @@ def _walked(
 ) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
-    rows = scorer_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
+    rows = engine_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
     asked = Options(delta, walks=True, starts=starts).guarantee(rows.spec._replace(binary=True), 1 - level)
     assert isinstance(asked, Ranked)
     pieces = _curve_of_answers(rows.spec, scores, ~truth if is_lower else truth)

@@ -13,10 +13,10 @@ from crcx._methods.driver import Bands, Levels, calibrated, source_for
 from crcx._results.one_threshold import Calibration, Shifted
 from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments, read_arguments
-from crcx._solver.budget import LossSpec
-from crcx._solver.scorer import for_guarantee
+from crcx._solver.engine import for_guarantee
+from crcx._solver.traits import LossSpec
 from crcx.losses import FalseClaim
-from crcx.losses._base import as_scorer
+from crcx.losses._base import as_engine
 from crcx.losses._own import Loss
 
 
@@ -43,8 +43,8 @@ class Testing(TypedDict, total=False):
 
 
 def _read(loss: Loss | str, data: tuple[Data, Data], options: Options, by: Data | None, needs_memory: str) -> Arguments:
-    scorer = for_guarantee(as_scorer(loss), options.delta)
-    return read_arguments(scorer, data, needs_memory, by=by, weights=options.weights, clusters=options.clusters)
+    engine = for_guarantee(as_engine(loss), options.delta)
+    return read_arguments(engine, data, needs_memory, by=by, weights=options.weights, clusters=options.clusters)
 
 
 @overload
@@ -284,13 +284,13 @@ def learn_then_test(
     """
     options = Options(between(delta, "delta"), inequality, seed, clusters=clusters, walks=True, starts=starts)
     given = _read(loss, (scores, labels), options, by, "learn_then_test")
-    scorer = given.scorer
-    if type(scorer.loss) is FalseClaim:
+    engine = given.engine
+    if type(engine.loss) is FalseClaim:
         raise ValueError("FalseClaim is monotone, and the walk would move towards keeping less. Use calibrate(delta=).")
-    if scorer.spec is not None and scorer.spec.monotone:
+    if engine.spec is not None and engine.spec.monotone:
         warn(
-            f"{type(scorer.loss).__name__} is monotone, so the walk goes on towards the {scorer.words.safest} sets. "
-            f"calibrate(delta=) gives the {scorer.words.boldest} sets with this promise."
+            f"{type(engine.loss).__name__} is monotone, so the walk goes on towards the {engine.words.safest} sets. "
+            f"calibrate(delta=) gives the {engine.words.boldest} sets with this promise."
         )
     return calibrated(given, alpha, options, workers)
 
@@ -328,13 +328,13 @@ def calibrate_shifted(
     >>> cal.lambda_hat([1, 4])
     array([0.8, 0.2])
     """
-    scorer = for_guarantee(as_scorer(loss), delta=None)
-    given = read_arguments(scorer, (scores, labels), "calibrate_shifted", ratios=ratios)
+    engine = for_guarantee(as_engine(loss), delta=None)
+    given = read_arguments(engine, (scores, labels), "calibrate_shifted", ratios=ratios)
     with using(workers):
         rows = source_for(given).rows()
         problem, finding, table = Shift(Options().guarantee(rows.spec, alpha).alpha).tabulate(rows, given.ratios)
         fit = fit_of(problem, finding)._replace(pieces=None, counts=rows.counts(None))  # there is no one threshold
-    return accepted(Shifted(given.scorer, fit, table))
+    return accepted(Shifted(given.engine, fit, table))
 
 
 def required_n(alpha: float, *, delta: float | None = None, inequality: str | None = None) -> int:

@@ -32,7 +32,7 @@ from crcx._results.saving import (
     typed,
     with_provenance,
 )
-from crcx._solver.scorer import Measured
+from crcx._solver.engine import Measured
 from crcx_ext.kernels import SPELLING, keyword, permutation
 
 BINOMIAL = "binomial"

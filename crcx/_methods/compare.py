@@ -16,7 +16,7 @@ from crcx._methods.driver import Bands
 from crcx._methods.validate import Study, plan_of
 from crcx._results.report import MOST_ROWS, Findings, Report, Table
 from crcx._results.validation import LIMIT, Plan, mean_of_known, notes_of
-from crcx.losses._base import as_scorer
+from crcx.losses._base import as_engine
 from crcx.losses._own import Loss
 
 CHOOSING = (
@@ -103,7 +103,7 @@ def compare(
     if isinstance(alpha, Mapping) or np.ndim(alpha) != 1 or not len(levels := np.asarray(alpha).tolist()):
         raise TypeError(f"alpha must be a sequence of one or more levels, such as [0.05, 0.1], not {alpha!r}")
     if not isinstance(loss, Mapping):
-        loss = {loss if isinstance(loss, str) else type(as_scorer(loss).loss).__name__: loss}
+        loss = {loss if isinstance(loss, str) else type(as_engine(loss).loss).__name__: loss}
     if not loss:
         raise ValueError("loss is an empty mapping, so there is nothing to compare")
     plan = plan_of(splits, fraction, seed)._replace(counts_misses=True)

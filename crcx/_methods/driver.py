@@ -15,7 +15,7 @@ from crcx._results.one_threshold import Calibration
 from crcx._results.per_group import PerClass, PerGroup, accepted
 from crcx._solver.arguments import Arguments
 from crcx._solver.device import source_of
-from crcx._solver.scorer import ClassRows, PerClassPredictor, Scorer, doubt_direction
+from crcx._solver.engine import ClassRows, Engine, PerClassPredictor, doubt_direction
 from crcx._solver.solver import Source
 
 Levels: TypeAlias = float | Sequence[float] | Array | Mapping[Any, float]  # one alpha, or one for each
@@ -25,38 +25,38 @@ Bands: TypeAlias = Sequence[Sequence[Any]] | None
 class Split(NamedTuple):
     """How rows become problems. Without a predictor there is one, whose class is None."""
 
-    scorer: Scorer
+    engine: Engine
     predictor: PerClassPredictor | None = None
     one_label_a_row: bool = False
 
     @classmethod
-    def per_class(cls, scorer: Scorer, one_label_a_row: bool, classes: Sequence[Any]) -> "Split":
+    def per_class(cls, engine: Engine, one_label_a_row: bool, classes: Sequence[Any]) -> "Split":
         """`classes` are those that are known beforehand, or the bands."""
-        scorer = scorer.for_classes()
-        predictor = scorer.per_class(one_label_a_row).among(classes)
+        engine = engine.for_classes()
+        predictor = engine.per_class(one_label_a_row).among(classes)
         if any(isinstance(key, tuple) for key in classes) and not predictor.bands:
-            raise ValueError(f"bands are for a loss with one true class a row, which {scorer.loss!r} has not here")
-        return cls(scorer, predictor, one_label_a_row)
+            raise ValueError(f"bands are for a loss with one true class a row, which {engine.loss!r} has not here")
+        return cls(engine, predictor, one_label_a_row)
 
     def parts(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterable[ClassRows]]:
         """All the classes, and then their rows."""
         if self.predictor:
             return self.predictor.split(scores, labels)
-        return [None], [ClassRows([None], self.scorer.read(scores, labels))]
+        return [None], [ClassRows([None], self.engine.read(scores, labels))]
 
     def levels(self, alpha: Levels, classes: Sequence[Any]) -> dict[Any, Any]:
         return one_for_each(alpha, "alpha", classes) if self.predictor else {None: alpha}
 
     def result(self, classes: Sequence[Any], fits: Sequence[Fit]) -> Calibration | PerClass:
-        members = {key: Calibration(self.scorer, fit) for key, fit in zip(classes, fits, strict=True)}
+        members = {key: Calibration(self.engine, fit) for key, fit in zip(classes, fits, strict=True)}
         return PerClass(members, self.one_label_a_row) if self.predictor else members[None]
 
 
-def doubted(scorer: Scorer, parts: Iterable[ClassRows]) -> Iterator[ClassRows]:
+def doubted(engine: Engine, parts: Iterable[ClassRows]) -> Iterator[ClassRows]:
     """With one warning, if the scores seem to run the wrong way."""
     doubt = ""
     for part in parts:
-        if not doubt and (doubt := doubt_direction(scorer, part.rows)):
+        if not doubt and (doubt := doubt_direction(engine, part.rows)):
             warn(doubt)
         yield part
 
@@ -65,9 +65,9 @@ def source_for(given: Arguments) -> Source:
     if given.is_lazy:
         from crcx._solver.dask import DaskSource
 
-        return DaskSource(given.scorer, given.scores, given.labels, given.form)
-    rows = given.scorer.read(given.scores, given.labels)
-    if doubt := doubt_direction(given.scorer, rows):
+        return DaskSource(given.engine, given.scores, given.labels, given.form)
+    rows = given.engine.read(given.scores, given.labels)
+    if doubt := doubt_direction(given.engine, rows):
         warn(doubt)
     return source_of(rows.named(given.form))
 
@@ -99,21 +99,21 @@ def calibrated(given: Arguments, alpha: Levels, options: Options, workers: int |
     with using(workers):  # one problem, for which the keys below would be a fifth of a small call
         options = options.on(given)
         [fit] = fits_of(problem_of(source_for(given), options), [alpha], options)
-    return accepted(Calibration(given.scorer, fit))
+    return accepted(Calibration(given.engine, fit))
 
 
 def unchecked(
     given: Arguments, alpha: Levels, options: Options, workers: int | None, per_class: bool = False, bands: Bands = None
 ) -> Any:
     """A result, whatever its warnings and errors."""
-    options, split = options.on(given).seeded(), Split(given.scorer)
+    options, split = options.on(given).seeded(), Split(given.engine)
     parts: Iterable[tuple[Sequence[Any], Source, Array | None]]
     with using(workers):
         if per_class:
-            split = Split.per_class(given.scorer, given.has_one_label_a_row, known_classes(alpha, bands))
+            split = Split.per_class(given.engine, given.has_one_label_a_row, known_classes(alpha, bands))
             classes, rows = split.parts(given.scores, given.labels)
             parts = (
-                (own.classes, source_of(own.rows.named(given.form)), own.codes) for own in doubted(given.scorer, rows)
+                (own.classes, source_of(own.rows.named(given.form)), own.codes) for own in doubted(given.engine, rows)
             )
             size = row_count(given.scores)
         else:

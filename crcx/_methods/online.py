@@ -17,7 +17,7 @@ from crcx._input.spec import UNKNOWN
 from crcx._methods.driver import source_for
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import History
-from crcx._results.one_threshold import Calibration, scorer_for
+from crcx._results.one_threshold import Calibration, engine_for
 from crcx._results.report import OTHER_TYPES, Report, Reporting, Table, attributes, unbroken
 from crcx._results.results import Measuring
 from crcx._results.saving import (
@@ -35,12 +35,13 @@ from crcx._results.saving import (
     write_fit,
 )
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import LossSpec, Words, mean_budget, rounded_up, tolerant_level
+from crcx._solver.budget import mean_budget, rounded_up, tolerant_level
+from crcx._solver.engine import Engine, check_all_rows
 from crcx._solver.rows import FAR, counted_rows, rows_of
-from crcx._solver.scorer import Scorer, check_all_rows
 from crcx._solver.solver import Budget, Source, Window, settle, solve
 from crcx._solver.sources import LEAST_LIMIT, prepare, require_samples
-from crcx.losses._base import as_scorer
+from crcx._solver.traits import LossSpec, Words
+from crcx.losses._base import as_engine
 from crcx.losses._own import Loss
 from crcx_ext.kernels import Steps, Tally, build_steps, concatenate_steps, refuse_rises, scan_steps
 
@@ -222,15 +223,15 @@ def _threshold(fit: Fit, ledger: Ledger, samples: int, words: Words) -> str:
     return f"lambda_hat = {float(fit.lambda_hat)!r}{sets}, from the last {samples:,} samples at the level {level:.6g}"
 
 
-def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, samples: int) -> Report:
-    words = scorer.words
+def _report_of(engine: Engine, fit: Fit, ledger: Ledger, history: History, samples: int) -> Report:
+    words = engine.words
     promise = (
         f"The long-run mean loss over the samples given to update is at most alpha = {fit.guarantee.alpha:g}, plus a "
         "term that shrinks as they add up, however the data drift. Nothing is promised for the next sample, nor for "
         "any short stretch."
     )
     assumed = (
-        f"No sample's loss is above alpha with the {scorer.words.safest} set. Samples whose labels never come are not "
+        f"No sample's loss is above alpha with the {engine.words.safest} set. Samples whose labels never come are not "
         "covered. One that comes without used= is taken to have been predicted at the threshold in force at its "
         "update, so pass that if labels come late."
     )
@@ -238,18 +239,18 @@ def _report_of(scorer: Scorer, fit: Fit, ledger: Ledger, history: History, sampl
         assumed += f" That was assumed for {ledger.assumed:,} of the {ledger.n:,} samples."
     entries = [
         ("Promise", promise),
-        ("Threshold", _threshold(fit, ledger, samples, scorer.words)),
+        ("Threshold", _threshold(fit, ledger, samples, engine.words)),
         ("Next", "Use predict on new scores, and give each sample to update once its label has come."),
-        ("Bound", _bound(fit, ledger, scorer.words)),
+        ("Bound", _bound(fit, ledger, engine.words)),
         ("Seen", history.seen("sample")),
         ("Assumes", assumed),
         ("Loss", words.loss),
         ("Sets", words.sets),
         ("", OTHER_TYPES),
         ("Classes", words.classes),
-        ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
+        ("Labels", engine.coding.describe(fit.inputs) if engine.coding else ""),
     ]
-    return Report(f"Online risk control: {type(scorer.loss).__name__}", entries)
+    return Report(f"Online risk control: {type(engine.loss).__name__}", entries)
 
 
 class State(NamedTuple):
@@ -271,14 +272,14 @@ class Online(Frozen, Reporting, Saved):
     __module__ = "crcx"
 
     _loss: Any
-    _scorer: Scorer
+    _engine: Engine
     _start: Fit  # of the first window, which later input is held against
     _window: int
     _state: State
     _predicted: dict[str | None, float]  # the threshold that each of the latest batches got, by its digest
 
-    def __init__(self, scorer: Scorer, start: Fit, window: int, state: State) -> None:
-        vars(self).update(_loss=scorer.loss, _scorer=scorer, _start=start, _window=window, _state=state)
+    def __init__(self, engine: Engine, start: Fit, window: int, state: State) -> None:
+        vars(self).update(_loss=engine.loss, _engine=engine, _start=start, _window=window, _state=state)
         vars(self)["_predicted"] = {}
 
     def update(self, scores: Data, labels: Data, *, used: ArrayLike | None = None) -> Self:
@@ -289,7 +290,7 @@ class Online(Frozen, Reporting, Saved):
         refused for a batch that `predict` is known to have had at an earlier threshold.
         """
         start, spec = self._start, self._start.spec
-        given = read_arguments(self._scorer, (scores, labels), "an online threshold", start.inputs, used=used)
+        given = read_arguments(self._engine, (scores, labels), "an online threshold", start.inputs, used=used)
         if given.is_empty:
             return self
         digest = _digest(given.scores) if self._predicted else None
@@ -298,8 +299,8 @@ class Online(Frozen, Reporting, Saved):
                 f"these rows were predicted at the threshold {then!r}, and it has moved since. Keep lambda_hat with "
                 "each prediction, and pass it back as used=."
             )
-        retyping = Retyping(self._scorer.rounding._replace(only_cuts=False), start.inputs.dtype, given.form.dtype)
-        rows = self._scorer.read(retyping.scores(given.scores), given.labels)
+        retyping = Retyping(self._engine.rounding._replace(only_cuts=False), start.inputs.dtype, given.form.dtype)
+        rows = self._engine.read(retyping.scores(given.scores), given.labels)
         if rows.spec.geometry != spec.geometry:
             spec.joined(rows.spec)
         start.inputs.check_labelled(rows.inputs)
@@ -355,7 +356,7 @@ class Online(Frozen, Reporting, Saved):
         now = vars(self).get("_last")
         if now is None or now.lambda_hat != self.lambda_hat:
             fit = self._start._replace(lambda_hat=self.lambda_hat, feasible=True)  # the promise stands at any start
-            now = vars(self)["_last"] = Calibration(self._scorer, fit)
+            now = vars(self)["_last"] = Calibration(self._engine, fit)
         return now
 
     def predict(self, scores: Data, *, workers: int | None = None) -> Array:
@@ -407,7 +408,7 @@ class Online(Frozen, Reporting, Saved):
         return {**settings, "ledger": LEDGER.write(state.ledger), "marks": marks, "recent": state.recent.write()}
 
     def _file_record(self) -> Record:
-        start = Calibration(self._scorer, self._start)._file_record()
+        start = Calibration(self._engine, self._start)._file_record()
         return {"kind": ONLINE, "start": start, **self._record(), **self._waiting()}
 
     def _waiting(self) -> Record:
@@ -419,7 +420,7 @@ class Online(Frozen, Reporting, Saved):
 
     def __setstate__(self, record: Record) -> None:
         loss, start = record["loss"], read_fit(record["start"])
-        vars(self).update(vars(read_online(Calibration(scorer_for(loss, start.spec, start.inputs), start), record)))
+        vars(self).update(vars(read_online(Calibration(engine_for(loss, start.spec, start.inputs), start), record)))
         with_provenance(self, record.get("provenance", {}))
 
     def _table(self) -> Table:
@@ -427,7 +428,7 @@ class Online(Frozen, Reporting, Saved):
 
     def _report(self) -> Report:
         state, fit = self._state, self._start._replace(lambda_hat=self.lambda_hat)
-        return _report_of(self._scorer, fit, state.ledger, self._history()[0], state.recent.size)
+        return _report_of(self._engine, fit, state.ledger, self._history()[0], state.recent.size)
 
     def __repr__(self) -> str:
         return f"<Online lambda_hat={float(self.lambda_hat)!r}, n={self.n}, risk={self.risk:.6g}; print it for more>"
@@ -469,7 +470,7 @@ def read_online(first: object, record: Record) -> Online:
     check_version(record)
     require(isinstance(first, Calibration) and first.loss is not None, "start")
     assert isinstance(first, Calibration)
-    scorer, start = first._scorer, first._fit
+    engine, start = first._engine, first._fit
     spec = start.spec
     require(type(start.guarantee) is Expected, "start")
     lam = member(float, record, "lambda_hat")
@@ -483,7 +484,7 @@ def read_online(first: object, record: Record) -> Online:
     require(max(ledger.lateness, ledger.last_choice, ledger.unreachable) <= ledger.n < 2**62, "ledger")
     require(0 < len(marks) <= MOST_MARKS and all(0 <= mark[0] <= ledger.n for mark in marks), "marks")
     require(np.isfinite(np.array(marks)[:, :3]).all(), "marks")
-    online = Online(scorer, start, window, State(spec.mirror(lam), recent, ledger, marks))
+    online = Online(engine, start, window, State(spec.mirror(lam), recent, ledger, marks))
     predicted = member(Added(dict, {}), record, "predicted")
     online._predicted.update({digest: member(float, predicted, digest) for digest in predicted})
     return online
@@ -529,13 +530,13 @@ def calibrate_online(
     >>> float(online.lambda_hat), float(online.update([-1, -2, -3], [1, 1, 1]).lambda_hat)
     (9.0, 4.0)
     """
-    given = read_arguments(as_scorer(loss), (scores, labels), "calibrate_online")
-    scorer, rows = given.scorer, prepare(source_for(given)).source.rows()
+    given = read_arguments(as_engine(loss), (scores, labels), "calibrate_online")
+    engine, rows = given.engine, prepare(source_for(given)).source.rows()
     guarantee = Options().guarantee(rows.spec, alpha)
     enough = math.ceil(ENOUGH_LOSSES / tolerant_level(rows.spec, guarantee.alpha))
     window = max(LEAST_WINDOW, enough) if window is None else whole_number(window, "window", 1)
     horizon = max(LEAST_HORIZON, enough) if horizon is None else whole_number(horizon, "horizon", 1)
-    check_all_rows(scorer, [rows.inputs], counts := rows.counts(None))
+    check_all_rows(engine, [rows.inputs], counts := rows.counts(None))
     steps = rows.steps()
     refuse_rises(steps)
     steps, _ = counting(steps)
@@ -543,12 +544,12 @@ def calibrate_online(
     recent = Recent(rows.spec, [], 0).with_rows(steps, window)
     start = fit_rows(rows_of(recent.blocks[0], rows.spec, rows.inputs), alpha, Options(curve=False))
     # Too few samples are no concern: the sets are the largest until more have come, and the promise stands.
-    if (concern := start.concern(scorer.words)) and concern.fatal:
+    if (concern := start.concern(engine.words)) and concern.fatal:
         announce(concern)
-    announce(scorer.words.on(counts))
-    _doubt_lengths(start, scorer.words, window, horizon, enough)
+    announce(engine.words.on(counts))
+    _doubt_lengths(start, engine.words, window, horizon, enough)
     ledger, lam = Ledger(horizon), float(start.lambda_hat)
-    return Online(scorer, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
+    return Online(engine, start, window, State(start.spec.mirror(lam), recent, ledger, (ledger.mark(lam),)))
 
 
 def _doubt_lengths(start: Fit, words: Words, window: int, horizon: int, enough: int) -> None:

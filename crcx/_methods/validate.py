@@ -40,11 +40,11 @@ from crcx._results.validation import (
 )
 from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.budget import Summary
+from crcx._solver.engine import Engine, Enveloped, Outcomes, check_all_rows, for_guarantee
 from crcx._solver.rows import Rows, counted_rows, rows_of
-from crcx._solver.scorer import Enveloped, Outcomes, Scorer, check_all_rows, for_guarantee
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, prepare, require_samples
-from crcx.losses._base import as_scorer
+from crcx.losses._base import as_engine
 from crcx.losses._own import Loss, as_step_losses
 from crcx_ext.kernels import RowError, Subsets, keyword, refuse_rises
 
@@ -132,14 +132,14 @@ class Resplits:
     """With `must_succeed`, rows that are too few to split are an error, as they are not for one group of many."""
 
     def __init__(
-        self, scorer: Scorer, given: Rows, data: tuple[Data, Data], alpha: object, options: Options, must_succeed: bool
+        self, engine: Engine, given: Rows, data: tuple[Data, Data], alpha: object, options: Options, must_succeed: bool
     ) -> None:
         self.problem = prepare(MemorySource(given), options.clusters)
         self.samples = self.problem.source.rows()
-        self.scorer, self.data = scorer, data
+        self.engine, self.data = engine, data
         self.measured = self.samples  # whose losses the risks are of
-        if isinstance(scorer, Enveloped):
-            true = scorer.inner.read(*data)
+        if isinstance(engine, Enveloped):
+            true = engine.inner.read(*data)
             self.measured = prepare(MemorySource(rows_of(true.steps(), true.spec)), options.clusters).source.rows()
         self.alpha = given.spec.check_alpha(alpha)
         self.options = replace(options, clusters=None, curve=False, walks=not given.spec.monotone)
@@ -157,7 +157,7 @@ class Resplits:
         whole = self._fit(np.ones(self.samples.size, bool), seed)
         if whole is None:
             return self._fit
-        if (concern := whole.concern(self.scorer.words)) and concern.fatal:
+        if (concern := whole.concern(self.engine.words)) and concern.fatal:
             announce(concern)
         guarantee = self.options.guarantee(self.samples.spec, self.alpha)
         if whole.spec.pooled or self.options.inequality == "gaffke" or not guarantee.has_budget(whole.summary.n):
@@ -177,10 +177,10 @@ class Resplits:
         return as_step_losses(self.measured if len(samples) == self.measured.size else self.measured.cut(samples))(lam)
 
     def _measured(self, name: str, rows: Array, lam: float) -> Any:
-        if not self.scorer.has_sizes:  # its measure would only compute the steps again
+        if not self.engine.has_sizes:  # its measure would only compute the steps again
             return np.full(len(rows), np.nan)
         parts = [part if len(rows) == self.problem.given.size else take_rows(part, rows) for part in self.data]
-        return getattr(self.scorer.measure(parts[0], parts[1], lam), name)
+        return getattr(self.engine.measure(parts[0], parts[1], lam), name)
 
     def _held_out(self, split: HeldOut) -> tuple[Array, Array]:
         """The samples, and their rows."""
@@ -200,7 +200,7 @@ class Resplits:
         ordered = sorted((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit)
         lams = [lam for lam, _ in ordered]
         all_losses = _at_each(self._losses, self.samples.size, lams, self.measured.spec.monotone)
-        all_sizes = _at_each(partial(self._measured, "sizes"), self.problem.given.size, lams, self.scorer.sizes_grow)
+        all_sizes = _at_each(partial(self._measured, "sizes"), self.problem.given.size, lams, self.engine.sizes_grow)
         found = np.full((len(splits), 4), np.nan)
         for (_, place), losses, sizes in zip(ordered, all_losses, all_sizes, strict=True):
             samples, rows = self._held_out(splits[place])
@@ -213,7 +213,7 @@ class Resplits:
             return
         ordered = sorted(((split.fit.lambda_hat, place) for place, split in enumerate(splits) if split.fit))
         measure = partial(self._measured, "outcomes")
-        all_codes = _at_each(measure, self.problem.given.size, [lam for lam, _ in ordered], self.scorer.sizes_grow)
+        all_codes = _at_each(measure, self.problem.given.size, [lam for lam, _ in ordered], self.engine.sizes_grow)
         for (_, place), codes in zip(ordered, all_codes, strict=True):
             yield Outcomes(*graded).of(codes.take(self._held_out(splits[place])[1]).astype(np.int64))
 
@@ -228,7 +228,7 @@ class Resplits:
         while some := list(islice(splits, AT_ONCE)):
             fits += [split.fit for split in some]
             measured.append(self._measure(some))
-            if plan.counts_misses and self.scorer.reads == "classes":
+            if plan.counts_misses and self.engine.reads == "classes":
                 outcomes = reduce(Outcomes.plus, self._outcomes(some), outcomes)
         table = np.concatenate(measured)
         bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in fits if fit]
@@ -237,7 +237,7 @@ class Resplits:
         validation = validation_of(
             table,
             fits,
-            [concern.text for fit in fits if (concern := fit.concern(self.scorer.words) if fit else failure)],
+            [concern.text for fit in fits if (concern := fit.concern(self.engine.words) if fit else failure)],
             plan,
             alpha=self.alpha,
             delta=self.options.delta,
@@ -280,7 +280,7 @@ def _per_class(
     parts = {}
     for place, (key, level) in enumerate(levels.items()):
         of_class = [own[place] for own in fits]
-        concerns = [(fit, concern.text) for fit in of_class if (concern := fit.concern(given.scorer.words))]
+        concerns = [(fit, concern.text) for fit in of_class if (concern := fit.concern(given.engine.words))]
         notes = [text + ("" if fit.feasible else advice_on_rare(whole)) for fit, text in concerns]
         facts = {"alpha": level, "delta": options.delta, "risk_lower_bound": None}
         design = plan.design(count, given.clusters is not None)
@@ -318,16 +318,16 @@ class Study:
     ) -> None:
         if bands is not None and not flag(per_class, "per_class"):
             raise ValueError(f"bands are for {keyword('per_class=True')}")
-        scorer = for_guarantee(as_scorer(loss), options.delta)
-        given = read_arguments(scorer, data, "validate", by=by, clusters=options.clusters)
+        engine = for_guarantee(as_engine(loss), options.delta)
+        given = read_arguments(engine, data, "validate", by=by, clusters=options.clusters)
         self.by, self.options = given.by, options
         self.bands = None if bands is None else known_classes({}, bands)
         self.rows = None
         if not flag(per_class, "per_class"):
             rows = source_for(given).rows()
             self.rows = _as_steps(rows, options.delta)
-            check_all_rows(given.scorer, [rows.inputs], counts := rows.counts(None))
-            announce(given.scorer.words.on(counts))
+            check_all_rows(given.engine, [rows.inputs], counts := rows.counts(None))
+            announce(given.engine.words.on(counts))
         if options.starts is not None and (self.rows is None or self.rows.spec.monotone):
             raise ValueError("starts are for a loss that is not monotone, and this one is")
         if given.clusters is not None:
@@ -340,7 +340,7 @@ class Study:
         if self.rows is None:
             return _per_class(given, alpha, self.bands, options, plan, some is None)
         rows = self.rows if some is None else self.rows.cut(some)
-        return Resplits(given.scorer, rows, (given.scores, given.labels), alpha, options, some is None).run(plan)
+        return Resplits(given.engine, rows, (given.scores, given.labels), alpha, options, some is None).run(plan)
 
     def run(self, alpha: Levels, plan: Plan) -> tuple[Validation, Outcomes]:
         if self.by is None:

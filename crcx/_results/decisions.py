@@ -46,10 +46,11 @@ from crcx._results.saving import (
     typed,
 )
 from crcx._solver.arguments import Arguments
-from crcx._solver.budget import LossSpec, Words, mean_budget
+from crcx._solver.budget import mean_budget
 from crcx._solver.cuts import Cut
+from crcx._solver.engine import Engine, Thresholds
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Scorer, Thresholds
+from crcx._solver.traits import LossSpec, Words
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
 FOR_A_BATCH = (
@@ -100,7 +101,7 @@ class Decided(NamedTuple):
     inputs: InputSpec = UNKNOWN
 
 
-class Decisions(Scorer):
+class Decisions(Engine):
     """Its `lam` is the lower and the upper threshold."""
 
     reads = "cases"
@@ -500,7 +501,7 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
 
     def __init__(self, cuts: Cuts) -> None:
         inputs = InputSpec(negatives=cuts.negatives, dtype=cuts.dtype)
-        vars(self).update(_cuts=cuts, _loss=None, _scorer=Decisions(cuts.coding), _inputs=inputs)
+        vars(self).update(_cuts=cuts, _loss=None, _engine=Decisions(cuts.coding), _inputs=inputs)
         vars(self)["_is_clustered"] = bool(cuts.seen.clusters)
 
     @property
@@ -632,7 +633,7 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
         entries = [
             *_promises(first),
             ("Groups", "The promises are for each group taken alone, and for those of its sides that decide."),
-            ("Decisions", self._scorer.words.sets + " The others go to review."),
+            ("Decisions", self._engine.words.sets + " The others go to review."),
             ("", OTHER_TYPES),
             ("Next", how_to_use([not side.idle for own in cuts for side in own.sides], WITH_GROUPS)),
             ("Assumes", _assumption(first)),

@@ -15,7 +15,7 @@ from crcx._input.keys import Key, members
 from crcx._input.spec import InputSpec
 from crcx._input.threads import CHUNK, item_chunks, over_chunks
 from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked, unbroken
-from crcx._solver.scorer import Measured, Outcomes
+from crcx._solver.engine import Measured, Outcomes
 from crcx_ext.kernels import MOMENT_SHIFT, falling_order, moments, order_by_code
 
 Part = TypeVar("Part", bound=Reporting)

@@ -20,16 +20,16 @@ from crcx._results.report import Report, Table, attributes, report_of_fit, repor
 from crcx._results.results import Call, Curves, Groupable, Measuring, Result
 from crcx._results.saving import Record, read_fit, read_ratio_table, require, with_provenance, write_fit
 from crcx._solver.arguments import Arguments
-from crcx._solver.budget import LossSpec, Words
 from crcx._solver.curve import RiskCurve, pieces_of
-from crcx._solver.scorer import Enveloped, Scorer, scorer_of
+from crcx._solver.engine import Engine, Enveloped, engine_of
+from crcx._solver.traits import LossSpec, Words
 from crcx._support import cached
 from crcx_ext.kernels import keep_few
 
 ATTRIBUTES = "lambda_hat alpha delta n empirical_risk feasible saturated M max_jump jump_bound risk_lower_bound"
 
 
-class WithoutLoss(Scorer):
+class WithoutLoss(Engine):
     """Stands in where a result came from `StepLosses`."""
 
     reads = "own"
@@ -53,13 +53,13 @@ class WithoutLoss(Scorer):
     read = sets = measure = _refuse
 
 
-def scorer_for(loss: Any, spec: LossSpec, inputs: InputSpec) -> Scorer:
+def engine_for(loss: Any, spec: LossSpec, inputs: InputSpec) -> Engine:
     """That of a stored result."""
-    scorer = WithoutLoss(spec) if loss is None else scorer_of(loss)
+    engine = WithoutLoss(spec) if loss is None else engine_of(loss)
     if inputs.channels:
-        scorer = scorer.settled((inputs.channels, 1), None)
-    scorer = scorer.for_classes() if spec.unforced else scorer
-    return Enveloped(scorer) if spec.enveloped and scorer.has_envelope else scorer
+        engine = engine.settled((inputs.channels, 1), None)
+    engine = engine.for_classes() if spec.unforced else engine
+    return Enveloped(engine) if spec.enveloped and engine.has_envelope else engine
 
 
 class OneFit(Result[Evaluation]):
@@ -67,16 +67,16 @@ class OneFit(Result[Evaluation]):
 
     _fit: Fit
 
-    def __init__(self, scorer: Scorer, fit: Fit) -> None:
-        vars(self).update(_scorer=scorer, _loss=scorer.loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
+    def __init__(self, engine: Engine, fit: Fit) -> None:
+        vars(self).update(_engine=engine, _loss=engine.loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
 
     @classmethod
-    def _read_fit(cls, loss: Any, record: Record) -> tuple[Scorer, Fit]:
+    def _read_fit(cls, loss: Any, record: Record) -> tuple[Engine, Fit]:
         fit = read_fit(record)
-        scorer = scorer_for(loss, fit.spec, fit.inputs)
-        require(scorer.spec is None or scorer.spec.geometry == fit.spec.geometry, "frame")
+        engine = engine_for(loss, fit.spec, fit.inputs)
+        require(engine.spec is None or engine.spec.geometry == fit.spec.geometry, "frame")
         require(isinstance(fit.guarantee, Shift) == (cls._argument == "ratios"), "kind")
-        return scorer, fit
+        return engine, fit
 
     @property
     def loss(self) -> Any:
@@ -106,10 +106,10 @@ class OneFit(Result[Evaluation]):
         return self._fit.upper_bound(between(delta, "delta"))
 
     def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        return [] if self._fit.feasible else [self._fit.shortfall(self._scorer.words)]
+        return [] if self._fit.feasible else [self._fit.shortfall(self._engine.words)]
 
     def _concerns(self) -> list[str]:
-        concern = self._fit.concern(self._scorer.words)
+        concern = self._fit.concern(self._engine.words)
         return [concern.text] if concern else []
 
     def _subject(self) -> Subject:
@@ -187,7 +187,7 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
         """The empirical risk at every lambda."""
         if self._fit.pieces is None:
             raise AttributeError("curve needs a calibration made with curve=True, and is not kept in a saved file")
-        return RiskCurve(self._fit.pieces, self._scorer.words)
+        return RiskCurve(self._fit.pieces, self._engine.words)
 
     def _from_the_curve(self, name: str, fact: Any) -> Any:
         if fact is None:
@@ -227,7 +227,7 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
             raise ValueError("M belongs to the bounds of conformal risk control, which delta, weights and pooling lack")
         if fit.jumps and (ties := fit.jumps.most_ties) > M + 1:
             raise ValueError(f"the data refute M={M}: {ties} samples share a breakpoint, so M is at least {ties - 1}")
-        return with_provenance(Calibration(self._scorer, fit._replace(declared_M=M)), self._provenance)
+        return with_provenance(Calibration(self._engine, fit._replace(declared_M=M)), self._provenance)
 
     @cached
     def _shortcuts(self) -> dict[np.dtype[Any], Callable[[Array], Array | None]]:
@@ -239,7 +239,7 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
         if workers is None and type(scores) is np.ndarray and self._fit.feasible:
             if (shortcut := self._shortcuts.get(scores.dtype)) is None:
                 lam = self._fit.threshold(self._retyping(float_type(scores)))
-                cut = None if self._inputs.classes(self._scorer.fixed_shape) else self._scorer.cut(lam)
+                cut = None if self._inputs.classes(self._engine.fixed_shape) else self._engine.cut(lam)
                 shortcut = self._shortcuts[scores.dtype] = partial(keep_few, *cut) if cut else lambda scores: None
             if (sets := shortcut(scores)) is not None:
                 return sets
@@ -253,7 +253,7 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
         return self._fit.threshold(retyping)
 
     def _fallback(self) -> tuple[float, str]:
-        words = self._scorer.words
+        words = self._engine.words
         return self._fit.fallback, f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
 
     def _likeness(self) -> Hashable:
@@ -269,7 +269,7 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
             )
 
     def _within(self, name: str, widened: bool = False) -> "Calibration":
-        return Calibration(self._scorer, self._fit._replace(scope=Scope(name, widened)))
+        return Calibration(self._engine, self._fit._replace(scope=Scope(name, widened)))
 
     def _call(self) -> Call:
         fit, guarantee = self._fit, self._fit.guarantee
@@ -289,17 +289,17 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
 
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
-        scorer, fit = cls._read_fit(loss, record)
-        return cls(scorer, fit._replace(pieces=pieces_of(next(curves, None))))
+        engine, fit = cls._read_fit(loss, record)
+        return cls(engine, fit._replace(pieces=pieces_of(next(curves, None))))
 
     def _table(self) -> Table:
         return [], attributes([self], ATTRIBUTES)
 
     def _report(self) -> Report:
-        return report_of_fit(self._scorer, self._fit)
+        return report_of_fit(self._engine, self._fit)
 
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
-        return report_of_members(self._scorer, {"group": list(groups)}, [own._fit for own in groups.values()], note)
+        return report_of_members(self._engine, {"group": list(groups)}, [own._fit for own in groups.values()], note)
 
     def __repr__(self) -> str:
         return (
@@ -315,8 +315,8 @@ class Shifted(OneFit):
     _argument = "ratios"
     _ratios: RatioTable
 
-    def __init__(self, scorer: Scorer, fit: Fit, ratios: RatioTable) -> None:
-        super().__init__(scorer, fit)
+    def __init__(self, engine: Engine, fit: Fit, ratios: RatioTable) -> None:
+        super().__init__(engine, fit)
         vars(self)["_ratios"] = ratios
 
     def lambda_hat(self, ratios: ArrayLike) -> Any:
@@ -370,8 +370,8 @@ class Shifted(OneFit):
 
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
-        scorer, fit = cls._read_fit(loss, record)
-        return cls(scorer, fit, read_ratio_table(fit, record))
+        engine, fit = cls._read_fit(loss, record)
+        return cls(engine, fit, read_ratio_table(fit, record))
 
     def _identity(self) -> tuple[object, ...]:
         table = self._ratios
@@ -381,7 +381,7 @@ class Shifted(OneFit):
         return [], attributes([self], "alpha n")
 
     def _report(self) -> Report:
-        return report_of_fit(self._scorer, self._fit, self._ratios)
+        return report_of_fit(self._engine, self._fit, self._ratios)
 
     def __repr__(self) -> str:
         return f"<Calibration under covariate shift, alpha={self.alpha!r}, n={self.n}; print it for more>"

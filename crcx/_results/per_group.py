@@ -21,8 +21,8 @@ from crcx._results.results import KINDS, Call, Curves, Groupable, Measuring, Res
 from crcx._results.saving import Added, Record, member, require, with_provenance
 from crcx._solver.arguments import Arguments
 from crcx._solver.curve import RiskCurve
+from crcx._solver.engine import Engine, Measured, PerClassPredictor, Predictor, Thresholds, check_all_rows
 from crcx._solver.rows import added
-from crcx._solver.scorer import Measured, PerClassPredictor, Predictor, Scorer, Thresholds, check_all_rows
 from crcx._solver.sources import require_samples
 from crcx._support import cached
 from crcx_ext.kernels import keyword
@@ -67,8 +67,8 @@ class Keyed(Result[Any], Mapping[Any, Member]):
         return len(self._members)
 
     @cached
-    def _scorer(self) -> Scorer:
-        return self._first._scorer
+    def _engine(self) -> Engine:
+        return self._first._engine
 
     def _alone(self, own: Any) -> Any:
         """The rest of the provenance, such as the columns, is true only of the whole."""
@@ -179,7 +179,7 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
 
     @cached
     def _predictor(self) -> PerClassPredictor:
-        return self._scorer.per_class(self._one_label_a_row).among(list(self))
+        return self._engine.per_class(self._one_label_a_row).among(list(self))
 
     @cached
     def _inputs(self) -> InputSpec:
@@ -250,12 +250,12 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
         return [own._fit._replace(inputs=self._inputs) for own in self.values()]
 
     def _report(self) -> Report:
-        report = report_of_members(self._scorer, {self._noun: list(self)}, self._fits(), self._note(), self._group)
+        report = report_of_members(self._engine, {self._noun: list(self)}, self._fits(), self._note(), self._group)
         return report._replace(warnings=self._concerns())
 
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
         keys = {"group": [group for group in groups for _ in self], self._noun: list(self) * len(groups)}
-        return report_of_members(self._scorer, keys, [fit for own in groups.values() for fit in own._fits()], note)
+        return report_of_members(self._engine, keys, [fit for own in groups.values() for fit in own._fits()], note)
 
 
 class PerGroup(Keyed[Member]):
@@ -378,7 +378,7 @@ def advice_on_rare(result: PerClass) -> str:
     """For a class with too few rows."""
     if result._predictor.bands:
         return " Wider bands would have more."
-    can_share = result._scorer.reads == "classes" and not result._predictor.apart
+    can_share = result._engine.reads == "classes" and not result._predictor.apart
     return (
         f" Rare classes can share a promise, in {keyword('bands=')} that are fixed without these rows."
         if can_share
@@ -405,11 +405,11 @@ def refuse_hopeless(reasons: list[str]) -> None:
 
 def refusing(result: AnyResult) -> AnyResult:
     """For a result of several members, each of which is no error as long as its sets are safe."""
-    scorer, fits = result._scorer, dict(all_fits(result))
+    engine, fits = result._engine, dict(all_fits(result))
     if fits:
         counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
-        check_all_rows(scorer, [fit.inputs for fit in fits.values()], counts)
-    concerns = {name: fit.concern(scorer.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
+        check_all_rows(engine, [fit.inputs for fit in fits.values()], counts)
+    concerns = {name: fit.concern(engine.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
     refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
     return result
 
@@ -419,8 +419,8 @@ def accepted(result: AnyResult) -> AnyResult:
     if not isinstance(result, OneFit):
         warn_of_all(refusing(result)._concerns())
         return result
-    scorer, [(_, fit)] = result._scorer, all_fits(result)
+    engine, [(_, fit)] = result._engine, all_fits(result)
     require_samples(fit.summary.n, fit.rows)
-    check_all_rows(scorer, [fit.inputs], fit.counts if fit.feasible else ())
-    announce(fit.concern(scorer.words))
+    check_all_rows(engine, [fit.inputs], fit.counts if fit.feasible else ())
+    announce(fit.concern(engine.words))
     return result

@@ -15,9 +15,10 @@ from crcx._guarantees.gaffke import GREATEST_N
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import USUAL_DELTA
 from crcx._guarantees.learn_then_test import Walked
-from crcx._solver.budget import Words, rounded_up
+from crcx._solver.budget import rounded_up
+from crcx._solver.engine import Engine
 from crcx._solver.rows import added
-from crcx._solver.scorer import Scorer
+from crcx._solver.traits import Words
 from crcx._support import optional_module
 
 WIDTH = 100
@@ -148,29 +149,29 @@ class Reporting:
         return frame.set_index(index) if index else frame
 
 
-def _title(scorer: Scorer, fit: Fit, scope: str) -> str:
-    return fit.guarantee.title + scope + ("" if scorer.loss is None else f": {type(scorer.loss).__name__}")
+def _title(engine: Engine, fit: Fit, scope: str) -> str:
+    return fit.guarantee.title + scope + ("" if engine.loss is None else f": {type(engine.loss).__name__}")
 
 
-def report_of_fit(scorer: Scorer, fit: Fit, ratios: RatioTable | None = None) -> Report:
-    terms = _terms(scorer, fit)
-    concern = fit.concern(scorer.words)
+def report_of_fit(engine: Engine, fit: Fit, ratios: RatioTable | None = None) -> Report:
+    terms = _terms(engine, fit)
+    concern = fit.concern(engine.words)
     entries = [
         ("Promise", _promise(fit, terms)),
         ("Threshold", _by_ratio(fit, ratios, terms) if ratios else _threshold(fit, terms)),
-        ("Next", _next(scorer, fit, ratios is not None)),
+        ("Next", _next(engine, fit, ratios is not None)),
         ("Warning", concern.text if concern else ""),
         ("Reach", _reach(fit, terms) if fit.weakened else ""),
-        *_setting(scorer, fit, terms),
+        *_setting(engine, fit, terms),
         ("Data", _data(fit) + _weight(fit, ratios)),
     ]
-    if scorer.words.counts_lossless and fit.summary.lossless is not None:
+    if engine.words.counts_lossless and fit.summary.lossless is not None:
         zeros = f"{fit.summary.lossless:,} of the {fit.summary.n:,} {terms.unit}s count as 0, whatever the set."
         entries.append(("Zeros", zeros))
-    entries.append(("Seen", _census(scorer, [fit])))
+    entries.append(("Seen", _census(engine, [fit])))
     if not ratios:
         entries += [("Risk", _risk(fit)), ("At worst", _at_worst(fit, terms.unit)), *_tightness(fit, terms)]
-    return Report(_title(scorer, fit, f", for {fit.scope.name}" if fit.scope else ""), entries)
+    return Report(_title(engine, fit, f", for {fit.scope.name}" if fit.scope else ""), entries)
 
 
 def how_to_use(certified: Sequence[bool], which: str = "", has_limit: bool = True) -> str:
@@ -182,8 +183,8 @@ def how_to_use(certified: Sequence[bool], which: str = "", has_limit: bool = Tru
     return f"{doubt}Use predict on new scores{which}, evaluate on held-out labels, and {monitor} after deployment."
 
 
-def _next(scorer: Scorer, fit: Fit, is_shifted: bool) -> str:
-    if fit.feasible and scorer.loss is None:
+def _next(engine: Engine, fit: Fit, is_shifted: bool) -> str:
+    if fit.feasible and engine.loss is None:
         return "Form your own sets at lambda_hat."
     if fit.feasible and fit.scope and fit.scope.is_class:
         return "Use predict of the result that holds all the classes."
@@ -191,18 +192,18 @@ def _next(scorer: Scorer, fit: Fit, is_shifted: bool) -> str:
     return how_to_use([fit.feasible], which, has_limit=not fit.guarantee.weighted)
 
 
-def _census(scorer: Scorer, members: list[Fit]) -> str:
-    census = scorer.words.census
+def _census(engine: Engine, members: list[Fit]) -> str:
+    census = engine.words.census
     return census(added(fit.counts for fit in members)) if census else ""
 
 
-def _terms(scorer: Scorer, fit: Fit) -> Terms:
+def _terms(engine: Engine, fit: Fit) -> Terms:
     alpha = fit.guarantee.alpha
-    in_units = scorer.words.in_units
+    in_units = engine.words.in_units
     level = unbroken(f"alpha = {alpha:g}") + (f" ({in_units(alpha)})" if in_units else "")
     unit = "cluster" if fit.clustered else "sample"
     subgroup = "a narrower subgroup" if fit.scope else "one subgroup"
-    return Terms(level=level, unit=unit, subgroup=subgroup, spec=fit.spec, words=scorer.words, weakened=fit.weakened)
+    return Terms(level=level, unit=unit, subgroup=subgroup, spec=fit.spec, words=engine.words, weakened=fit.weakened)
 
 
 def _promise(fit: Fit, terms: Terms) -> str:
@@ -226,17 +227,17 @@ def _reach(fit: Fit, terms: Terms) -> str:
     )
 
 
-def _setting(scorer: Scorer, fit: Fit, terms: Terms, rule_note: str = "") -> Entries:
-    words = scorer.words
+def _setting(engine: Engine, fit: Fit, terms: Terms, rule_note: str = "") -> Entries:
+    words = engine.words
     clusters = " A cluster's loss is the mean of its rows' losses." if fit.clustered else ""
     return [
         ("Assumes", fit.guarantee.assumption(terms)),
         ("Loss", words.loss + clusters),
         ("Sets", words.sets),
         ("", rule_note),
-        ("", "" if scorer.loss is None else OTHER_TYPES),
+        ("", "" if engine.loss is None else OTHER_TYPES),
         ("Classes", words.classes),
-        ("Labels", scorer.coding.describe(fit.inputs) if scorer.coding else ""),
+        ("Labels", engine.coding.describe(fit.inputs) if engine.coding else ""),
         ("Method", fit.guarantee.method(terms)),
         ("Tighter", _tighter(fit)),
     ]
@@ -337,10 +338,10 @@ def _lower_bound(fit: Fit, span: str, words: Words) -> str:
     return text
 
 
-def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: str, within: str = "") -> Report:
+def report_of_members(engine: Engine, keys: Columns, members: list[Fit], note: str, within: str = "") -> Report:
     """`keys` name each member's group or class, or both. `within` is the group that all are for, if there is one."""
     first, noun = members[0], " and ".join(keys)
-    terms = _terms(scorer, first)._replace(weakened=False, several=True)
+    terms = _terms(engine, first)._replace(weakened=False, several=True)
     if len({fit.guarantee.alpha for fit in members}) > 1:
         terms = terms._replace(level="its alpha")
     promise = f"Within each {noun}{within and f' of {within}'} marked ok or saturated, taken alone: "
@@ -349,7 +350,7 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         ("Promise", promise + first.guarantee.promise(terms)),
         ("Threshold", f"Each {noun} has its lambda_hat in the table below."),
         ("Next", how_to_use([fit.feasible for fit in members], which, has_limit=not first.guarantee.weighted)),
-        *_setting(scorer, first, terms, note),
+        *_setting(engine, first, terms, note),
     ]
     columns = {
         **keys,
@@ -369,7 +370,7 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         columns["at_worst"] = [rounded_up(bound) if bound else bound for bound in bounds]
         each = f"With probability {1 - USUAL_DELTA:g} for each {noun}, either no threshold is found or its risk is"
         entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
-    if scorer.words.counts_lossless:
+    if engine.words.counts_lossless:
         columns["count_as_0"] = [fit.summary.lossless for fit in members]
     if any(fit.weakened for fit in members):
         columns["cannot_reach"] = [fit.summary.unreachable for fit in members]
@@ -386,18 +387,18 @@ def report_of_members(scorer: Scorer, keys: Columns, members: list[Fit], note: s
         columns |= {"M": [fit.M for fit in members], "risk_lower_bound": [fit.lower_bound for fit in members]}
         tightness = "M is observed. The lower bound is alpha - (M+2)(B-A)/(n+1), on average over calibrations."
         entries.append(("Tightness", tightness))
-    seen = _census(scorer, members)
+    seen = _census(engine, members)
     if seen and "class" in keys:
         seen = f"Added up over the classes, {seen}"
     entries.append(("Seen", seen))
-    columns["state"] = [_state(scorer, fit) for fit in members]
-    return Report(_title(scorer, first, f", per {noun}{within and f', for {within}'}"), entries, columns)
+    columns["state"] = [_state(engine, fit) for fit in members]
+    return Report(_title(engine, first, f", per {noun}{within and f', for {within}'}"), entries, columns)
 
 
-def _state(scorer: Scorer, fit: Fit) -> str:
+def _state(engine: Engine, fit: Fit) -> str:
     if not fit.feasible:
         return "infeasible" if fit.spec.monotone else "not certified"
-    if fit.concern(scorer.words):
+    if fit.concern(engine.words):
         return "weaker; see warning" if fit.weakened else "see warning"
     if fit.weakened:
         return "weaker"

@@ -31,7 +31,7 @@ from crcx._results.saving import (
 )
 from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.curve import RiskCurve
-from crcx._solver.scorer import Predictor, Scorer, Thresholds
+from crcx._solver.engine import Engine, Predictor, Thresholds
 
 KINDS: dict[str, type["Result[Any]"]] = {}  # by their names in saved files
 OVER_ROWS = "These are means over rows, but the promise is for a mean over clusters. Give the clusters to check it."
@@ -73,7 +73,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     _kind: ClassVar[str]
     _argument: ClassVar[str] = ""  # what gives each row its own threshold, if anything does
     _loss: Any
-    _scorer: Scorer
+    _engine: Engine
     _inputs: InputSpec  # of the calibration
     _is_clustered: bool
 
@@ -125,7 +125,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
 
     @property
     def _predictor(self) -> Predictor:
-        return self._scorer
+        return self._engine
 
     def _total(self, measured: Any, clusters: Array | None) -> Any:
         return summarise(measured, clusters)
@@ -139,7 +139,7 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         return Observed(measured.losses[:, None], None if measured.weights is None else measured.weights[:, None])
 
     def _file_record(self) -> Record:
-        sets = f"{self._scorer.words.sets} {self._note()}".strip()
+        sets = f"{self._engine.words.sets} {self._note()}".strip()
         return {"loss": loss_record(self._loss), "sets": sets, **self._versioned()}
 
     def _versioned(self) -> Record:
@@ -212,10 +212,10 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         self, data: tuple[Data] | tuple[Data, Data], needs_memory: str = "", **per_row: Data | None
     ) -> Arguments:
         needs_memory = needs_memory or next((name for name, own in per_row.items() if own is not None), "")
-        return read_arguments(self._scorer, data, needs_memory, self._inputs, **per_row)
+        return read_arguments(self._engine, data, needs_memory, self._inputs, **per_row)
 
     def _retyping(self, dtype: str | None) -> Retyping:
-        return Retyping(self._scorer.rounding, self._inputs.dtype, dtype)
+        return Retyping(self._engine.rounding, self._inputs.dtype, dtype)
 
     def _at_thresholds(self, method: Callable[..., Any], given: Arguments) -> Callable[..., Any]:
         """A method of its predictor, for these rows or for any block of them."""
@@ -289,7 +289,7 @@ class Groupable(Result[Found], Generic[Answers, Found, FoundByGroup]):
         patient or document: a risk, recall or specificity is then a mean over clusters, and every standard error goes
         by cluster.
         """
-        needs_memory = "" if self._predictor is self._scorer else "evaluate per class"
+        needs_memory = "" if self._predictor is self._engine else "evaluate per class"
         return self._evaluate(self._given((scores, labels), needs_memory, by=by, clusters=clusters), workers)
 
     @abstractmethod
@@ -320,8 +320,8 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
     return opened_from(record, kind._read(loss, record, iter(())))
 
 
-def serving(result: Result[Any]) -> tuple[Scorer, InputSpec, Callable[[str | None], Thresholds]]:
-    """For forming its sets elsewhere: its scorer, the form of its scores, and its thresholds for each type of those."""
+def serving(result: Result[Any]) -> tuple[Engine, InputSpec, Callable[[str | None], Thresholds]]:
+    """For forming its sets elsewhere: its engine, the form of its scores, and its thresholds for each type of those."""
     result._warn_of_shortfalls((), None)
     by_column = getattr(result._predictor, "by_column", lambda lam: lam)
-    return result._scorer, result._inputs, lambda dtype: by_column(result._thresholds(result._retyping(dtype), None))  # type: ignore[arg-type]
+    return result._engine, result._inputs, lambda dtype: by_column(result._thresholds(result._retyping(dtype), None))  # type: ignore[arg-type]

@@ -26,8 +26,9 @@ from crcx._input.keys import Key, distinct_keys
 from crcx._input.precision import PRECISIONS
 from crcx._input.spec import InputSpec
 from crcx._input.threads import MOST_SAMPLES
-from crcx._solver.budget import LossSpec, Summary, checked_spec
-from crcx._solver.scorer import BY_NAME, parameters_of, with_order
+from crcx._solver.budget import Summary
+from crcx._solver.engine import BY_NAME, parameters_of, with_order
+from crcx._solver.traits import LossSpec, checked_spec
 from crcx._support import FilePath, __version__, replacing
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}

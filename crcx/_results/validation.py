@@ -13,7 +13,7 @@ from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array
 from crcx._results.evaluation import Parts
 from crcx._results.report import Findings, Report, Table, attributes, cell, stacked
-from crcx._solver.scorer import Outcomes
+from crcx._solver.engine import Outcomes
 from crcx_ext.kernels import permutation
 
 LIMIT = "Resplitting makes rows exchangeable. It cannot show that future data will be like them."

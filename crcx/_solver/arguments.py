@@ -32,7 +32,7 @@ from crcx._input.pairing import (
 )
 from crcx._input.precision import float_type
 from crcx._input.spec import InputSpec
-from crcx._solver.scorer import Scorer
+from crcx._solver.engine import Engine
 
 NAMELESS = frozenset({np.ndarray, list})  # the usual types, for which nothing need be looked up
 KEYS = ("by", "clusters")  # which may each be several columns
@@ -44,7 +44,7 @@ class Arguments(NamedTuple):
     The exceptions are Dask's arrays where `is_lazy`, and the scores and labels of a user's own loss.
     """
 
-    scorer: Scorer  # with what the labels' type says filled in
+    engine: Engine  # with what the labels' type says filled in
     form: InputSpec  # the names and the type
     is_lazy: bool
     by_columns: Names  # if several named columns define the groups
@@ -66,14 +66,14 @@ class Arguments(NamedTuple):
     @property
     def has_one_label_a_row(self) -> bool:
         """As a classifier's labels are, beside scores of shape (n, K)."""
-        if self.scorer.reads == "boxes":
+        if self.engine.reads == "boxes":
             return False
         scores, labels = as_items(self.scores, "scores"), as_items(self.labels, "labels", as_array)
         return sample_shape(labels) in ((), (1,)) and sample_rank(scores) == 1
 
 
 def read_arguments(
-    scorer: Scorer,
+    engine: Engine,
     data: tuple[Data] | tuple[Data, Data],
     needs_memory: str = "",
     calibrated: InputSpec | None = None,
@@ -83,32 +83,32 @@ def read_arguments(
 
     `needs_memory` names what must have all rows at once, if anything does.
     """
-    if (quick := _as_they_are(scorer, data, calibrated, per_row)) is not None:
+    if (quick := _as_they_are(engine, data, calibrated, per_row)) is not None:
         return quick
     given: dict[str, Any] = dict(zip(("scores", "labels"), data, strict=False))
     given |= {name: own for name, own in per_row.items() if own is not None}
     names, by_columns, index, is_lazy = _unnamed(None), None, None, False
     if not NAMELESS.issuperset(map(type, given.values())):
-        is_lazy = _stays_lazy(scorer, given["scores"], needs_memory)
+        is_lazy = _stays_lazy(engine, given["scores"], needs_memory)
         given = _paired(given, is_lazy)
-        names = _names(scorer, given["scores"], given.get("labels"))
+        names = _names(engine, given["scores"], given.get("labels"))
         by_columns, index = _names_of_keys(given.get("by")), index_of(given["scores"], 0)
     if calibrated is not None:
         calibrated.check_names(names)
 
     plain: dict[str, Any] = {name: _plain(own, name) for name, own in given.items() if name not in ("scores", "labels")}
-    dtype = _read_data(scorer, given, is_lazy, plain)
-    if scorer.reads == "classes" and calibrated is None:
-        with Advising(scorer.reads, given["scores"], given.get("labels")):
+    dtype = _read_data(engine, given, is_lazy, plain)
+    if engine.reads == "classes" and calibrated is None:
+        with Advising(engine.reads, given["scores"], given.get("labels")):
             scores = plain["scores"]
             shape = scores.shape[1:] if hasattr(scores, "shape") else next((row.shape for row in scores), ())
-            scorer = scorer.settled(shape, given.get("labels"))
+            engine = engine.settled(shape, given.get("labels"))
     form = _unnamed(dtype) if names is _unnamed(None) else names._replace(dtype=dtype)
-    arguments = Arguments(scorer, form, is_lazy, by_columns, index, **plain)
+    arguments = Arguments(engine, form, is_lazy, by_columns, index, **plain)
     if arguments.is_empty and "labels" in plain:
         check_lengths(0, arguments.labels, "labels")
     elif calibrated is not None:
-        calibrated.check_shape(arguments.scores, scorer.fixed_shape, scorer.whole_samples)
+        calibrated.check_shape(arguments.scores, engine.fixed_shape, engine.whole_samples)
     if form.columns and form.columns != (calibrated and calibrated.columns) and _labels_are_positions(arguments):
         refuse_misnumbered(form.columns)
     if calibrated is None and arguments.by is not None:
@@ -117,20 +117,20 @@ def read_arguments(
 
 
 def _as_they_are(
-    scorer: Scorer, data: tuple[Any, ...], calibrated: InputSpec | None, per_row: dict[str, Any]
+    engine: Engine, data: tuple[Any, ...], calibrated: InputSpec | None, per_row: dict[str, Any]
 ) -> Arguments | None:
     """Plain arrays of numbers need no reading, which would double the time of a small call."""
     for own in data:
         if type(own) is not np.ndarray or own.dtype.kind not in "fiub" or not (own.ndim and own.size):
             return None
-    if scorer.reads == "boxes" or any(own is not None for own in per_row.values()):
+    if engine.reads == "boxes" or any(own is not None for own in per_row.values()):
         return None
     if calibrated is not None:
-        calibrated.check_shape(data[0], scorer.fixed_shape, scorer.whole_samples)
-    elif scorer.reads == "classes":
-        with Advising(scorer.reads, data[0], data[-1]):
-            scorer = scorer.settled(data[0].shape[1:], data[-1])
-    return Arguments(scorer, _unnamed(float_type(data[0])), False, None, None, *data)
+        calibrated.check_shape(data[0], engine.fixed_shape, engine.whole_samples)
+    elif engine.reads == "classes":
+        with Advising(engine.reads, data[0], data[-1]):
+            engine = engine.settled(data[0].shape[1:], data[-1])
+    return Arguments(engine, _unnamed(float_type(data[0])), False, None, None, *data)
 
 
 @lru_cache
@@ -138,8 +138,8 @@ def _unnamed(dtype: str | None) -> InputSpec:
     return InputSpec(dtype=dtype)
 
 
-def _stays_lazy(scorer: Scorer, scores: Data, needs_memory: str) -> bool:
-    if dask_array_in(scores) is None or scorer.loads_whole:
+def _stays_lazy(engine: Engine, scores: Data, needs_memory: str) -> bool:
+    if dask_array_in(scores) is None or engine.loads_whole:
         return False
     if needs_memory and is_dask(scores):  # an xarray is loaded, as it is by any other library
         raise ValueError(
@@ -166,12 +166,12 @@ def _columns(value: object) -> Names:
     return None if names is None else tuple(map(str, names))
 
 
-def _names(scorer: Scorer, scores: Data, labels: Data | None) -> InputSpec:
+def _names(engine: Engine, scores: Data, labels: Data | None) -> InputSpec:
     """Refuses names which show that scores and labels, or scores and classes, are in different orders."""
     names = InputSpec(columns=_columns(scores), label_columns=_columns(labels), axes=axes_of(scores))
     refuse_transposed(names.axes, axes_of(labels), "those of labels")
     refuse_moved(names.columns, names.label_columns, "the columns of scores", "those of labels")
-    if names.columns and set(listed := tuple(map(str, scorer.classes or ()))) == set(names.columns):
+    if names.columns and set(listed := tuple(map(str, engine.classes or ()))) == set(names.columns):
         refuse_moved(names.columns, listed, "the columns of scores", "the loss's classes")
     return names
 
@@ -193,7 +193,7 @@ def _plain(value: Data, name: str) -> Array | tuple[Array, ...]:
     return as_array(value, name)
 
 
-def _read_data(scorer: Scorer, given: dict[str, Any], is_lazy: bool, plain: dict[str, Any]) -> str | None:
+def _read_data(engine: Engine, given: dict[str, Any], is_lazy: bool, plain: dict[str, Any]) -> str | None:
     """Puts the scores and any labels into `plain`, and gives the scores' floating type."""
     scores, labels = given["scores"], given.get("labels")
     if is_lazy:
@@ -201,15 +201,15 @@ def _read_data(scorer: Scorer, given: dict[str, Any], is_lazy: bool, plain: dict
         if "labels" in given:
             plain["labels"] = as_array(labels, "labels") if dask_array_in(labels) is None else dask_array_in(labels)
         return float_type(plain["scores"])
-    if scorer.reads == "own":
+    if engine.reads == "own":
         plain |= {name: given[name] for name in ("scores", "labels") if name in given}
         return float_type(scores)
-    if scorer.reads == "boxes":
+    if engine.reads == "boxes":
         plain["scores"] = read_boxes(scores, DETECTIONS, {})
         if "labels" in given:
             plain["labels"] = read_boxes(labels, OBJECTS, plain["scores"].names)
-        return type_of_boxes(scores, "scores" if scorer.rounding.cuts else "boxes")
-    with Advising(scorer.reads, scores, labels):
+        return type_of_boxes(scores, "scores" if engine.rounding.cuts else "boxes")
+    with Advising(engine.reads, scores, labels):
         plain["scores"] = as_items(scores, "scores")
         if "labels" in given:
             plain["labels"] = as_items(labels, "labels", as_array)
@@ -217,16 +217,16 @@ def _read_data(scorer: Scorer, given: dict[str, Any], is_lazy: bool, plain: dict
 
 
 def _labels_are_positions(given: Arguments) -> bool:
-    if given.scorer.classes is not None:
+    if given.engine.classes is not None:
         return False
-    if given.scorer.reads == "items" and given.labels is not None and not given.is_lazy:  # a threshold for each class
+    if given.engine.reads == "items" and given.labels is not None and not given.is_lazy:  # a threshold for each class
         return (sample_rank(given.labels) or 0) < (sample_rank(given.scores) or 0)
-    return given.scorer.reads == "classes"
+    return given.engine.reads == "classes"
 
 
 def _check_groups(given: Arguments) -> None:
     scores, labels = given.scores, given.labels
-    if given.scorer.reads == "own":
+    if given.engine.reads == "own":
         with suppress(TypeError, ValueError):  # it may take anything
             scores, labels = as_items(scores, "scores"), as_array(labels, "labels")
     if getattr(labels, "shape", (0, 0))[1:] not in ((), (1,)) or len(scores) != len(labels):

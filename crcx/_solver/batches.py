@@ -14,11 +14,11 @@ from crcx._input.arrays import Array, Runs
 from crcx._input.keys import encode, members
 from crcx._input.spec import InputSpec
 from crcx._input.threads import over_chunks, run
-from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.engine import Engine
 from crcx._solver.rows import Rows, added, rows_of
-from crcx._solver.scorer import Scorer
 from crcx._solver.solver import PILOTS, Guess, Source, T, Window
 from crcx._solver.sources import LEAST_LIMIT, fold_chunks, guesses_within, mean_by_cluster
+from crcx._solver.traits import Counts, LossSpec
 from crcx._support import FilePath
 from crcx_ext.kernels import Tally, refuse_rises, restore_steps
 
@@ -106,11 +106,11 @@ def _offsets(segment: Segment) -> Array:
     return np.append(0, np.cumsum(segment["sizes"]))
 
 
-def unpacked(segment: Segment, scorer: Scorer, spec: LossSpec) -> Rows:
+def unpacked(segment: Segment, engine: Engine, spec: LossSpec) -> Rows:
     if "points" in segment:
         return rows_of(restore_steps(segment["firsts"], segment["points"], segment["values"], _offsets(segment)), spec)
-    assert scorer.share is not None
-    return scorer.share.rows(Runs(segment["values"], _offsets(segment)), spec)
+    assert engine.share is not None
+    return engine.share.rows(Runs(segment["values"], _offsets(segment)), spec)
 
 
 class Stream(NamedTuple):
@@ -155,9 +155,9 @@ class StreamSource(Source):
     """`census` counts at a threshold, where the stream's own counts will not do."""
 
     def __init__(
-        self, stream: Stream, spill: Spill, scorer: Scorer, census: Callable[[float | None], Counts] | None = None
+        self, stream: Stream, spill: Spill, engine: Engine, census: Callable[[float | None], Counts] | None = None
     ) -> None:
-        self.stream, self.spill, self.scorer, self.census = stream, spill, scorer, census
+        self.stream, self.spill, self.engine, self.census = stream, spill, engine, census
         self.spec, self.inputs, self.size = stream.spec, stream.inputs, stream.size
         self.limit = 4 * LEAST_LIMIT
         self.starts = np.cumsum([0, *(size for size, _ in stream.sealed)]).tolist()
@@ -165,7 +165,7 @@ class StreamSource(Source):
     def _rows(self, index: int) -> Rows:
         stream = self.stream
         segment = self.spill.read(stream.sealed[index][1]) if index < len(stream.sealed) else joined(stream.pending)
-        return unpacked(segment, self.scorer, self.spec)
+        return unpacked(segment, self.engine, self.spec)
 
     @property
     def _count(self) -> int:
@@ -200,7 +200,7 @@ class StreamSource(Source):
                         name: items[name][rows].values if name in items else own[rows] for name, own in segment.items()
                     }
                     streams[code] = streams[code].with_segment(some, spill, count)
-        return [StreamSource(stream, spill, self.scorer) for stream in streams]
+        return [StreamSource(stream, spill, self.engine) for stream in streams]
 
     def cluster_means(self, spill: Spill) -> "StreamSource":
         """A cluster's rows may lie anywhere, so they are first dealt into buckets that fit in memory."""
@@ -214,6 +214,6 @@ class StreamSource(Source):
             if bucket.size:
                 segment = joined(bucket.stream.segments(bucket.spill))
                 names, codes = encode(segment["clusters"], "clusters", bucket.size)
-                rows = mean_by_cluster(unpacked(segment, self.scorer, self.spec), codes, len(names))
+                rows = mean_by_cluster(unpacked(segment, self.engine, self.spec), codes, len(names))
                 means = means.with_segment(packed(rows), spill)
-        return StreamSource(means, spill, self.scorer)
+        return StreamSource(means, spill, self.engine)

@@ -8,7 +8,8 @@ from crcx._input.arrays import Array, as_numbers
 from crcx._input.checks import Frozen, announce
 from crcx._input.precision import Gap
 from crcx._input.threads import run, thread_count, using
-from crcx._solver.budget import NOT_MONOTONE, LossSpec, Summary, Words, mean_budget, mean_concern
+from crcx._solver.budget import Summary, mean_budget, mean_concern
+from crcx._solver.traits import NOT_MONOTONE, LossSpec, Words
 from crcx._support import cached
 from crcx_ext.kernels import Merger, Tally
 

@@ -11,11 +11,11 @@ from crcx._input.arrays import Array, check_lengths
 from crcx._input.checks import renumbered, warn
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import using
-from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.engine import Engine, Measured, doubt_direction
 from crcx._solver.rows import Rows, added
-from crcx._solver.scorer import Measured, Scorer, doubt_direction
 from crcx._solver.solver import PILOTS, Guess, Source, T, Window
 from crcx._solver.sources import MemorySource, guesses_within
+from crcx._solver.traits import Counts, LossSpec
 from crcx._support import optional_module
 from crcx_ext.kernels import RowError, Tally
 
@@ -78,26 +78,26 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return optional_module("dask", "dask").compute(*tasks)
 
 
-def _describe(scorer: Scorer, scores: Any, labels: Any) -> tuple[LossSpec, InputSpec, str]:
-    rows = scorer.read(scores, labels)
-    return rows.spec, rows.inputs, doubt_direction(scorer, rows)
+def _describe(engine: Engine, scores: Any, labels: Any) -> tuple[LossSpec, InputSpec, str]:
+    rows = engine.read(scores, labels)
+    return rows.spec, rows.inputs, doubt_direction(engine, rows)
 
 
-def _count(scorer: Scorer, lam: float | None, scores: Any, labels: Any) -> Counts:
+def _count(engine: Engine, lam: float | None, scores: Any, labels: Any) -> Counts:
     with using(1):
-        return scorer.read(scores, labels).counts(lam)
+        return engine.read(scores, labels).counts(lam)
 
 
-def _each(scorer: Scorer, task: Callable[[Rows], T], scores: Any, labels: Any) -> list[T]:
+def _each(engine: Engine, task: Callable[[Rows], T], scores: Any, labels: Any) -> list[T]:
     with using(1):
-        return MemorySource(scorer.read(scores, labels)).each(task)
+        return MemorySource(engine.read(scores, labels)).each(task)
 
 
-def _scan(scorer: Scorer, spec: LossSpec, window: Window, first_row: int, scores: Array, labels: Array) -> Scanned:
+def _scan(engine: Engine, spec: LossSpec, window: Window, first_row: int, scores: Array, labels: Array) -> Scanned:
     """An error is returned, not raised, so that the first bad row wins whichever block is done first."""
     try:
         with using(1), renumbered(first_row):  # Dask has threads of its own
-            rows = scorer.read(scores, labels)
+            rows = engine.read(scores, labels)
             spec.joined(rows.spec)
             tally = MemorySource(rows, first_row).fold(window)
     except RowError as error:
@@ -119,29 +119,29 @@ def _add(window: Window, *parts: Scanned) -> Scanned:
     return total, inputs or UNKNOWN
 
 
-def _guess(scorer: Scorer, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
+def _guess(engine: Engine, share: float, window: Window, pilots: int, scores: Any, labels: Any) -> list[Any]:
     try:
-        return guesses_within(scorer.read(scores, labels), pilots, share, window)
+        return guesses_within(engine.read(scores, labels), pilots, share, window)
     except RowError:
         return []
 
 
 class DaskSource(Source):
-    def __init__(self, scorer: Scorer, scores: Any, labels: Any, names: InputSpec) -> None:
+    def __init__(self, engine: Engine, scores: Any, labels: Any, names: InputSpec) -> None:
         self.blocks = _blocks(scores, labels)
         self.limit = TRAVELLING_EVENTS
         self.size = sum(block.size for block in self.blocks)
         if not self.size:
             raise ValueError("scores have no rows to calibrate on")
-        [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, scorer)(*self.blocks[0].parts))
-        self.scorer, self.inputs = scorer, inputs.named(names)
+        [(self.spec, inputs, doubt)] = _compute(_delayed(_describe, engine)(*self.blocks[0].parts))
+        self.engine, self.inputs = engine, inputs.named(names)
         if doubt:
             warn(doubt)
 
     def fold(self, window: Window) -> Tally:
         capped = window._replace(limit=window.limit or CURVE_EVENTS)
         tasks = [
-            _delayed(_scan, self.scorer, self.spec, capped, block.first_row)(*block.parts) for block in self.blocks
+            _delayed(_scan, self.engine, self.spec, capped, block.first_row)(*block.parts) for block in self.blocks
         ]
         while len(tasks) > 1:
             tasks = [_delayed(_add, capped)(*tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
@@ -161,17 +161,17 @@ class DaskSource(Source):
         count = min(PILOTS, len(self.blocks))
         sampled = [self.blocks[len(self.blocks) * index // count] for index in range(count)]
         pilots = math.ceil(PILOTS / count)
-        tasks = [_delayed(_guess, self.scorer, share, window, pilots)(*block.parts) for block in sampled]
+        tasks = [_delayed(_guess, self.engine, share, window, pilots)(*block.parts) for block in sampled]
         return [found for some in _compute(*tasks) for found in some]
 
     def each(self, task: Callable[[Rows], T]) -> list[T]:
-        found = _compute(*(_delayed(_each, self.scorer, task)(*block.parts) for block in self.blocks))
+        found = _compute(*(_delayed(_each, self.engine, task)(*block.parts) for block in self.blocks))
         return [own for some in found for own in some]
 
     def counts(self, lam: float | None) -> Counts:
-        if self.scorer.census(lam) is None:
+        if self.engine.census(lam) is None:
             return ()
-        return added(_compute(*(_delayed(_count, self.scorer, lam)(*block.parts) for block in self.blocks)))
+        return added(_compute(*(_delayed(_count, self.engine, lam)(*block.parts) for block in self.blocks)))
 
 
 def _joined(parts: list[Any], blocks: list[Block], like: Any) -> Any:

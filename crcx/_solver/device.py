@@ -8,10 +8,10 @@ import numpy as np
 
 from crcx._input.arrays import Array, Runs, as_array, floats
 from crcx._input.device import Tensor, at_least, counts_of, sent
-from crcx._solver.budget import Counts
 from crcx._solver.rows import FAR, Rows
 from crcx._solver.solver import Guess, Source, Window
 from crcx._solver.sources import LEAST_LIMIT, MemorySource
+from crcx._solver.traits import Counts
 from crcx._support import cached
 from crcx_ext.kernels import Tally, scan_counted_misses
 

@@ -9,7 +9,7 @@ import numpy as np
 from crcx._input.arrays import Array, contiguous, some_of
 from crcx._input.spec import UNKNOWN, InputSpec
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Counts, LossSpec
+from crcx._solver.traits import Counts, LossSpec
 from crcx_ext.kernels import Steps, Tally, concatenate_steps, restore_steps, scan_steps
 
 FAR = sys.float_info.max
@@ -56,7 +56,7 @@ class Rows(NamedTuple):
     at_once: Callable[[Tally], None] | None = None  # scans all of these rows, where that is quicker than by chunks
     takes_window: bool = False  # `to_steps` may get two more: the t between which its envelope must be exact
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
-    census: Callable[[float | None], Counter | None] = no_census  # as `Scorer.census`
+    census: Callable[[float | None], Counter | None] = no_census  # as `Engine.census`
     ranking: Callable[[], float] = float  # by how many standard errors some positives outrank negatives; 0 if not clear
     inputs: InputSpec = UNKNOWN
     weights: Array | None = None  # each in [0, 1]

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from crcx._input.spec import InputSpec
 from crcx._input.threads import over_chunks
-from crcx._solver.budget import Counts, LossSpec, Summary
+from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, merged
 from crcx._solver.rows import FAR, Rows
+from crcx._solver.traits import Counts, LossSpec
 from crcx_ext.kernels import Tally
 
 T = TypeVar("T")

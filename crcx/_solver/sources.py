@@ -14,9 +14,9 @@ from crcx._input.arrays import Array
 from crcx._input.checks import renumbered
 from crcx._input.keys import members, numbered
 from crcx._input.threads import MOST_SAMPLES, row_costs, run, threads_for, using
-from crcx._solver.budget import Counts
 from crcx._solver.rows import FAR, Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
+from crcx._solver.traits import Counts
 from crcx._support import cached
 from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refuse_rises, split_groups
 

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from crcx._solver.scorer import BY_NAME as _BY_NAME
+from crcx._solver.engine import BY_NAME as _BY_NAME
 from crcx.losses._answers import BestCandidate as BestCandidate
 from crcx.losses._answers import Cascade as Cascade
 from crcx.losses._answers import FalseClaim as FalseClaim

@@ -23,11 +23,11 @@ from crcx._input.arrays import (
 from crcx._input.labels import Coding, Marks, listed, numbers_or_advice
 from crcx._input.precision import CUT_OFF
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import ONE_ITEM, Counts, LossSpec, Words
+from crcx._solver.engine import Engine, Measured, Thresholds
 from crcx._solver.rows import Counter, Rows, skipping
-from crcx._solver.scorer import Measured, Scorer, Thresholds
+from crcx._solver.traits import ONE_ITEM, Counts, LossSpec, Words
 from crcx.losses._base import BuiltinLoss, Ignore, LowerIsBetter, Positive, measure_rows, number, row_limits
-from crcx.losses._items import CUTOFF_SETS, ItemScorer
+from crcx.losses._items import CUTOFF_SETS, ItemEngine
 from crcx.losses._own import build
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
@@ -61,8 +61,8 @@ class BestCandidate(BuiltinLoss, name="best_candidate"):
 
     lower_is_better: LowerIsBetter = False
 
-    def _make_scorer(self) -> Scorer:
-        scorer = ItemScorer(
+    def _make_engine(self) -> Engine:
+        engine = ItemEngine(
             self,
             spec=LossSpec(cutoff=True),
             steps=lambda scores, labels, offsets: kernels.best_candidate_steps(scores, floats(flat(labels)), offsets),
@@ -73,7 +73,7 @@ class BestCandidate(BuiltinLoss, name="best_candidate"):
                 in_units=lambda risk: f"best quality of {1 - risk:.6g}",
             ),
         )
-        return oriented(scorer)
+        return oriented(engine)
 
 
 def _best_kept(kept: Array, labels: Items, offsets: Array) -> tuple[Array, Array]:
@@ -104,8 +104,8 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
     ] = 0
     ignore: Ignore = None
 
-    def _make_scorer(self) -> Scorer:
-        scorer = ItemScorer(
+    def _make_engine(self) -> Engine:
+        engine = ItemEngine(
             self,
             spec=LossSpec(binary=True, vanishes=True),
             coding=(coding := Coding(self.positive, self.ignore)),
@@ -119,12 +119,12 @@ class FalseClaim(BuiltinLoss, name="false_claim"):
             ),
         )
         return oriented(
-            _tolerant(scorer, self.tolerance) if self.tolerance else scorer,
+            _tolerant(engine, self.tolerance) if self.tolerance else engine,
             "The claims with score < lambda_hat, compared without rounding lambda_hat, and always one scored -inf.",
         )
 
 
-def _tolerant(strict: ItemScorer, tolerance: float) -> ItemScorer:
+def _tolerant(strict: ItemEngine, tolerance: float) -> ItemEngine:
     """Counts as false only the claim, with its ties, at which the share of false ones first passes the tolerance."""
 
     def relabel(scores: Array, marks: Marks, offsets: Array) -> Marks:
@@ -180,8 +180,8 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
     lower_is_better: LowerIsBetter = False
     ignore: Ignore = None
 
-    def _make_scorer(self) -> Scorer:
-        scorer = ItemScorer(
+    def _make_engine(self) -> Engine:
+        engine = ItemEngine(
             self,
             spec=SELECTIVE,
             reads="cases",
@@ -195,7 +195,7 @@ class SelectiveRisk(BuiltinLoss, name="selective_risk"):
                 in_units=lambda risk: f"precision of {1 - risk:.6g}",
             ),
         )
-        return oriented(scorer)
+        return oriented(engine)
 
 
 def _one_a_sample(coding: Coding, given: Data) -> Items | Marks:
@@ -247,8 +247,8 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
     lower_is_better: LowerIsBetter = False
     ignore: Ignore = None
 
-    def _make_scorer(self) -> Scorer:
-        scorer = ItemScorer(
+    def _make_engine(self) -> Engine:
+        engine = ItemEngine(
             self,
             spec=LossSpec(cutoff=True, monotone=False),
             coding=Coding(self.positive, self.ignore),
@@ -261,8 +261,8 @@ class FalseDiscoveryRate(BuiltinLoss, name="false_discovery_rate"):
                 one_item=ONE_ITEM,
             ),
         )
-        scorer.has_envelope = True
-        return oriented(scorer)
+        engine.has_envelope = True
+        return oriented(engine)
 
 
 def _discovery_steps(scores: Array, marks: Marks, offsets: Array, *window: float) -> kernels.Steps:
@@ -295,8 +295,8 @@ class Cascade(BuiltinLoss, name="cascade"):
     positive: Positive = None
     ignore: Ignore = None
 
-    def _make_scorer(self) -> Scorer:
-        return CascadeScorer(self)
+    def _make_engine(self) -> Engine:
+        return CascadeEngine(self)
 
 
 def _confidences(scores: Data) -> Array:
@@ -351,7 +351,7 @@ def _shares(counts: Counts) -> str:
     )
 
 
-class CascadeScorer(Scorer):
+class CascadeEngine(Engine):
     spec: LossSpec = LossSpec(binary=True, vanishes=True)
     reads = "models"
     rounding = CUT_OFF

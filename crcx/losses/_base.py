@@ -1,4 +1,4 @@
-"""What the built-in losses share: each holds parameters, and has a scorer that works a chunk at a time."""
+"""What the built-in losses share: each holds parameters, and has an engine that works a chunk at a time."""
 
 import dataclasses
 import math
@@ -16,8 +16,8 @@ from crcx._input.checks import flag, one_of, real
 from crcx._input.labels import Coding, Labels, checked_ignore, checked_positive
 from crcx._input.threads import CHUNK, over_chunks, row_costs
 from crcx._solver.arguments import read_arguments
+from crcx._solver.engine import BY_NAME, CLEARLY, Engine, Measured, Thresholds, engine_of
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import BY_NAME, CLEARLY, Measured, Scorer, Thresholds, scorer_of
 from crcx.losses._own import Loss, StepLosses, StoredSubclass, as_step_losses, overridden
 from crcx_ext.kernels import ranking
 
@@ -25,7 +25,7 @@ SAMPLED_ITEMS = 1 << 13
 LEAST_ROWS = 8  # unless they are huge: the pixels of one image say little of the others
 
 
-_last_scorer: list[Scorer] = []
+_last_engine: list[Engine] = []
 
 
 class Parameter(NamedTuple):
@@ -91,51 +91,51 @@ class BuiltinLoss(Loss):
             BY_NAME[name] = cls
 
     @abstractmethod
-    def _make_scorer(self) -> Scorer: ...
+    def _make_engine(self) -> Engine: ...
 
     def steps(self, scores: Data, labels: Data) -> StepLosses:
         """The loss of each input row as a function of lambda."""
-        given = read_arguments(self._make_scorer(), (scores, labels), "a loss's own method")
-        return as_step_losses(given.scorer.read(given.scores, given.labels))
+        given = read_arguments(self._make_engine(), (scores, labels), "a loss's own method")
+        return as_step_losses(given.engine.read(given.scores, given.labels))
 
     def predict(self, scores: Data, lam: float) -> Any:
         """The sets at `lam`, one for each row, in the form that the class describes."""
-        given = read_arguments(self._make_scorer(), (scores,), "a loss's own method")
-        return given.scorer.sets(given.scores, real(lam, "lam"))
+        given = read_arguments(self._make_engine(), (scores,), "a loss's own method")
+        return given.engine.sets(given.scores, real(lam, "lam"))
 
     def measure(self, scores: Data, labels: Data, lam: float) -> tuple[Array, Array]:
         """Each row's loss (NaN where skipped) and set size, from the sets at `lam`."""
-        given = read_arguments(self._make_scorer(), (scores, labels), "a loss's own method")
-        measured = given.scorer.measure(given.scores, given.labels, real(lam, "lam"))
+        given = read_arguments(self._make_engine(), (scores, labels), "a loss's own method")
+        measured = given.engine.measure(given.scores, given.labels, real(lam, "lam"))
         return measured.losses, measured.sizes
 
 
-@scorer_of.register
-def _scorer_of_builtin(loss: BuiltinLoss) -> Scorer:
+@engine_of.register
+def _engine_of_builtin(loss: BuiltinLoss) -> Engine:
     own = overridden(loss, BuiltinLoss)
-    return StoredSubclass(loss, loss._make_scorer(), own) if own else _kept_scorer(loss)
+    return StoredSubclass(loss, loss._make_engine(), own) if own else _kept_engine(loss)
 
 
-def _kept_scorer(loss: BuiltinLoss) -> Scorer:
+def _kept_engine(loss: BuiltinLoss) -> Engine:
     """Calls in a row often share their loss, and for small input preparing it anew costs a fifth of the time."""
-    for scorer in _last_scorer:
-        if scorer.loss is loss:
-            return scorer
-    _last_scorer[:] = [scorer := loss._make_scorer()]
-    return scorer
+    for engine in _last_engine:
+        if engine.loss is loss:
+            return engine
+    _last_engine[:] = [engine := loss._make_engine()]
+    return engine
 
 
 @cache
-def _with_defaults(kind: type[BuiltinLoss]) -> Scorer:
+def _with_defaults(kind: type[BuiltinLoss]) -> Engine:
     if needed := [name for name, own in signature(kind).parameters.items() if own.default is own.empty]:
         raise ValueError(f"this loss has no default: pass crcx.losses.{kind.__name__}({', '.join(needed)})")
-    return scorer_of(kind())
+    return engine_of(kind())
 
 
-def as_scorer(loss: Any) -> Scorer:
+def as_engine(loss: Any) -> Engine:
     """From a loss, or from its name."""
     if not isinstance(loss, str):
-        return scorer_of(loss)
+        return engine_of(loss)
     return _with_defaults(BY_NAME[one_of(loss, "loss", BY_NAME)])
 
 

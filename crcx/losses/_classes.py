@@ -31,10 +31,10 @@ from crcx._input.labels import Coding, Layout
 from crcx._input.precision import CUT_OFF, ENTRY_POINTS, Rounding
 from crcx._input.spec import ONE_HOT_MAPS, InputSpec, check_logits
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import LossSpec, Words
 from crcx._solver.cuts import Cut
+from crcx._solver.engine import Engine, Measured, PerClassPredictor, Thresholds
 from crcx._solver.rows import Rows, skipping
-from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
+from crcx._solver.traits import LossSpec, Words
 from crcx.losses._base import (
     BuiltinLoss,
     Ignore,
@@ -46,7 +46,7 @@ from crcx.losses._base import (
     some_rows,
     standard_errors_above,
 )
-from crcx.losses._maps import MapScorer, is_one_class
+from crcx.losses._maps import MapEngine, is_one_class
 from crcx.losses._own import build
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
@@ -173,7 +173,7 @@ def one_drop(entries: Callable[[Tiles], kernels.Entries], layout: Layout, spec: 
     )
 
 
-class ClassScorer(Scorer):
+class ClassEngine(Engine):
     """Its `columns` turn scores into tiles, which a subclass's kernels turn into steps and sets."""
 
     spec: LossSpec | None = UNIT
@@ -326,11 +326,11 @@ class Miscoverage(BuiltinLoss, name="miscoverage"):
         if self.lower_is_better and (self.rule == "aps" or self.logits):
             raise ValueError('lower_is_better is for a cut-off on distances, so not for rule="aps" or logits')
 
-    def _make_scorer(self) -> Scorer:
-        return oriented(MiscoverageScorer(self), NEAREST_SETS.get(self.rule, ""))
+    def _make_engine(self) -> Engine:
+        return oriented(MiscoverageEngine(self), NEAREST_SETS.get(self.rule, ""))
 
 
-class MiscoverageScorer(ClassScorer):
+class MiscoverageEngine(ClassEngine):
     spec: LossSpec
 
     def __init__(self, loss: Miscoverage) -> None:
@@ -355,14 +355,14 @@ class MiscoverageScorer(ClassScorer):
         covered = chosen[np.arange(len(chosen)), positions]
         return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1), 3 * positions + ~covered
 
-    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Engine:
         if len(shape) < 2:
             return self
         if self.rounding is not CUT_OFF or self.columns.weights:
             raise ValueError('label maps are for the rule "cutoff", without logits or class weights')
         if labels is not None and is_one_class(shape, labels):
             raise ValueError(ONE_HOT_MAPS)
-        return MapScorer(self.loss, self.columns.lay_out)
+        return MapEngine(self.loss, self.columns.lay_out)
 
     def cut(self, lam: Thresholds) -> Cut | None:
         return Cut(1, lam) if self.rounding is CUT_OFF else None
@@ -508,8 +508,8 @@ class HierarchicalDistance(BuiltinLoss, name="hierarchical_distance"):
     def _check(self) -> None:
         _tree(self.parents, vars(self)["classes"])
 
-    def _make_scorer(self) -> Scorer:
-        return TreeScorer(LeafColumns(self))
+    def _make_engine(self) -> Engine:
+        return TreeEngine(LeafColumns(self))
 
 
 class LeafColumns(ClassColumns):
@@ -520,7 +520,7 @@ class LeafColumns(ClassColumns):
         return columns
 
 
-class TreeScorer(ClassScorer):
+class TreeEngine(ClassEngine):
     """A set is chosen as its node."""
 
     @property

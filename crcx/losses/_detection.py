@@ -15,9 +15,9 @@ from crcx._input.keys import ascending, distinct_keys, refuse_respelled
 from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
 from crcx._results.migrations import restore_detection_loss
-from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.engine import ClassRows, Engine, Measured, PerClassPredictor, Thresholds
 from crcx._solver.rows import Counter, Rows, skipping
-from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
+from crcx._solver.traits import Counts, LossSpec, Words
 from crcx.losses._base import BuiltinLoss, choice, measure_rows, number, row_limits
 from crcx.losses._recall import MissedShare, Pooled
 from crcx_ext import kernels
@@ -34,7 +34,7 @@ KEPT_DETECTIONS = "The detections with confidence >= lambda_hat, compared withou
 @dataclass
 class ByBoxClass(PerClassPredictor):
     apart = True
-    scorer: Scorer
+    engine: Engine
     largest: float  # the threshold of the largest sets, for a class that was not calibrated
     classes: Sequence[Any] = ()  # unless they are given, those that the true boxes have
 
@@ -56,7 +56,7 @@ class ByBoxClass(PerClassPredictor):
                 "a level for every class."
             )
         return classes, (
-            ClassRows([key], self.scorer.read(detections.of_class(key), objects.of_class(key))) for key in classes
+            ClassRows([key], self.engine.read(detections.of_class(key), objects.of_class(key))) for key in classes
         )
 
     def _of_each_box(self, detections: Boxes, lam: Thresholds) -> Runs:
@@ -72,15 +72,15 @@ class ByBoxClass(PerClassPredictor):
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         detections = read_boxes(scores, DETECTIONS, {})
-        return self.scorer.sets(detections, self._of_each_box(detections, lam))
+        return self.engine.sets(detections, self._of_each_box(detections, lam))
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         detections, objects = read_scene(scores, labels)
         of_classes = {
-            key: self.scorer.measure(detections.of_class(key), objects.of_class(key), own)
+            key: self.engine.measure(detections.of_class(key), objects.of_class(key), own)
             for key, own in zip(self.classes, lam, strict=True)
         }
-        whole = self.scorer.measure(detections, objects, self._of_each_box(detections, lam))
+        whole = self.engine.measure(detections, objects, self._of_each_box(detections, lam))
         return whole._replace(channels=of_classes)
 
 
@@ -107,8 +107,8 @@ class MissedObjects(BuiltinLoss, name="missed_objects"):
     iou: IoU = 0.5
     pooled: Pooled = None
 
-    def _make_scorer(self) -> Scorer:
-        return MissedScorer(self)
+    def _make_engine(self) -> Engine:
+        return MissedEngine(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,8 +128,8 @@ class FalseDetections(BuiltinLoss, name="false_detections"):
 
     __setstate__ = restore_detection_loss
 
-    def _make_scorer(self) -> Scorer:
-        return FalseScorer(self)
+    def _make_engine(self) -> Engine:
+        return FalseEngine(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,8 +151,8 @@ class BoxMiss(BuiltinLoss, name="box_miss"):
 
     __setstate__ = restore_detection_loss
 
-    def _make_scorer(self) -> Scorer:
-        return GrowthScorer(self)
+    def _make_engine(self) -> Engine:
+        return GrowthEngine(self)
 
 
 def _per_image(flags: Array, boxes: Runs) -> Array:
@@ -202,7 +202,7 @@ def _doubt_few(counts: Counts) -> str:
     return few if counts[0] < FEW * counts[1] else ""
 
 
-class DetectionScorer(Scorer):
+class DetectionEngine(Engine):
     """Its methods take a chunk's detections and objects, and each detection's match.
 
     Its `lam` may also be `Runs`, with a threshold for each detection. Its census is a pair of counts of its own, and
@@ -296,7 +296,7 @@ class DetectionScorer(Scorer):
         return ByBoxClass(self, largest=self.spec.mirror(self.spec.ends[1]))
 
 
-class MissedScorer(DetectionScorer):
+class MissedEngine(DetectionEngine):
     share: MissedShare
 
     def __init__(self, loss: MissedObjects) -> None:
@@ -330,7 +330,7 @@ class MissedScorer(DetectionScorer):
         )
 
 
-class FalseScorer(DetectionScorer):
+class FalseEngine(DetectionEngine):
     spec = LossSpec(cutoff=True, monotone=False)
     has_envelope = True
 
@@ -350,7 +350,7 @@ class FalseScorer(DetectionScorer):
         return self.words_on_matches(loss, KEPT_DETECTIONS, _doubt_none)
 
 
-class GrowthScorer(DetectionScorer):
+class GrowthEngine(DetectionEngine):
     spec = LossSpec(domain=(0.0, math.inf), vanishes=True)
     rounding = Rounding()
     share: MissedShare = MissedShare("objects", cap=None)

@@ -24,9 +24,9 @@ from crcx._input.arrays import (
 )
 from crcx._input.checks import flag
 from crcx._input.spec import UNKNOWN
-from crcx._solver.budget import Counts, LossSpec, Words
+from crcx._solver.engine import Engine, Measured, PerClassPredictor, Thresholds
 from crcx._solver.rows import Counter, Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
+from crcx._solver.traits import Counts, LossSpec, Words
 from crcx.losses._base import BuiltinLoss, Parameter, choice, measure_rows, row_limits
 from crcx.losses._items import fill_rows, unflatten
 from crcx.losses._per_class import ByChannel, class_count
@@ -54,11 +54,11 @@ class IntervalMiss(BuiltinLoss, name="interval_miss"):
     scaled: Annotated[bool, Parameter(flag, "the last score is a scale")] = False
     side: Annotated[str, choice(SIDES, "which ends are bounded")] = "both"
 
-    def _make_scorer(self) -> Scorer:
-        return IntervalScorer(self)
+    def _make_engine(self) -> Engine:
+        return IntervalEngine(self)
 
 
-class IntervalScorer(Scorer):
+class IntervalEngine(Engine):
     spec = LossSpec(vanishes=True)
     reads = "outputs"
 

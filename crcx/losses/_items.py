@@ -28,10 +28,10 @@ from crcx._input.labels import Coding, Marks
 from crcx._input.precision import CUT_OFF, Rounding
 from crcx._input.spec import UNKNOWN
 from crcx._input.threads import chunks, over_chunks
-from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.cuts import Cut
+from crcx._solver.engine import Engine, Measured, PerClassPredictor, Reads, Share, Thresholds
 from crcx._solver.rows import Counter, Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Reads, Scorer, Share, Thresholds
+from crcx._solver.traits import Counts, LossSpec, Words
 from crcx.losses._base import measure_rows, row_limits, some_rows, standard_errors_above
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
@@ -64,7 +64,7 @@ def unflatten(out: Array, offsets: Array, scores: Items, shape_of: Callable[...,
 
 
 @dataclass
-class ItemScorer(Scorer):
+class ItemEngine(Engine):
     """Scores and labels have one shape (n, ...), or are lists of arrays whose shapes differ.
 
     The functions get a chunk: its flat scores or flat booleans for those kept, its labels, and its rows' offsets.

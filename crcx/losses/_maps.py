@@ -29,11 +29,11 @@ from crcx._input.containers import is_dask
 from crcx._input.keys import Key
 from crcx._input.labels import Coding, Layout, among, listed
 from crcx._input.spec import UNKNOWN
-from crcx._solver.budget import Words
+from crcx._solver.engine import Measured, PerClassPredictor, Thresholds, Wrapper, engine_of
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Thresholds, Wrapper, scorer_of
+from crcx._solver.traits import Words
 from crcx.losses._base import measure_rows, row_limits, standard_errors_above
-from crcx.losses._items import ItemScorer
+from crcx.losses._items import ItemEngine
 from crcx.losses._per_class import ByChannel, class_count, without_channel_axis
 from crcx.losses._recall import FalseNegativeRate, MissedShare
 from crcx_ext import kernels
@@ -49,13 +49,13 @@ def is_one_class(first_shape: tuple[int, ...], labels: Data) -> bool:
     return tuple(shape) == first_shape and (rows.dtype if is_dask(rows) else item_type(rows)).kind == "b"
 
 
-class MapScorer(Wrapper):
+class MapEngine(Wrapper):
     """Labels that are booleans in the scores' shape are those of one class alone."""
 
-    inner: ItemScorer
+    inner: ItemEngine
 
     def __init__(self, loss: Any, lay_out: Callable[[int], Layout]) -> None:
-        super().__init__(loss, scorer_of(FalseNegativeRate()))
+        super().__init__(loss, engine_of(FalseNegativeRate()))
         self.lay_out, self.classes = lay_out, loss.classes
         self.coding = Coding(ignore=loss.ignore)
 
@@ -189,7 +189,7 @@ class MapScorer(Wrapper):
 
 @dataclass(kw_only=True)
 class ByMapClass(ByChannel):
-    maps: MapScorer
+    maps: MapEngine
 
     def _classes(self, count: int) -> Sequence[Key]:
         return self.maps.classes or range(count)

@@ -13,15 +13,15 @@ from crcx._input.checks import flag, listing
 from crcx._input.containers import ordered_categories
 from crcx._input.keys import Key, distinct_keys
 from crcx._input.labels import Layout
-from crcx._solver.budget import LossSpec, Words
-from crcx._solver.scorer import PerClassPredictor, Scorer, Thresholds, with_order
+from crcx._solver.engine import Engine, PerClassPredictor, Thresholds, with_order
+from crcx._solver.traits import LossSpec, Words
 from crcx.losses._base import BuiltinLoss, Ignore, Parameter, choice, number
 from crcx.losses._classes import (
     AT_ONE,
     UNIT,
     ClassColumns,
+    ClassEngine,
     Classes,
-    ClassScorer,
     ClassWeights,
     Kernel,
     Logits,
@@ -166,8 +166,8 @@ class OrdinalWeighted(BuiltinLoss, name="ordinal_weighted"):
     def _check(self) -> None:
         _check_order(self)
 
-    def _make_scorer(self) -> Scorer:
-        return WeightedScorer(self)
+    def _make_engine(self) -> Engine:
+        return WeightedEngine(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -192,11 +192,11 @@ class OrdinalDivergence(BuiltinLoss, name="ordinal_divergence"):
     def _check(self) -> None:
         _check_order(self)
 
-    def _make_scorer(self) -> Scorer:
-        return DivergenceScorer(self)
+    def _make_engine(self) -> Engine:
+        return DivergenceEngine(self)
 
 
-class OrdinalScorer(ClassScorer):
+class OrdinalEngine(ClassEngine):
     """A set is chosen as its lowest and highest position."""
 
     family: ClassVar[str]
@@ -206,7 +206,7 @@ class OrdinalScorer(ClassScorer):
 
     def __init__(self, loss: Any) -> None:
         super().__init__(OrderedColumns(loss))
-        self._by_shape: dict[tuple[int, ...], OrdinalScorer] = {}
+        self._by_shape: dict[tuple[int, ...], OrdinalEngine] = {}
 
     @property
     def rule(self) -> tuple[str, str]:
@@ -220,7 +220,7 @@ class OrdinalScorer(ClassScorer):
         """What the rule's kernel weighs the probabilities with."""
         return layout.weights
 
-    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "OrdinalScorer":
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "OrdinalEngine":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
         if order is not None:
             return type(self)(with_order(self.loss, order))
@@ -267,12 +267,12 @@ class OrdinalScorer(ClassScorer):
         )
 
 
-class WeightedScorer(OrdinalScorer):
+class WeightedEngine(OrdinalEngine):
     family = "weighted"
     widening = "The set is then widened to an interval."
 
-    def for_classes(self) -> Scorer:
-        return UnforcedScorer(self.loss) if self.rule == ("weighted", "hull") else self
+    def for_classes(self) -> Engine:
+        return UnforcedEngine(self.loss) if self.rule == ("weighted", "hull") else self
 
     def kernel(self, layout: Layout) -> Kernel:
         return one_drop(lambda tiles: kernels.OrdinalEntries(tiles, self.rule, layout.weights), layout, UNIT)
@@ -282,7 +282,7 @@ class WeightedScorer(OrdinalScorer):
         return self._words(loss, None if self.columns.weights else coverage)
 
 
-class UnforcedScorer(WeightedScorer):
+class UnforcedEngine(WeightedEngine):
     """The likeliest class is not forced in, which spends the alpha that a common class would leave unused."""
 
     family = "unforced"
@@ -291,7 +291,7 @@ class UnforcedScorer(WeightedScorer):
     joining = "each class k with e_k <= lambda_hat, or where there is none, a start class alone"
 
 
-class DivergenceScorer(OrdinalScorer):
+class DivergenceEngine(OrdinalEngine):
     family = "divergence"
     widening = "A class also joins at that of any class beyond it, seen from the start."
 
@@ -369,8 +369,8 @@ class OrdinalCost(BuiltinLoss, name="ordinal_cost"):
             classes = self.classes or tuple(range(len(self.costs)))
             _by_position(self, Layout(classes, self.order or tuple(sorted(classes)), None))
 
-    def _make_scorer(self) -> Scorer:
-        return CostScorer(self)
+    def _make_engine(self) -> Engine:
+        return CostEngine(self)
 
 
 def _checked_table(costs: Any, classes: Any) -> tuple[tuple[float, ...], ...]:
@@ -417,7 +417,7 @@ def _by_position(loss: Any, layout: Layout) -> Array:
     return np.ascontiguousarray(table)
 
 
-class CostScorer(DivergenceScorer):
+class CostEngine(DivergenceEngine):
     rule = ("cost", "gain")
     entry_points = (
         "The start is the first class of least expected cost under p. A class's gain is the expected cost that it "

@@ -1,4 +1,4 @@
-"""Your own loss: `StepLosses`, the base class `Loss`, and the scorer that calls a user's methods."""
+"""Your own loss: `StepLosses`, the base class `Loss`, and the engine that calls a user's methods."""
 
 import dataclasses
 import operator
@@ -30,21 +30,21 @@ from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, using
 from crcx._results.one_threshold import Calibration, WithoutLoss
 from crcx._results.per_group import accepted
-from crcx._solver.budget import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx._solver.curve import RiskCurve, merged
-from crcx._solver.rows import Rows, StepRows, counted_rows, rows_of
-from crcx._solver.scorer import (
+from crcx._solver.engine import (
+    Engine,
     Measured,
     PerClassPredictor,
-    Scorer,
     Thresholds,
     Wrapper,
+    engine_of,
     hashable,
     parameters_of,
-    scorer_of,
 )
+from crcx._solver.rows import Rows, StepRows, counted_rows, rows_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource
+from crcx._solver.traits import EVERYWHERE, LossSpec, Words, checked_spec
 from crcx.losses._per_class import ByChannel, ByMembership, ByTrueClass, measure_each, predict_each
 from crcx_ext import kernels
 from crcx_ext.kernels import Steps, restore_steps
@@ -351,7 +351,7 @@ def _require_mean_of_samples(spec: LossSpec, name: str) -> None:
         raise ValueError(f"{name} is for losses of each sample; a pooled risk is a mean over items")
 
 
-class OwnScorer(Scorer):
+class OwnEngine(Engine):
     """Goes through the methods that the user wrote, which `own` names."""
 
     reads = "own"
@@ -393,8 +393,8 @@ class OwnScorer(Scorer):
 class StoredSubclass(Wrapper):
     """A subclass of a built-in loss with the methods in `own`, which a result from before 0.4.0 may hold."""
 
-    def __init__(self, loss: Any, inner: Scorer, own: set[str]) -> None:
-        super().__init__(loss, OwnScorer(loss, own) if "predict" in own else inner)
+    def __init__(self, loss: Any, inner: Engine, own: set[str]) -> None:
+        super().__init__(loss, OwnEngine(loss, own) if "predict" in own else inner)
         self.parent, self.own, self.spec = inner, own, None
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
@@ -406,13 +406,13 @@ class StoredSubclass(Wrapper):
     read = measure = _refuse
 
     def describe(self) -> Words:
-        return (self.parent if self.own == {"measure"} else OwnScorer(self.loss, self.own)).words
+        return (self.parent if self.own == {"measure"} else OwnEngine(self.loss, self.own)).words
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         inherited = self.parent.per_class(one_label_a_row)
         if isinstance(inherited, ByTrueClass) and self.own != {"measure"}:
             return ByMembership(self)
-        return dataclasses.replace(inherited, scorer=self)  # type: ignore[type-var]
+        return dataclasses.replace(inherited, engine=self)  # type: ignore[type-var]
 
     def cut(self, lam: Thresholds) -> None:
         """Nothing may bypass its own methods."""
@@ -496,6 +496,6 @@ def overridden(loss: Loss, base: type) -> set[str]:
     return {name for name in ("steps", "predict", "measure") if getattr(type(loss), name) is not getattr(base, name)}
 
 
-@scorer_of.register
-def _scorer_of_own(loss: Loss) -> Scorer:
-    return OwnScorer(loss, overridden(loss, Loss))
+@engine_of.register
+def _engine_of_own(loss: Loss) -> Engine:
+    return OwnEngine(loss, overridden(loss, Loss))

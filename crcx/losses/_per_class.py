@@ -38,8 +38,8 @@ from crcx._input.keys import Key, members
 from crcx._input.labels import Coding, Layout, listed
 from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, over_chunks
+from crcx._solver.engine import ClassRows, Engine, Measured, PerClassPredictor, Thresholds
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import ClassRows, Measured, PerClassPredictor, Scorer, Thresholds
 from crcx_ext.kernels import RowError, keyword
 
 CHECKED_THRESHOLDS = 8
@@ -95,9 +95,9 @@ def measure_each(measure: Callable[..., Any], lam: Thresholds, scores: Data, lab
 
 @dataclass
 class ByTrueClass(PerClassPredictor):
-    """The rows of each true class calibrate it. For a scorer that takes a threshold for each column itself."""
+    """The rows of each true class calibrate it. For an engine that takes a threshold for each column itself."""
 
-    scorer: Scorer
+    engine: Engine
     widening: str = ""
     bands: Sequence[tuple[Key, ...]] = ()
 
@@ -105,7 +105,7 @@ class ByTrueClass(PerClassPredictor):
         return replace(self, bands=classes) if classes and all(isinstance(key, tuple) for key in classes) else self
 
     def _classes(self, count: int) -> tuple[Key, ...]:
-        return tuple(self.scorer.classes or range(count))
+        return tuple(self.engine.classes or range(count))
 
     def _band_of_each(self, count: int) -> Array:
         classes, listed = self._classes(count), [key for band in self.bands for key in band]
@@ -125,7 +125,7 @@ class ByTrueClass(PerClassPredictor):
 
     def true_columns(self, labels: Data, rows: int, count: int) -> Array:
         """-1 for a label that is set aside."""
-        column, coding = as_column(labels, "labels", rows), self.scorer.coding
+        column, coding = as_column(labels, "labels", rows), self.engine.coding
         ignored = coding and coding.is_ignored(column)
         codes = Layout(self._classes(count), self._classes(count), None).positions(column, ignored)
         return codes if ignored is None else np.where(ignored, -1, codes)
@@ -136,7 +136,7 @@ class ByTrueClass(PerClassPredictor):
         return tuple(classes) == self._classes(self._count(shape, len(classes)))
 
     def _count(self, shape: tuple[int, ...] | None, otherwise: int) -> int:
-        return len(getattr(self.scorer.loss, "order", None) or ()) or (shape or (otherwise,))[0]
+        return len(getattr(self.engine.loss, "order", None) or ()) or (shape or (otherwise,))[0]
 
     def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         codes = self._places(self.true_columns(labels, rows.size, count), count)
@@ -144,17 +144,17 @@ class ByTrueClass(PerClassPredictor):
         return keys, iter([ClassRows(keys, rows, codes.clip(0))])  # a row that is set aside counts for no class
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
-        rows = self.scorer.read(scores, labels)
+        rows = self.engine.read(scores, labels)
         return self._split(rows, labels, self._count(rows.inputs.shape, 0))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
-        return self.scorer.sets(scores, self.by_column(lam))
+        return self.engine.sets(scores, self.by_column(lam))
 
     def mask(self, scores: Data, lam: Thresholds) -> Any:
-        return self.scorer.mask(scores, self.by_column(lam))
+        return self.engine.mask(scores, self.by_column(lam))
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
-        measured = self.scorer.measure(scores, labels, lam := self.by_column(lam))
+        measured = self.engine.measure(scores, labels, lam := self.by_column(lam))
         return measured._replace(
             classes=self._places(self.true_columns(labels, len(measured.losses), len(lam)), len(lam))
         )
@@ -167,12 +167,12 @@ class ByMembership(ByTrueClass):
         return super().can_have(classes, None)  # its sets need not have the scores' columns
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
-        rows = self.scorer.read(scores, labels)
+        rows = self.engine.read(scores, labels)
         steps = rows.steps()
         ends = rows.spec.ends
         points = np.sort(np.append(steps.parts().points, ends[0]))
         for t in points[:: max(1, len(points) // CHECKED_THRESHOLDS)]:
-            mask = as_array(self.scorer.mask(scores, rows.spec.mirror(t)), "sets")
+            mask = as_array(self.engine.mask(scores, rows.spec.mirror(t)), "sets")
             codes = self.true_columns(labels, rows.size, mask.shape[1])
             covered = mask[np.arange(rows.size), codes]
             least = steps.at(ends[1])
@@ -184,7 +184,7 @@ class ByMembership(ByTrueClass):
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         lam = self.by_column(lam)
-        return np.stack([as_array(self.scorer.mask(scores, own), "sets")[:, k] for k, own in enumerate(lam)], 1)
+        return np.stack([as_array(self.engine.mask(scores, own), "sets")[:, k] for k, own in enumerate(lam)], 1)
 
     mask = sets
 
@@ -192,7 +192,7 @@ class ByMembership(ByTrueClass):
         sets = self.sets(scores, lam)
         codes = self.true_columns(labels, *sets.shape)
         own = np.broadcast_to(np.transpose(self.by_column(lam)), sets.shape)[np.arange(len(sets)), codes]
-        measured = self.scorer.measure(scores, labels, own)
+        measured = self.engine.measure(scores, labels, own)
         return Measured(
             measured.losses, np.count_nonzero(sets, 1).astype(float), classes=self._places(codes, sets.shape[1])
         )
@@ -203,7 +203,7 @@ class ByChannel(PerClassPredictor):
     """Each class is a problem of its own. Labels have the scores' shape, or are a map of classes without axis 1."""
 
     apart = True
-    scorer: Scorer
+    engine: Engine
     keeps_axis: bool = False  # a user's loss gets each class on an axis of length 1, and labels of any values
 
     def _classes(self, count: int) -> Sequence[Key]:
@@ -219,7 +219,7 @@ class ByChannel(PerClassPredictor):
         return rows if self.keeps_axis else Ragged(rows)
 
     def _of_class(self, labels: Items, index: int) -> Items:
-        coding = self.scorer.coding or Coding()
+        coding = self.engine.coding or Coding()
         yes = np.uint8(next(label for label in range(1, 256) if label not in listed(coding.ignore)))
 
         def marks(values: Array, axis: int) -> Array:
@@ -244,7 +244,7 @@ class ByChannel(PerClassPredictor):
     def _check_map(self, labels: Items, count: int) -> None:
         values = flat(labels)
         known = np.isin(values, np.arange(count))
-        known |= (self.scorer.coding or Coding()).is_ignored(values)
+        known |= (self.engine.coding or Coding()).is_ignored(values)
         problem = f"{{}} is not a class from 0 to {count - 1}. Set other labels aside with {keyword('ignore=')}."
         refuse_first(~known, values, offsets_of(labels), "labels", problem)
 
@@ -252,12 +252,12 @@ class ByChannel(PerClassPredictor):
         """How many classes, and each one's scores and labels."""
         scores = device.brought_if_small(as_items(scores, "scores"))
         labels = device.brought_if_small(as_items(labels, "labels", as_array))
-        with Advising(self.scorer.reads, scores, labels):
+        with Advising(self.engine.reads, scores, labels):
             count = class_count(scores, expected)
             check_lengths(len(scores), labels, "labels")
         labels = device.beside(without_channel_axis(labels, scores) if count > 1 else labels, scores)
         if len(scores) and (sample_rank(labels) or 0) < (sample_rank(scores) or 0):
-            if self.scorer.coding and self.scorer.coding.positive is not None:
+            if self.engine.coding and self.engine.coding.positive is not None:
                 raise ValueError(
                     f"{keyword('positive=')} is for yes-or-no labels in the scores' shape, not for a map of classes"
                 )
@@ -265,7 +265,7 @@ class ByChannel(PerClassPredictor):
             device.check_labels(labels, partial(self._check_map, count=count))
             return count, ((self.channel(scores, k), self._of_class(labels, k)) for k in range(count))
         paired(scores, labels)
-        coding = self.scorer.coding  # all classes must agree on what a positive looks like
+        coding = self.engine.coding  # all classes must agree on what a positive looks like
         if coding and not device.passes(labels, lambda values: coding.read(values).truth()):
             marks = coding.read(labels)
             over_chunks(lambda chunk: marks[chunk].truth().size, chunks(labels))
@@ -274,22 +274,22 @@ class ByChannel(PerClassPredictor):
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         count, pairs = self.pairs(scores, labels, None)
         classes = self._classes(count)
-        return classes, (ClassRows([key], self.scorer.read(*pair)) for key, pair in zip(classes, pairs, strict=True))
+        return classes, (ClassRows([key], self.engine.read(*pair)) for key, pair in zip(classes, pairs, strict=True))
 
     def sets(self, scores: Data, lam: Thresholds) -> Any:
         scores = device.brought_if_small(as_items(scores, "scores"))
         join = np.concatenate if self.keeps_axis else np.stack
         class_count(scores, len(lam))
         try:
-            sets = [self.scorer.sets(self.channel(scores, k), own) for k, own in enumerate(lam)]
+            sets = [self.engine.sets(self.channel(scores, k), own) for k, own in enumerate(lam)]
         except RowError:
-            self.scorer.sets(scores, 0.0)  # names the first bad row of any class
+            self.engine.sets(scores, 0.0)  # names the first bad row of any class
             raise
         return [join(row) for row in zip(*sets, strict=True)] if isinstance(sets[0], list) else join(sets, 1)
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         _, pairs = self.pairs(scores, labels, len(lam))
-        parts = [self.scorer.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
+        parts = [self.engine.measure(*pair, own) for pair, own in zip(pairs, lam, strict=True)]
         losses = np.array([part.losses for part in parts], float)
         sizes = np.array([part.sizes for part in parts])
         pooled = parts[0].weights is not None

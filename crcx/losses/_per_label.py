@@ -12,7 +12,7 @@ from crcx._input.device import brought_if_small
 from crcx._input.labels import Marks
 from crcx._input.threads import chunks, over_chunks
 from crcx._results.evaluation import ZerosAndOnes
-from crcx._solver.scorer import ClassRows, Measured, Thresholds
+from crcx._solver.engine import ClassRows, Measured, Thresholds
 from crcx.losses._per_class import ByChannel
 from crcx_ext import kernels
 
@@ -25,7 +25,7 @@ class ByLabel(ByChannel):
     def _marks(self, scores: Any, labels: Any) -> Marks | None:
         """If both are plain tables of one shape."""
         are_plain = type(scores) is type(labels) is np.ndarray and scores.ndim == 2 and scores.shape == labels.shape
-        return self.scorer.coding.read(labels) if are_plain and self.scorer.coding and scores.size else None
+        return self.engine.coding.read(labels) if are_plain and self.engine.coding and scores.size else None
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         scores, labels = brought_if_small(scores), brought_if_small(labels)
@@ -50,7 +50,7 @@ class ByLabel(ByChannel):
 
     def _positives(self, scores: Any, marks: Marks) -> list[tuple[Array, Array]]:
         """For each chunk, the scores of its positives column by column, and where each column's start."""
-        cut = self.scorer.cut(0.0)
+        cut = self.engine.cut(0.0)
         assert cut is not None
 
         def of_chunk(chunk: slice) -> tuple[Array, Array]:

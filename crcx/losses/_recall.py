@@ -26,10 +26,10 @@ from crcx._input.checks import flag, whole_number
 from crcx._input.labels import FROM, Coding, Marks
 from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
-from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.device import Things
+from crcx._solver.engine import Engine, Measured, PerClassPredictor, Thresholds
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Measured, PerClassPredictor, Scorer, Thresholds
+from crcx._solver.traits import Counts, LossSpec, Words
 from crcx._support import optional_module
 from crcx.losses._base import (
     BuiltinLoss,
@@ -41,7 +41,7 @@ from crcx.losses._base import (
     number,
     standard_errors_above,
 )
-from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemScorer, Selector
+from crcx.losses._items import ABOVE_SETS, BELOW_SETS, CUTOFF_SETS, ItemEngine, Selector
 from crcx.losses._per_label import ByLabel
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
@@ -102,7 +102,7 @@ class MissedShare:
         kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
 
     def of(self, things: Selector) -> dict[str, Any]:
-        """The fields of an `ItemScorer` that say how it calibrates."""
+        """The fields of an `ItemEngine` that say how it calibrates."""
         return {
             "share": self,
             "things": things,
@@ -158,7 +158,7 @@ class MissedShare:
         return f"{counts[0]:,} of the {counts[1]:,} rows exceeded the cap of {self.cap:,} {self.things}."
 
 
-class RateScorer(ItemScorer):
+class RateEngine(ItemEngine):
     """The false negative or false positive rate at a cut-off, for which a device can select and count."""
 
     share: MissedShare
@@ -215,15 +215,15 @@ class RateScorer(ItemScorer):
 Rescoring = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
-def _rescored(scorer: ItemScorer, share: MissedShare, positives: Rescoring, sets: str) -> ItemScorer:
+def _rescored(engine: ItemEngine, share: MissedShare, positives: Rescoring, sets: str) -> ItemEngine:
     def arguments(scores: Array, marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:
         values, starts = positives(scores, marks.truth(), offsets)
         return values, all_true(values), starts
 
     return replace(
-        scorer,
+        engine,
         **share.of(arguments),
-        description=scorer.description._replace(sets=sets),
+        description=engine.description._replace(sets=sets),
     )
 
 
@@ -233,8 +233,8 @@ def _keep_adaptive(scores: Array, offsets: Array, limits: Array) -> Array:
     return kept
 
 
-def _adaptive(scorer: ItemScorer, share: MissedShare) -> Scorer:
-    gathering = _rescored(scorer, share, kernels.adaptive_scores, ADAPTIVE_SETS)
+def _adaptive(engine: ItemEngine, share: MissedShare) -> Engine:
+    gathering = _rescored(engine, share, kernels.adaptive_scores, ADAPTIVE_SETS)
 
     def scan(scores: Array, marks: Marks, offsets: Array, tally: kernels.Tally) -> None:
         if len(scores) >= LONG_ROW * (len(offsets) - 1):
@@ -254,20 +254,20 @@ def _keep_top(sign: int, scores: Array, offsets: Array, limits: Array) -> Array:
     return kernels.keep_top(scores if sign > 0 else -scores, offsets, limits)
 
 
-def _top_k(scorer: ItemScorer, share: MissedShare) -> Scorer:
-    lowest = scorer.loss.lower_is_better
+def _top_k(engine: ItemEngine, share: MissedShare) -> Engine:
+    lowest = engine.loss.lower_is_better
     best, never = ("lowest", "+inf") if lowest else ("highest", "-inf")
     sets = f"The lambda_hat {best} scores of a sample, ties by position, and never one of {never}."
     ranks = partial(_negated_ranks, -1 if lowest else 1)
-    spec = scorer.spec._replace(cutoff=False, domain=(0.0, math.inf))
-    ranking = _rescored(scorer, share, ranks, sets)
+    spec = engine.spec._replace(cutoff=False, domain=(0.0, math.inf))
+    ranking = _rescored(engine, share, ranks, sets)
     return replace(
         ranking, spec=spec, keep=partial(_keep_top, -1 if lowest else 1), rising=not lowest, rounding=Rounding()
     )
 
 
-RULES: dict[str, Callable[[ItemScorer, MissedShare], Scorer]] = {
-    "cutoff": lambda scorer, share: oriented(scorer),
+RULES: dict[str, Callable[[ItemEngine, MissedShare], Engine]] = {
+    "cutoff": lambda engine, share: oriented(engine),
     "adaptive": _adaptive,
     "top_k": _top_k,
 }
@@ -318,10 +318,10 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
         if self.rule == "adaptive" and self.lower_is_better:
             raise ValueError("the rule 'adaptive' needs probabilities, so it cannot take lower_is_better")
 
-    def _make_scorer(self) -> Scorer:
+    def _make_engine(self) -> Engine:
         share = MissedShare("positives", self.pooled, skips=self.empty == "skip")
         never = f". Positives scored {'+inf' if self.lower_is_better else '-inf'} are never found"
-        scorer = (RateScorer if self.rule == "cutoff" else ItemScorer)(
+        engine = (RateEngine if self.rule == "cutoff" else ItemEngine)(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             coding=Coding(self.positive, self.ignore),
@@ -332,7 +332,7 @@ class FalseNegativeRate(BuiltinLoss, name="false_negative_rate"):
                 out_of_reach=never + ", so no recall above {:.6g} is within reach" if share.skips else never
             ),
         )
-        return RULES[self.rule](scorer, share)
+        return RULES[self.rule](engine, share)
 
 
 def _missed(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
@@ -358,10 +358,10 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
     lower_is_better: LowerIsBetter = False
     pooled: Pooled = None
 
-    def _make_scorer(self) -> Scorer:
+    def _make_engine(self) -> Engine:
         # A negative with score > lambda is one that the set {-score >= -lambda} misses.
         share = MissedShare("negatives", self.pooled, skips=self.empty == "skip")
-        scorer = RateScorer(
+        engine = RateEngine(
             self,
             spec=share.spec(LossSpec(vanishes=True)),
             coding=Coding(self.positive, self.ignore, needs_positives=False),
@@ -372,7 +372,7 @@ class FalsePositiveRate(BuiltinLoss, name="false_positive_rate"):
                 "the share of a sample's negatives that are kept", ABOVE_SETS, "specificity"
             )._replace(shrinks=True),
         )
-        return oriented(scorer, BELOW_SETS)
+        return oriented(engine, BELOW_SETS)
 
 
 def _raised(share: MissedShare, kept: Array, marks: Marks, offsets: Array) -> tuple[Array, ...]:
@@ -415,7 +415,7 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
         if self.instances and self.positive is not None:
             raise ValueError("positive cannot be used with instances, where every label but 0 marks a region")
 
-    def _make_scorer(self) -> Scorer:
+    def _make_engine(self) -> Engine:
         share = MissedShare("regions", self.pooled)
         regions = partial(_region_scores, _numbered if self.instances else _connected, self.overlap)
         enough = f"{100 * self.overlap:.6g}% of its pixels, and at least one," if self.overlap else "one of its pixels"
@@ -432,7 +432,7 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
             starts = regions(np.zeros(offsets[-1], np.float32), marks, offsets)[-1]
             return share.count(np.ones(starts[-1], bool), starts)
 
-        scorer = ItemScorer(
+        engine = ItemEngine(
             self,
             spec=share.spec(LossSpec(cutoff=True, vanishes=True)),
             coding=Coding({FROM: 1} if self.instances else self.positive, self.ignore),
@@ -444,7 +444,7 @@ class MissedRegions(BuiltinLoss, name="missed_regions"):
                 CUTOFF_SETS,
             )._replace(out_of_reach=". Pixels with an infinitely bad score are never kept"),
         )
-        return oriented(scorer)
+        return oriented(engine)
 
 
 def _label(marks: Marks, offsets: Array) -> tuple[Array, Array, Array]:

@@ -9,12 +9,12 @@ import numpy as np
 from crcx._input import device
 from crcx._input.arrays import Data, Items, as_items, floats, mapped
 from crcx._input.checks import real
-from crcx._solver.budget import LossSpec, Words
 from crcx._solver.cuts import Cut
 from crcx._solver.device import Things
+from crcx._solver.engine import Engine, Measured, Thresholds, Wrapper, engine_of, parameters_of
 from crcx._solver.rows import Rows
-from crcx._solver.scorer import Measured, Scorer, Thresholds, Wrapper, parameters_of, scorer_of
-from crcx.losses._base import BuiltinLoss, Parameter, as_scorer
+from crcx._solver.traits import LossSpec, Words
+from crcx.losses._base import BuiltinLoss, Parameter, as_engine
 from crcx.losses._own import Loss
 from crcx_ext import kernels
 
@@ -33,7 +33,7 @@ def _mirrored(lam: Thresholds) -> Any:
 class Distances(Wrapper):
     """The option `lower_is_better`. Negation is exact, so the steps are the same, and lambda runs the other way."""
 
-    def __init__(self, inner: Scorer, sets: str) -> None:
+    def __init__(self, inner: Engine, sets: str) -> None:
         super().__init__(inner.loss, inner)
         assert inner.spec is not None
         self.spec = inner.spec._replace(cutoff=not inner.spec.cutoff)
@@ -42,7 +42,7 @@ class Distances(Wrapper):
     def describe(self) -> Words:
         return self.inner.words._replace(sets=self.sets_in_words)
 
-    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Engine:
         inner = self.inner.settled(shape, labels)
         return self if inner is self.inner else Distances(inner, self.sets_in_words)
 
@@ -72,9 +72,9 @@ class Distances(Wrapper):
         return self.inner.measure(_negated(as_items(scores, "scores")), labels, _mirrored(lam))
 
 
-def oriented(scorer: Scorer, sets: str = AT_MOST) -> Scorer:
+def oriented(engine: Engine, sets: str = AT_MOST) -> Engine:
     """For a loss with the option. `sets` describes them when it is on."""
-    return Distances(scorer, sets) if scorer.loss.lower_is_better else scorer
+    return Distances(engine, sets) if engine.loss.lower_is_better else engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +90,11 @@ class Exceeds(BuiltinLoss, name="exceeds"):
     (array([1., 0.]), array([1., 2.]))
     """
 
-    loss: Annotated[Loss | str, Parameter(lambda loss, _: as_scorer(loss).loss)]
+    loss: Annotated[Loss | str, Parameter(lambda loss, _: as_engine(loss).loss)]
     above: Annotated[float, Parameter(real)] = 0
 
     def _check(self) -> None:
-        self._make_scorer()
+        self._make_engine()
 
     def __getattr__(self, name: str) -> Any:
         """Such as `classes`, by which columns are checked."""
@@ -102,8 +102,8 @@ class Exceeds(BuiltinLoss, name="exceeds"):
             return getattr(self.loss, name)
         raise AttributeError(f"Exceeds has no attribute {name!r}")
 
-    def _make_scorer(self) -> Scorer:
-        return ExceedsScorer(self, scorer_of(self.loss))
+    def _make_engine(self) -> Engine:
+        return ExceedsEngine(self, engine_of(self.loss))
 
 
 def _spec(inner: LossSpec, above: float) -> LossSpec:
@@ -114,8 +114,8 @@ def _spec(inner: LossSpec, above: float) -> LossSpec:
     return inner._replace(bounds=(0.0, 1.0), binary=True)
 
 
-class ExceedsScorer(Wrapper):
-    def __init__(self, loss: Exceeds, inner: Scorer) -> None:
+class ExceedsEngine(Wrapper):
+    def __init__(self, loss: Exceeds, inner: Engine) -> None:
         super().__init__(loss, inner)
         self.above = loss.above
         self.spec = None if inner.spec is None else _spec(inner.spec, self.above)
@@ -129,9 +129,9 @@ class ExceedsScorer(Wrapper):
             out_of_reach="",
         )
 
-    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Scorer:
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> Engine:
         inner = self.inner.settled(shape, labels)
-        return self if inner is self.inner else ExceedsScorer(replace(self.loss, loss=inner.loss), inner)
+        return self if inner is self.inner else ExceedsEngine(replace(self.loss, loss=inner.loss), inner)
 
     def read(self, scores: Data, labels: Data) -> Rows:
         rows = self.inner.read(scores, labels)

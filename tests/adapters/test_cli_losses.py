@@ -9,7 +9,7 @@ from cases import CASES, COSTS
 import crcx
 from crcx import losses
 from crcx._cli import loss_flags
-from crcx._solver.scorer import BY_NAME
+from crcx._solver.engine import BY_NAME
 
 pd = pytest.importorskip("pandas")
 SCENES = scenes.scenes(np.random.default_rng(0), 300)

@@ -11,7 +11,7 @@ import crcx
 from crcx import StepLosses
 from crcx._guarantees import expected as expected_risk
 from crcx._guarantees import high_probability, learn_then_test
-from crcx.losses._ordinal import DivergenceScorer, WeightedScorer
+from crcx.losses._ordinal import DivergenceEngine, WeightedEngine
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
 
@@ -130,7 +130,7 @@ def test_per_class_divergence_needs_the_classes_in_between(monkeypatch):
         return [part.risk for part in cal.evaluate(p[3000:], y[3000:]).values()]
 
     assert all(at_most(risks, 0.1) for risks in trials(30, trial).T)
-    monkeypatch.setattr(DivergenceScorer, "sides", WeightedScorer.sides)
+    monkeypatch.setattr(DivergenceEngine, "sides", WeightedEngine.sides)
     assert not at_most(trials(30, trial)[:, 0], 0.1)
 
 

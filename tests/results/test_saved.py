@@ -13,7 +13,7 @@ from saved_kinds import FOLDER, answer, results, runs
 
 import crcx
 from crcx._results import saving
-from crcx._solver.scorer import BY_NAME
+from crcx._solver.engine import BY_NAME
 
 PINNED = json.loads(FOLDER.with_name("saved_predictions.json").read_text())
 

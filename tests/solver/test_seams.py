@@ -6,14 +6,14 @@ from cases import CASES
 
 from crcx import losses
 from crcx._solver.budget import Summary
-from crcx._solver.scorer import Scorer, Wrapper, scorer_of
+from crcx._solver.engine import Engine, Wrapper, engine_of
 from crcx._solver.solver import Window
 from crcx._solver.sources import MemorySource, split
 
 
 def rows_for(name, chosen=slice(None)):
     scores, labels = CASES[name].make()
-    return scorer_of(CASES[name].loss).read(scores[chosen], labels[chosen])
+    return engine_of(CASES[name].loss).read(scores[chosen], labels[chosen])
 
 
 def seen(tally):
@@ -37,6 +37,6 @@ def test_selected_rows_keep_their_weights_and_their_steps(small_chunks):
 
 
 def test_a_wrapper_forwards_every_hook():
-    hooks = {name for base in Scorer.__mro__[:-2] for name in vars(base) if not name.startswith("_")}
-    inner = scorer_of(losses.FalseNegativeRate())
+    hooks = {name for base in Engine.__mro__[:-2] for name in vars(base) if not name.startswith("_")}
+    inner = engine_of(losses.FalseNegativeRate())
     assert hooks - {*vars(Wrapper), *vars(Wrapper(None, inner))} == {"words", "fixed_shape", "settled", "for_classes"}

@@ -1,4 +1,4 @@
-"""What crcx needs of a loss. Users' `Loss` objects hold parameters; each has a `Scorer`, which does the work."""
+"""What crcx needs of a loss. Users' `Loss` objects hold parameters; each has an `Engine`, which does the work."""
 
 import copy
 import dataclasses
@@ -16,9 +16,9 @@ from crcx._input.keys import Key
 from crcx._input.labels import Coding
 from crcx._input.precision import Rounding
 from crcx._input.spec import UNKNOWN, InputSpec
-from crcx._solver.budget import Counts, LossSpec, Words
 from crcx._solver.cuts import Cut
 from crcx._solver.rows import FAR, Counter, Rows
+from crcx._solver.traits import Counts, LossSpec, Words
 from crcx._support import cached
 from crcx_ext.kernels import Steps, Tally, envelope_of_smaller_sets, keyword, scan_steps
 
@@ -103,7 +103,7 @@ class ClassRows(NamedTuple):
 class PerClassPredictor(Predictor):
     """Its `lam` is a list, with a threshold for each class, in their order."""
 
-    scorer: "Scorer"
+    engine: "Engine"
     widening = ""  # how a set grows beyond the classes that join it, if it does
     bands: Sequence[tuple[Key, ...]] = ()  # if the thresholds are for these, and not for single classes
     apart = False  # a sample counts for several classes, each by its own part of the sample
@@ -117,7 +117,7 @@ class PerClassPredictor(Predictor):
         return lam
 
     def cut(self, lam: Thresholds) -> Cut | None:
-        return self.scorer.cut(np.array(self.by_column(lam)))
+        return self.engine.cut(np.array(self.by_column(lam)))
 
     def can_have(self, classes: list[Any], shape: tuple[int, ...] | None) -> bool:
         """Whether a saved file's classes are whole and in order. `shape` is that of a sample of the first."""
@@ -136,7 +136,7 @@ class Share(Protocol):
     def from_gathered(self, scores: Array, counts: Array, low: float, high: float) -> Steps: ...
 
 
-class Scorer(Predictor):
+class Engine(Predictor):
     """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
 
     loss: Any
@@ -173,11 +173,11 @@ class Scorer(Predictor):
         """How to count in the calibration rows what the report should say of them. `lam` is None if it is not known."""
         return None
 
-    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "Scorer":
+    def settled(self, shape: tuple[int, ...], labels: Data | None) -> "Engine":
         """With what the shape of a row of scores and the type of the user's labels say filled in."""
         return self
 
-    def for_classes(self) -> "Scorer":
+    def for_classes(self) -> "Engine":
         """The one to calibrate with, where each class gets its own threshold."""
         return self
 
@@ -188,10 +188,10 @@ class Scorer(Predictor):
         )
 
 
-class Wrapper(Scorer):
-    """Holds another scorer, and does as that does in all that it does not override."""
+class Wrapper(Engine):
+    """Holds another engine, and does as that does in all that it does not override."""
 
-    def __init__(self, loss: Any, inner: Scorer) -> None:
+    def __init__(self, loss: Any, inner: Engine) -> None:
         self.loss, self.inner = loss, inner
         self.spec, self.reads, self.share = inner.spec, inner.reads, inner.share
         self.coding, self.classes, self.band = inner.coding, inner.classes, inner.band
@@ -222,7 +222,7 @@ class Wrapper(Scorer):
 
     def per_class(self, one_label_a_row: bool) -> PerClassPredictor:
         predictor = copy.copy(self.inner.per_class(one_label_a_row))
-        predictor.scorer = self
+        predictor.engine = self
         return predictor
 
 
@@ -232,7 +232,7 @@ class Enveloped(Wrapper):
     That bound falls as the sets shrink, so t runs the other way. Lambda means what it did.
     """
 
-    def __init__(self, inner: Scorer) -> None:
+    def __init__(self, inner: Engine) -> None:
         super().__init__(inner.loss, inner)
         assert inner.spec is not None
         self.spec = inner.spec._replace(cutoff=not inner.spec.cutoff, monotone=True, vanishes=True, enveloped=True)
@@ -257,30 +257,30 @@ class Enveloped(Wrapper):
         return rows._replace(spec=spec, to_steps=to_steps, fused=fused if rows.takes_window else None)
 
 
-def for_guarantee(scorer: Scorer, delta: float | None) -> Scorer:
+def for_guarantee(engine: Engine, delta: float | None) -> Engine:
     """In expectation, a loss that has an envelope is calibrated on that."""
-    return Enveloped(scorer) if scorer.has_envelope and delta is None else scorer
+    return Enveloped(engine) if engine.has_envelope and delta is None else engine
 
 
-def check_all_rows(scorer: Scorer, seen: Sequence[InputSpec], counts: Counts) -> None:
+def check_all_rows(engine: Engine, seen: Sequence[InputSpec], counts: Counts) -> None:
     """Refuses what only all the rows of a calibration show, and no batch, group or class alone."""
-    if scorer.coding:
-        scorer.coding.refuse_absent(seen)
-    words = scorer.words
+    if engine.coding:
+        engine.coding.refuse_absent(seen)
+    words = engine.words
     if words.one_item and seen[0].has_one_item:
         raise ValueError(words.one_item)
     if words.refusal and counts and (refusal := words.refusal(counts)):
         raise ValueError(refusal)
 
 
-def doubt_direction(scorer: Scorer, rows: Rows) -> str:
+def doubt_direction(engine: Engine, rows: Rows) -> str:
     """A warning, if the scores seem to run the other way than the loss takes them to."""
     try:
         if not rows.size or rows.ranking() > -CLEARLY:
             return ""
     except (TypeError, ValueError):  # the full pass will name the first bad row
         return ""
-    if getattr(scorer.loss, "lower_is_better", False):
+    if getattr(engine.loss, "lower_is_better", False):
         return (
             f"Positives score clearly higher than negatives. If higher is better, leave out "
             f"{keyword('lower_is_better=True')}."
@@ -292,8 +292,8 @@ def doubt_direction(scorer: Scorer, rows: Rows) -> str:
 
 
 @singledispatch
-def scorer_of(loss: Any) -> Scorer:
-    """Each kind of loss registers how it gives its scorer."""
+def engine_of(loss: Any) -> Engine:
+    """Each kind of loss registers how it gives its engine."""
     hint = f". Call the class: {loss.__name__}()" if isinstance(loss, type) else ""
     raise TypeError(f"loss must be a crcx.Loss or the name of one, not {loss!r}{hint}")
 
