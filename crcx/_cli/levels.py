@@ -22,8 +22,9 @@ def level(text: str) -> tuple[str, float]:
 def with_one_alpha(words: Sequence[str]) -> list[str]:
     """A level without a name is joined to its flag, so that the file's name may follow it."""
     words = list(words)
-    if "--alpha" in words[:-1] and words[0] != "compare" and "=" not in words[(at := words.index("--alpha")) + 1]:
-        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    for at in reversed(range(len(words) - 1)):
+        if words[at] == "--alpha" and words[0] != "compare" and "=" not in words[at + 1]:
+            words[at : at + 2] = ["=".join(words[at : at + 2])]
     return words
 
 
@@ -46,8 +47,8 @@ def bands_of(arguments: Namespace, engine: Engine) -> dict[str, Any]:
 
 def alpha_of(arguments: Namespace, engine: Engine, inputs: Inputs) -> float | dict[Any, float]:
     names = [name for name, _ in arguments.alpha]
-    if names == [""]:
-        return arguments.alpha[0][1]
+    if not any(names):  # as with any flag that is repeated, the last counts
+        return arguments.alpha[-1][1]
     if not all(names) or not (arguments.per_class or arguments.by):
         raise ValueError("--alpha takes one level; or with --per-class or --by, NAME=ALPHA for each class or group")
     known = bands_of(arguments, engine).get("bands", engine.classes or ())

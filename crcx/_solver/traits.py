@@ -94,7 +94,7 @@ class Words(NamedTuple):
     classes: str = ""
     in_units: Callable[[float], str] | None = None  # a risk in the user's terms
     counts_lossless: bool = False  # the report must say how many samples have no loss whatever the set
-    census: Callable[[Counts], str] | None = None  # what the counts of `Scorer.census` say, if anything
+    census: Callable[[Counts], str] | None = None  # what the counts of `Engine.census` say, if anything
     doubt: Callable[[Counts], str] | None = None  # a warning from those counts, if there is one
     refusal: Callable[[Counts], str] | None = None  # an error from those of all groups and classes, if there is one
     out_of_reach: str = ""  # why no set has less risk; {} stands for 1 minus that risk
