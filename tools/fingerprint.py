@@ -34,7 +34,7 @@ def main(path: str, which: str = "") -> None:
             logits = [dataclasses.replace(case.loss, logits=True)] if "logits" in vars(case.loss) else []
             for loss in (case.loss, *logits):
                 for dtype in (np.float16, np.float32, np.float64):
-                    scores = inputs[f"{name} 0"].astype(dtype)
+                    scores = inputs[f"{name} 0"].astype(dtype) * (1 if loss is case.loss else 4)  # as logits
                     labels = inputs[f"{name} 1"]
                     cal = crcx.calibrate(scores, labels, loss=loss, alpha=0.05)
                     selected = crcx.calibrate(scores, labels, loss=loss, alpha=0.05, curve=False)

@@ -20,7 +20,7 @@ def test_every_kind_shows_the_words_of_its_print_and_has_a_frame():
     pytest.importorskip("sklearn")
     pytest.importorskip("pandas")
     shown = [subject for _, subject, _ in subjects() if hasattr(subject, "to_frame")]
-    assert len({type(subject) for subject in shown}) == 16
+    assert len({type(subject) for subject in shown}) == 17
     for subject in shown:
         assert sorted(" ".join(parsed(subject).itertext()).split()) == sorted(str(subject).split())
         if len(frame := subject.to_frame()) == 1:
