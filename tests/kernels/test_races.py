@@ -23,7 +23,7 @@ target, wild, call = {
         crcx.calibrate(p, codes, loss=loss, alpha=0.1, workers=1)
         for loss in rng.permutation(["miscoverage", "ordinal_weighted", "ordinal_divergence", tree])
     ]),
-    "groups": (codes, 2**40, lambda: crcx.calibrate_per_group(p, [0] * n, codes, loss="miscoverage", alpha=0.1)),
+    "groups": (codes, 2**40, lambda: crcx.calibrate(p, [0] * n, by=codes, loss="miscoverage", alpha=0.1)),
     "offsets": (offsets, 2**40, lambda: crcx.StepLosses.from_flat(points, values, offsets)),
     "scores": (scores, -1e300, lambda: crcx.calibrate(scores, truth, loss=misses, alpha=0.1, curve=False)),
 }[sys.argv[1]]
@@ -37,7 +37,7 @@ def overwrite():
         for _ in range(3):
             spoiled[:] = kept
 
-thread = threading.Thread(target=overwrite)
+thread = threading.Thread(target=overwrite, daemon=True)
 thread.start()
 for _ in range(40 if sys.argv[1] == "scores" else 300):
     try:
