@@ -76,7 +76,7 @@ def missed(objects, detections, lam):
 
 def false(_, detections, lam):
     kept = [taken for confidence, _, taken, ignored in detections if confidence >= lam and not ignored]
-    return kept.count(0) / max(len(kept), 1)
+    return kept.count(0) / max(len(kept), 1) if detections else np.nan
 
 
 def outside(objects, detections, lam):
@@ -88,4 +88,4 @@ def outside(objects, detections, lam):
         )
 
     count = sum(not encloses(box, objects[taken]) for _, box, taken, _ in detections if taken in objects)
-    return count / len(objects) if objects else np.nan
+    return count / len(objects) if objects and detections else np.nan
