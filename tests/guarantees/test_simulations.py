@@ -10,7 +10,7 @@ from simulation import at_most, trials
 import crcx
 from crcx import StepLosses
 from crcx._guarantees import expected as expected_risk
-from crcx._guarantees import high_probability, learn_then_test
+from crcx._guarantees import fit, high_probability, learn_then_test
 from crcx.losses._ordinal import DivergenceEngine, WeightedEngine
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::crcx.CalibrationWarning")]
@@ -151,7 +151,16 @@ def broken_promises(error_at, n, count=300, **options):
     return trials(count, trial)
 
 
-@pytest.mark.parametrize("starts", [None, [0.7], [0.9, 0.5]])
+@pytest.fixture
+def starts(request, monkeypatch):
+    """Selective risk starts at ranks. "aside" gives it the other losses' way, which chooses on rows set aside."""
+    if request.param != "aside":
+        return request.param
+    monkeypatch.setattr(fit, "Ranked", lambda *levels, **_: learn_then_test.Walked(*levels, starts=(), seed=0))
+    return None
+
+
+@pytest.mark.parametrize("starts", [None, "aside", [0.7], [0.9, 0.5]], indirect=True)
 @pytest.mark.parametrize(
     "error_at",
     [
@@ -166,7 +175,7 @@ def test_the_walk_holds_delta(error_at, starts):
     assert at_most(broken_promises(error_at, 1000, 200, starts=starts), 0.1)
 
 
-@pytest.mark.parametrize("starts", [None, [0.95]])
+@pytest.mark.parametrize("starts", ["aside", [0.95]], indirect=True)
 def test_a_walk_that_skips_failed_pieces_does_not(monkeypatch, starts):
     def past_the_last_pass(self, piece, delta):
         passing = np.flatnonzero(self.p(self.sums[piece:], self.counts[piece:], self.alpha) <= delta)
