@@ -258,3 +258,31 @@ def test_what_a_device_has_counted_gives_the_tally_of_a_scan(skips, cap):
     kernels.scan_misses(scores.ravel(), truth.ravel(), np.arange(501) * 9, skips, scanned, cap)
     assert (counted.summary(), counted.above) == (scanned.summary(), scanned.above)
     assert counted.locate(counted.above + 30) == scanned.locate(scanned.above + 30)
+
+
+def test_a_smallest_interval_of_several_classes():
+    """Rounded rows may sum to more than 1, and then the greedy rule's first steps come at 0."""
+    rng, loss = np.random.default_rng(0), losses.OrdinalDivergence(rule="greedy")
+    p, y = probabilities(rng, 200, 101)[0].round(2), rng.integers(101, size=200)
+    p[:20] = [0.2] + [0] * 94 + [0.19] * 6
+    assert loss.measure(p, y, 0)[1].max() > 1
+    assert facts(crcx.calibrate(p, y, loss=loss, alpha=0.1, curve=False)) == facts(by_steps(p, y, loss, 0.1))
+
+
+def test_the_short_way_to_sets_leaves_other_arrays_to_the_long_one():
+    scores = np.array([0.25, 0.75])
+    assert kernels.keep_few(1, 0.5, scores).tolist() == [False, True]
+    assert kernels.keep_few(1, 0.5, np.ma.masked_array(scores, [False, True])) is None
+
+
+def test_places_among_names_whose_hashes_collide():
+    rng = np.random.default_rng(0)
+    names, places = np.unique(rng.integers(2**62, size=3000)), rng.integers(3000, size=10_000)
+    np.testing.assert_array_equal(kernels.places_among(names, names[places]), places)
+    assert kernels.places_among(names, np.append(names[places], -1)) is None
+
+
+def test_a_slice_of_steps_pickles_alone():
+    steps = kernels.restore_steps(np.ones(3), np.array([0.1, 0.2, 0.3]), np.zeros(3), np.arange(4))
+    parts = pickle.loads(pickle.dumps(steps.between(1, 3))).parts()
+    assert [part.tolist() for part in parts] == [[1, 1], [0.2, 0.3], [0, 0], [0, 1, 2]]
