@@ -35,7 +35,7 @@ def main(readme: str) -> None:
     assert "Monitor" in str(cal.monitor().update(scores, labels))
     Path("scores.csv").write_text("a,b\n0.5,1\n")
     needs: list[tuple[str, Callable[[], object]]] = [
-        ("stats", lambda: crcx.calibrate(scores, labels, loss="false_negative_rate", alpha=0.1, delta=0.1)),
+        ("stats", lambda: crcx.calibrate([[0.5, 0.5]] * 30, [0] * 30, loss="miscoverage", alpha=0.1, delta=0.1)),
         ("stats", lambda: crcx.calibrate(scores, labels, loss="missed_regions", alpha=0.1)),
         ("stats", lambda: crcx.calibrate_binary([0, 1], [0, 1], precision=0.5, delta=0.1)),
         ("files", cal.to_frame),
