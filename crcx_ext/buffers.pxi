@@ -125,6 +125,11 @@ cdef struct Ragged:
     bint are_single  # each row is one item
 
 
+# The offsets of rows of one item. Writing or checking these for each chunk would take as long as scanning it.
+COUNTING = np.frombuffer(np.arange(1 << 16, dtype=INT64).tobytes(), INT64)  # which cannot be made writeable
+cdef const int64_t* counting = <const int64_t*>address(COUNTING)
+
+
 cdef Ragged read_offsets(object offsets, int64_t size) except *:
     """They are checked once and then trusted, so they must be crcx's own: copy a user's first."""
     cdef Ragged shape
@@ -133,7 +138,7 @@ cdef Ragged read_offsets(object offsets, int64_t size) except *:
     shape.rows = len(offsets) - 1
     shape.offsets = <const int64_t*>checked(offsets, INT64, shape.rows + 1)
     with nogil:
-        for i in range(shape.rows + 1 if shape.rows == size else 0):  # quickly, since such rows are little work
+        for i in range(shape.rows + 1 if shape.rows == size and shape.offsets != counting else 0):
             uneven |= shape.offsets[i] ^ i
         shape.are_single = shape.rows == size and not uneven
         shape.longest = shape.are_single

@@ -10,9 +10,9 @@ once it is made; a `Merger`, `Relay` or `Curve` guards what its tasks change; an
 """
 cimport cython
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport INFINITY, NAN, fabs, ldexp, log, nextafter, nextafterf, rint
+from libc.math cimport INFINITY, NAN, exp, fabs, ldexp, log, nextafter, nextafterf, rint
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from crcx_ext.exact.fixed cimport *
 from crcx_ext.solver.events cimport *
@@ -47,6 +47,7 @@ include "solver/betting.pxi"
 include "solver/gaffke.pxi"
 include "solver/watch.pxi"
 include "losses/items.pxi"
+include "losses/discoveries.pxi"
 include "losses/misses.pxi"
 include "losses/rescoring.pxi"
 include "losses/boxes.pxi"

@@ -135,7 +135,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.miss_steps(scores, truth, offsets, True, 0, *draw.pair()),
         lambda: kernels.discovery_steps(scores, truth, offsets, *draw.pair()),
         lambda: kernels.count_at_least(draw.floats(3), scores),
-        lambda: kernels.answers_in_order(draw.floats(size), draw.floats(3)),
+        lambda: kernels.answers_in_order(draw.floats(size), draw.floats(3), draw.size(1), 3),
         lambda: kernels.places_among(draw.indices(3, 4), draw.indices(size, 4)),
         lambda: kernels.race(draw.floats(3), draw.floats(size), draw.number()),
         lambda: kernels.true_class_scores(draw.floats(2 * size), draw.indices(size, 2), offsets, 2),
@@ -204,7 +204,7 @@ def entry_points(data: bytes) -> None:
             steps = draw.pick(
                 lambda: steps,
                 lambda: kernels.maximum(kernels.envelope(steps), kernels.exceeds(steps, draw.number())),
-                lambda: kernels.cluster_means(steps, draw.pair(), np.array([0, draw.size(1), len(steps)])),
+                lambda: kernels.cluster_means(steps, draw.pair(), draw.indices(len(steps), 3), 3, True),
             )()
             kernels.bets_win(steps, (0, 1), draw.number(), 0.5, draw.floats((len(steps) - 1).bit_length() + 1), 10)
             kernels.scan_steps(steps, draw.pair(), draw.pick(None, draw.floats(len(steps))), False, tally)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from crcx._input.containers import is_on_device, is_sequence_of_objects, on_host, unwrapped
 from crcx._input.threads import chunks
-from crcx_ext.kernels import UNLABELLED, RowError, join_strided, join_vectors, vector_sizes, widen
+from crcx_ext.kernels import COUNTING, UNLABELLED, RowError, join_strided, join_vectors, vector_sizes, widen
 
 SIZE, SHAPE = attrgetter("size"), attrgetter("shape")  # mapped over a million rows, these stay in C
 Array: TypeAlias = NDArray[Any]
@@ -21,7 +20,6 @@ DTYPE = attrgetter("dtype")
 LONG_VECTOR = 4096  # items: then NumPy joins them as fast, and lets other threads run
 
 Data: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object]  # as users give it: also ragged, or boxes
-CHUNK_OF_SINGLES = 1 << 16  # more rows of one item than a chunk has
 
 
 class Ragged(Sequence[Any]):
@@ -388,21 +386,13 @@ def flat(items: Items) -> Array:
     return items.reshape(-1) if isinstance(items, np.ndarray) else items.flat()
 
 
-@cache
-def _counting() -> Array:
-    """Writing these for each chunk would take as long as scanning it."""
-    numbers = np.arange(CHUNK_OF_SINGLES, dtype=np.int64)
-    numbers.flags.writeable = False
-    return numbers
-
-
 def offsets_of(items: Items) -> Array:
     """Where each row starts in `flat(items)`, and where the last one ends."""
     if isinstance(items, Ragged):
         return np.concatenate([[0], items.sizes.cumsum()])
     width = items.size // max(len(items), 1)
-    if width == 1 and len(items) < CHUNK_OF_SINGLES:
-        return _counting()[: len(items) + 1]
+    if width == 1 and len(items) < len(COUNTING):
+        return COUNTING[: len(items) + 1]
     return np.arange(0, items.size + 1, width, dtype=np.int64) if width else np.zeros(len(items) + 1, np.int64)
 
 

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, cast, overload
 
 import numpy as np
 
 from crcx._guarantees.fit import NAMED_STARTS, Options, fit_rows
 from crcx._guarantees.gaffke import Gaffke
 from crcx._guarantees.learn_then_test import Ranked
-from crcx._input.arrays import Array, Data, as_column
+from crcx._input.arrays import Array, Data, as_column, floats
 from crcx._input.checks import InfeasibleError, between, one_of, warn
 from crcx._input.keys import Key, encode, members, numbered
 from crcx._input.labels import Coding, Labels, declared_coding, listed
@@ -28,6 +28,7 @@ from crcx._results.decisions import (
     decide,
     evaluate_decisions,
     idleness,
+    one_a_case,
     read_scores,
 )
 from crcx._results.per_group import PerGroup, accepted
@@ -39,6 +40,8 @@ from crcx._solver.traits import LossSpec
 from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
 from crcx.losses._base import positives_score_lower
 from crcx_ext.kernels import answers_in_order, keyword
+
+SAMPLED_CASES, SAMPLE_ERRORS = 1 << 14, 4  # to see how far a walk may go, and the standard errors to allow
 
 
 class Certified(NamedTuple):
@@ -61,6 +64,8 @@ def _monotone(
     rows = engine_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
     rows = rows._replace(spec=rows.spec._replace(binary=True))  # one item a sample
     fit = fit_rows(rows, 1 - level, replace(options, clusters=clusters, curve=False))
+    if fit.summary.end or fit.summary.start < fit.summary.n:  # some scores are infinite
+        return _monotone(target, level, options, read_scores(scores), truth, clusters)
     side = Side(target.name, level, options.delta, fit.summary.n, by_gaffke=isinstance(fit.guarantee, Gaffke))
     lam = float(fit.lambda_hat)
     if fit.feasible:
@@ -71,13 +76,31 @@ def _monotone(
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
 
 
-def _curve_of_answers(spec: LossSpec, scores: Array, is_right: Array) -> Pieces:
-    """As much as a walk needs. With losses of 0 and 1, sorting the scores alone will do."""
-    kinds = [np.asarray(spec.mirror(scores.compress(own)), np.float64) for own in (is_right, ~is_right)]
+def _curve_of_answers(spec: LossSpec, scores: Array, is_right: Array, reach: float) -> Pieces:
+    """As much as a walk needs. With losses of 0 and 1, sorting the scores alone will do.
+
+    The answers beyond t = `reach` are not sorted, and all come at +inf.
+    """
+    near = np.flatnonzero(scores >= np.float64(-reach) if spec.cutoff else scores <= np.float64(reach))
+    n, points, are_right = len(scores), spec.mirror(scores.take(near)), is_right.take(near)
+    kinds = right, wrong = [np.asarray(points.compress(own), np.float64) for own in (are_right, ~are_right)]
     run(lambda kind: kinds[kind].sort(), 2)
-    points, errors, ties = answers_in_order(*kinds)
-    summary = Summary(len(scores), len(scores), start=0, squares=0, end=errors[-1], worst_end=1)
+    points, errors, ties = answers_in_order(right, wrong, n - len(near), n - int(np.count_nonzero(is_right)))
+    summary = Summary(n, n, start=0, squares=0, end=errors[-1], worst_end=1)
     return Pieces(spec, summary, Points(points, errors, np.empty(0), ties, most_ties=0, largest_drop=math.nan))
+
+
+def _likely_reach(spec: LossSpec, asked: Ranked, scores: Array, is_right: Array) -> float:
+    """A t beyond the last start, and beyond where a sample's error rises above alpha for good."""
+    stride = len(scores) // SAMPLED_CASES
+    if stride < 2:
+        return math.inf
+    order = np.argsort(points := spec.mirror(scores[::stride]))
+    allowed = asked.alpha * np.arange(len(order))
+    may_pass = np.cumsum(~is_right[::stride][order]) <= allowed + SAMPLE_ERRORS * np.sqrt(allowed + 1)
+    last_start = max(type(asked).rank_rule(len(scores), asked.alpha, asked.delta)) / stride
+    needed = max(np.flatnonzero(may_pass)[-1], last_start + SAMPLE_ERRORS * math.sqrt(last_start + 1))
+    return float(points[order[int(needed) + 1]]) if needed + 1 < len(order) else math.inf
 
 
 def _walked(
@@ -85,12 +108,16 @@ def _walked(
 ) -> Certified:
     is_lower = target.side == "lower"
     side = Side(target.name, level, delta, len(scores))
-    rows = engine_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, ~truth if is_lower else truth)
+    is_right = ~truth if is_lower else truth
+    rows = engine_of(SelectiveRisk(lower_is_better=is_lower)).read(scores, is_right)
     asked = Options(delta, walks=True, starts=starts).guarantee(rows.spec._replace(binary=True), 1 - level)
     assert isinstance(asked, Ranked)
-    pieces = _curve_of_answers(rows.spec, scores, ~truth if is_lower else truth)
-    walk = asked.on_curve(rows, pieces).guarantee
-    assert isinstance(walk, Ranked)
+    for reach in (_likely_reach(rows.spec, asked, scores, is_right), math.inf):
+        pieces = _curve_of_answers(rows.spec, scores, is_right, reach)
+        walk = cast(Ranked, asked.on_curve(rows, pieces).guarantee)
+        ends = [*walk.starts, *(reached for _, reached in walk.passed)]
+        if reach == math.inf or (walk.passed and max(map(rows.spec.mirror, ends)) < reach):
+            break
     if walk.refusal:
         return Certified(side._replace(idle=f"Its risk is 1 - {target.name}. {walk.refusal}"), [])
     if is_lower:
@@ -231,7 +258,9 @@ def decided(
         one_of(starts, "starts", NAMED_STARTS)
     declared = declared_coding(positive, ignore)
     given = read_arguments(Decisions(declared), (scores, labels), by=by, clusters=clusters)
-    values = read_scores(given.scores)
+    # A scan of all cases finds the scores that are not finite, which saves a pass.
+    scans_all = by is None and ignore is None and all(TARGETS[name].monotone for name in levels)
+    values = floats(one_a_case(given.scores, "scores")) if scans_all else read_scores(given.scores)
     marks = declared.read(as_column(given.labels, "labels", len(values)))
     declared.refuse_absent([marks.seen])
     cluster_of = None if clusters is None else numbered(given.clusters, "clusters", len(values))[1]

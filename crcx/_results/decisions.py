@@ -51,6 +51,7 @@ from crcx._solver.cuts import Cut
 from crcx._solver.engine import Engine, Thresholds
 from crcx._solver.rows import Rows
 from crcx._solver.traits import LossSpec, Words
+from crcx_ext.kernels import overlaps
 
 POSITIVE, NEGATIVE, REVIEW = 1, 0, -1
 FOR_A_BATCH = (
@@ -58,7 +59,7 @@ FOR_A_BATCH = (
 )
 
 
-def _one_a_case(given: Data, name: str) -> Array:
+def one_a_case(given: Data, name: str) -> Array:
     scores = as_numbers(given, name)
     if scores.ndim == 0 or scores.shape[1:] not in ((), (1,)):
         advice = "For several items a sample, use calibrate with a loss."
@@ -72,7 +73,7 @@ def _one_a_case(given: Data, name: str) -> Array:
 
 def read_scores(given: Data, name: str = "scores") -> Array:
     """Finite, so that an infinite threshold leaves every case on one side."""
-    scores = floats(_one_a_case(given, name))
+    scores = floats(one_a_case(given, name))
     with np.errstate(all="ignore"):
         if np.isfinite(scores.sum()):
             return scores
@@ -82,7 +83,7 @@ def read_scores(given: Data, name: str = "scores") -> Array:
 
 def decide(given: Data, lower: Thresholds, upper: Thresholds) -> NDArray[np.int8]:
     """`lower` is at most `upper`."""
-    scores = _one_a_case(given, "scores")
+    scores = one_a_case(given, "scores")
 
     def at_least(cut: Thresholds) -> NDArray[np.int8]:
         kept = Cut(1, cut).sets(scores) if not np.ndim(cut) and abs(cut) < sys.float_info.max else None
@@ -192,14 +193,15 @@ class Share(NamedTuple):
 def _counted(decisions: Array, truth: Array) -> tuple[Array, Array, Array]:
     """Each kind of case as its decision and its truth, and how many there are of it."""
 
-    def count(chunk: slice) -> list[list[Any]]:
+    def count(chunk: slice) -> Array:
         every, true = decisions[chunk], truth[chunk]
-        called = [every == POSITIVE, every == NEGATIVE]
-        counts: list[list[Any]] = [[np.count_nonzero(own), np.count_nonzero(own & true)] for own in called]
-        return [*counts, [len(true), np.count_nonzero(true)]]
+        marked = (overlaps(own, true, np.array([0, len(true)]))[:, 0] for own in (every.view(bool), every == REVIEW))
+        (called, positives, true_called), (reviewed, _, true_reviewed) = marked
+        return np.array([[called, true_called], [len(true), positives], [reviewed, true_reviewed]], np.int64)
 
     table = np.sum(over_chunks(count, item_chunks(truth)), 0)
-    table[2] -= table[0] + table[1]
+    table[1] -= table[0]
+    table[0] -= table[2]
     table[:, 0] -= table[:, 1]
     return np.repeat([POSITIVE, NEGATIVE, REVIEW], 2), np.tile([False, True], 3), table.ravel()
 

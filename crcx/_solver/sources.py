@@ -18,7 +18,7 @@ from crcx._solver.rows import FAR, Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
 from crcx._solver.traits import Counts
 from crcx._support import cached
-from crcx_ext.kernels import RowError, Tally, cluster_means, order_by_code, refuse_rises, split_groups
+from crcx_ext.kernels import RowError, Tally, cluster_means, split_groups
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
 LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
@@ -278,11 +278,7 @@ def mean_by_cluster(rows: Rows, codes: Array, count: int, low: float = -FAR, hig
             "clusters cannot be used with selective risk: no theorem covers answers that depend on each other. "
             "Keep one row of each cluster, or use FalseDiscoveryRate with a row for each cluster."
         )
-    steps = rows.steps(low, high)
-    if rows.spec.monotone:  # checked before rows are merged, so that an error names the user's row
-        refuse_rises(steps)
-    order, offsets = order_by_code(codes, count)
-    means = cluster_means(steps.take(order), rows.spec.bounds, offsets)
+    means = cluster_means(rows.steps(low, high), rows.spec.bounds, codes, count, rows.spec.monotone)
     return rows_of(means, rows.spec._replace(binary=False), rows.inputs)
 
 

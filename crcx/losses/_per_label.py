@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, flat, floats, offsets_of, refuse_first, true_by_column
+from crcx._input.arrays import Array, Data, flat, floats, offsets_of, true_by_column
 from crcx._input.device import brought_if_small
 from crcx._input.labels import Marks
 from crcx._input.threads import chunks, over_chunks
@@ -54,13 +54,9 @@ class ByLabel(ByChannel):
         assert cut is not None
 
         def of_chunk(chunk: slice) -> tuple[Array, Array]:
-            values, places = floats(flat(scores[chunk])), np.flatnonzero(marks[chunk].truth())
-            if np.isnan(values.max()):
-                problem = "a score is NaN. Mend the score or remove the row."
-                refuse_first(np.isnan(values), values, offsets_of(scores[chunk]), "scores", problem)
-            columns = places - places // scores.shape[1] * scores.shape[1]  # NumPy's remainder is slower
-            order, starts = kernels.order_by_code(columns.astype(np.int64, copy=False), scores.shape[1])
-            return cut.sign * values.take(places).take(order), starts
+            some = scores[chunk]
+            values, starts = kernels.positives_by_column(floats(flat(some)), marks[chunk].truth(), offsets_of(some))
+            return cut.sign * values, starts
 
         return over_chunks(of_chunk, chunks(scores))
 

@@ -6,6 +6,10 @@ cdef class Entries:
 
     cdef Tiles tiles
     cdef double points[MOST_ROWS]
+    cdef double low, high  # a point outside this window need only lie on the right side of it
+
+    def __cinit__(self, *arguments):
+        self.low, self.high = -INFINITY, INFINITY
 
     cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         """Load the next block, and fill `points` for it. Returns how many rows it holds."""
@@ -122,6 +126,7 @@ def scan_drops(Entries entries not None, positions, class_weights, ends, Tally t
     cdef int64_t row = 0, k, started
     memory = zeros(tiles.K * sizeof(ClassCounts) // 8, UINT64)
     cdef ClassCounts* classes = <ClassCounts*>address(memory)
+    entries.low, entries.high = tally.low, tally.high
     tally.expect(tiles.rows, tiles.rows)
     with nogil:
         for k in range(tiles.K):

@@ -151,18 +151,6 @@ cdef inline void find_places(const uint64_t* marks, int64_t count, const uint64_
         length -= half
 
 
-cdef void count_after(const uint64_t* marks, int64_t count, const uint64_t* keys, int64_t size,
-                      int64_t* counts) noexcept nogil:
-    """For each mark, how many keys have their place there. It reads a whole last batch."""
-    cdef uint64_t[BATCH] places
-    cdef int64_t i, j
-    memset(counts, 0, count * sizeof(int64_t))
-    for i in range(0, size, 8):
-        find_places(marks, count, keys + i, places)
-        for j in range(BATCH):
-            counts[places[j]] += i + j < size
-
-
 def count_at_least(falling_scores, new_scores):
     """For each new score, how many of the falling ones are at least as high."""
     cdef Scores known = read_scores(falling_scores), new = read_scores(new_scores)
@@ -181,78 +169,31 @@ def count_at_least(falling_scores, new_scores):
     return result[:new.size]
 
 
-cdef enum:
-    TRUE_ITEM, FALSE_ITEM, NO_ITEM
-
-
-def discovery_steps(flat_scores, flat_truth, offsets, double low=-DBL_MAX, double high=DBL_MAX):
-    """The share of a row's kept items that are false, exact from t = low to high and at both ends.
-
-    Elsewhere a run of false items is one step, at the item before it. That leaves the greatest loss so far as it is at
-    the window's ends, and spares sorting them.
-    """
-    cdef Scores scores = read_scores(flat_scores)
-    cdef Ragged shape = read_offsets(offsets, scores.size)
-    cdef const uint8_t* truth = <const uint8_t*>checked(flat_truth, BOOL, scores.size)
-    cdef int64_t room = shape.longest + 2 + BATCH, row, count, passed, wrong, kept, i
-    cdef Sorter sorter = Sorter(room)
-    memory = zeros(3 * room, UINT64)
-    cdef uint64_t* passed_keys = <uint64_t*>address(memory)
-    cdef uint64_t* marks = passed_keys + room
-    cdef int64_t* runs = <int64_t*>(marks + room)
-    cdef double t
-    cdef bint stays
-    cdef Writer out
-    steps = allocate_steps(&out, shape.rows, scores.size + 2 * shape.rows, -INFINITY, INFINITY)
-    with nogil:
-        for row in range(shape.rows):
-            count, passed, wrong, kept = 0, 0, 0, 0
-            for i in range(shape.offsets[row], shape.offsets[row + 1]):
-                t = -score_at(scores, i)
-                if t != t:
-                    refuse_nan(row)
-                stays = (truth[i] != 0) | ((low <= t) & (t <= high)) | (fabs(t) >= DBL_MAX)
-                passed_keys[passed], sorter.events[count] = to_key(t), event(to_key(t), fixed(truth[i] == 0, 0), 0)
-                count += stays
-                passed += 1 - stays
-            if passed:  # for the runs to follow, on each side of the window
-                sorter.events[count] = event(to_key(next_up(-DBL_MAX)), fixed(NO_ITEM, 0), 0)
-                sorter.events[count + 1] = event(to_key(next_up(high)), fixed(NO_ITEM, 0), 0)
-                count += 2
-            sorter.sort(count)
-            for i in range(count):
-                marks[i] = sorter.events[i].key
-            count_after(marks, count, passed_keys, passed, runs)
-            begin_row(&out, 0)
-            for i in range(count):
-                wrong += runs[i] + (sorter.events[i].low == FALSE_ITEM)
-                kept += runs[i] + (sorter.events[i].low != NO_ITEM)
-                add_step(&out, from_key(marks[i]), <double>wrong / max(kept, 1))
-            end_row(&out)
-    return steps
-
-
-def answers_in_order(right_points, wrong_points):
+def answers_in_order(right_points, wrong_points, int64_t others, int64_t all_errors):
     """From the ascending points of right and of wrong answers: the distinct ones, the errors before the first and
-    after each, and the answers at each."""
+    after each, and the answers at each. Any `others` come at +inf."""
     cdef int64_t rights = len(right_points), wrongs = len(wrong_points), i = 0, j = 0, at = -1, before = 0
     cdef const double* right = <const double*>checked(right_points, FLOAT64, rights)
     cdef const double* wrong = <const double*>checked(wrong_points, FLOAT64, wrongs)
-    arrays = empty(rights + wrongs), zeros(rights + wrongs + 1), empty(rights + wrongs, UINT32)
+    arrays = empty(rights + wrongs + 1), zeros(rights + wrongs + 2), empty(rights + wrongs + 1, UINT32)
     cdef double* points = <double*>address(arrays[0])
     cdef double* errors = <double*>address(arrays[1]) + 1
     cdef uint32_t* ties = <uint32_t*>address(arrays[2])
-    cdef double point, last = NAN
+    cdef double point, next_right, next_wrong, last = NAN
     cdef bint is_wrong, is_new
-    require(rights and wrongs and not (rights + wrongs) >> 32, "both kinds of answers, and fewer than 2**32")
+    require(not (rights + wrongs) >> 32 and not others >> 32, "fewer than 2**32 answers")
     with nogil:
         while i + j < rights + wrongs:
-            is_wrong = (j < wrongs) & ((i == rights) | (wrong[min(j, wrongs - 1)] < right[min(i, rights - 1)]))
-            point = choose(is_wrong, wrong[min(j, wrongs - 1)], right[min(i, rights - 1)]) + 0.0
+            next_right, next_wrong = right[i] if i < rights else 0, wrong[j] if j < wrongs else 0
+            is_wrong = (j < wrongs) & ((i == rights) | (next_wrong < next_right))
+            point = choose(is_wrong, next_wrong, next_right) + 0.0
             is_new = point != last
             before = i + j if is_new else before
             at, i, j, last = at + is_new, i + 1 - is_wrong, j + is_wrong, point
             points[at], errors[at], ties[at] = point, j, <uint32_t>(i + j - before)
+    if others:
+        at += 1
+        points[at], errors[at], ties[at] = INFINITY, all_errors, <uint32_t>others
     return arrays[0][:at + 1], arrays[1][:at + 2], arrays[2][:at + 1]
 
 

@@ -5,6 +5,7 @@ cdef enum:
 
 cdef enum:
     BINADES = 24
+    MANY_CLASSES = 64  # the fewest that crcx_rough_log_total takes
 
 SET_RULES = {"cutoff": CUTOFF, "nonempty": NONEMPTY, "aps": APS}
 
@@ -46,21 +47,62 @@ cdef inline double too_unlikely(const double* scores, int64_t K, double limit) n
     return -1
 
 
+cdef inline bint can_be_rough(Tiles tiles, int rule) noexcept nogil:
+    """Then a softmax in float32 settles all rows but those near a threshold."""
+    cdef bint are_plain_logits = tiles.kind == LOGITS and tiles.scores.single and tiles.columns is None
+    return rule == CUTOFF and are_plain_logits and MANY_CLASSES <= tiles.K <= 1 << 20
+
+
+cdef inline double roughness(int64_t K) noexcept nogil:
+    """More than the error in the logarithm of such a probability, or its relative error."""
+    return 2 * (1e-4 + 1e-8 * K)
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class MiscoverageEntries(Entries):
     cdef int rule
     cdef Sorter sorter
+    cdef Tiles near  # room for the rows that need the exact softmax, if the others can do without
 
     def __cinit__(self, Tiles tiles not None, rule_name):
         self.rule, self.sorter = SET_RULES[rule_name], Sorter(tiles.K)
         self.tiles = tiles
+        if can_be_rough(tiles, self.rule):
+            self.near = Tiles(zeros((tiles.rows_at_once, tiles.K), FLOAT32), np.arange(tiles.K, dtype=INT64), "logits")
+
+    cdef int64_t find_roughly(self, int64_t first, const int64_t* labels) except -1 nogil:
+        """As `find`, up to the first row that is unusual."""
+        cdef Block* block = &self.tiles.block
+        cdef int64_t[MOST_ROWS] places
+        cdef int64_t K = block.K, count = 0, held = 0, y, i
+        cdef const float* logits
+        cdef double p, error = roughness(K)
+        while count < min(self.tiles.rows - first, <int64_t>MOST_ROWS) and held < self.near.rows:
+            logits, y = <const float*>self.tiles.scores.data + (first + count) * K, labels[first + count]
+            p = exp(logits[y] - crcx_rough_log_total(logits, K)) if 0 <= y < K else NAN
+            if not p > 1e-300:
+                break
+            if -p * (1 + error) <= self.high and self.low <= -p * (1 - error):
+                memcpy(<float*>self.near.scores.data + held * K, logits, K * sizeof(float))
+                places[held] = count
+                held += 1
+            self.points[count], block.labels[count] = -p, y
+            count += 1
+        if held:
+            self.near.load(0)
+        for i in range(held):
+            self.points[places[i]] = cutoff_entry(self.near, CUTOFF, i, block.labels[places[i]])
+        block.rows = count
+        return count
 
     cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         cdef Block* block = &self.tiles.block
         cdef const double* scores
         cdef int64_t row, y, i
         cdef double mass
+        if self.near is not None and (self.low > -1 or self.high < 0) and self.find_roughly(first, labels):
+            return block.rows
         Entries.find(self, first, labels)
         if self.rule == NONEMPTY:
             crcx_find_tops(block, NULL)
@@ -76,6 +118,17 @@ cdef class MiscoverageEntries(Entries):
         return block.rows
 
 
+cdef bint keep_roughly(const float* logits, int64_t K, double least, uint8_t* kept, uint8_t* spare) noexcept nogil:
+    """Mark the classes with at least that probability. Returns False if that takes the exact softmax."""
+    cdef Scores row = Scores(logits, True, K)
+    cdef double cut = crcx_rough_log_total(logits, K) + log(least) if least > 1e-300 else NAN
+    if cut != cut:
+        return False
+    keep_run(row, 0, K, cut + roughness(K), kept)
+    keep_run(row, 0, K, cut - roughness(K), spare)
+    return memcmp(kept, spare, K) == 0
+
+
 def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     """Mark each class whose entry point is at or below its own limit, given in t."""
     cdef int rule = SET_RULES[rule_name]
@@ -86,8 +139,16 @@ def miscoverage_sets(Tiles tiles not None, rule_name, thresholds, out):
     cdef const double* scores
     cdef const double* own
     cdef double mass, limit
+    cdef bint is_rough = can_be_rough(tiles, rule) and not limits.class_step
+    spare_memory = empty(K, BOOL)
+    cdef uint8_t* spare = <uint8_t*>address(spare_memory)
     with nogil:
         while first < tiles.rows:
+            if is_rough and keep_roughly(<const float*>tiles.scores.data + first * K, K, -limit_at(limits, first, 0),
+                                         kept, spare):
+                first += 1
+                kept += K
+                continue
             count = tiles.load(first)
             if rule == NONEMPTY:
                 crcx_find_tops(&tiles.block, NULL)

@@ -377,6 +377,31 @@ def scan_counted_misses(row_sizes, row_counts, missed_counts, inside_scores, ins
                 tally.push(event(key, share_of(max(size_of[i], cap)), 0))
 
 
+def positives_by_column(flat_scores, flat_truth, offsets):
+    """The positives' scores, ordered by their places in their rows; and where those of each place start."""
+    cdef Stretches rows = Stretches(flat_scores, flat_truth, offsets, 0, 0)
+    cdef int64_t capacity = np.count_nonzero(flat_truth), filled = 0, stop = 0, row = 0, word, item
+    cdef uint64_t bits
+    values, places = empty(capacity), empty(capacity, INT64)
+    cdef double* out = <double*>address(values)
+    cdef int64_t* columns = <int64_t*>address(places)
+    with nogil:
+        while stop < rows.shape.rows:
+            stop = rows.load(stop)
+            for word in range((rows.shape.offsets[stop] - rows.base + 63) >> 6):
+                bits = rows.words[3 * word]
+                while bits and filled < capacity:  # another thread may have added positives
+                    item = rows.base + 64 * word + lowest_bit(bits)
+                    row += rows.shape.offsets[row + 1] <= item
+                    while rows.shape.offsets[row + 1] <= item:
+                        row += 1
+                    out[filled], columns[filled] = score_at(rows.scores, item), item - rows.shape.offsets[row]
+                    filled += 1
+                    bits &= bits - 1
+    order, starts = order_by_code(places[:filled], rows.shape.longest)
+    return values.take(order).astype(flat_scores.dtype, copy=False), starts
+
+
 def true_class_scores(flat_scores, positions, pixel_offsets, int64_t classes):
     """Of rows that are each a plane of pixels for each class in turn."""
     cdef Scores scores = read_scores(flat_scores)

@@ -44,84 +44,87 @@ cdef inline double loss_of_saying(Rule rule, int64_t K, int64_t y, int64_t said)
     return <double>max(y - said, said - y) / (K - 1)
 
 
-cdef struct Span:
-    int64_t low, high
+cdef struct Growth:  # of one row's interval
+    double* entries  # these two are the row's place in the block's tables
+    const double* pulls  # by which a neighbour joins first: p, or for divergence the mass from it outwards
+    int64_t low, high, until
+    double mass, entry, limit  # the entry is that of the next class to join
 
 
-cdef inline Span weighted_greedy(const double* p, const double* weights, int64_t K, int64_t start, int64_t until,
-                                 double limit, double* entries) noexcept nogil:
-    """Grow from the start until class `until` has joined, with -1 for all, or the next entry is above the limit."""
-    cdef int64_t low = start, high = start
-    cdef double mass = weights[start] * p[start * LANES], left, right
-    cdef bint leftwards
-    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low) and min(mass, 1.0) <= limit:
-        left = choose(low > 0, weights[max(low - 1, 0)] * p[max(low - 1, 0) * LANES], -1)
-        right = choose(high < K - 1, weights[min(high + 1, K - 1)] * p[min(high + 1, K - 1) * LANES], -1)
-        leftwards = (high == K - 1) | ((low > 0) & (left >= right))
-        low -= leftwards
-        high = high + 1 - leftwards
-        entries[(low if leftwards else high) * LANES] = min(mass, 1.0)
-        mass += max(left, right)
-    return Span(low, high)
+cdef inline bint goes_on(Growth* own, bint by_weight, int64_t K) noexcept nogil:
+    """For divergence, the expected distance outside [l, u] is the sum of F below l and of T above u. A class's own
+    distance lies in its entry, and is last needed when it joins."""
+    cdef int64_t low = own.low, high = own.high
+    cdef double beyond
+    if by_weight:
+        own.entry = min(own.mass, 1.0)
+    else:
+        beyond = choose(low > 0, own.entries[(low - (low > 0)) * LANES], 0)
+        beyond += choose(high < K - 1, own.entries[(high + (high < K - 1)) * LANES], 0)
+        own.entry = max(1 - beyond / (K - 1), 0.0)
+    return (high - low < K - 1) & (<uint64_t>(own.until - low) > <uint64_t>(high - low)) & (own.entry <= own.limit)
 
 
-cdef inline Span divergence_greedy(const double* tails, int64_t K, int64_t start, int64_t until, double limit,
-                                   double* entries) noexcept nogil:
-    """After crcx_tails. The expected distance outside [l, u] is the sum of F below l and of T above u."""
-    cdef const double* distances = entries  # a class's own is last needed when it joins
-    cdef double entry
-    cdef int64_t low = start, high = start, left, right
-    cdef bint leftwards
-    while high - low < K - 1 and <uint64_t>(until - low) > <uint64_t>(high - low):
-        left, right = max(low - 1, 0) * LANES, min(high + 1, K - 1) * LANES
-        entry = choose(low > 0, distances[left], 0) + choose(high < K - 1, distances[right], 0)
-        entry = max(1 - entry / (K - 1), 0.0)
-        if entry > limit:
-            break
-        leftwards = (high == K - 1) | ((low > 0) & (tails[left] >= tails[right]))
-        low -= leftwards
-        high = high + 1 - leftwards
-        entries[left if leftwards else right] = entry
-    return Span(low, high)
+cdef inline void add_neighbour(Growth* own, bint by_weight, const double* weights, int64_t K) noexcept nogil:
+    cdef int64_t below = own.low - (own.low > 0), above = own.high + (own.high < K - 1), joining
+    cdef double left = own.pulls[below * LANES], right = own.pulls[above * LANES]
+    if by_weight:
+        left, right = weights[below] * left, weights[above] * right
+    cdef int64_t leftwards = (own.high == K - 1) | ((own.low > 0) & (left >= right))
+    joining = above + ((below - above) & -leftwards)
+    own.low -= leftwards
+    own.high += 1 - leftwards
+    own.entries[joining * LANES] = own.entry
+    if by_weight:
+        own.mass += weights[joining] * own.pulls[joining * LANES]
 
 
-cdef inline Span grow(Block* block, Rule rule, int64_t row, int64_t until, double limit) noexcept nogil:
-    """After `begin_greedily`."""
-    cdef int64_t place = crcx_place(row, block.K), start = <int64_t>block.top[row]
+cdef inline void grow_by(bint by_weight, Block* block, const double* weights, bint to_labels, const double* limits,
+                         Growth* growths) noexcept nogil:
+    """All rows take a step in turn, so that no branch depends on when one of them stops."""
+    cdef Growth* growing[MOST_ROWS + 1]
+    cdef Growth* own
+    cdef int64_t K = block.K, count = 0, before, row, place
+    for row in range(block.rows):
+        own, place = growths + row, crcx_place(row, K)
+        own.entries, own.pulls = block.entries + place, (block.scores if by_weight else block.spare) + place
+        own.low = own.high = <int64_t>block.top[row]
+        own.until = block.labels[row] if to_labels else -1
+        own.limit = INFINITY if limits == NULL else limits[row]
+        if by_weight:
+            own.mass = weights[own.low] * own.pulls[own.low * LANES]
+        growing[count] = own
+        count += goes_on(own, by_weight, K)
+    while count:
+        before, count = count, 0
+        for row in range(before):
+            own = growing[row]
+            add_neighbour(own, by_weight, weights, K)
+            growing[count] = own
+            count += goes_on(own, by_weight, K)
+
+
+cdef void grow(Block* block, Rule rule, bint to_labels, const double* limits, Growth* growths) noexcept nogil:
+    """From each row's top until its label has joined, or the next entry is above its limit, or all classes are in."""
     if rule.kind == WEIGHTED_GREEDY:
-        return weighted_greedy(block.scores + place, rule.weights, block.K, start, until, limit, block.entries + place)
-    return divergence_greedy(block.spare + place, block.K, start, until, limit, block.entries + place)
-
-
-cdef void begin_greedily(Block* block, Rule rule) noexcept nogil:
-    crcx_find_tops(block, rule.weights if rule.kind == WEIGHTED_GREEDY else NULL)
-    if rule.kind == DIVERGENCE_GREEDY:
+        crcx_find_tops(block, rule.weights)
+        grow_by(True, block, rule.weights, to_labels, limits, growths)
+    else:
+        crcx_find_tops(block, NULL)
         crcx_tails(block)
-
-
-cdef void enter_greedily(Block* block, Rule rule, bint to_labels) noexcept nogil:
-    cdef int64_t word, row
-    cdef uint64_t growing
-    begin_greedily(block, rule)
-    for word in range(0, block.rows, 64):
-        growing = 0
-        for row in range(word, min(word + 64, block.rows)):  # as bits, since a branch on this could not be predicted
-            growing |= <uint64_t>((not to_labels) | (block.labels[row] != <int64_t>block.top[row])) << (row - word)
-        while growing:
-            row = word + lowest_bit(growing)
-            growing &= growing - 1
-            grow(block, rule, row, block.labels[row] if to_labels else -1, INFINITY)
+        grow_by(False, block, NULL, to_labels, limits, growths)
 
 
 cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
     """Find each row's top, where its interval starts, and the other classes' entry points: all of them, or at least
     those up to its label. The top's own entry means nothing, but for the hull."""
+    cdef Growth[MOST_ROWS] growths
     if rule.kind == HULL or rule.kind == QUANTILE:
         crcx_two_sided(block, rule.weights if rule.kind == HULL else NULL)
     elif rule.kind == COST:
         crcx_by_cost(block, rule.weights, rule.largest_step)
     else:
-        enter_greedily(block, rule, to_labels)
+        grow(block, rule, to_labels, NULL, growths)
 
 
 @cython.final
@@ -152,21 +155,6 @@ cdef class OrdinalEntries(Entries):
         return self.tiles.block.rows
 
 
-cdef void find_ends_by_class(const Block* block, int64_t first, Limits below, Limits above, bint forces_start,
-                             double* lows, double* highs) noexcept nogil:
-    cdef int64_t K = block.K, row, low, high, k
-    cdef const double* entries
-    for row in range(block.rows):
-        entries = block.entries + crcx_place(row, K)
-        low, high = K, 0
-        for k in range(K):
-            low = K - 1 - k if entries[(K - 1 - k) * LANES] <= limit_at(below, first + row, K - 1 - k) else low
-            high = k if entries[k * LANES] <= limit_at(above, first + row, k) else high
-        if forces_start or low == K:
-            low, high = min(low, <int64_t>block.top[row]), max(high, <int64_t>block.top[row])
-        lows[row], highs[row] = low, high
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Intervals:
@@ -185,25 +173,27 @@ cdef class Intervals:
         self.rule = read_rule(rule_name, class_weights, tiles.K)
         self.below = read_limits(below_start, tiles.rows, tiles.K)
         self.above = read_limits(above_start, tiles.rows, tiles.K)
+        require(below_start.shape == above_start.shape, "thresholds of one shape")
 
     cdef void find(self, int64_t first) noexcept nogil:
         cdef Block* block = &self.tiles.block
         cdef int64_t row
-        cdef bint by_class = self.below.class_step or self.below.values != self.above.values
-        cdef Span span
-        if not by_class and (self.rule.kind == WEIGHTED_GREEDY or self.rule.kind == DIVERGENCE_GREEDY):
-            begin_greedily(block, self.rule)
-            for row in range(block.rows):
-                span = grow(block, self.rule, row, -1, limit_at(self.below, first + row, 0))
-                self.lows[row], self.highs[row] = span.low, span.high
-            return
-        enter_ordinal(block, self.rule, False)
-        if by_class:
-            find_ends_by_class(block, first, self.below, self.above, self.rule.forces_start, self.lows, self.highs)
+        cdef Growth[MOST_ROWS] growths
+        cdef int64_t skipped = first * self.below.row_step
+        if self.below.class_step:
+            enter_ordinal(block, self.rule, False)
+            crcx_find_ends_by_class(block, self.below.values + skipped, self.above.values + skipped,
+                                    self.below.row_step, self.rule.forces_start, self.lows, self.highs)
             return
         for row in range(block.rows if first == 0 or self.below.row_step else 0):
             self.limits[row] = limit_at(self.below, first + row, 0)
-        crcx_find_ends(block, self.limits, self.lows, self.highs)
+        if self.rule.kind == WEIGHTED_GREEDY or self.rule.kind == DIVERGENCE_GREEDY:
+            grow(block, self.rule, False, self.limits, growths)
+            for row in range(block.rows):
+                self.lows[row], self.highs[row] = growths[row].low, growths[row].high
+        else:
+            enter_ordinal(block, self.rule, False)
+            crcx_find_ends(block, self.limits, self.lows, self.highs)
 
     def write(self, out):
         cdef int64_t* ends = <int64_t*>writable(out, INT64, 2 * self.tiles.rows)

@@ -48,7 +48,7 @@ cdef class Tiles:
         self.rows_at_once = min(BLOCK_SCORES // self.K, self.rows + LANES - 1, <int64_t>MOST_ROWS)
         self.rows_at_once = LANES * max(self.rows_at_once // LANES, 1)
         cdef int64_t cells = self.rows_at_once * self.K
-        self.table_memory = zeros(3 * cells + 8)
+        self.table_memory = zeros(3 * cells + 8 + SERIES * LANES)
         cdef char* memory = <char*>address(self.table_memory)
         self.block.K = self.K
         self.block.scores = <double*>(memory + (-<size_t>memory & 63))  # so that no vector spans two cache lines
@@ -74,7 +74,6 @@ cdef class Tiles:
                 if self.block.doubt[row] != 0:
                     self.inspect(first + row, self.block.scores + self.place(row))
         if self.kind == LOGITS:
-            crcx_find_tops(&self.block, NULL)
             crcx_softmax(&self.block)
             if weights != NULL:
                 crcx_hull_points(&self.block, weights, points)

@@ -107,18 +107,33 @@ TARGET static inline uint64_t avx2_nonzero(const uint8_t *bytes) {
     return ~zeros;
 }
 
+/* A byte for each of 32 all-or-nothing lanes. */
+TARGET static inline __m256i avx2_bytes(const __m256 *lanes) {
+    const __m256i first = _mm256_packs_epi32(_mm256_castps_si256(lanes[0]), _mm256_castps_si256(lanes[1]));
+    const __m256i second = _mm256_packs_epi32(_mm256_castps_si256(lanes[2]), _mm256_castps_si256(lanes[3]));
+    return _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
 TARGET static inline uint64_t avx2_below32(const float *x, float limit) {
-    const __m256i unshuffle = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     uint64_t word = 0;
     for (int i = 0; i < 64; i += 32) {
-        __m256i less[4], bytes;
+        __m256 less[4];
         for (int j = 0; j < 4; j++)
-            less[j] = _mm256_castps_si256(
-                _mm256_cmp_ps(_mm256_loadu_ps(x + i + 8 * j), _mm256_set1_ps(limit), _CMP_LT_OQ));
-        bytes = _mm256_packs_epi16(_mm256_packs_epi32(less[0], less[1]), _mm256_packs_epi32(less[2], less[3]));
-        word |= (uint64_t)(uint32_t)_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, unshuffle)) << i;
+            less[j] = _mm256_cmp_ps(_mm256_loadu_ps(x + i + 8 * j), _mm256_set1_ps(limit), _CMP_LT_OQ);
+        word |= (uint64_t)(uint32_t)_mm256_movemask_epi8(avx2_bytes(less)) << i;
     }
     return word;
+}
+
+TARGET static inline void avx2_mark32(const float *x, float factor, float limit, uint8_t *kept) {
+    for (int i = 0; i < 64; i += 32) {
+        __m256 enough[4];
+        for (int j = 0; j < 4; j++) {
+            const __m256 signed_x = _mm256_mul_ps(_mm256_loadu_ps(x + i + 8 * j), _mm256_set1_ps(factor));
+            enough[j] = _mm256_cmp_ps(signed_x, _mm256_set1_ps(limit), _CMP_GE_OQ);
+        }
+        _mm256_storeu_si256((__m256i *)(kept + i), _mm256_and_si256(avx2_bytes(enough), _mm256_set1_epi8(1)));
+    }
 }
 
 TARGET static inline uint64_t avx2_below64(const double *x, double limit) {

@@ -11,6 +11,7 @@
 
 #define CRCX_LANES 4 /* rows in a tile */
 #define CRCX_MOST_ROWS 128 /* in a block; a multiple of 64 */
+#define CRCX_SERIES 7 /* of exp, side by side: their sums and arguments fill the registers */
 #define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -19,15 +20,17 @@
 
 #ifdef _MSC_VER
 #define CRCX_INLINE __forceinline
+#define CRCX_NOT_UNROLLED
 #else
 #define CRCX_INLINE inline __attribute__((always_inline))
+#define CRCX_NOT_UNROLLED _Pragma("GCC unroll 1")
 #endif
 
 /* Some rows of class scores, as tiles. In each table, class k of a row is at crcx_place(row, K) + k * CRCX_LANES. */
 typedef struct {
     int64_t rows, K;
     double *scores, *entries, *spare;
-    double doubt[CRCX_MOST_ROWS], most[CRCX_MOST_ROWS], top[CRCX_MOST_ROWS];
+    double doubt[CRCX_MOST_ROWS], top[CRCX_MOST_ROWS];
     int64_t labels[CRCX_MOST_ROWS]; /* all below K, also those past the last row */
     uintptr_t fetched, pace; /* how far loading has prefetched, and a step by which a long pass goes on, at half speed */
 } crcx_block;
@@ -36,7 +39,14 @@ typedef struct {
 typedef struct { double floor, low, high; } crcx_checks;
 
 /* 64 outputs of a regression, each with its band and its target. */
-typedef struct { double lower[64], upper[64], scale[64], y[64]; } crcx_outputs;
+typedef struct {
+    const double *lower, *upper, *scale, *y; /* into the caller's arrays if those are plain doubles, or else `copies` */
+    double copies[4][64];
+} crcx_outputs;
+
+#define CRCX_EIGHT_ONES 1, 1, 1, 1, 1, 1, 1, 1
+static const double crcx_ones[64] = {CRCX_EIGHT_ONES, CRCX_EIGHT_ONES, CRCX_EIGHT_ONES, CRCX_EIGHT_ONES,
+                                     CRCX_EIGHT_ONES, CRCX_EIGHT_ONES, CRCX_EIGHT_ONES, CRCX_EIGHT_ONES};
 
 static inline int64_t crcx_place(int64_t row, int64_t K) {
     const int64_t lane = row & (CRCX_LANES - 1);
@@ -88,6 +98,7 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_keep CRCX_PASS(keep)
 #define crcx_keep_each CRCX_PASS(keep_each)
 #define crcx_rounded_total CRCX_PASS(rounded_total)
+#define crcx_rough_log_total CRCX_PASS(rough_log_total)
 #define crcx_load_outputs CRCX_PASS(load_outputs)
 #define crcx_uncovered CRCX_PASS(uncovered)
 #define crcx_widen CRCX_PASS(widen)
@@ -101,5 +112,6 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_tails CRCX_PASS(tails)
 #define crcx_by_cost CRCX_PASS(by_cost)
 #define crcx_find_ends CRCX_PASS(find_ends)
+#define crcx_find_ends_by_class CRCX_PASS(find_ends_by_class)
 
 #endif

@@ -95,6 +95,8 @@ static inline uint64_t neon_below64(const double *x, double limit) {
     return word;
 }
 
+#define neon_mark32 portable_mark32 /* which compilers vectorise as well */
+
 static inline int neon_suspect32(const float *x) {
     uint32x4_t finite = vdupq_n_u32(1);
     for (int i = 0; i < 64; i += 4) finite = vandq_u32(finite, vcaltq_f32(vld1q_f32(x + i), vdupq_n_f32(INFINITY)));

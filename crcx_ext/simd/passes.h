@@ -49,7 +49,12 @@ TARGET static int PATH(keep)(const void *scores, int single, int64_t count, doub
     int nan = 0;
     if (single) {
         const float *x = (const float *)scores, narrow = (float)limit, factor = (float)sign;
-        for (int64_t i = 0; i < count; i++) nan |= x[i] != x[i], kept[i] = factor * x[i] >= narrow;
+        int64_t at = 0;
+        for (; at + 64 <= count && !PATH(suspect32)(x + at); at += 64) {
+            for (int line = 0; line < 64; line += 16) crcx_prefetch((uintptr_t)(x + at + line) + CRCX_AHEAD);
+            PATH(mark32)(x + at, factor, narrow, kept + at);
+        }
+        for (int64_t i = at; i < count; i++) nan |= x[i] != x[i], kept[i] = factor * x[i] >= narrow;
     } else {
         const double *x = (const double *)scores;
         for (int64_t at = 0; at < count; at += 64) {
@@ -106,27 +111,68 @@ TARGET static int64_t PATH(rounded_total)(const void *scores, int single, int64_
     return (int64_t)(total - (uint64_t)count * of_shift);
 }
 
-TARGET static CRCX_INLINE void PATH(column)(const void *from, int single, int first, int stride, double *to) {
+/* log(sum(exp(x))) to within 1e-4 + 1e-8 count, or NaN. It is in float32, for compilers to vectorise, and so its bits
+ * may differ between them. The series, the clamp and the roundings of a term change it by less than 3e-5 of itself. */
+TARGET static double PATH(rough_log_total)(const float *x, int64_t count) {
+    static const float series[] = {0.00961813f, 0.05550411f, 0.24022651f, 0.69314718f, 1}; /* of 2^r */
+    const float rounder = 12582912.0f + 127; /* as in exp */
+    float mosts[64], sums[64] = {0}, terms[64], most = -INFINITY, total = 0;
+    for (int i = 0; i < 64; i++) mosts[i] = -INFINITY;
+    for (int64_t at = 0; at < count; at += 64) {
+        const float *part = x + (at + 64 <= count ? at : count - 64); /* there are at least so many */
+        for (int i = 0; i < 64; i++) mosts[i] = part[i] > mosts[i] ? part[i] : mosts[i];
+    }
+    for (int i = 0; i < 64; i++) most = mosts[i] > most ? mosts[i] : most;
+    for (int64_t at = 0; at < count; at += 64) {
+        const int64_t first = at + 64 <= count ? at : count - 64;
+        for (int line = 0; line < 64; line += 16) crcx_prefetch((uintptr_t)(x + first) + 4 * (size_t)(count + line));
+        for (int i = 0; i < 64; i++) {
+            const float term = (x[first + i] - most) * 1.44269504f;
+            terms[i] = -100 > term ? -100 : term; /* NaN stays */
+        }
+        for (int64_t i = 0; i < at - first; i++) terms[i] = -100; /* these have counted */
+        for (int i = 0; i < 64; i++) {
+            const float biased = terms[i] + rounder, r = terms[i] - (biased - rounder);
+            float sum = 0.00133336f, power;
+            uint32_t bits;
+            for (int j = 0; j < 5; j++) sum = sum * r + series[j];
+            memcpy(&bits, &biased, 4), bits <<= 23, memcpy(&power, &bits, 4);
+            sums[i] += sum * power;
+        }
+    }
+    for (int i = 0; i < 32; i++) sums[i] += sums[32 + i];
+    for (int i = 0; i < 32; i++) total += sums[i];
+    return fabs(most) < 1e6 ? most + log(total) : NAN;
+}
+
+TARGET static CRCX_INLINE const double *PATH(column)(const void *from, int single, int first, int stride, double *to) {
+    if (!single && stride == 1) return (const double *)from;
     if (single) for (int i = 0; i < 64; i++) to[i] = ((const float *)from)[first + i * stride];
-    else if (stride == 1) memcpy(to, from, 64 * sizeof(double));
     else for (int i = 0; i < 64; i++) to[i] = ((const double *)from)[first + i * stride];
+    return to;
 }
 
 /* Returns whether all are below 1e200 in size, with scales above 1e-100, so that a finite margin covers each. */
 TARGET static int PATH(load_outputs)(crcx_outputs *to, const void *scores, int single, const void *targets,
                                      int single_targets, int quantiles, int has_scale) {
     const int stride = 1 + quantiles + has_scale;
-    double sums[64];
+    VEC sizes = PATH(splat)(0);
+    double found[WIDTH], size = 0;
     for (int line = 0; line < 512; line += 64)
         crcx_prefetch((uintptr_t)scores + CRCX_AHEAD + line), crcx_prefetch((uintptr_t)targets + CRCX_AHEAD + line);
-    PATH(column)(scores, single, 0, stride, to->lower);
-    PATH(column)(scores, single, quantiles, stride, to->upper);
-    PATH(column)(targets, single_targets, 0, 1, to->y);
-    if (has_scale) PATH(column)(scores, single, quantiles + 1, stride, to->scale);
-    else for (int i = 0; i < 64; i++) to->scale[i] = 1;
-    for (int i = 0; i < 64; i++)
-        sums[i] = (fabs(to->lower[i]) + fabs(to->upper[i]) + to->scale[i] + fabs(to->y[i])) * 1e109;
-    return !PATH(suspect64)(sums) && !(has_scale && PATH(below64)(to->scale, 1e-100));
+    const double *lower = PATH(column)(scores, single, 0, stride, to->copies[0]);
+    const double *upper = quantiles ? PATH(column)(scores, single, 1, stride, to->copies[1]) : lower;
+    const double *scale = has_scale ? PATH(column)(scores, single, quantiles + 1, stride, to->copies[2]) : crcx_ones;
+    const double *y = PATH(column)(targets, single_targets, 0, 1, to->copies[3]);
+    to->lower = lower, to->upper = upper, to->scale = scale, to->y = y;
+    for (int i = 0; i < 64; i += WIDTH) {
+        const VEC a = PATH(load)(lower + i), b = PATH(load)(upper + i), c = PATH(load)(y + i);
+        const VEC squares = PATH(add)(PATH(add)(PATH(mul)(a, a), PATH(mul)(b, b)), PATH(mul)(c, c));
+        sizes = PATH(add)(sizes, PATH(add)(squares, PATH(load)(scale + i)));
+    }
+    PATH(store)(found, sizes);
+    for (int i = 0; i < WIDTH; i++) size += found[i];
+    return size < 1e200 && !(has_scale && PATH(below64)(scale, 1e-100));
 }
 
 /* As bits, the targets outside their intervals. A difference of doubles has the sign that their comparison gives. */

@@ -4,6 +4,7 @@ cdef extern from "simd/dispatch.h" nogil:
     enum:
         LANES "CRCX_LANES"
         MOST_ROWS "CRCX_MOST_ROWS"
+        SERIES "CRCX_SERIES"
         SAW_NAN "CRCX_SAW_NAN"
         SAW_INFINITY "CRCX_SAW_INFINITY"
     ctypedef struct Block "crcx_block":
@@ -12,16 +13,15 @@ cdef extern from "simd/dispatch.h" nogil:
         double* entries
         double* spare
         double doubt[MOST_ROWS]
-        double most[MOST_ROWS]
         double top[MOST_ROWS]
         int64_t labels[MOST_ROWS]
     ctypedef struct Checks "crcx_checks":
         double floor, low, high
     ctypedef struct Bands "crcx_outputs":
-        double lower[64]
-        double upper[64]
-        double scale[64]
-        double y[64]
+        const double* lower
+        const double* upper
+        const double* scale
+        const double* y
     int64_t crcx_place(int64_t, int64_t)
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
@@ -31,6 +31,7 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_keep(const void*, bint, int64_t, double, double, uint8_t*)
     bint crcx_keep_each(const void*, bint, int64_t, double, const void*, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
+    double crcx_rough_log_total(const float*, int64_t)
     bint crcx_load_outputs(Bands*, const void*, bint, const void*, bint, bint, bint)
     uint64_t crcx_uncovered(const Bands*, int, double)
     void crcx_widen(const uint16_t*, int64_t, float*)
@@ -44,6 +45,7 @@ cdef extern from "simd/dispatch.h" nogil:
     void crcx_tails(Block*)
     void crcx_by_cost(Block*, const double*, double)
     void crcx_find_ends(const Block*, const double*, double*, double*)
+    void crcx_find_ends_by_class(const Block*, const double*, const double*, int64_t, bint, double*, double*)
 
 crcx_use_vector = crcx_vector_runs()
 

@@ -88,7 +88,7 @@ TARGET static int PATH(load_block)(crcx_block *block, const void *first, int sin
                   : PATH(load_rows)(block, first, 0, NULL, checks, NULL, NULL);
 }
 
-/* The greatest score of each row, times its class's weight if there are any, and its first position. */
+/* The first position of each row's greatest score, times its class's weight if there are any. */
 TARGET static void PATH(find_tops)(crcx_block *block, const double *weights) {
     const int64_t K = block->K;
     EACH_VECTOR {
@@ -100,36 +100,51 @@ TARGET static void PATH(find_tops)(crcx_block *block, const double *weights) {
             top = PATH(max)(top, PATH(only_if_greater)(x, most, position));
             most = PATH(max)(x, most);
         }
-        PATH(store)(block->most + row, most), PATH(store)(block->top + row, top);
+        PATH(store)(block->top + row, top);
     }
 }
 
-/* exp(x) for x <= 0, as 2^n exp(r) with a Taylor series. Unlike libm's, its bits are the same everywhere. */
-TARGET static inline VEC PATH(exp)(VEC x) {
+/* exp(x) for x <= 0, as 2^n exp(r) with a Taylor series. Unlike libm's, its bits are the same everywhere.
+ * Each step of a series waits for the last, so several go side by side. It overwrites a whole last batch. */
+TARGET static inline void PATH(exp)(double *values, int64_t count) {
     static const double series[] = {1 / 479001600., 1 / 39916800., 1 / 3628800., 1 / 362880., 1 / 40320.,
                                     1 / 5040., 1 / 720., 1 / 120., 1 / 24., 1 / 6., 1 / 2., 1, 1};
     /* Adding 1.5 * 2^52 rounds to an integer; the offset of 64 keeps 2^n out of the subnormals. */
     const VEC rounder = PATH(splat)(6755399441055744.0 + 1023 + 64);
-    x = PATH(max)(x, PATH(splat)(-746));
-    VEC biased = PATH(add)(PATH(mul)(x, PATH(splat)(1.4426950408889634)), rounder);
-    VEC n = PATH(sub)(biased, rounder), sum = PATH(splat)(1 / 6227020800.);
-    VEC r = PATH(sub)(x, PATH(mul)(n, PATH(splat)(0.6931471803691238)));
-    r = PATH(sub)(r, PATH(mul)(n, PATH(splat)(1.9082149292705877e-10)));
-    for (int i = 0; i < 13; i++) sum = PATH(add)(PATH(mul)(sum, r), PATH(splat)(series[i]));
-    return PATH(mul)(PATH(mul)(sum, PATH(to_exponent)(biased)), PATH(splat)(1 / 18446744073709551616.0));
+    for (double *at = values; at < values + count; at += CRCX_SERIES * WIDTH) {
+        VEC r[CRCX_SERIES], sums[CRCX_SERIES];
+        for (int j = 0; j < CRCX_SERIES; j++) {
+            const VEC x = PATH(max)(PATH(load)(at + j * WIDTH), PATH(splat)(-746));
+            const VEC biased = PATH(add)(PATH(mul)(x, PATH(splat)(1.4426950408889634)), rounder);
+            const VEC n = PATH(sub)(biased, rounder);
+            r[j] = PATH(sub)(x, PATH(mul)(n, PATH(splat)(0.6931471803691238)));
+            r[j] = PATH(sub)(r[j], PATH(mul)(n, PATH(splat)(1.9082149292705877e-10)));
+            sums[j] = PATH(splat)(1 / 6227020800.);
+            PATH(store)(at + j * WIDTH, PATH(to_exponent)(biased));
+        }
+        CRCX_NOT_UNROLLED /* or compilers put the series one after another again */
+        for (int i = 0; i < 13; i++)
+            for (int j = 0; j < CRCX_SERIES; j++) sums[j] = PATH(add)(PATH(mul)(sums[j], r[j]), PATH(splat)(series[i]));
+        for (int j = 0; j < CRCX_SERIES; j++) {
+            const VEC scaled = PATH(mul)(sums[j], PATH(load)(at + j * WIDTH));
+            PATH(store)(at + j * WIDTH, PATH(mul)(scaled, PATH(splat)(1 / 18446744073709551616.0)));
+        }
+    }
 }
 
-/* Needs each row's greatest score. */
 TARGET static void PATH(softmax)(crcx_block *block) {
     const int64_t K = block->K;
     EACH_VECTOR {
         double *p = TILE(scores);
-        VEC most = PATH(load)(block->most + row), total = PATH(splat)(0);
-        for (int64_t k = 0; k < K; k++) {
-            VEC x = PATH(exp)(PATH(sub)(PATH(load)(CELL(p, k)), most));
-            PATH(store)(CELL(p, k), x);
-            total = PATH(add)(total, x);
-        }
+        VEC most = PATH(splat)(-INFINITY);
+        for (int64_t k = 0; k < K; k++) most = PATH(max)(PATH(load)(CELL(p, k)), most);
+        for (int64_t k = 0; k < K; k++) PATH(store)(CELL(p, k), PATH(sub)(PATH(load)(CELL(p, k)), most));
+    }
+    PATH(exp)(block->scores, (block->rows + CRCX_LANES - 1) / CRCX_LANES * CRCX_LANES * K);
+    EACH_VECTOR {
+        double *p = TILE(scores);
+        VEC total = PATH(splat)(0);
+        for (int64_t k = 0; k < K; k++) total = PATH(add)(total, PATH(load)(CELL(p, k)));
         for (int64_t k = 0; k < K; k++) PATH(store)(CELL(p, k), PATH(div)(PATH(load)(CELL(p, k)), total));
     }
 }
@@ -276,6 +291,34 @@ TARGET static void PATH(find_ends)(const crcx_block *block, const double *limits
             from_last = PATH(max)(PATH(unless_greater)(entry, limit, PATH(sub)(last, position)), from_last);
         }
         PATH(store)(lows + row, PATH(sub)(last, from_last)), PATH(store)(highs + row, high);
+    }
+}
+
+/* With a limit for each class and end. Rows lie `row_step` apart in those. Unless it `forces_start`, the top is in only
+ * where no class joins. */
+TARGET static void PATH(find_ends_by_class)(const crcx_block *block, const double *below, const double *above,
+                                            int64_t row_step, int forces_start, double *lows, double *highs) {
+    const int64_t K = block->K;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1), count = PATH(splat)((double)K);
+    EACH_VECTOR {
+        const double *entries = TILE(entries);
+        const char *own_below[WIDTH], *own_above[WIDTH];
+        VEC high = zero, from_end = zero, position = zero;
+        for (int i = 0; i < WIDTH; i++) {
+            const int64_t at = (row + i < rows ? row + i : row) * row_step;
+            own_below[i] = (const char *)(below + at), own_above[i] = (const char *)(above + at);
+        }
+        for (int64_t k = 0; k < K; k++, position = PATH(add)(position, one)) {
+            const VEC entry = PATH(load)(CELL(entries, k));
+            const VEC to_low = row_step ? PATH(gather64)(own_below, k) : PATH(splat)(below[k]);
+            const VEC to_high = row_step ? PATH(gather64)(own_above, k) : PATH(splat)(above[k]);
+            from_end = PATH(max)(PATH(unless_greater)(entry, to_low, PATH(sub)(count, position)), from_end);
+            high = PATH(max)(PATH(unless_greater)(entry, to_high, position), high);
+        }
+        const VEC top = PATH(load)(block->top + row), low = PATH(sub)(count, from_end);
+        const VEC joined = forces_start ? zero : from_end;
+        PATH(store)(lows + row, PATH(if_greater)(joined, zero, low, PATH(min)(low, top)));
+        PATH(store)(highs + row, PATH(if_greater)(joined, zero, high, PATH(max)(high, top)));
     }
 }
 

@@ -93,33 +93,66 @@ cdef inline double mean_loss(Fixed total, int64_t count, Scale scale, double upp
     return upper if share >= 1 else min(scale.lower + scale.span * share, upper)
 
 
-def cluster_means(Steps steps not None, bounds, offsets):
-    """The exact mean of the counted rows in each run of rows, rounded at the end."""
-    cdef Ragged runs = read_offsets(offsets, steps.rows)
+cdef struct Step:  # a row begins with one whose point is NaN
+    double point, value
+
+
+cdef int deal_rows(Steps steps, const int64_t* codes, bint monotone, int64_t* places, Step* dealt) except -1 nogil:
+    """Copy each counted row to the place of its code, which moves on. Gathering would miss the cache far more often."""
+    cdef int64_t row, j
+    cdef Step* own
+    cdef bint rises
+    for row in range(steps.rows):
+        if row + 32 < steps.rows:
+            prefetch(places + codes[row + 32])
+            prefetch(dealt + places[codes[row + 16]])
+        if steps.firsts[row] == steps.firsts[row]:
+            own, rises = dealt + places[codes[row]], False
+            own[0] = Step(NAN, steps.firsts[row])
+            for j in range(steps.offsets[row], steps.offsets[row + 1]):
+                rises |= steps.values[j] > own.value
+                own += 1
+                own[0] = Step(steps.points[j], steps.values[j])
+            places[codes[row]] = own + 1 - dealt
+            if rises and monotone:
+                refuse_rise(row)
+    return 0
+
+
+def cluster_means(Steps steps not None, bounds, row_codes, int64_t clusters, bint monotone):
+    """The exact mean of the counted rows of each code, rounded at the end. With `monotone`, no row's loss may rise."""
+    cdef Indices codes = Indices(row_codes, steps.rows, clusters)
     cdef Scale scale = read_bounds(bounds)
     cdef double upper = bounds[1]
-    cdef int64_t run, row, j, count, counted, largest = 0
-    cdef Fixed total, before, after
+    cdef int64_t cluster, row, j, count, counted, largest = 0, first = 0
+    cdef Fixed total, before = whole(0), after
+    cdef bint begins
     cdef Writer out
-    for run in range(runs.rows if steps.rows else 0):
-        largest = max(largest, steps.offsets[runs.offsets[run + 1]] - steps.offsets[runs.offsets[run]])
-    cdef Sorter sorter = Sorter(largest)
-    result = allocate_steps(&out, runs.rows, steps.size(), -INFINITY, INFINITY)
+    place_memory, dealt_memory = zeros(clusters + 1, INT64), empty((steps.rows + steps.size(), 2))
+    cdef int64_t* places = <int64_t*>address(place_memory)
+    cdef Step* dealt = <Step*>address(dealt_memory)
     with nogil:
-        for run in range(runs.rows):
-            total = whole(0)
-            count = 0
-            counted = 0
-            for row in range(runs.offsets[run], runs.offsets[run + 1]):
-                if steps.firsts[row] == steps.firsts[row]:
-                    before = to_fixed(scaled(steps.firsts[row], scale))
-                    total = plus(total, before)
-                    counted += 1
-                    for j in range(steps.offsets[row], steps.offsets[row + 1]):
-                        after = to_fixed(scaled(steps.values[j], scale))
-                        sorter.events[count] = event(to_key(steps.points[j]), minus(before, after), 0)
-                        before = after
-                        count += 1
+        for row in range(steps.rows):
+            prefetch(places + codes.at[min(row + 32, steps.rows - 1)] + 1)
+            if steps.firsts[row] == steps.firsts[row]:
+                places[codes.at[row] + 1] += 1 + steps.offsets[row + 1] - steps.offsets[row]
+        for cluster in range(clusters):
+            largest = max(largest, places[cluster + 1])
+            places[cluster + 1] += places[cluster]
+        deal_rows(steps, codes.at, monotone, places, dealt)
+    codes = None
+    cdef Sorter sorter = Sorter(min(largest, steps.size() + 1))
+    result = allocate_steps(&out, clusters, steps.size(), -INFINITY, INFINITY)
+    with nogil:
+        for cluster in range(clusters):
+            total, count, counted = whole(0), 0, 0
+            for j in range(first, places[cluster]):
+                begins, after = dealt[j].point != dealt[j].point, to_fixed(scaled(dealt[j].value, scale))
+                sorter.events[count] = event(to_key(dealt[j].point), minus(before, after), 0)
+                total, before = plus(total, only_if(begins, after)), after
+                count += not begins
+                counted += begins
+            first = places[cluster]
             sorter.sort(count)
             begin_row(&out, mean_loss(total, counted, scale, upper) if counted else NAN)
             for j in range(count):
