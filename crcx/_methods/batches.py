@@ -145,7 +145,7 @@ class Accumulator:
             for place, part in enumerate(parts if before else doubted(split.engine, parts)):
                 rows, segment = part.rows.named(given.form), packed(part.rows)
                 if part.codes is not None:
-                    segment["classes"] = part.codes
+                    segment["classes"] = part.codes.copy()  # they may be the labels themselves
                 if clusters is not None:
                     segment["clusters"] = copied_keys(given.clusters, "clusters", rows.size)
                 spec = rows.spec._replace(binary=rows.spec.binary and clusters is None)

@@ -145,14 +145,14 @@ def remeasured(
     groups: int = 1,
 ) -> list[Fit]:
     """With each class's risk on the widened sets, which is less than on those that it was calibrated with."""
-    row_groups = 0 if group_of is None else group_of
-    lams = [own[row_groups] for own in np.reshape([fit.lambda_hat for fit in fits], (-1, groups))]
-    measured = (predictor.measure(*batch, lams) for batch in batches)
-    losses, classes = map(np.concatenate, zip(*((own.losses, own.classes) for own in measured), strict=True))
+    table = np.reshape([fit.lambda_hat for fit in fits], (-1, groups))
+    lams = list(table[:, 0] if group_of is None else table[:, group_of])
+    measured: list[Any] = [(own.losses, own.classes) for own in (predictor.measure(*batch, lams) for batch in batches)]
+    losses, classes = measured[0] if len(measured) == 1 else map(np.concatenate, zip(*measured, strict=True))
     weights = options.drift_weights(len(losses))
     losses = losses if weights is None else losses * weights
     clusters = None if options.clusters is None else numbered(options.clusters, "clusters", len(losses))[1]
-    codes = classes.clip(0) * groups + row_groups
-    means = means_of_each(losses, codes, len(fits), clusters)
+    codes = np.maximum(classes, 0) if predictor.engine.coding else classes
+    means = means_of_each(losses, codes if group_of is None else codes * groups + group_of, len(fits), clusters)
     risks = [mean * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, mean in zip(fits, means, strict=True)]
     return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]

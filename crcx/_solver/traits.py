@@ -54,7 +54,7 @@ class LossSpec(NamedTuple):
         return (loss - self.bounds[0]) / self.span
 
     def unscale(self, share: Any) -> Any:
-        return self.bounds[0] + self.span * share
+        return share if self.bounds == (0, 1) else self.bounds[0] + self.span * share
 
     def check_alpha(self, alpha: Any) -> float:
         return between(alpha, "alpha", *self.bounds)

@@ -2,7 +2,8 @@
 
 import sys
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Annotated
 
 import numpy as np
@@ -34,6 +35,7 @@ from crcx_ext import kernels
 from crcx_ext.kernels import keyword
 
 SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
+NAN_SCORE = "a score is NaN. Mend the score or remove the row."
 
 
 def qualities(labels: Items | Marks, advice: str = "") -> Array:
@@ -223,7 +225,7 @@ def _errors(coding: Coding, labels: Items | Marks) -> Array:
 def _answer_steps(coding: Coding, scores: Array, labels: Items | Marks, offsets: Array) -> kernels.Steps:
     # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
     points = np.minimum(scores, sys.float_info.max, dtype=np.float64)
-    refuse_first(points != points, points, None, "scores", "a score is NaN. Mend the score or remove the row.")
+    refuse_first(points != points, points, None, "scores", NAN_SCORE)
     values = np.zeros((len(points), 2))
     values[:, 0] = errors = _errors(coding, labels)
     return build(points, values.ravel(), offsets, SELECTIVE, None if coding.ignore is None else errors == errors)
@@ -321,10 +323,13 @@ def _harmless(labels: Marks) -> Array:
     return np.ascontiguousarray(right[:, :-1] | ~right[:, -1:])
 
 
-def _sure(scores: Array, limits: Array) -> Array:
-    """Whether each model would answer. The last always does."""
-    refuse_first(np.isnan(scores).any(1), scores, None, "scores", "a score is NaN. Mend the score or remove the row.")
-    return np.column_stack([scores > np.minimum(limits, sys.float_info.max), np.ones(len(scores), bool)])
+def _first_sure(scores: Array, limits: Array) -> Array:
+    """The model that answers. NumPy is slow along so short an axis, so this goes model by model."""
+    refuse_first(np.isnan(flat(scores)), flat(scores), offsets_of(scores), "scores", NAN_SCORE)
+    first = np.zeros(len(scores), np.intp)
+    for unsure in (scores <= np.minimum(limits, sys.float_info.max)).T[::-1]:
+        first = np.where(unsure, first + 1, 0)
+    return first
 
 
 def _steps(scores: Array, labels: Marks) -> kernels.Steps:
@@ -335,10 +340,11 @@ def _steps(scores: Array, labels: Marks) -> kernels.Steps:
 def _count(lam: float, scores: Array, labels: Marks) -> Counts:
     """How many rows each model answers; then how many answers are right, and how many of the last model's."""
     counted = slice(None) if labels.coding.ignore is None else ~_skipped(labels)
-    chosen = _sure(scores, np.array([[lam]])).argmax(1)[counted]
+    chosen = _first_sure(scores, np.array([[lam]]))[counted]
     right = _right(labels)[counted]
     answers = np.bincount(chosen, minlength=right.shape[1])
-    return *answers.tolist(), int(right[np.arange(len(right)), chosen].sum()), int(right[:, -1].sum())
+    are_right = right.take(offsets_of(right)[:-1] + chosen)
+    return *answers.tolist(), int(np.count_nonzero(are_right)), int(np.count_nonzero(right[:, -1]))
 
 
 def _shares(counts: Counts) -> str:
@@ -379,14 +385,13 @@ class CascadeEngine(Engine):
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         scores = _confidences(scores)
         return np.concatenate(
-            over_chunks(lambda rows: _sure(scores[rows], row_limits(lam, rows)).argmax(1), chunks(scores))
+            over_chunks(lambda rows: _first_sure(scores[rows], row_limits(lam, rows)), chunks(scores))
         )
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         def measure_chunk(chunk: slice, scores: Array, labels: Marks) -> tuple[ArrayLike, Array]:
-            sure = _sure(scores, row_limits(lam, chunk))
-            losses = (sure[:, :-1] & ~_harmless(labels)).any(1)
-            asked = sure.argmax(1) + 1
+            asked = _first_sure(scores, limits := row_limits(lam, chunk)) + 1
+            losses = reduce(or_, ((scores > np.minimum(limits, sys.float_info.max)) & ~_harmless(labels)).T)
             return losses if self.coding.ignore is None else np.where(_skipped(labels), np.nan, losses), asked
 
         return measure_rows(self.read(scores, labels), measure_chunk)

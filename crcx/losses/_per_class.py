@@ -141,7 +141,8 @@ class ByTrueClass(PerClassPredictor):
     def _split(self, rows: Rows, labels: Data, count: int) -> tuple[Sequence[Any], Iterator[ClassRows]]:
         codes = self._places(self.true_columns(labels, rows.size, count), count)
         keys = self.bands or self._classes(count)
-        return keys, iter([ClassRows(keys, rows, codes.clip(0))])  # a row that is set aside counts for no class
+        # A row that is set aside counts for no class, whatever its code.
+        return keys, iter([ClassRows(keys, rows, codes.clip(0) if self.engine.coding else codes)])
 
     def split(self, scores: Data, labels: Data) -> tuple[Sequence[Key], Iterator[ClassRows]]:
         rows = self.engine.read(scores, labels)

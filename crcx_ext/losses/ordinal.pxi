@@ -44,87 +44,26 @@ cdef inline double loss_of_saying(Rule rule, int64_t K, int64_t y, int64_t said)
     return <double>max(y - said, said - y) / (K - 1)
 
 
-cdef struct Growth:  # of one row's interval
-    double* entries  # these two are the row's place in the block's tables
-    const double* pulls  # by which a neighbour joins first: p, or for divergence the mass from it outwards
-    int64_t low, high, until
-    double mass, entry, limit  # the entry is that of the next class to join
-
-
-cdef inline bint goes_on(Growth* own, bint by_weight, int64_t K) noexcept nogil:
-    """For divergence, the expected distance outside [l, u] is the sum of F below l and of T above u. A class's own
-    distance lies in its entry, and is last needed when it joins."""
-    cdef int64_t low = own.low, high = own.high
-    cdef double beyond
-    if by_weight:
-        own.entry = min(own.mass, 1.0)
-    else:
-        beyond = choose(low > 0, own.entries[(low - (low > 0)) * LANES], 0)
-        beyond += choose(high < K - 1, own.entries[(high + (high < K - 1)) * LANES], 0)
-        own.entry = max(1 - beyond / (K - 1), 0.0)
-    return (high - low < K - 1) & (<uint64_t>(own.until - low) > <uint64_t>(high - low)) & (own.entry <= own.limit)
-
-
-cdef inline void add_neighbour(Growth* own, bint by_weight, const double* weights, int64_t K) noexcept nogil:
-    cdef int64_t below = own.low - (own.low > 0), above = own.high + (own.high < K - 1), joining
-    cdef double left = own.pulls[below * LANES], right = own.pulls[above * LANES]
-    if by_weight:
-        left, right = weights[below] * left, weights[above] * right
-    cdef int64_t leftwards = (own.high == K - 1) | ((own.low > 0) & (left >= right))
-    joining = above + ((below - above) & -leftwards)
-    own.low -= leftwards
-    own.high += 1 - leftwards
-    own.entries[joining * LANES] = own.entry
-    if by_weight:
-        own.mass += weights[joining] * own.pulls[joining * LANES]
-
-
-cdef inline void grow_by(bint by_weight, Block* block, const double* weights, bint to_labels, const double* limits,
-                         Growth* growths) noexcept nogil:
-    """All rows take a step in turn, so that no branch depends on when one of them stops."""
-    cdef Growth* growing[MOST_ROWS + 1]
-    cdef Growth* own
-    cdef int64_t K = block.K, count = 0, before, row, place
-    for row in range(block.rows):
-        own, place = growths + row, crcx_place(row, K)
-        own.entries, own.pulls = block.entries + place, (block.scores if by_weight else block.spare) + place
-        own.low = own.high = <int64_t>block.top[row]
-        own.until = block.labels[row] if to_labels else -1
-        own.limit = INFINITY if limits == NULL else limits[row]
-        if by_weight:
-            own.mass = weights[own.low] * own.pulls[own.low * LANES]
-        growing[count] = own
-        count += goes_on(own, by_weight, K)
-    while count:
-        before, count = count, 0
-        for row in range(before):
-            own = growing[row]
-            add_neighbour(own, by_weight, weights, K)
-            growing[count] = own
-            count += goes_on(own, by_weight, K)
-
-
-cdef void grow(Block* block, Rule rule, bint to_labels, const double* limits, Growth* growths) noexcept nogil:
-    """From each row's top until its label has joined, or the next entry is above its limit, or all classes are in."""
-    if rule.kind == WEIGHTED_GREEDY:
-        crcx_find_tops(block, rule.weights)
-        grow_by(True, block, rule.weights, to_labels, limits, growths)
-    else:
-        crcx_find_tops(block, NULL)
+cdef void grow(Block* block, Rule rule, const double* limits, bint to_labels, double* lows,
+               double* highs) noexcept nogil:
+    """As crcx_grow."""
+    cdef const double* weights = rule.weights if rule.kind == WEIGHTED_GREEDY else NULL
+    crcx_find_tops(block, weights)
+    if weights == NULL:
         crcx_tails(block)
-        grow_by(False, block, NULL, to_labels, limits, growths)
+    crcx_grow(block, weights, limits, to_labels, lows, highs)
 
 
 cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
     """Find each row's top, where its interval starts, and the other classes' entry points: all of them, or at least
     those up to its label. The top's own entry means nothing, but for the hull."""
-    cdef Growth[MOST_ROWS] growths
+    cdef double[MOST_ROWS] lows, highs
     if rule.kind == HULL or rule.kind == QUANTILE:
         crcx_two_sided(block, rule.weights if rule.kind == HULL else NULL)
     elif rule.kind == COST:
         crcx_by_cost(block, rule.weights, rule.largest_step)
     else:
-        grow(block, rule, to_labels, NULL, growths)
+        grow(block, rule, NULL, to_labels, lows, highs)
 
 
 @cython.final
@@ -178,7 +117,6 @@ cdef class Intervals:
     cdef void find(self, int64_t first) noexcept nogil:
         cdef Block* block = &self.tiles.block
         cdef int64_t row
-        cdef Growth[MOST_ROWS] growths
         cdef int64_t skipped = first * self.below.row_step
         if self.below.class_step:
             enter_ordinal(block, self.rule, False)
@@ -188,9 +126,7 @@ cdef class Intervals:
         for row in range(block.rows if first == 0 or self.below.row_step else 0):
             self.limits[row] = limit_at(self.below, first + row, 0)
         if self.rule.kind == WEIGHTED_GREEDY or self.rule.kind == DIVERGENCE_GREEDY:
-            grow(block, self.rule, False, self.limits, growths)
-            for row in range(block.rows):
-                self.lows[row], self.highs[row] = growths[row].low, growths[row].high
+            grow(block, self.rule, self.limits, False, self.lows, self.highs)
         else:
             enter_ordinal(block, self.rule, False)
             crcx_find_ends(block, self.limits, self.lows, self.highs)

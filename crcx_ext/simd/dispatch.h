@@ -110,6 +110,7 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_own_entries CRCX_PASS(own_entries)
 #define crcx_rows_from CRCX_PASS(rows_from)
 #define crcx_tails CRCX_PASS(tails)
+#define crcx_grow CRCX_PASS(grow)
 #define crcx_by_cost CRCX_PASS(by_cost)
 #define crcx_find_ends CRCX_PASS(find_ends)
 #define crcx_find_ends_by_class CRCX_PASS(find_ends_by_class)

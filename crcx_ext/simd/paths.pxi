@@ -43,6 +43,7 @@ cdef extern from "simd/dispatch.h" nogil:
     void crcx_own_entries(const Block*, double*, double*)
     uint64_t crcx_rows_from(const Block*, int64_t, const double*, double)
     void crcx_tails(Block*)
+    void crcx_grow(Block*, const double*, const double*, bint, double*, double*)
     void crcx_by_cost(Block*, const double*, double)
     void crcx_find_ends(const Block*, const double*, double*, double*)
     void crcx_find_ends_by_class(const Block*, const double*, const double*, int64_t, bint, double*, double*)

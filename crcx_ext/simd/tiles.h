@@ -233,6 +233,83 @@ TARGET static void PATH(tails)(crcx_block *block) {
     }
 }
 
+/* Where each lane's own class lies in a tile. */
+TARGET static inline void PATH(cells_of)(const double *tile, VEC positions, const char **cells) {
+    double each[WIDTH];
+    PATH(store)(each, positions);
+    for (int i = 0; i < WIDTH; i++) cells[i] = (const char *)(CELL(tile, (int64_t)each[i]) + i);
+}
+
+/* One step of the greedy rules for a vector of rows. Returns whether any has grown. `spare` says which neighbour joins.
+ * For divergence, the expected distance outside [l, u] is that in the entries of l - 1 and u + 1, until they join. */
+TARGET static CRCX_INLINE int PATH(add_neighbours)(crcx_block *block, int64_t row, const double *limits, int to_labels,
+                                                   double *masses, double *lows, double *highs) {
+    const int64_t K = block->K, to_entries = block->entries - block->spare;
+    const VEC zero = PATH(splat)(0), one = PATH(splat)(1), none = PATH(splat)(-1), last = PATH(splat)((double)(K - 1));
+    const VEC low = PATH(load)(lows + row), high = PATH(load)(highs + row);
+    const VEC below = PATH(max)(PATH(sub)(low, one), zero), above = PATH(min)(PATH(add)(high, one), last);
+    const char *lefts[WIDTH], *rights[WIDTH];
+    double each[WIDTH], any = 0;
+    VEC entry;
+    PATH(cells_of)(TILE(spare), below, lefts), PATH(cells_of)(TILE(spare), above, rights);
+    const VEC left = PATH(if_greater)(low, zero, PATH(gather64)(lefts, 0), none);
+    const VEC right = PATH(if_greater)(last, high, PATH(gather64)(rights, 0), none), pull = PATH(max)(left, right);
+    if (masses) {
+        entry = PATH(min)(PATH(load)(masses + row), one);
+    } else {
+        entry = PATH(add)(PATH(only_if_greater)(low, zero, PATH(gather64)(lefts, to_entries)),
+                          PATH(only_if_greater)(last, high, PATH(gather64)(rights, to_entries)));
+        entry = PATH(max)(PATH(sub)(one, PATH(div)(entry, last)), zero);
+    }
+    VEC step = PATH(only_if_greater)(pull, none, one);
+    if (limits) step = PATH(unless_greater)(entry, PATH(load)(limits + row), step);
+    if (to_labels) {
+        const VEC label = PATH(from_whole)(block->labels + row);
+        step = PATH(only_if_greater)(PATH(max)(PATH(sub)(low, label), PATH(sub)(label, high)), zero, step);
+    }
+    const VEC rightwards = PATH(only_if_greater)(right, left, step);
+    PATH(store)(lows + row, PATH(sub)(low, PATH(sub)(step, rightwards)));
+    PATH(store)(highs + row, PATH(add)(high, rightwards));
+    if (masses) PATH(store)(masses + row, PATH(add)(PATH(load)(masses + row), PATH(mul)(pull, step)));
+    if (!limits) { /* a row that has stopped writes to its top, whose entry means nothing */
+        const VEC joining = PATH(if_greater)(right, left, above, below);
+        PATH(cells_of)(TILE(entries), PATH(if_greater)(step, zero, joining, PATH(load)(block->top + row)), lefts);
+        PATH(store)(each, entry);
+        for (int i = 0; i < WIDTH; i++) *(double *)lefts[i] = each[i];
+    }
+    PATH(store)(each, step);
+    for (int i = 0; i < WIDTH; i++) any += each[i];
+    return any > 0;
+}
+
+/* Grows each interval from its top while the next entry is within the row's limit. Without limits it writes the entries,
+ * for all classes or `to_labels`. It needs the tops, and without weights the tails.
+ * The vectors take a step in turn, so that no branch depends on when one of them stops. */
+TARGET static void PATH(grow)(crcx_block *block, const double *weights, const double *limits, int to_labels,
+                              double *lows, double *highs) {
+    const int64_t K = block->K;
+    int64_t growing[CRCX_MOST_ROWS], count = 0;
+    double masses[CRCX_MOST_ROWS];
+    EACH_VECTOR {
+        const VEC top = PATH(load)(block->top + row);
+        VEC most = PATH(splat)(0);
+        for (int64_t k = 0; weights && k < K; k++) {
+            const VEC s = PATH(mul)(PATH(load)(CELL(TILE(scores), k)), PATH(splat)(weights[k]));
+            PATH(store)(CELL(TILE(spare), k), s), most = PATH(max)(s, most);
+        }
+        PATH(store)(masses + row, most), PATH(store)(lows + row, top), PATH(store)(highs + row, top);
+        growing[count++] = row;
+    }
+    while (count) {
+        const int64_t before = count;
+        count = 0;
+        for (int64_t i = 0; i < before; i++) {
+            const int64_t row = growing[count] = growing[i];
+            count += PATH(add_neighbours)(block, row, limits, to_labels, weights ? masses : NULL, lows, highs);
+        }
+    }
+}
+
 /* From the outer end: the most expected cost that a class, or one beyond it, saves over its inner neighbour. */
 TARGET static inline void PATH(greatest_gains)(const double *p, const double *costs, int64_t K, int64_t outer,
                                                int64_t inwards, double *gains) {

@@ -1,6 +1,7 @@
 """The paths for single items, tables, windows and selections, each against the general one that it stands in for."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from cases import CASES, curve_facts, facts, probabilities
 import crcx
 from crcx import losses
 from crcx._input.labels import Layout
+from crcx._methods import binary
 from crcx._solver import sources
 from crcx_ext import kernels
 
@@ -166,6 +168,68 @@ def test_steps_through_a_window_give_the_same_tally(seed):
     assert tallied(whole) == tallied(sparse)
 
 
+SPREADS = {
+    "plain": lambda x: x,
+    "saturated": lambda x: 1 / (1 + np.exp(-8 * x)),
+    "far from 0": lambda x: 1e9 + x,
+    "tiny": lambda x: 1e-42 * x,
+    "huge": lambda x: (x * float(np.finfo(x.dtype).max / 4)).clip(np.finfo(x.dtype).min, np.finfo(x.dtype).max),
+    "padded": lambda x: np.where(x < 0, -np.inf, x),
+    "equal": lambda x: 0 * x,
+}
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("shape", [(200, 101), (3, 30_011)])
+def test_the_envelope_of_false_discoveries_through_a_window(dtype, spread, shape):
+    rng = np.random.default_rng(0)
+    scores, truth = tied(rng, shape, 0.1, dtype)
+    with np.errstate(over="ignore"):
+        scores = SPREADS[spread](scores).astype(dtype)
+    order = np.argsort(-scores, 1, kind="stable")
+    falling = np.take_along_axis(scores, order, 1).astype(float)
+    shares = np.cumsum(~np.take_along_axis(truth, order, 1), 1) / np.arange(1, shape[1] + 1)
+    shares[:, :-1][falling[:, :-1] == falling[:, 1:]] = 0  # inside a tie
+    shares[falling == -np.inf] = 0
+    for _ in range(8):
+        cuts = np.sort(rng.choice(falling[np.isfinite(falling)], 3))
+        rows = scores.ravel(), truth.ravel(), np.arange(shape[0] + 1) * shape[1]
+        steps = kernels.envelope_of_smaller_sets(kernels.discovery_steps(*rows, -cuts[2], -cuts[0]))
+        for cut in (-np.inf, *cuts, np.finfo(float).max):
+            assert np.array_equal(steps.at(cut), np.where(falling >= cut, shares, 0).max(1))
+
+
+@pytest.mark.parametrize("count", [64, 101, 700])
+@pytest.mark.parametrize("scale", [0.01, 2, 40])
+def test_a_rough_softmax_changes_nothing(cpu_path, small_chunks, count, scale):
+    """The same logits in float64 take the exact one."""
+    rng, loss = np.random.default_rng(0), losses.Miscoverage(logits=True)
+    logits, y = (scale * rng.normal(size=(403, count))).astype(np.float32), rng.integers(count, size=403)
+    logits[np.arange(403), y] += 3 * scale
+    logits[:90], y[:90] = logits[0] + rng.normal(0, 1e-6, (90, count)), y[0]  # nearer each other than its error
+    logits[100:110, ::3], logits[110:120], logits[120, y[120]] = -np.inf, logits[110:120] + 3e7, -1e4
+    exact = logits.astype(np.float64)
+    curve = crcx.calibrate(exact, y, loss=loss, alpha=0.5).curve
+    for alpha in (0.1, 0.3, 0.5, 0.7, 0.9):
+        ours, twin = (crcx.calibrate(own, y, loss=loss, alpha=alpha, curve=False) for own in (logits, exact))
+        assert facts(ours) == facts(twin)
+    for lam in (-np.inf, 0, *curve.breakpoints[::25], 1, np.inf):
+        assert np.array_equal(loss.predict(logits, lam), loss.predict(exact, lam))
+    tallies = [kernels.Tally(*-np.quantile(curve.breakpoints, [0.75, 0.25])) for _ in range(2)]
+    for own, tally in zip((logits, exact), tallies, strict=True):
+        entries = kernels.MiscoverageEntries(kernels.Tiles(own, np.arange(count), "logits"), "cutoff")
+        kernels.scan_drops(entries, y, np.ones(count), (-np.inf, np.inf), tally)
+    assert len({(own.summary(), own.above, own.events, own.locate(own.above + 20)) for own in tallies}) == 1
+    logits[301, -1] = np.nan
+    for call in (
+        lambda: loss.predict(logits, 0.1),
+        lambda: crcx.calibrate(logits, y, loss=loss, alpha=0.1, curve=False),
+    ):
+        with pytest.raises(ValueError, match="row 301:"):
+            call()
+
+
 @pytest.mark.parametrize("lower_is_better", [False, True])
 def test_false_discoveries_without_the_curve(lower_is_better):
     scores, truth = tied(np.random.default_rng(0), (30_001, 50), 0.1, np.float32, infinite=True)
@@ -235,6 +299,41 @@ def test_a_decision_by_precision_is_the_walk_on_its_curve(dtype):
     decision = crcx.calibrate_binary(scores, truth, precision=0.9, delta=0.1)
     assert decision.upper == walk.lambda_hat
     assert decision.evaluate(scores, truth).precision == truth[scores >= decision.upper].mean()
+
+
+@pytest.mark.parametrize("sample", ["fair", "too bad", "too good"])
+@pytest.mark.parametrize("starts", [None, "ladder"])
+@pytest.mark.parametrize("targets", [{"precision": 0.8}, {"npv": 0.95, "precision": 0.9}, {"precision": 0.99999}])
+def test_a_decision_sorts_only_as_far_as_its_walk_goes(monkeypatch, sample, starts, targets):
+    pytest.importorskip("scipy")
+    scores, truth = tied(np.random.default_rng(0), 100_003, dtype=np.float32, infinite=True)
+    sampled = slice(None, None, len(truth) // binary.SAMPLED_CASES)
+    if sample != "fair":
+        truth[sampled] = scores[sampled] > (3.5 if sample == "too bad" else -1)
+
+    def outcome():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return crcx.calibrate_binary(scores, truth, delta=0.1, starts=starts, **targets).__getstate__()
+        except crcx.InfeasibleError as error:
+            return str(error)
+
+    ours = outcome()
+    monkeypatch.setattr(binary, "SAMPLED_CASES", len(truth))
+    assert ours == outcome()
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(500) // 3])
+@pytest.mark.parametrize("infinity", [-np.inf, np.inf])
+@pytest.mark.parametrize("label", [False, True])
+def test_a_decision_takes_infinite_scores_as_the_nearest_finite_ones(clusters, infinity, label):
+    scores, truth = tied(np.random.default_rng(0), 500)
+    scores[np.flatnonzero(truth == label)[::3]] = infinity
+    options = {"recall": 0.8, "specificity": 0.8, "clusters": clusters}
+    with warnings.catch_warnings(action="ignore"):
+        assert crcx.calibrate_binary(scores, truth, **options) == crcx.calibrate_binary(
+            np.nan_to_num(scores), truth, **options
+        )
 
 
 @pytest.mark.parametrize("sizes", [(0, 5), (7, 0), (1, 1), (5000, 1003)])
