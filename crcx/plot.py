@@ -46,6 +46,7 @@ _RISK_STYLES = ((_DATA, "o"), (_TARGET, "s"), ("#15803d", "^"), ("#7e22ce", "D")
 _CHARACTERS_AN_INCH = 12
 _COLUMNS = 2000  # more than a picture has pixels across
 _NAMES_AN_INCH = 7
+_ONE = "one Calibration, such as result[group] or result[k]"
 _MOST_EVIDENCE = 4  # powers of the goal. Far more would flatten the rise to it.
 
 
@@ -81,9 +82,9 @@ def _fitted(name: object, room: float) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-(most // 2) :]}"
 
 
-def _require_one(result: object, *kinds: type) -> None:
-    if not isinstance(result, kinds):
-        raise TypeError(f"this plot needs one Calibration, such as result[group] or result[k], not {result!r}")
+def _require(given: object, kind: type | tuple[type, ...], needed: str) -> None:
+    if not isinstance(given, kind):
+        raise TypeError(f"this plot needs {needed}, not {given!r}")
 
 
 def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
@@ -106,7 +107,7 @@ def _staircase(curve: RiskCurve, low: float, high: float) -> tuple[Any, Any]:
 
 def risk_curve(cal: Calibration | RiskCurve, *, zoom: bool = True, ax: _Axes | None = None) -> _Axes:
     """The exact staircase of the empirical risk, with alpha and the threshold marked. `zoom` adds an inset on them."""
-    _require_one(cal, Calibration, RiskCurve)
+    _require(cal, (Calibration, RiskCurve), _ONE)
     curve = cal if isinstance(cal, RiskCurve) else cal.curve
     spec = curve._pieces.spec
     name = "mean envelope" if spec.enveloped else "empirical risk"
@@ -161,7 +162,7 @@ def set_size(
     cal: Calibration, scores: Data, labels: Data, *, alphas: ArrayLike | None = None, ax: _Axes | None = None
 ) -> _Axes:
     """The mean set size on these rows against the level of expected loss, by default from alpha / 5 to 3 alpha."""
-    _require_one(cal, Calibration)
+    _require(cal, Calibration, _ONE)
     if cal.loss is None or cal.delta is not None:
         raise ValueError("set_size needs a calibration of the expected loss, made from scores: one without delta")
     lower, upper = cal.bounds
@@ -201,8 +202,7 @@ def validation_risks(validation: Validation, *, ax: _Axes | None = None) -> _Axe
 
 def comparison(comparison: Comparison, *, ax: _Axes | None = None) -> _Axes:
     """The held-out risk from `crcx.compare` against alpha, with a line for each loss. Below it are the set sizes."""
-    if not isinstance(comparison, Comparison):
-        raise TypeError(f"this plot needs what compare returns, not {comparison!r}")
+    _require(comparison, Comparison, "what compare returns")
     columns = columns_of(comparison)
     ax = _new_axes(ax, "", "risk")
     if ax.get_subplotspec() is None:
@@ -231,8 +231,7 @@ def risk_by_group(
     Where the groups are too many for the axes' height, all are drawn and some are named.
     """
     groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
-    if not isinstance(evaluation, Evaluation):
-        raise TypeError(f"risk_by_group needs what evaluate returns, not {evaluation!r}")
+    _require(evaluation, Evaluation, "what evaluate returns")
     ax = _new_axes(ax, "risk ± 2 standard errors", "")
     places = range(len(groups))
     parts = groups.values()
@@ -255,8 +254,7 @@ def risk_by_group(
 
 def binary(result: Binary, scores: Data, labels: Data, *, ax: _Axes | None = None) -> _Axes:
     """The scores of both classes, over the zones in which a result of `calibrate_binary` calls them."""
-    if not isinstance(result, Binary):
-        raise TypeError(f"this plot needs what calibrate_binary returns, not {result!r}")
+    _require(result, Binary, "what calibrate_binary returns")
     decided = result._measure(given := result._given((scores, labels)))
     counted = slice(None) if decided.ignored is None else ~decided.ignored
     values, truth = as_numbers(given.scores, "scores").astype(float).ravel()[counted], decided.truth[counted]
@@ -302,8 +300,7 @@ def monitor(monitor: Monitor, *, ax: _Axes | None = None) -> _Axes:
 
     Of several promises, it shows the one that broke first, or else the one with the most evidence.
     """
-    if not isinstance(monitor, Monitor):
-        raise TypeError(f"this plot needs what a result's monitor() returns, not {monitor!r}")
+    _require(monitor, Monitor, "what a result's monitor() returns")
     name, history, limit, goal, alarm_at = monitor._most_suspect()
     ax, twin = _running_risk(ax, history, limit, "limit", "evidence")
     if name:
@@ -324,8 +321,7 @@ def monitor(monitor: Monitor, *, ax: _Axes | None = None) -> _Axes:
 
 def online(online: Online, *, ax: _Axes | None = None) -> _Axes:
     """The running risk of `calibrate_online` against alpha, with the threshold. That has gaps where it is infinite."""
-    if not isinstance(online, Online):
-        raise TypeError(f"this plot needs what calibrate_online returns, not {online!r}")
+    _require(online, Online, "what calibrate_online returns")
     history, alpha = online._history()
     ax, twin = _running_risk(ax, history, alpha, "α =", "threshold")
     finite = np.where(np.isfinite(history.values), history.values, np.nan)
@@ -336,8 +332,7 @@ def online(online: Online, *, ax: _Axes | None = None) -> _Axes:
 
 def choice(choice: Choice, *, ax: _Axes | None = None) -> _Axes:
     """Each configuration's risks against its cost, with their limits dashed. Certified ones are filled."""
-    if not isinstance(choice, Choice):
-        raise TypeError(f"this plot needs what choose returns, not {choice!r}")
+    _require(choice, Choice, "what choose returns")
     trial = choice._trial
     ax = _new_axes(ax, "cost" if trial.has_costs else "place among the columns", "risk")
     costs, places = np.array(trial.costs), trial.certified()

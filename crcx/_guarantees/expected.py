@@ -64,21 +64,20 @@ class Guarantee(ABC):
         """The widest window, with what scans must check and count for this guarantee."""
         return Window(levels=tolerant_level(spec, self.alpha))
 
-    def budget(self, spec: LossSpec, mass: float) -> float:
-        """The greatest sum of scaled losses that passes. A guarantee that has none overrides `solve`."""
-        raise NotImplementedError
+    def budget(self, spec: LossSpec, n: int, mass: float) -> float:
+        """The greatest sum of scaled losses that passes, for n samples of this total weight.
 
-    def allowance(self, spec: LossSpec, n: int, mass: float) -> float:
-        """The budget of n samples of this total weight."""
-        return self.budget(spec, mass)
+        A guarantee that has none overrides `solve`.
+        """
+        raise NotImplementedError
 
     def least_n(self, spec: LossSpec) -> int | None:
         """How many samples it takes if all have the least loss."""
-        return least_n(lambda n: self.budget(spec, float(n)) >= 0)
+        return least_n(lambda n: self.budget(spec, n, float(n)) >= 0)
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         source, spec = problem.source, problem.source.spec
-        return self.finding(source, solve(source, partial(self.allowance, spec), curve, self.window(spec)))
+        return self.finding(source, solve(source, partial(self.budget, spec), curve, self.window(spec)))
 
     def has_budget(self, n: int) -> bool:
         """Whether the sum of so many losses is all that it looks at."""
@@ -92,7 +91,7 @@ class Guarantee(ABC):
         """What the risk at a threshold that passed is at most, with probability 1 - delta, if a theorem says."""
         if self.weighted:
             return None
-        return ceiling(spec, summary, self.alpha, self.allowance(spec, summary.n, summary.mass), delta)
+        return ceiling(spec, summary, self.alpha, self.budget(spec, summary.n, summary.mass), delta)
 
     @abstractmethod
     def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None: ...
@@ -122,7 +121,7 @@ class Expected(Guarantee):
     title = "Conformal risk control"
     has_jump_bounds: ClassVar[bool] = True
 
-    def budget(self, spec: LossSpec, mass: float) -> float:
+    def budget(self, spec: LossSpec, n: int, mass: float) -> float:
         return mean_budget(spec, self.alpha, mass)
 
     def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
@@ -217,7 +216,7 @@ class Shift(Expected):
     has_jump_bounds = False
     weighted = True
 
-    def budget(self, spec: LossSpec, mass: float) -> float:
+    def budget(self, spec: LossSpec, n: int, mass: float) -> float:
         return mean_budget(spec, self.alpha, mass, test_weight=0.0)
 
     def tabulate(self, rows: Rows, ratios: Any) -> tuple[Problem, Finding, RatioTable]:

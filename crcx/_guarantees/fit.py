@@ -314,7 +314,7 @@ def fits_of(problem: Problem, levels: Sequence[object], options: Options) -> lis
             fit_of(own, guarantee.solve(own, options.curve))
             for own, guarantee in zip(problems, guarantees, strict=True)
         ]
-    budget_for = {alpha: cache(partial(guarantee.allowance, source.spec)) for alpha, guarantee in distinct.items()}
+    budget_for = {alpha: cache(partial(guarantee.budget, source.spec)) for alpha, guarantee in distinct.items()}
     solutions = select_each(source, windows, [budget_for[alpha] for alpha in alphas])
     samples = groups_of(source.rows(), len(alphas)) if problem.clustered else givens
     return [

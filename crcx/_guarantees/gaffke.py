@@ -61,29 +61,27 @@ class Gaffke(Probable):
     inequalities = ("gaffke",)
     is_default: bool = field(default=False, compare=False)  # and so it yields where the samples are many
 
-    def for_size(self, n: int) -> Probable:
-        """The guarantee that tests so many samples."""
-        if n <= GREATEST_N:
-            return self
-        if not self.is_default:
+    @property
+    def _for_many(self) -> Probable:
+        return Probable(self.alpha, self.delta, "hoeffding_bentkus")
+
+    def has_budget(self, n: int) -> bool:
+        if n > GREATEST_N and not self.is_default:
             raise ValueError(
                 f"the gaffke inequality is for up to {GREATEST_N:,} samples, not {n:,}. Leave the inequality out, and "
                 "so many get hoeffding_bentkus."
             )
-        return Probable(self.alpha, self.delta, "hoeffding_bentkus")
+        return n > GREATEST_N
 
-    def has_budget(self, n: int) -> bool:
-        return self.for_size(n) is not self
-
-    def budget(self, spec: LossSpec, mass: float) -> float:
-        if self.is_default and mass > GREATEST_N:
-            return self.for_size(int(mass)).budget(spec, mass)
-        return tolerant_level(spec, self.alpha) * mass
+    def budget(self, spec: LossSpec, n: int, mass: float) -> float:
+        if self.is_default and n > GREATEST_N:
+            return self._for_many.budget(spec, n, mass)
+        return tolerant_level(spec, self.alpha) * n - spec.scale(self.alpha) * (n - mass)
 
     def finding(self, source: Source, solution: Solution) -> Finding:
         spec, summary = source.spec, solution.summary
         if self.has_budget(summary.n) or not solution.feasible:
-            return Finding(self.for_size(summary.n), solution)
+            return Finding(self._for_many if summary.n > GREATEST_N else self, solution)
         # Where Chernoff's bound passes, so does this as a rule. Few breakpoints lie before there.
         budget = greatest_total(chernoff, spec.scale(self.alpha), self.delta, float(summary.n))
         budget -= spec.scale(self.alpha) * (summary.n - summary.mass)
@@ -114,7 +112,7 @@ class Gaffke(Probable):
         """For n equal losses. Losses that vary take more."""
         if risk < alpha and min(n, GREATEST_N) * math.log((1 - alpha) / (1 - risk)) <= math.log(self.delta):
             return True
-        return n > GREATEST_N and Probable(self.alpha, self.delta, "hoeffding_bentkus").passes(risk, n, alpha)
+        return n > GREATEST_N and self._for_many.passes(risk, n, alpha)
 
     def method(self, terms: Terms) -> str:
         return "Gaffke's test."

@@ -77,12 +77,10 @@ class Probable(Guarantee):
     def window(self, spec: LossSpec) -> Window:
         return super().window(spec)._replace(binary=self.inequality == "binomial")
 
-    def budget(self, spec: LossSpec, mass: float) -> float:
-        return greatest_total(self.p, spec.scale(self.alpha), self.delta, mass)
-
-    def allowance(self, spec: LossSpec, n: int, mass: float) -> float:
+    def budget(self, spec: LossSpec, n: int, mass: float) -> float:
         """A pooled sample of weight w has the loss alpha + w (L - alpha), of which the tally holds w L."""
-        return self.budget(spec, float(n)) - spec.scale(self.alpha) * (n - mass)
+        alpha = spec.scale(self.alpha)
+        return greatest_total(self.p, alpha, self.delta, float(n)) - alpha * (n - mass)
 
     def upper_bound(self, spec: LossSpec, summary: Summary, delta: float) -> float | None:
         promised = self.alpha if delta >= self.delta else math.inf

@@ -101,13 +101,13 @@ def highest_mean(total: float, n: int, delta: float, binary: bool) -> float:
     return passing
 
 
-def ceiling(spec: LossSpec, summary: Summary, alpha: float, allowance: float, delta: float) -> float:
+def ceiling(spec: LossSpec, summary: Summary, alpha: float, budget: float, delta: float) -> float:
     """From the greatest sum that a test accepts. The sum that was seen would not do: it chose the threshold."""
     if not spec.pooled:
-        return spec.unscale(highest_mean(allowance, summary.n, delta, spec.binary))
+        return spec.unscale(highest_mean(budget, summary.n, delta, spec.binary))
     # That bounds the mean of alpha + w (L - alpha). The other half of delta bounds the mean of w from below.
     unweighted = summary.n - summary.mass
-    excess = highest_mean(allowance + alpha * unweighted, summary.n, delta / 2, False) - alpha
+    excess = highest_mean(budget + alpha * unweighted, summary.n, delta / 2, False) - alpha
     least_weight = 1 - highest_mean(unweighted, summary.n, delta / 2, False)
     if excess >= (1 - alpha) * least_weight:
         return 1.0

@@ -434,6 +434,12 @@ def refuse_first(bad: Any, values: Array, offsets: Array | None, name: str, prob
         raise RowError(name, row, problem.replace("{}", repr(value), 1) + advice)
 
 
+def refuse_nan(scores: Array, offsets: Array | None = None, name: str = "scores") -> None:
+    """They are flat."""
+    if len(scores) and np.isnan(scores.max()):
+        refuse_first(np.isnan(scores), scores, offsets, name, "a score is NaN. Mend the score or remove the row.")
+
+
 def take_rows(value: Any, rows: Array) -> Any:
     """Some rows of a user's container, in a form that the user's own loss can read."""
     value = unwrapped(value, "the input")

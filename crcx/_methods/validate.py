@@ -88,7 +88,7 @@ class OneSort:
         """Only the facts that a validation shows are the subset's own: its threshold, concern and lower bound."""
         spec = self.whole.spec
         n = self.size(chosen)
-        budget = self.whole.guarantee.budget(spec, float(n)) if n else -1.0
+        budget = self.whole.guarantee.budget(spec, n, float(n)) if n else -1.0
         t, end, worst_end = self.subsets.solve(chosen, self.ending, budget)
         return self.whole._replace(
             lambda_hat=np.float64(spec.mirror(min(max(t, spec.ends[0]), spec.ends[1]))),

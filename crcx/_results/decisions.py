@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crcx._guarantees.inequalities import USUAL_DELTA, highest_mean
-from crcx._input.arrays import Array, Data, as_column, as_numbers, floats, refuse_first
+from crcx._input.arrays import Array, Data, as_column, as_numbers, floats, refuse_nan
 from crcx._input.checks import Concern, between, one_of
 from crcx._input.keys import Key, as_key
 from crcx._input.labels import Coding, Marks, checked_ignore, checked_positive
@@ -77,7 +77,7 @@ def read_scores(given: Data, name: str = "scores") -> Array:
     with np.errstate(all="ignore"):
         if np.isfinite(scores.sum()):
             return scores
-    refuse_first(np.isnan(scores), scores, None, name, "a score is NaN. Mend the score or remove the row.")
+    refuse_nan(scores, name=name)
     return scores.astype(np.float64).clip(-sys.float_info.max, sys.float_info.max)
 
 

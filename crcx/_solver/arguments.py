@@ -19,7 +19,7 @@ from crcx._input.arrays import (
     sample_shape,
 )
 from crcx._input.boxes import DETECTIONS, OBJECTS, read_boxes, type_of_boxes
-from crcx._input.containers import axes_of, dask_array_in, index_of, is_dask, names_of_columns
+from crcx._input.containers import axes_of, dask_array_in, is_dask, names_of_columns
 from crcx._input.keys import columns_of, is_several_columns
 from crcx._input.pairing import (
     Names,
@@ -48,7 +48,6 @@ class Arguments(NamedTuple):
     form: InputSpec  # the names and the type
     is_lazy: bool
     by_columns: Names  # if several named columns define the groups
-    pandas_index: Any  # of the scores
     scores: Any
     labels: Any = None
     by: Any = None
@@ -87,12 +86,12 @@ def read_arguments(
         return quick
     given: dict[str, Any] = dict(zip(("scores", "labels"), data, strict=False))
     given |= {name: own for name, own in per_row.items() if own is not None}
-    names, by_columns, index, is_lazy = _unnamed(None), None, None, False
+    names, by_columns, is_lazy = _unnamed(None), None, False
     if not NAMELESS.issuperset(map(type, given.values())):
         is_lazy = _stays_lazy(engine, given["scores"], needs_memory)
         given = _paired(given, is_lazy)
         names = _names(engine, given["scores"], given.get("labels"))
-        by_columns, index = _names_of_keys(given.get("by")), index_of(given["scores"], 0)
+        by_columns = _names_of_keys(given.get("by"))
     if calibrated is not None:
         calibrated.check_names(names)
 
@@ -104,7 +103,7 @@ def read_arguments(
             shape = scores.shape[1:] if hasattr(scores, "shape") else next((row.shape for row in scores), ())
             engine = engine.settled(shape, given.get("labels"))
     form = _unnamed(dtype) if names is _unnamed(None) else names._replace(dtype=dtype)
-    arguments = Arguments(engine, form, is_lazy, by_columns, index, **plain)
+    arguments = Arguments(engine, form, is_lazy, by_columns, **plain)
     if arguments.is_empty and "labels" in plain:
         check_lengths(0, arguments.labels, "labels")
     elif calibrated is not None:
@@ -130,7 +129,7 @@ def _as_they_are(
     elif engine.reads == "classes":
         with Advising(engine.reads, data[0], data[-1]):
             engine = engine.settled(data[0].shape[1:], data[-1])
-    return Arguments(engine, _unnamed(float_type(data[0])), False, None, None, *data)
+    return Arguments(engine, _unnamed(float_type(data[0])), False, None, *data)
 
 
 @lru_cache

@@ -133,8 +133,6 @@ class Share(Protocol):
 
     def rows(self, things: Runs, spec: LossSpec) -> Rows: ...
 
-    def from_gathered(self, scores: Array, counts: Array, low: float, high: float) -> Steps: ...
-
 
 class Engine(Predictor):
     """Its `lam` is one threshold, or an array with one for each row. A row's answer depends on that row alone."""
@@ -247,12 +245,12 @@ class Enveloped(Wrapper):
         spec = self.spec
         assert spec is not None
 
-        def to_steps(*parts: Any) -> Steps:
-            return envelope_of_smaller_sets(rows.to_steps(*parts))
+        def to_steps(scores: Any, labels: Any, *window: float) -> Steps:
+            mirrored = (-window[1], min(math.nextafter(-window[0], math.inf), FAR)) if window else ()
+            return envelope_of_smaller_sets(rows.to_steps(scores, labels, *mirrored))
 
-        def fused(tally: Tally, *parts: Any) -> None:
-            window = -tally.high, min(math.nextafter(-tally.low, math.inf), FAR)
-            scan_steps(to_steps(*parts, *window), spec.bounds, None, False, tally)
+        def fused(tally: Tally, scores: Any, labels: Any) -> None:
+            scan_steps(to_steps(scores, labels, tally.low, tally.high), spec.bounds, None, False, tally)
 
         return rows._replace(spec=spec, to_steps=to_steps, fused=fused if rows.takes_window else None)
 

@@ -52,9 +52,8 @@ class Rows(NamedTuple):
     to_steps: Callable[..., Steps]  # takes the parts
     fused: Callable[..., None] | None = None  # takes a tally and the parts, and scans without making steps
     gather: Callable[..., tuple[Array, Array]] | None = None  # as `gather_positives`, if the loss is a `Share`
-    from_gathered: Callable[..., Steps] | None = None  # from what that gives, and the ends of a window
     at_once: Callable[[Tally], None] | None = None  # scans all of these rows, where that is quicker than by chunks
-    takes_window: bool = False  # `to_steps` may get two more: the t between which its envelope must be exact
+    takes_window: bool = False  # `to_steps` may get the ends of a window too, as `steps` does
     count_kept: Callable[[Any, float], tuple[int, int]] | None = None  # of the first part's items: kept, and all
     census: Callable[[float | None], Counter | None] = no_census  # as `Engine.census`
     ranking: Callable[[], float] = float  # by how many standard errors some positives outrank negatives; 0 if not clear
@@ -97,17 +96,12 @@ class Rows(NamedTuple):
             scan_steps(self.to_steps(*rows.parts), spec.bounds, rows.weights, spec.selective, tally, spec.pooled)
 
     def steps(self, low: float = -FAR, high: float = FAR) -> Steps:
-        """They need be exact only from t = low to high, and at both ends."""
+        """They need be exact only from t = low to high, and at both ends; and if they can rise, only their envelope."""
         if isinstance(self.parts[0], StepRows) and self.picked is None:
             return self.to_steps(*self.parts)
 
-        def of_chunk(chunk: slice) -> Steps:
-            parts = self.cut(chunk).parts
-            if self.gather and self.from_gathered and (low > -FAR or high < FAR):
-                return self.from_gathered(*self.gather(*parts), max(low, -FAR), min(high, FAR))
-            return self.to_steps(*parts)
-
-        made = over_chunks(of_chunk, self.chunks())
+        window = (max(low, -FAR), min(high, FAR)) if self.takes_window else ()
+        made = over_chunks(lambda chunk: self.to_steps(*self.cut(chunk).parts, *window), self.chunks())
         return made[0] if len(made) == 1 else concatenate_steps(made)
 
     def counts(self, lam: float | None) -> Counts:

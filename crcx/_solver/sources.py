@@ -265,7 +265,7 @@ def prepare(source: Source, clusters: Any = None, weights: Array | None = None, 
         pairs, sample_of = np.unique(groups * count + sample_of, return_inverse=True)
         groups = pairs // count
         count = len(pairs)
-    if not grouped and source.rows().gather:
+    if not grouped and source.rows().takes_window:
         return Problem(ClusterSource(source, sample_of, count), source, clustered=True, sample_of=sample_of)
     samples = mean_by_cluster(source.rows(), sample_of, count)._replace(groups=groups)
     return Problem(MemorySource(samples), source, clustered=True, sample_of=sample_of, grouped=grouped)

@@ -20,6 +20,7 @@ from crcx._input.arrays import (
     offsets_of,
     refuse_first,
     refuse_long_table,
+    refuse_nan,
 )
 from crcx._input.labels import Coding, Marks, listed, numbers_or_advice
 from crcx._input.precision import CUT_OFF
@@ -35,7 +36,6 @@ from crcx_ext import kernels
 from crcx_ext.kernels import keyword
 
 SELECTIVE = LossSpec(cutoff=True, binary=True, monotone=False, selective=True)
-NAN_SCORE = "a score is NaN. Mend the score or remove the row."
 
 
 def qualities(labels: Items | Marks, advice: str = "") -> Array:
@@ -225,7 +225,7 @@ def _errors(coding: Coding, labels: Items | Marks) -> Array:
 def _answer_steps(coding: Coding, scores: Array, labels: Items | Marks, offsets: Array) -> kernels.Steps:
     # The kernels count an answer as kept at its breakpoint, so +inf needs one that they can reach.
     points = np.minimum(scores, sys.float_info.max, dtype=np.float64)
-    refuse_first(points != points, points, None, "scores", NAN_SCORE)
+    refuse_nan(points)
     values = np.zeros((len(points), 2))
     values[:, 0] = errors = _errors(coding, labels)
     return build(points, values.ravel(), offsets, SELECTIVE, None if coding.ignore is None else errors == errors)
@@ -325,7 +325,7 @@ def _harmless(labels: Marks) -> Array:
 
 def _first_sure(scores: Array, limits: Array) -> Array:
     """The model that answers. NumPy is slow along so short an axis, so this goes model by model."""
-    refuse_first(np.isnan(flat(scores)), flat(scores), offsets_of(scores), "scores", NAN_SCORE)
+    refuse_nan(flat(scores), offsets_of(scores))
     first = np.zeros(len(scores), np.intp)
     for unsure in (scores <= np.minimum(limits, sys.float_info.max)).T[::-1]:
         first = np.where(unsure, first + 1, 0)

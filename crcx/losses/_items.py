@@ -115,7 +115,6 @@ class ItemEngine(Engine):
             self._to_steps,
             fused=self._fused if self.scan else None,
             gather=self._gather if self.things else None,
-            from_gathered=self.share.from_gathered if self.share else None,
             takes_window=self.takes_window,
             count_kept=self._count_kept,
             census=self.census,

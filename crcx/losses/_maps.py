@@ -21,7 +21,7 @@ from crcx._input.arrays import (
     item_type,
     mapped,
     offsets_of,
-    refuse_first,
+    refuse_nan,
     sample_shape,
 )
 from crcx._input.checks import listing
@@ -101,19 +101,9 @@ class MapEngine(Wrapper):
             raise
 
     def _things(self, layout: Layout, scores: Items, labels: Items) -> tuple[Array, Array, Array]:
-        values, (positions, labelled), offsets = (
-            floats(flat(scores)),
-            self.positions(layout, labels),
-            offsets_of(labels),
-        )
-        if len(values) and np.isnan(values.max()):
-            refuse_first(
-                np.isnan(values),
-                values,
-                offsets_of(scores),
-                "scores",
-                "a score is NaN. Mend the score or remove the row.",
-            )
+        positions, labelled = self.positions(layout, labels)
+        values, offsets = floats(flat(scores)), offsets_of(labels)
+        refuse_nan(values, offsets_of(scores))
         return kernels.true_class_scores(values, positions, offsets, len(layout.order)), labelled, offsets
 
     def _on_device(self, layout: Layout, scores: Items, labels: Items) -> tuple[Items, Items] | None:
@@ -144,10 +134,10 @@ class MapEngine(Wrapper):
             rows = Rows(
                 self.inner.spec,
                 (scores, labels),
-                lambda *parts: SHARE.steps(*self._things(layout, *parts)),
+                lambda scores, labels, *window: SHARE.steps(*self._things(layout, scores, labels), *window),
                 fused=lambda tally, *parts: SHARE.scan(*self._things(layout, *parts), tally),
                 gather=lambda *parts: kernels.gather_positives(*self._things(layout, *parts)),
-                from_gathered=SHARE.from_gathered,
+                takes_window=True,
             )
         inputs = UNKNOWN.of(scores)._replace(channels=len(layout.order))
         return rows._replace(inputs=inputs, ranking=lambda: self._ranking(layout, scores, labels))

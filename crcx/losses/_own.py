@@ -23,6 +23,7 @@ from crcx._input.arrays import (
     flat,
     offsets_of,
     refuse_first,
+    refuse_nan,
 )
 from crcx._input.checks import real
 from crcx._input.precision import Rounding
@@ -169,7 +170,7 @@ class StepLosses:
         """The losses 1{lambda < score} of split conformal prediction, from one nonconformity score a sample."""
         scores = as_numbers(scores, "scores")
         scores = as_column(scores, "scores", len(scores) if scores.ndim else 1)
-        refuse_first(scores != scores, scores, None, "scores", "the score is NaN. Mend it or remove the row.")
+        refuse_nan(scores)
         spec = LossSpec(binary=True, vanishes=True)
         return cls._of(build(scores, np.tile([1.0, 0.0], len(scores)), np.arange(len(scores) + 1), spec), spec)
 

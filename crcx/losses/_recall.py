@@ -20,6 +20,7 @@ from crcx._input.arrays import (
     flat,
     floats,
     refuse_first,
+    refuse_nan,
     sample_rank,
 )
 from crcx._input.checks import flag, whole_number
@@ -89,14 +90,8 @@ class MissedShare:
             return np.minimum(scores, np.finfo(scores.dtype).max)
         return scores
 
-    def steps(self, scores: Array, things: Array, offsets: Array) -> kernels.Steps:
-        return kernels.miss_steps(self._missable(scores), things, offsets, self.skips, self.cap or 0)
-
-    def from_gathered(self, scores: Array, counts: Array, low: float, high: float) -> kernels.Steps:
-        offsets = np.append(0, counts.cumsum())
-        return kernels.miss_steps(
-            self._missable(scores), all_true(scores), offsets, self.skips, self.cap or 0, low, high
-        )
+    def steps(self, scores: Array, things: Array, offsets: Array, *window: float) -> kernels.Steps:
+        return kernels.miss_steps(self._missable(scores), things, offsets, self.skips, self.cap or 0, *window)
 
     def scan(self, scores: Array, things: Array, offsets: Array, tally: kernels.Tally) -> None:
         kernels.scan_misses(self._missable(scores), things, offsets, self.skips, tally, self.cap or 0)
@@ -106,7 +101,8 @@ class MissedShare:
         return {
             "share": self,
             "things": things,
-            "steps": lambda *chunk: self.steps(*things(*chunk)),
+            "steps": lambda scores, marks, offsets, *window: self.steps(*things(scores, marks, offsets), *window),
+            "takes_window": True,
             "scan": lambda scores, marks, offsets, tally: self.scan(*things(scores, marks, offsets), tally),
         }
 
@@ -114,10 +110,10 @@ class MissedShare:
         return Rows(
             spec,
             (things,),
-            lambda own: self.steps(own.values, all_true(own.values), own.offsets),
+            lambda own, *window: self.steps(own.values, all_true(own.values), own.offsets, *window),
             lambda tally, own: self.scan(own.values, all_true(own.values), own.offsets, tally),
             gather=lambda own: (own.values.copy(), own.sizes),
-            from_gathered=self.from_gathered,
+            takes_window=True,
             census=lambda lam: (lambda own: self.count(all_true(own.values), own.offsets)) if self.cap else None,
         )
 
@@ -479,7 +475,7 @@ class Regions(NamedTuple):
 
 def _connected(scores: Array, marks: Marks, offsets: Array) -> Regions:
     truth, regions, starts = _label(marks, offsets)
-    kernels.keep(scores, offsets, np.zeros((1, 1)), np.empty(len(scores), bool))  # which names a row with a NaN
+    refuse_nan(scores, offsets)
     peaks = np.full(starts[-1], -np.inf, scores.dtype)
     np.maximum.at(peaks, regions, scores[truth])
     return Regions(truth, regions, starts, peaks)
