@@ -14,8 +14,8 @@ from crcx._cli.inputs import Inputs
 from crcx._cli.levels import alpha_of, bands_of
 from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
-from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, shortfalls, warn_of_fallbacks
-from crcx._cli.record import load, load_calibration, record_of, save, saved_columns
+from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, warn_of_fallbacks
+from crcx._cli.record import levels_of, load, load_calibration, record_of, save, saved_columns
 from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write_answers
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
@@ -23,7 +23,7 @@ from crcx._input.checks import warn_of_all
 from crcx._input.labels import declared_coding
 from crcx._methods.compare import columns_of
 from crcx._results.decisions import TARGETS, Decisions
-from crcx._results.results import Result
+from crcx._results.results import Result, shortfalls
 from crcx._results.saving import plain
 from crcx._solver.engine import Engine, engine_of
 from crcx._support import replacing
@@ -154,24 +154,15 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.plot:
         _draw_found(arguments.plot, result, data, found)
     if isinstance(found, crcx.Evaluation) and not arguments.json:
-        print(f"Calibrated for alpha = {_alpha(result)}. On {arguments.file}:")
+        print(f"Calibrated for alpha = {levels_of(result)}. On {arguments.file}:")
     print_facts(arguments, found, EVALUATION, inputs.columns)
-
-
-def _alpha(result: Any) -> Any:
-    """One level, or a mapping where the members' differ."""
-    if not isinstance(result, Mapping):
-        return result.alpha
-    levels = {key: _alpha(own) for key, own in result.items()}
-    first = next(iter(levels.values()))
-    return first if all(level == first for level in levels.values()) else levels
 
 
 def _draw_found(path: str, result: Any, data: tuple[Array, Array], found: object) -> None:
     if isinstance(result, crcx.Binary):
         draw(path, "binary", result, *data)
     elif isinstance(found, crcx.Evaluation):
-        draw(path, "risk_by_group", found, alpha=_alpha(result))
+        draw(path, "risk_by_group", found, alpha=levels_of(result))
     else:
         raise ValueError("--plot cannot be used with decisions per group")
 

@@ -15,10 +15,10 @@ from crcx._cli.inputs import Inputs
 from crcx._cli.reading import as_utf8, text_bytes
 from crcx._cli.record import form_of, saved_columns
 from crcx._input.arrays import Array
-from crcx._input.checks import Concern, warn_of_all
+from crcx._input.checks import warn_of_all
 from crcx._input.keys import encode
 from crcx._input.labels import listed
-from crcx._results.results import Result
+from crcx._results.results import Result, shortfalls
 from crcx._solver.engine import Engine
 from crcx._support import folded
 
@@ -136,10 +136,6 @@ def extras(result: Any, inputs: Inputs) -> list[Array]:
             f"--by must name the groups that were calibrated, such as {group_text(next(iter(result)))!r}: none is there"
         )
     return [groups]
-
-
-def shortfalls(result: Result[Any], scores: Any = (), given: Any = None) -> list[Concern]:
-    return result._shortfalls(scores, given)
 
 
 def warn_of_fallbacks(result: Result[Any], scores: Any = (), given: Any = None) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -75,6 +76,15 @@ def load_calibration(path: str) -> Any:
             f"{path} holds a choice, a monitor or an online threshold, not a calibration. crcx show prints it."
         )
     return result
+
+
+def levels_of(result: Any) -> Any:
+    """One level, or a mapping where the members' differ."""
+    if not isinstance(result, Mapping):
+        return result.alpha
+    levels = {key: levels_of(own) for key, own in result.items()}
+    first = next(iter(levels.values()))
+    return first if all(level == first for level in levels.values()) else levels
 
 
 def form_of(result: Result[Any]) -> InputSpec:

@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,21 @@ import numpy as np
 import crcx
 from crcx._cli.cells import as_label
 from crcx._cli.choosing import RunTable, chosen, runs_of
-from crcx._cli.differences import Difference, compared, first_fit, is_forced, is_seeded_walk, lacks_gaffke
+from crcx._cli.differences import Difference, compared
 from crcx._cli.opening import in_saved_groups, read_inputs, reading_of
 from crcx._cli.reading import sha256_of
-from crcx._cli.record import READING, load, saved_columns
-from crcx._guarantees.fit import Options
-from crcx._guarantees.learn_then_test import Walked
+from crcx._cli.record import READING, levels_of, load, saved_columns
+from crcx._cli.releases import first_fit, former_rule
+from crcx._guarantees.expected import Drift
+from crcx._guarantees.fit import NAMED_STARTS
+from crcx._guarantees.learn_then_test import Ranked, Walked
 from crcx._input.arrays import Array
-from crcx._input.checks import between, warn
+from crcx._input.checks import warn
 from crcx._input.keys import encode
 from crcx._input.labels import listed
-from crcx._methods.binary import decided
 from crcx._methods.choose import failure_of
-from crcx._methods.driver import calibrated
-from crcx._results.results import Result
+from crcx._results.results import Result, all_fits, leaves
 from crcx._results.saving import Record, Saved, own_fields, plain, provenance, read_file
-from crcx._solver.arguments import read_arguments
-from crcx._solver.engine import Wrapper, engine_of
-from crcx._solver.traits import LossSpec
 
 DIFFERENT = 4  # the exit status
 MOST_SHOWN = 20
@@ -61,52 +58,53 @@ def _scope(record: Record) -> tuple[Any, Any]:
     return None, None
 
 
-class SeededWalk(Options):
-    """As it was up to 0.3.0, when a seed made selective risk set rows aside."""
-
-    def guarantee(self, spec: LossSpec, alpha: object) -> Walked:
-        return Walked(spec.check_alpha(alpha), between(self.delta, "delta"), str(self.inequality), (), self.seed)
-
-
-def _seeded_walk(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **walk: Any) -> Saved:
-    given = read_arguments(engine_of(loss), (scores, labels), "learn_then_test", by=by)
-    return calibrated(given, alpha, SeededWalk(**walk, walks=True), None)
-
-
-def _forced(scores: Any, labels: Any, *, loss: Any, alpha: Any, by: Array | None = None, **options: Any) -> Saved:
-    engine = Wrapper(loss, engine_of(loss))  # which stays as it is per class
-    per_row = {name: options.get(name) for name in ("clusters", "weights")}
-    given = read_arguments(engine, (scores, labels), "calibrate_per_class", by=by, **per_row)
-    return calibrated(given, alpha, Options(**options), None, per_class=True)
+def _options(result: Any, first: Record) -> tuple[str, Record]:
+    """The call that gives it, less its arguments with a value for each row. `first` is the record of its first leaf."""
+    leaf: Any = next(leaves(result))[1]
+    if isinstance(leaf, crcx.Binary):
+        options = {"delta": leaf.delta, "positive": leaf.positive, "ignore": reading_of(leaf)[0].coding.ignore}  # type: ignore[union-attr]
+        levels = {side["name"]: side["level"] for side in first["sides"]}
+        return "calibrate_binary", options | levels | {"starts": first.get("starts")}
+    if isinstance(leaf, crcx.Shifted):
+        return "calibrate_shifted", {"loss": leaf.loss, "alpha": leaf.alpha}
+    guarantees = [fit.guarantee for _, fit in all_fits(result)]
+    inner = next(iter(result.values())) if isinstance(result, crcx.PerGroup) else result
+    options = {name: getattr(leaf, name) for name in ("loss", "delta", "inequality", "seed")}
+    options["alpha"] = levels_of(inner if isinstance(inner, crcx.PerClass) else result)
+    if len({getattr(own, "inequality", None) for own in guarantees}) > 1:  # chosen by their sizes
+        options["inequality"] = None
+    if isinstance(walk := guarantees[0], Walked):
+        given = walk.starts if walk.seed is None and not isinstance(walk, Ranked) else None
+        starts = next((name for name, kind in NAMED_STARTS.items() if type(walk) is kind), given)
+        return "learn_then_test", options | {"starts": starts}
+    options["curve"] = first["jumps"] is not None
+    if not isinstance(inner, crcx.PerClass):
+        return "calibrate", options
+    return "calibrate_per_class", options | ({"bands": list(inner)} if isinstance(next(iter(inner)), tuple) else {})
 
 
 def _calibrations(arguments: Namespace, result: Any, is_recorded: Callable[[], Any]) -> Iterator[Saved]:
     """What the data give. A table does not show whether Python had its clusters as numbers, so both are tried."""
-    (engine, _), call, columns, record = reading_of(result), result._call(), saved_columns(result), own_fields(result)
-    from_python = "columns" not in provenance(result)
+    (engine, flags), columns, record = reading_of(result), saved_columns(result), own_fields(result)
+    from_python, first = "columns" not in provenance(result), first_fit(record)
     label, group = _scope(record) if from_python else (None, None)
-    needed = [
-        flag for flag in PER_ROW if flag in call.columns or columns.get(flag) or (flag == "by" and group is not None)
-    ]
+    used = {
+        "by": group is not None,
+        "clusters": first["seen"]["clusters"] if "sides" in first else first["data"]["clustered"],
+        "weights": first.get("guarantee", {}).get("name") == Drift.name,
+    }
+    needed = [flag for flag in PER_ROW if flag in flags or used.get(flag) or columns.get(flag)]
     if unfit := [flag for flag in PER_ROW if flag not in needed and getattr(arguments, flag)]:
         raise ValueError(f"--{unfit[0]} does not apply to this calibration")
     inputs = read_inputs(arguments, engine, ["scores", "label", *needed], columns)
-    first = first_fit(record)
     if (dtype := WRITTEN_AS.get(first.get("inputs", first).get("dtype"))) and not is_recorded():
         inputs.convert_scores(dtype)
     groups = result if group is None else [group]
-    options = call.options | {
-        flag: in_saved_groups(groups, inputs) if flag == "by" else inputs[flag] for flag in needed
-    }
+    name, options = _options(result, first)
+    options |= {flag: in_saved_groups(groups, inputs) if flag == "by" else inputs[flag] for flag in needed}
     if (declared := record.get("declared_M")) is not None:
         options["curve"] = True  # which shows the ties
-    calibrate = getattr(crcx, call.name if label is None else "calibrate_per_class")
-    if is_seeded_walk(first):
-        calibrate = _seeded_walk
-    elif is_forced(record):
-        calibrate = _forced
-    elif lacks_gaffke(record):
-        calibrate = partial(decided, inequality="hoeffding_bentkus")
+    calibrate: Any = former_rule(record)[0] or getattr(crcx, name if label is None else "calibrate_per_class")
     others = [{"clusters": _numbered(options["clusters"])}] if from_python and "clusters" in needed else []
     for other in [{}, *others]:
         with inputs.naming_rows():

@@ -258,8 +258,10 @@ class Fit(NamedTuple):
         doubt = words.on(self.counts)
         return concern._replace(text=f"{concern.text} {doubt.text}") if concern and doubt else concern or doubt
 
-    def shortfall(self, words: Words) -> Concern:
-        """For whoever uses the sets of an infeasible fit."""
+    def shortfall(self, words: Words) -> Concern | None:
+        """For whoever uses its sets."""
+        if self.feasible:
+            return None
         alpha = self.guarantee.alpha
         failed = f"No threshold was certified at alpha = {alpha:g}"
         if not self.spec.monotone:

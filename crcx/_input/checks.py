@@ -35,6 +35,7 @@ class Concern(NamedTuple):
 
     text: str
     fatal: bool = False
+    key: object = None  # of the group or class that it is about
 
 
 class Frozen:

@@ -21,7 +21,8 @@ from crcx._input.spec import InputSpec
 from crcx._input.threads import using
 from crcx._methods.driver import Levels, Split, doubted, remeasured
 from crcx._results.one_threshold import Calibration, engine_for
-from crcx._results.per_group import PerClass, accepted
+from crcx._results.per_group import PerClass
+from crcx._results.results import accepted
 from crcx._results.saving import VERSION, Record, check_version
 from crcx._solver.arguments import read_arguments
 from crcx._solver.batches import Place, Segment, Spill, Stream, StreamSource, packed, unpacked

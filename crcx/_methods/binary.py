@@ -31,7 +31,8 @@ from crcx._results.decisions import (
     one_a_case,
     read_scores,
 )
-from crcx._results.per_group import PerGroup, accepted
+from crcx._results.per_group import PerGroup
+from crcx._results.results import accepted
 from crcx._solver.arguments import read_arguments
 from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, Points

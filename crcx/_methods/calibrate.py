@@ -11,7 +11,8 @@ from crcx._input.checks import between, warn
 from crcx._input.threads import MOST_SAMPLES, using
 from crcx._methods.driver import Bands, Levels, calibrated, source_for
 from crcx._results.one_threshold import Calibration, Shifted
-from crcx._results.per_group import PerClass, PerGroup, accepted
+from crcx._results.per_group import PerClass, PerGroup
+from crcx._results.results import accepted
 from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.engine import for_guarantee
 from crcx._solver.traits import LossSpec

@@ -12,7 +12,8 @@ from crcx._input.keys import as_group, distinct_keys, encode, named_keys, number
 from crcx._input.threads import using
 from crcx._results.evaluation import means_of_each
 from crcx._results.one_threshold import Calibration
-from crcx._results.per_group import PerClass, PerGroup, accepted
+from crcx._results.per_group import PerClass, PerGroup
+from crcx._results.results import accepted
 from crcx._solver.arguments import Arguments
 from crcx._solver.device import source_of
 from crcx._solver.engine import ClassRows, Engine, PerClassPredictor, doubt_direction

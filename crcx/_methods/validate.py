@@ -26,7 +26,8 @@ from crcx._input.keys import encode, members, numbered
 from crcx._input.threads import using
 from crcx._methods.driver import Bands, Levels, known_classes, levels_of_groups, source_for, unchecked
 from crcx._results.evaluation import outcomes_of
-from crcx._results.per_group import advice_on_rare, all_fits, refuse_hopeless, refusing
+from crcx._results.per_group import advice_on_rare
+from crcx._results.results import all_fits, refuse_hopeless, refusing
 from crcx._results.validation import (
     GroupedValidation,
     Plan,

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -34,7 +34,7 @@ from crcx._results.report import (
     stacked,
     unbroken,
 )
-from crcx._results.results import Call, Curves, Groupable
+from crcx._results.results import Curves, Groupable
 from crcx._results.saving import (
     Added,
     Form,
@@ -503,8 +503,8 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
 
     def __init__(self, cuts: Cuts) -> None:
         inputs = InputSpec(negatives=cuts.negatives, dtype=cuts.dtype)
-        vars(self).update(_cuts=cuts, _loss=None, _engine=Decisions(cuts.coding), _inputs=inputs)
-        vars(self)["_is_clustered"] = bool(cuts.seen.clusters)
+        vars(self).update(_engine=(engine := Decisions(cuts.coding)), _predictor=engine, _loss=None)
+        vars(self).update(_cuts=cuts, _inputs=inputs, _is_clustered=bool(cuts.seen.clusters))
 
     @property
     def lower(self) -> np.float64:
@@ -531,25 +531,20 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
         """How many cases counted, or clusters where there are clusters."""
         return self._cuts.seen.clusters or self._cuts.seen.cases
 
-    def _watched(self) -> Subject:
-        return self._subject(tuple(side for side in self._cuts.sides if not side.idle))
-
-    def _subject(self, sides: tuple[Side, ...] = ()) -> Subject:
-        """Of these sides, or of all, as a group's monitor has them so that every group has as many."""
-        cuts = self._cuts
-        sides = sides or cuts.sides
-        clustered = bool(cuts.seen.clusters)
-        return Subject(
-            name="yes-or-no decisions",
-            noun="target",
-            promises=[
-                Promise(side.name, 1 - side.level, partial(side.highest_risk, clustered), side.delta, side.name)
-                for side in sides
-            ],
-            clustered=clustered,
-            selective=not all(side.target.monotone for side in sides),
-            note=f"Risks and limits are {' and '.join(f'1 - {side.name}' for side in sides)}.",
-        )
+    def _subject(self) -> Subject:
+        promises = [
+            Promise(
+                side.name,
+                1 - side.level,
+                partial(side.highest_risk, self._is_clustered),
+                side.delta,
+                is_selective=not side.target.monotone,
+                share=side.name,
+                is_idle=bool(side.idle),
+            )
+            for side in self._cuts.sides
+        ]
+        return Subject("yes-or-no decisions", "target", promises, clustered=self._is_clustered)
 
     def _observed(self, measured: Decided, given: Arguments) -> Observed:
         targets = [side.target for side in self._cuts.sides]
@@ -560,16 +555,7 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
         with np.errstate(invalid="ignore"):  # 0 / 0 marks a case that does not count
             return Observed(np.divide(among & ~good, among, dtype=float))
 
-    def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed:
-        observed = super()._observe(scores, labels, **per_row)
-        deciding = [not side.idle for side in self._cuts.sides]
-        return (
-            observed._replace(losses=observed.losses[:, deciding])
-            if len(observed.losses) and len(set(deciding)) > 1
-            else observed
-        )
-
-    def _total(self, measured: Decided, clusters: Array | None) -> BinaryEvaluation:
+    def _conclude(self, measured: Decided, clusters: Array | None) -> BinaryEvaluation:
         return evaluate_decisions(measured, clusters)
 
     def _thresholds(self, retyping: Retyping, given: Arguments) -> list[float]:
@@ -586,21 +572,8 @@ class Binary(Groupable[NDArray[np.int8], BinaryEvaluation, BinaryBreakdown]):
     def _within(self, name: str) -> "Binary":
         return Binary(self._cuts._replace(scope=name))
 
-    def _concerns(self) -> list[str]:
-        return [idleness(side) for side in self._cuts.sides if side.idle]
-
-    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        return list(map(Concern, self._concerns()))
-
-    def _likeness(self) -> Hashable:
-        return tuple(side.name for side in self._cuts.sides), repr(self._cuts.coding)
-
-    def _call(self) -> Call:
-        cuts = self._cuts
-        options: Record = {"delta": cuts.delta, "starts": cuts.starts or None}
-        options |= {"positive": cuts.coding.positive, "ignore": cuts.coding.ignore}
-        options |= {side.name: side.level for side in cuts.sides}
-        return Call("calibrate_binary", options, ("clusters",) if cuts.seen.clusters else ())
+    def _concerns(self, in_use: bool) -> list[Concern]:
+        return [Concern(idleness(side)) for side in self._cuts.sides if side.idle]
 
     def _record(self) -> Record:
         return _write_cuts(self._cuts)

@@ -86,7 +86,9 @@ class Promise(NamedTuple):
     alpha: float
     bound: Callable[[float], float | None]  # on its risk without drift, but for the given chance; if a theorem says
     delta: float | None  # of its guarantee. The bound is then alpha, but for this chance.
+    is_selective: bool  # its risk is a mean over the answers given
     share: str = ""  # what the risk is 1 minus, if the user asked in those terms
+    is_idle: bool = False  # a side of a decision that decides nothing
 
 
 class Observed(NamedTuple):
@@ -106,8 +108,15 @@ class Subject(NamedTuple):
     promises: list[Promise]
     bounds: tuple[float, float] = (0.0, 1.0)
     clustered: bool = False
-    selective: bool = False  # some risk is a mean over the answers given
     note: str = ""  # for the report
+
+    @property
+    def selective(self) -> bool:
+        return any(promise.is_selective for promise in self.promises)
+
+    def watched(self) -> "Subject":
+        """Less any idle promise, unless that is all."""
+        return self._replace(promises=[own for own in self.promises if not own.is_idle] or self.promises)
 
     def default_limits(self, delta: float) -> list[float | None]:
         """Together, they are too low with a chance of at most delta."""
@@ -119,7 +128,7 @@ class Watched(Protocol):
     _argument: ClassVar[str]  # what its predict takes beside the scores
     _provenance: Record
 
-    def _watched(self) -> Subject: ...
+    def _subject(self) -> Subject: ...
 
     def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed: ...
 
@@ -327,8 +336,9 @@ def _monitor_report(subject: Subject, bets: Bets, limits: list[float], delta: fl
         f"Each {unit} is given once, in order of prediction, and only in whole periods, with none left out for want of "
         "its label. They are independent, and none was calibrated on or picked by its outcome."
     )
+    shares = " and ".join(dict.fromkeys(f"1 - {own.share}" for own in subject.promises if own.share))
     entries += [
-        ("Note", subject.note),
+        ("Note", f"Risks and limits are {shares}." if shares else subject.note),
         ("Promise", promise),
         ("Assumes", assumed),
     ]
@@ -346,7 +356,8 @@ class Monitor(Reporting, Saved):
 
     def __init__(self, result: Watched, limits: Sequence[float], delta: float) -> None:
         self._result = result
-        self._subject = subject = result._watched()
+        self._subject = subject = (whole := result._subject()).watched()
+        self._idle = [place for place, own in enumerate(whole.promises) if own.is_idle and own not in subject.promises]
         self._delta = between(delta, "delta")
         self._limits = [between(limit, "limit", *subject.bounds) for limit in limits]
         least, most = subject.bounds
@@ -458,7 +469,10 @@ def observed_by(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: A
     if argument == "ratios" and ratios is None:  # third, as in `evaluate`
         given = {"ratios": by}
     _check_arguments(subject, argument, given, clusters)
-    return scaled(monitor._result._observe(scores, labels, clusters=clusters, **given), subject.bounds)
+    observed = monitor._result._observe(scores, labels, clusters=clusters, **given)
+    if monitor._idle and len(observed.losses):
+        observed = observed._replace(losses=np.delete(observed.losses, monitor._idle, 1))
+    return scaled(observed, subject.bounds)
 
 
 def take(monitor: Monitor, scores: Data, labels: Data, by: Any, ratios: Any, clusters: Any) -> int | None:

@@ -1,23 +1,22 @@
 """The results of a single calibration: one threshold for all rows, or one for each likelihood ratio."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NoReturn, Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crcx._guarantees.expected import Drift, RatioTable, Shift
-from crcx._guarantees.fit import NAMED_STARTS, Fit, Scope
-from crcx._guarantees.learn_then_test import Ranked, Walked
+from crcx._guarantees.expected import RatioTable, Shift
+from crcx._guarantees.fit import Fit, Scope
 from crcx._input.arrays import Array, Data, as_numbers, as_weights, row_count
-from crcx._input.checks import Concern, between, warn, whole_number
+from crcx._input.checks import Concern, between, whole_number
 from crcx._input.precision import Retyping, float_type
 from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, Evaluation
 from crcx._results.monitor import Promise, Subject
 from crcx._results.report import Report, Table, attributes, report_of_fit, report_of_members
-from crcx._results.results import Call, Curves, Groupable, Measuring, Result
+from crcx._results.results import Curves, Groupable, Measuring, Result
 from crcx._results.saving import Record, read_fit, read_ratio_table, require, with_provenance, write_fit
 from crcx._solver.arguments import Arguments
 from crcx._solver.curve import RiskCurve, pieces_of
@@ -68,7 +67,8 @@ class OneFit(Result[Evaluation]):
     _fit: Fit
 
     def __init__(self, engine: Engine, fit: Fit) -> None:
-        vars(self).update(_engine=engine, _loss=engine.loss, _fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
+        vars(self).update(_engine=engine, _predictor=engine, _loss=engine.loss)
+        vars(self).update(_fit=fit, _inputs=fit.inputs, _is_clustered=fit.clustered)
 
     @classmethod
     def _read_fit(cls, loss: Any, record: Record) -> tuple[Engine, Fit]:
@@ -105,12 +105,9 @@ class OneFit(Result[Evaluation]):
         """
         return self._fit.upper_bound(between(delta, "delta"))
 
-    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        return [] if self._fit.feasible else [self._fit.shortfall(self._engine.words)]
-
-    def _concerns(self) -> list[str]:
-        concern = self._fit.concern(self._engine.words)
-        return [concern.text] if concern else []
+    def _concerns(self, in_use: bool) -> list[Concern]:
+        concern = (self._fit.shortfall if in_use else self._fit.concern)(self._engine.words)
+        return [concern] if concern else []
 
     def _subject(self) -> Subject:
         if self._loss is None:
@@ -119,10 +116,9 @@ class OneFit(Result[Evaluation]):
         return Subject(
             name=type(self._loss).__name__,
             noun="",
-            promises=[Promise(None, self.alpha, fit.limit, getattr(fit.guarantee, "delta", None))],
+            promises=[Promise(None, self.alpha, fit.limit, getattr(fit.guarantee, "delta", None), fit.spec.selective)],
             bounds=fit.spec.bounds,
             clustered=fit.clustered,
-            selective=fit.spec.selective,
             note=f"The promise is for {fit.scope.name} alone, so give it no other rows." if fit.scope else "",
         )
 
@@ -256,36 +252,11 @@ class Calibration(OneFit, Groupable[Array, Evaluation, Breakdown]):
         words = self._engine.words
         return self._fit.fallback, f"their sets are the {words.safest if self._fit.spec.monotone else words.boldest}"
 
-    def _likeness(self) -> Hashable:
-        return self._fit.spec, self._fit.guarantee.title, not self._fit.jumps
-
-    def _check_labelled(self, new: InputSpec) -> None:
-        super()._check_labelled(new)
-        scope = self._fit.scope
-        if scope and scope.is_class and self._inputs.is_one_class_of(new):
-            warn(
-                f"This threshold is for {scope.name} alone, but is measured here on every class of the input. Give it "
-                "that class's part, or use the result that holds all the classes."
-            )
-
     def _within(self, name: str, widened: bool = False) -> "Calibration":
         return Calibration(self._engine, self._fit._replace(scope=Scope(name, widened)))
 
-    def _call(self) -> Call:
-        fit, guarantee = self._fit, self._fit.guarantee
-        options = {name: getattr(self, name) for name in ("loss", "alpha", "delta", "inequality", "seed")}
-        columns = ("clusters",) if fit.clustered else ("weights",) if isinstance(guarantee, Drift) else ()
-        if not isinstance(guarantee, Walked):
-            return Call("calibrate", options | {"curve": fit.jumps is not None}, columns)
-        given = guarantee.starts if guarantee.seed is None and not isinstance(guarantee, Ranked) else None
-        starts = next((name for name, kind in NAMED_STARTS.items() if type(guarantee) is kind), given)
-        return Call("learn_then_test", options | {"starts": starts}, columns)
-
     def _record(self) -> Record:
         return write_fit(self._fit)
-
-    def _curves(self) -> list[RiskCurve | None]:
-        return [None if self._fit.pieces is None else self.curve]
 
     @classmethod
     def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
@@ -313,6 +284,7 @@ class Shifted(OneFit):
     __module__ = "crcx"
     _kind = "shifted"
     _argument = "ratios"
+    _note = "Each sample's lambda_hat comes from its ratio and the table of points and sums."
     _ratios: RatioTable
 
     def __init__(self, engine: Engine, fit: Fit, ratios: RatioTable) -> None:
@@ -357,12 +329,6 @@ class Shifted(OneFit):
     def _thresholds(self, retyping: Retyping, given: Arguments) -> Array:
         lams = self._ratios.thresholds(as_weights(given.ratios, "ratios", row_count(given.scores)))
         return self._fit.threshold(retyping, lams)
-
-    def _note(self) -> str:
-        return "Each sample's lambda_hat comes from its ratio and the table of points and sums."
-
-    def _call(self) -> Call:
-        return Call("calibrate_shifted", {"loss": self.loss, "alpha": self.alpha}, ("ratios",))
 
     def _record(self) -> Record:
         table = self._ratios

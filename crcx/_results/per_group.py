@@ -1,29 +1,27 @@
 """Results with a threshold for each class, or with a result for each group."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from crcx._guarantees.expected import GUARANTEES
 from crcx._guarantees.fit import Fit
 from crcx._input.arrays import Array, Data, row_count
-from crcx._input.checks import MOST_WARNINGS, Concern, InfeasibleError, announce, listing, one_of, warn, warn_of_all
+from crcx._input.checks import Concern, listing, one_of, warn
 from crcx._input.keys import as_group, ascending, encode, refuse_respelled
 from crcx._input.pairing import Names, refuse_moved
 from crcx._input.precision import Retyping
 from crcx._input.spec import InputSpec
 from crcx._results.evaluation import Breakdown, of_each, summarise
 from crcx._results.monitor import Observed, Subject
-from crcx._results.one_threshold import Calibration, OneFit
+from crcx._results.one_threshold import Calibration
 from crcx._results.report import Report, Table, report_of_members, stacked
-from crcx._results.results import KINDS, Call, Curves, Groupable, Measuring, Result
-from crcx._results.saving import Added, Record, member, require, with_provenance
+from crcx._results.results import KINDS, Curves, Groupable, Measuring, Result, warnings_of
+from crcx._results.saving import LOSS_SPEC, Added, Record, member, require, with_provenance
 from crcx._solver.arguments import Arguments
-from crcx._solver.curve import RiskCurve
-from crcx._solver.engine import Engine, Measured, PerClassPredictor, Predictor, Thresholds, check_all_rows
-from crcx._solver.rows import added
-from crcx._solver.sources import require_samples
+from crcx._solver.engine import Measured, PerClassPredictor, Thresholds
 from crcx._support import cached
 from crcx_ext.kernels import keyword
 
@@ -41,19 +39,26 @@ if TYPE_CHECKING:
     Member = typing_extensions.TypeVar("Member", default=Any)
 else:
     Member = TypeVar("Member")
-AnyResult = TypeVar("AnyResult", bound=Result[Any])
+
+
+def _likeness(entry: Record) -> str:
+    """What the sound records of all members must share."""
+    if "members" in entry:
+        return repr([entry.get("one_label_a_row"), [(own["key"], _likeness(own)) for own in entry["members"]]])
+    if "sides" in entry:
+        return repr([[side["name"] for side in entry["sides"]], *map(entry.get, ("positive", "negative", "ignore"))])
+    return repr([LOSS_SPEC.read(entry["frame"]), GUARANTEES[entry["guarantee"]["name"]].title, not entry["jumps"]])
 
 
 class Keyed(Result[Any], Mapping[Any, Member]):
     """Holds other results, which are `Groupable`."""
 
-    _noun: str
-    _members: dict[Any, Any]
     _first: Any
 
     def __init__(self, members: dict[Any, Any]) -> None:
         first = next(iter(members.values()))
-        vars(self).update(_members=members, _first=first, _loss=first._loss, _is_clustered=first._is_clustered)
+        vars(self).update(_members=members, _first=first, _is_clustered=first._is_clustered)
+        vars(self).update(_loss=first._loss, _engine=first._engine)
 
     @property
     def loss(self) -> Any:
@@ -66,49 +71,27 @@ class Keyed(Result[Any], Mapping[Any, Member]):
     def __len__(self) -> int:
         return len(self._members)
 
-    @cached
-    def _engine(self) -> Engine:
-        return self._first._engine
-
     def _alone(self, own: Any) -> Any:
         """The rest of the provenance, such as the columns, is true only of the whole."""
         shared = {name: value for name, value in self._provenance.items() if name in ("crcx_version", "metadata")}
         return with_provenance(own, shared)
 
-    def _concerns(self) -> list[str]:
-        noun = self._noun.capitalize()
-        return [f"{noun} {key!r}: {text}" for key, own in self._members.items() for text in own._concerns()]
-
-    @cached
-    def _shortfalls_by_key(self) -> dict[Any, list[Concern]]:
-        noun = self._noun.capitalize()
-        return {
-            key: [shortfall._replace(text=f"{noun} {key!r}: {shortfall.text}") for shortfall in shortfalls]
+    def _concerns(self, in_use: bool) -> list[Concern]:
+        return [
+            concern._replace(text=f"{self._noun.capitalize()} {key!r}: {concern.text}", key=key)
             for key, own in self._members.items()
-            if (shortfalls := own._shortfalls((), None))
-        }
-
-    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        failed = self._shortfalls_by_key
-        keys = encode(given, "by", row_count(scores))[0] if failed and given is not None else failed
-        return [shortfall for key in keys for shortfall in failed.get(key, ())]
+            for concern in own._concerns(in_use)
+        ]
 
     def _subject(self) -> Subject:
         subjects = {key: own._subject() for key, own in self._members.items()}
         first = next(iter(subjects.values()))
         promises = [
-            promise._replace(key=(key, promise.key) if first.noun else key)
+            promise._replace(key=(key, promise.key) if first.noun else key, is_idle=False)  # so that all have as many
             for key, subject in subjects.items()
             for promise in subject.promises
         ]
         return first._replace(noun=" and ".join(filter(None, (self._noun, first.noun))), promises=promises)
-
-    def _call(self) -> Call:
-        call = self._first._call()
-        if len({getattr(fit.guarantee, "inequality", None) for _, fit in all_fits(self)}) > 1:  # by their sizes
-            call.options["inequality"] = None
-        levels = {key: own.alpha for key, own in self._members.items() if isinstance(own, Calibration)}
-        return call._replace(options=call.options | {"alpha": levels}) if len(set(levels.values())) > 1 else call
 
     def _record(self) -> Record:
         return {"members": [{"key": key, **own._record()} for key, own in self._members.items()]}
@@ -119,9 +102,6 @@ class Keyed(Result[Any], Mapping[Any, Member]):
             entry["key"] = as_group(entry["key"], "groups")
         return record
 
-    def _curves(self) -> list[RiskCurve | None]:
-        return [curve for own in self._members.values() for curve in own._curves()]
-
     @classmethod
     def _read_members(cls, kind: type[Result[Any]], loss: Any, record: Record, curves: Curves) -> dict[Any, Any]:
         members: dict[Any, Any] = {}
@@ -129,10 +109,7 @@ class Keyed(Result[Any], Mapping[Any, Member]):
             result = kind._read(loss, entry, curves)
             key = entry.get("key")
             members[as_group(key, "members") if key is None or isinstance(key, (list, dict)) else key] = result
-        require(
-            len(members) == len(record["members"]) and len({own._likeness() for own in members.values()}) == 1,
-            "members",
-        )
+        require(len(members) == len(record["members"]) and len(set(map(_likeness, record["members"]))) == 1, "members")
         return members
 
     def _table(self) -> Table:
@@ -155,12 +132,19 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
 
     __module__ = "crcx"
     _kind = "per_class"
+    _predictor: PerClassPredictor
     _one_label_a_row: bool  # which says how a user's own loss is split
 
     def __init__(self, members: dict[Any, Calibration], one_label_a_row: bool = False) -> None:
         super().__init__(members)
-        noun = "band" if isinstance(next(iter(members)), tuple) else "class"
-        vars(self).update(_one_label_a_row=one_label_a_row, _noun=noun)
+        predictor = self._engine.per_class(one_label_a_row).among(list(members))
+        joins = BANDED if predictor.bands else "Each class joins at its own lambda_hat."
+        vars(self).update(
+            _one_label_a_row=one_label_a_row,
+            _predictor=predictor,
+            _noun="band" if isinstance(next(iter(members)), tuple) else "class",
+            _note=f"{joins} {APART if predictor.apart else predictor.widening}".strip(),
+        )
 
     def __getitem__(self, key: object) -> Calibration:
         own = self._members[_plain(key)]
@@ -178,10 +162,6 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
         return scope.name if scope else ""
 
     @cached
-    def _predictor(self) -> PerClassPredictor:
-        return self._engine.per_class(self._one_label_a_row).among(list(self))
-
-    @cached
     def _inputs(self) -> InputSpec:
         """With the labels that any class saw."""
         seen = [own._inputs for own in self._members.values()]
@@ -197,7 +177,7 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
         lam, words = self._first._fallback()
         return [lam] * len(self), words
 
-    def _in_detail(self, measured: Measured, clusters: Array | None) -> Breakdown:
+    def _conclude(self, measured: Measured, clusters: Array | None) -> Breakdown:
         if measured.classes is None:
             parts = {key: summarise(channel, clusters) for key, channel in measured.channels.items()}
         else:
@@ -216,24 +196,11 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
     def _within(self, name: str) -> "PerClass":
         return PerClass({key: own._within(name) for key, own in self._members.items()}, self._one_label_a_row)
 
-    def _concerns(self) -> list[str]:
+    def _concerns(self, in_use: bool) -> list[Concern]:
         return [
-            f"{self._noun.capitalize()} {key!r}: {text}{'' if own.feasible else advice_on_rare(self)}"
-            for key, own in self._members.items()
-            for text in own._concerns()
+            own if in_use or self._members[own.key].feasible else own._replace(text=own.text + advice_on_rare(self))
+            for own in super()._concerns(in_use)
         ]
-
-    def _likeness(self) -> Hashable:
-        return self._first._likeness(), tuple(self), self._one_label_a_row
-
-    def _note(self) -> str:
-        predictor = self._predictor
-        joins = BANDED if predictor.bands else "Each class joins at its own lambda_hat."
-        return f"{joins} {APART if predictor.apart else predictor.widening}".strip()
-
-    def _call(self) -> Call:
-        call, bands = super()._call(), self._predictor.bands
-        return call._replace(name="calibrate_per_class", options=call.options | ({"bands": bands} if bands else {}))
 
     def _record(self) -> Record:
         return super()._record() | ({"one_label_a_row": True} if self._one_label_a_row else {})
@@ -250,8 +217,8 @@ class PerClass(Keyed[Calibration], Groupable[Array, Breakdown, Breakdown]):
         return [own._fit._replace(inputs=self._inputs) for own in self.values()]
 
     def _report(self) -> Report:
-        report = report_of_members(self._engine, {self._noun: list(self)}, self._fits(), self._note(), self._group)
-        return report._replace(warnings=self._concerns())
+        report = report_of_members(self._engine, {self._noun: list(self)}, self._fits(), self._note, self._group)
+        return report._replace(warnings=warnings_of(self))
 
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report:
         keys = {"group": [group for group in groups for _ in self], self._noun: list(self) * len(groups)}
@@ -273,7 +240,9 @@ class PerGroup(Keyed[Member]):
 
     def __init__(self, members: dict[Any, Any], by_columns: Names = None) -> None:
         super().__init__(members)
-        vars(self)["_by_columns"] = by_columns
+        first = self._first
+        note = f"Each group has its own {'lambda_hat' if self._loss else 'thresholds'}. {first._note}".strip()
+        vars(self).update(_by_columns=by_columns, _predictor=first._predictor, _inputs=first._inputs, _note=note)
 
     def __getitem__(self, key: object) -> Member:
         return self._alone(self._members[_plain(key)]._within(f"group {_plain(key)!r}"))
@@ -298,14 +267,6 @@ class PerGroup(Keyed[Member]):
         """Returns the evaluation of all rows, which is also a mapping from each group to that of its member."""
         return self._evaluate(self._given((scores, labels), by=by, clusters=clusters), workers)
 
-    @property
-    def _predictor(self) -> Predictor:
-        return self._first._predictor
-
-    @cached
-    def _inputs(self) -> InputSpec:
-        return self._first._inputs
-
     @cached
     def _places(self) -> dict[Any, int]:
         return {key: place for place, key in enumerate(self)}
@@ -327,11 +288,8 @@ class PerGroup(Keyed[Member]):
         table = self._tables[retyping][[self._places.get(group, -1) for group in groups]]
         return table[codes] if table.ndim == 1 else [column[codes] for column in table.T]
 
-    def _total(self, measured: Any, clusters: Array | None) -> Any:
-        return self._first._total(measured, clusters)
-
-    def _in_detail(self, measured: Any, clusters: Array | None) -> Any:
-        return self._first._in_detail(measured, clusters)
+    def _conclude(self, measured: Any, clusters: Array | None) -> Any:
+        return self._first._conclude(measured, clusters)
 
     def _observed(self, measured: Any, given: Arguments) -> Observed:
         observed = self._first._observed(measured, given)
@@ -346,13 +304,6 @@ class PerGroup(Keyed[Member]):
     @cached
     def _promises_a_group(self) -> int:
         return len(self._first._subject().promises)
-
-    def _note(self) -> str:
-        return f"Each group has its own {'lambda_hat' if self._loss else 'thresholds'}. {self._first._note()}".strip()
-
-    def _call(self) -> Call:
-        call = super()._call()
-        return call._replace(columns=(*call.columns, "by"))
 
     def _record(self) -> Record:
         record: Record = {} if isinstance(self._first, Calibration) else {"of": self._first._kind}
@@ -370,8 +321,8 @@ class PerGroup(Keyed[Member]):
         return cls(cls._read_members(KINDS[kind], loss, record, curves), by_columns)
 
     def _report(self) -> Report:
-        report = self._first._report_of_groups(dict(self), self._note())
-        return report._replace(warnings=self._concerns())
+        report = self._first._report_of_groups(dict(self), self._note)
+        return report._replace(warnings=warnings_of(self))
 
 
 def advice_on_rare(result: PerClass) -> str:
@@ -384,43 +335,3 @@ def advice_on_rare(result: PerClass) -> str:
         if can_share
         else ""
     )
-
-
-def all_fits(result: Result[Any], name: str = "") -> Iterator[tuple[str, Fit]]:
-    if isinstance(result, OneFit):
-        yield name, result._fit
-    elif isinstance(result, Keyed):
-        for key, own in result._members.items():
-            yield from all_fits(own, f"{name}{result._noun.capitalize()} {key!r}: ")
-
-
-def refuse_hopeless(reasons: list[str]) -> None:
-    if len(reasons) > MOST_WARNINGS:
-        reasons = [*reasons[:MOST_WARNINGS], f"So it is for {len(reasons) - MOST_WARNINGS:,} more."]
-    if reasons:
-        raise InfeasibleError(
-            "\n".join([*reasons, "Give each of these a level within its reach, with alpha as a mapping."])
-        )
-
-
-def refusing(result: AnyResult) -> AnyResult:
-    """For a result of several members, each of which is no error as long as its sets are safe."""
-    engine, fits = result._engine, dict(all_fits(result))
-    if fits:
-        counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
-        check_all_rows(engine, [fit.inputs for fit in fits.values()], counts)
-    concerns = {name: fit.concern(engine.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
-    refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
-    return result
-
-
-def accepted(result: AnyResult) -> AnyResult:
-    """Raises or warns where it is not the usual one."""
-    if not isinstance(result, OneFit):
-        warn_of_all(refusing(result)._concerns())
-        return result
-    engine, [(_, fit)] = result._engine, all_fits(result)
-    require_samples(fit.summary.n, fit.rows)
-    check_all_rows(engine, [fit.inputs], fit.counts if fit.feasible else ())
-    announce(fit.concern(engine.words))
-    return result

@@ -1,15 +1,17 @@
-"""What every result does: predict, evaluate, monitor and save."""
+"""What every result does: predict, evaluate, monitor and save; and what refuses one, or warns of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar, Unpack, overload
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 
-from crcx._input.arrays import Array, Data, for_each_batch
-from crcx._input.checks import Concern, Frozen, one_of, warn_of_all
+from crcx._guarantees.fit import Fit
+from crcx._input.arrays import Array, Data, for_each_batch, row_count
+from crcx._input.checks import MOST_WARNINGS, Concern, Frozen, InfeasibleError, announce, one_of, warn, warn_of_all
 from crcx._input.keys import copied_keys, encode, numbered
 from crcx._input.precision import Retyping
 from crcx._input.spec import InputSpec
@@ -31,13 +33,17 @@ from crcx._results.saving import (
 )
 from crcx._solver.arguments import Arguments, read_arguments
 from crcx._solver.curve import RiskCurve
-from crcx._solver.engine import Engine, Predictor, Thresholds
+from crcx._solver.engine import Engine, Predictor, Thresholds, check_all_rows
+from crcx._solver.rows import added
+from crcx._solver.sources import require_samples
+from crcx._support import cached
 
 KINDS: dict[str, type["Result[Any]"]] = {}  # by their names in saved files
 OVER_ROWS = "These are means over rows, but the promise is for a mean over clusters. Give the clusters to check it."
 
 Curves = Iterator[RiskCurve | None]
 Found = TypeVar("Found")  # what a result's evaluation is
+AnyResult = TypeVar("AnyResult", bound="Result[Any]")
 Answers = TypeVar("Answers")  # what its predict gives
 FoundByGroup = TypeVar("FoundByGroup")
 
@@ -47,14 +53,6 @@ class Measuring(TypedDict, total=False):
 
     clusters: Data | None
     workers: int | None
-
-
-class Call(NamedTuple):
-    """What would give a result again, from its scores and labels."""
-
-    name: str  # of a public function
-    options: Record
-    columns: tuple[str, ...]  # its further arguments that have a value for each row
 
 
 def _on_retyped(retyping: Retyping, call: Callable[..., Any], scores: Data, *labels: Data) -> Any:
@@ -68,14 +66,22 @@ def _sets(predictor: Predictor, is_for_all_rows: bool, as_mask: bool, scores: Da
 
 
 class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
-    """One predict, one evaluate, one monitor and one saved form. A subclass says which threshold a row gets."""
+    """One predict, one evaluate, one monitor and one saved form. A subclass says which threshold a row gets.
+
+    It is a tree, whose leaves each have a fit or are a decision.
+    """
 
     _kind: ClassVar[str]
     _argument: ClassVar[str] = ""  # what gives each row its own threshold, if anything does
     _loss: Any
     _engine: Engine
+    _predictor: Predictor  # the engine, unless each class has its threshold
     _inputs: InputSpec  # of the calibration
     _is_clustered: bool
+    _fit: Fit | None = None
+    _members: Mapping[Any, Any] = MappingProxyType({})
+    _noun: str = ""  # what their keys are
+    _note = ""  # what it adds to the description of the sets
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -89,64 +95,41 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
     @abstractmethod
     def _subject(self) -> Subject: ...
 
-    def _watched(self) -> Subject:
-        return self._subject()
-
-    @abstractmethod
-    def _call(self) -> Call: ...
-
     @abstractmethod
     def _record(self) -> Record:
         """Its saved form, less its loss and kind. Keys and arrays are left as they are."""
 
     @classmethod
     @abstractmethod
-    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self: ...
-
-    def _curves(self) -> list[RiskCurve | None]:
-        """In the order in which `_read` takes them."""
-        return []
+    def _read(cls, loss: Any, record: Record, curves: Curves) -> Self:
+        """There is a curve for each of its fits in turn, unless they have run out."""
 
     @abstractmethod
-    def _shortfalls(self, scores: Data, given: Data | None) -> list[Concern]:
-        """What was asked for and not certified, for these rows. It is fatal where the sets may break the level."""
+    def _concerns(self, in_use: bool) -> list[Concern]:
+        """The warnings of its calibration; or `in_use`, what is not certified, which is fatal if sets may be unsafe."""
 
-    @abstractmethod
-    def _concerns(self) -> list[str]:
-        """The warnings of its calibration."""
-
-    def _warn_of_shortfalls(self, scores: Data, given: Data | None) -> None:
-        if shortfalls := self._shortfalls(scores, given):
-            warn_of_all([own.text for own in shortfalls if own.fatal])
-
-    def _note(self) -> str:
-        """What it adds to the description of the sets."""
-        return ""
-
-    @property
-    def _predictor(self) -> Predictor:
-        return self._engine
-
-    def _total(self, measured: Any, clusters: Array | None) -> Any:
+    def _conclude(self, measured: Any, clusters: Array | None) -> Any:
+        """The evaluation of some rows, with any breakdown of its own."""
         return summarise(measured, clusters)
-
-    def _in_detail(self, measured: Any, clusters: Array | None) -> Any:
-        """With any breakdown of its own."""
-        return self._total(measured, clusters)
 
     def _observed(self, measured: Any, given: Arguments) -> Observed:
         """With a column for each promise that a row may count for."""
         return Observed(measured.losses[:, None], None if measured.weights is None else measured.weights[:, None])
 
     def _file_record(self) -> Record:
-        sets = f"{self._engine.words.sets} {self._note()}".strip()
+        sets = f"{self._engine.words.sets} {self._note}".strip()
         return {"loss": loss_record(self._loss), "sets": sets, **self._versioned()}
 
     def _versioned(self) -> Record:
         return {"version": VERSION, "kind": self._kind, **self._record()}
 
+    @cached
+    def _shortfalls(self) -> list[Concern]:
+        return self._concerns(in_use=True)
+
     def __getstate__(self) -> Record:
-        return {"loss": self._loss, "rule": self._versioned(), "curves": self._curves(), "provenance": self._provenance}
+        curves = [fit.pieces and RiskCurve(fit.pieces, self._engine.words) for _, fit in all_fits(self)]
+        return {"loss": self._loss, "rule": self._versioned(), "curves": curves, "provenance": self._provenance}
 
     def __setstate__(self, state: Record) -> None:
         state = result_state(state)
@@ -197,7 +180,9 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         (True, 6)
         """
         light = self._read(self._loss, self._record(), iter(()))  # without curves, which may be large
-        return Monitor(with_provenance(light, self._provenance), limits_for(light._watched(), limit, delta), delta)
+        return Monitor(
+            with_provenance(light, self._provenance), limits_for(light._subject().watched(), limit, delta), delta
+        )
 
     def _observe(self, scores: Data, labels: Data, **per_row: Data | None) -> Observed:
         given = self._given((scores, labels), "a monitor", **per_row)
@@ -207,6 +192,12 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
 
     def _check_labelled(self, new: InputSpec) -> None:
         self._inputs.check_labelled(new)
+        scope = self._fit and self._fit.scope
+        if scope and scope.is_class and self._inputs.is_one_class_of(new):
+            warn(
+                f"This threshold is for {scope.name} alone, but is measured here on every class of the input. Give it "
+                "that class's part, or use the result that holds all the classes."
+            )
 
     def _given(
         self, data: tuple[Data] | tuple[Data, Data], needs_memory: str = "", **per_row: Data | None
@@ -221,7 +212,8 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
         """A method of its predictor, for these rows or for any block of them."""
         retyping = self._retyping(given.form.dtype)
         call = partial(method, lam=self._thresholds(retyping, given))
-        self._warn_of_shortfalls(given.scores, given.by if self._argument == "by" else None)
+        if self._shortfalls:
+            warn_of_all([own.text for own in shortfalls(self, given.scores, given.by) if own.fatal])
         return partial(_on_retyped, retyping, call)
 
     def _measure(self, given: Arguments) -> Any:
@@ -255,10 +247,11 @@ class Result(Frozen, Reporting, Saved, ABC, Generic[Found]):
             raise ValueError("scores have no rows to evaluate")
         codes = None if clusters is None else numbered(clusters, "clusters", rows)[1]
         if by is None:
-            return self._noted(self._in_detail(measured, codes), clusters)
+            return self._noted(self._conclude(measured, codes), clusters)
         names, groups = encode(by, "by", rows)
-        parts = of_each(self._in_detail if self._argument == "by" else self._total, measured, groups, len(names), codes)
-        return self._noted(self._total(measured, codes), clusters)._with_groups(dict(zip(names, parts, strict=True)))
+        _, leaf = next(leaves(self))  # whose evaluation has no breakdown
+        parts = of_each((self if self._argument == "by" else leaf)._conclude, measured, groups, len(names), codes)
+        return self._noted(leaf._conclude(measured, codes), clusters)._with_groups(dict(zip(names, parts, strict=True)))
 
 
 class Groupable(Result[Found], Generic[Answers, Found, FoundByGroup]):
@@ -301,11 +294,27 @@ class Groupable(Result[Found], Generic[Answers, Found, FoundByGroup]):
         """For a group that was never seen, and what becomes of its rows."""
 
     @abstractmethod
-    def _likeness(self) -> Hashable:
-        """What all groups must share."""
-
-    @abstractmethod
     def _report_of_groups(self, groups: Mapping[Any, Self], note: str) -> Report: ...
+
+
+def leaves(result: Result[Any], name: str = "") -> Iterator[tuple[str, Result[Any]]]:
+    """Each with its name, as a message would begin."""
+    if not result._members:
+        yield name, result
+    for key, own in result._members.items():
+        yield from leaves(own, f"{name}{result._noun.capitalize()} {key!r}: ")
+
+
+def all_fits(result: Result[Any]) -> list[tuple[str, Fit]]:
+    return [(name, leaf._fit) for name, leaf in leaves(result) if leaf._fit]
+
+
+def shortfalls(result: Result[Any], scores: Data = (), by: Data | None = None) -> list[Concern]:
+    """What was asked for and not certified: per group, only for the groups of these rows."""
+    if by is None or result._argument != "by" or not result._shortfalls:
+        return result._shortfalls
+    groups = set(encode(by, "by", row_count(scores))[0])
+    return [own for own in result._shortfalls if own.key in groups]
 
 
 def read_result(record: Record, given_loss: Any) -> Result[Any]:
@@ -322,6 +331,42 @@ def read_result(record: Record, given_loss: Any) -> Result[Any]:
 
 def serving(result: Result[Any]) -> tuple[Engine, InputSpec, Callable[[str | None], Thresholds]]:
     """For forming its sets elsewhere: its engine, the form of its scores, and its thresholds for each type of those."""
-    result._warn_of_shortfalls((), None)
+    warn_of_all([own.text for own in shortfalls(result) if own.fatal])
     by_column = getattr(result._predictor, "by_column", lambda lam: lam)
     return result._engine, result._inputs, lambda dtype: by_column(result._thresholds(result._retyping(dtype), None))  # type: ignore[arg-type]
+
+
+def warnings_of(result: Result[Any]) -> list[str]:
+    return [own.text for own in result._concerns(in_use=False)]
+
+
+def refuse_hopeless(reasons: list[str]) -> None:
+    if len(reasons) > MOST_WARNINGS:
+        reasons = [*reasons[:MOST_WARNINGS], f"So it is for {len(reasons) - MOST_WARNINGS:,} more."]
+    if reasons:
+        raise InfeasibleError(
+            "\n".join([*reasons, "Give each of these a level within its reach, with alpha as a mapping."])
+        )
+
+
+def refusing(result: AnyResult) -> AnyResult:
+    """For a result of several members, each of which is no error as long as its sets are safe."""
+    engine, fits = result._engine, dict(all_fits(result))
+    if fits:
+        counts = added(fit.counts for fit in fits.values()) if any(fit.feasible for fit in fits.values()) else ()
+        check_all_rows(engine, [fit.inputs for fit in fits.values()], counts)
+    concerns = {name: fit.concern(engine.words) for name, fit in fits.items() if fit.spec.monotone and not fit.feasible}
+    refuse_hopeless([name + concern.text for name, concern in concerns.items() if concern and concern.fatal])
+    return result
+
+
+def accepted(result: AnyResult) -> AnyResult:
+    """Raises or warns where it is not the usual one."""
+    if (fit := result._fit) is None:
+        warn_of_all(warnings_of(refusing(result)))
+        return result
+    engine = result._engine
+    require_samples(fit.summary.n, fit.rows)
+    check_all_rows(engine, [fit.inputs], fit.counts if fit.feasible else ())
+    announce(fit.concern(engine.words))
+    return result

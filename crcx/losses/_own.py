@@ -30,7 +30,7 @@ from crcx._input.precision import Rounding
 from crcx._input.spec import InputSpec
 from crcx._input.threads import chunks, using
 from crcx._results.one_threshold import Calibration, WithoutLoss
-from crcx._results.per_group import accepted
+from crcx._results.results import accepted
 from crcx._solver.curve import RiskCurve, merged
 from crcx._solver.engine import (
     Engine,

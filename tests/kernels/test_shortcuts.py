@@ -238,6 +238,10 @@ def test_false_discoveries_without_the_curve(lower_is_better):
         scores, truth, loss=loss, alpha=0.1, weights=np.ones(len(scores))
     )  # which takes all steps
     assert facts(crcx.calibrate(scores, truth, loss=loss, alpha=0.1, curve=False)) == facts(expected)
+    options = {"loss": loss, "alpha": 0.1, "clusters": np.arange(len(scores)) % 9001}
+    assert facts(crcx.calibrate(scores, truth, curve=False, **options)) == facts(
+        crcx.calibrate(scores, truth, **options)
+    )
 
 
 @pytest.mark.parametrize("dtype", TYPES)

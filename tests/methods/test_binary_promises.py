@@ -61,7 +61,7 @@ def broken(population, names):
 
 def without_inequalities(monkeypatch):
     """Whatever is seen to be good enough passes."""
-    monkeypatch.setattr(high_probability.Probable, "budget", lambda self, frame, mass: self.alpha * mass)
+    monkeypatch.setattr(high_probability.Probable, "budget", lambda self, spec, n, mass: self.alpha * mass)
     monkeypatch.setattr(
         learn_then_test, "binomial", lambda total, n, alpha: np.where((total <= alpha * n) & (n > 9), 0.0, 1.0)
     )

@@ -248,7 +248,7 @@ def test_validate_sees_a_broken_promise(monkeypatch, delta):
     assert verdict() == "Consistent"
     monkeypatch.setattr("crcx._guarantees.gaffke._rejects", lambda losses, alpha, delta: True)
     monkeypatch.setattr("crcx._guarantees.gaffke.tolerant_level", lambda spec, alpha: 0.22)
-    monkeypatch.setattr(Expected, "budget", lambda self, frame, mass: 0.22 * mass)
+    monkeypatch.setattr(Expected, "budget", lambda self, spec, n, mass: 0.22 * mass)
     assert verdict() == "NOT consistent"
 
 
