@@ -38,8 +38,8 @@ from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, Points
 from crcx._solver.engine import engine_of
 from crcx._solver.traits import LossSpec
-from crcx.losses import FalseNegativeRate, FalsePositiveRate, SelectiveRisk
-from crcx.losses._base import positives_score_lower
+from crcx.losses import SelectiveRisk
+from crcx.losses._base import as_engine, positives_score_lower
 from crcx_ext.kernels import answers_in_order, keyword
 
 SAMPLED_CASES, SAMPLE_ERRORS = 1 << 14, 4  # to see how far a walk may go, and the standard errors to allow
@@ -62,7 +62,7 @@ def _monotone(
     target: Target, level: float, options: Options, scores: Array, truth: Array, clusters: Array | None
 ) -> Certified:
     is_lower = target.side == "lower"
-    rows = engine_of(FalseNegativeRate() if is_lower else FalsePositiveRate()).read(scores, truth)
+    rows = as_engine("false_negative_rate" if is_lower else "false_positive_rate").read(scores, truth)
     rows = rows._replace(spec=rows.spec._replace(binary=True))  # one item a sample
     fit = fit_rows(rows, 1 - level, replace(options, clusters=clusters, curve=False))
     if fit.summary.end or fit.summary.start < fit.summary.n:  # some scores are infinite

@@ -85,14 +85,14 @@ def decide(given: Data, lower: Thresholds, upper: Thresholds) -> NDArray[np.int8
     """`lower` is at most `upper`."""
     scores = one_a_case(given, "scores")
 
-    def at_least(cut: Thresholds) -> NDArray[np.int8]:
-        kept = Cut(1, cut).sets(scores) if not np.ndim(cut) and abs(cut) < sys.float_info.max else None
+    def at_least(cut: Thresholds) -> Array:
+        kept = Cut(1, cut).sets(scores) if isinstance(cut, float) and abs(cut) < sys.float_info.max else None
         # As float64, cuts round nothing when they are compared with float32 scores.
         return (read_scores(scores) >= np.asarray(cut, float) if kept is None else kept).view(np.int8)
 
     positive = at_least(upper)
     # Twice the positives, less all that are not negative, gives the three codes without a branch.
-    return positive if np.array_equal(lower, upper) else 2 * positive - at_least(lower)
+    return positive if isinstance(lower, float) and lower == upper else 2 * positive - at_least(lower)
 
 
 class Decided(NamedTuple):

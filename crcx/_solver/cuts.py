@@ -7,7 +7,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, flat, floats
 from crcx._input.threads import item_chunks, over_chunks
-from crcx_ext.kernels import keep_by_column
+from crcx_ext.kernels import keep_by_column, keep_few
 
 
 class Cut(NamedTuple):
@@ -18,6 +18,12 @@ class Cut(NamedTuple):
 
     def sets(self, scores: object) -> Array | None:
         """None unless they are a plain array that fits and has no NaN. The loss's own `sets` then says why."""
+        if (
+            isinstance(self.limits, float)
+            and (few := keep_few(self.sign, self.limits, scores)) is not None
+            and few.size
+        ):
+            return few
         limits = np.array(self.limits, np.float64, ndmin=1)
         if type(scores) is not np.ndarray or scores.dtype.kind not in "fiub" or not (scores.ndim and scores.size):
             return None
