@@ -82,7 +82,12 @@ class Walk:
         return float(self.points[failure - 2]) if failure > piece + 1 else start
 
     def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
-        """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on."""
+        """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on.
+
+        Proof, for two fixed starts s1 and s2. Let b1 and b2 be the first thresholds from each on whose true risk is
+        above alpha. If b1 is not before s2, then b1 = b2, and an error needs p(b2) <= delta. If it is, the stricter
+        walk errs or hands on only if p(b1) <= delta / 2, and otherwise an error needs p(b2) <= delta / 2.
+        """
         best, share, failure = None, 0.0, -1
         for start in sorted(starts):
             piece = self.piece(start)
@@ -368,6 +373,14 @@ class Answers:
         """The ranks' starts, and the stretch of t that each walk passed, if it passed any.
 
         With `hand_on`, a walk that has passed the next start takes that one's share of delta too, and goes on.
+
+        Proof, for J ranks. Break ties at random, let T be the score after the top k, and call a threshold bad if its
+        true risk is above alpha. If T is bad, an error needs the test of the top k to pass, and given T those rows are
+        i.i.d. from above it. Otherwise T lies in a stretch of good thresholds, which depends only on how many rows lie
+        above that stretch's two ends, where the risk is alpha. An error then needs the first breakpoint beyond the
+        stretch to pass, and given those counts its rows are wrong at a rate of at least alpha. Either way the chance
+        is at most delta / J. With `hand_on`, that breakpoint is tested at no more than the shares of the starts in
+        the stretch, and the same counts fix which those are.
         """
         walk = self.tests.at_level(alpha)
         share = delta / len(ranks)

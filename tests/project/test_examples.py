@@ -2,9 +2,12 @@
 
 import doctest
 import importlib
+import json
 import pkgutil
 import re
 import shlex
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +45,7 @@ def test_docstrings(name):
 def test_pages(page, tmp_path, monkeypatch, capsys):
     """A text block after a python block is what it prints. A console block holds crcx commands, run on scores.csv.
 
-    An sql block is the `query` of later blocks, and a line of cron is run on log.csv.
+    A line of cron is run on log.csv, and an sql block must give the decisions of vectors.csv.
     """
     monkeypatch.chdir(tmp_path)
     p, cuts = _demo.diamonds()
@@ -56,7 +59,7 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
         header="patient,site,grade,ideal," + ",".join(f"logit_{k}" for k in range(5)),
         comments="",
     )
-    names, printed = {"__name__": "example"}, None
+    names, printed, query = {"__name__": "example"}, None, None
     for kind, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if kind == "text" and printed is not None:
             assert printed == code
@@ -74,12 +77,21 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
                 assert main(shlex.split(line, comments=True)[1:]) == 0
             capsys.readouterr()
         elif kind == "sql":
-            names["query"] = code
+            query = code
         elif job := re.match(r"(?:\S+ ){5}crcx (.*?) >", code):
             log = [f"2026-01-{1 + row // 200:02},{cells[-1]},{cells[3]}" for row, cells in enumerate(table)]
             Path("log.csv").write_text("\n".join(["predicted_at,logit_4,ideal", *log]))
             assert main(shlex.split(job[1])) == 0
             assert "3,800 new rows" in capsys.readouterr().out
+    if query:
+        saved = json.loads(Path("triage.json").read_text())
+        scores, expected = np.loadtxt("vectors.csv", delimiter=",", skiprows=1).T
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute("CREATE TABLE cases (score REAL)")
+            database.executemany("INSERT INTO cases VALUES (?)", zip(scores))
+            found = [decision for (decision,) in database.execute(query, saved)]
+        assert found[:6] == [0, -1, -1, -1, 1, 1]
+        assert found == expected.tolist()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
