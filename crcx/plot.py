@@ -24,6 +24,7 @@ from crcx import (
 from crcx._input.arrays import Data, as_numbers
 from crcx._methods.compare import columns_of
 from crcx._results.monitor import History
+from crcx._results.validation import mean_of_known
 from crcx._support import optional_module
 
 __all__ = [
@@ -152,12 +153,6 @@ def _inset(ax: _Axes, curve: RiskCurve) -> Any:
     return inset
 
 
-def _mean_size(sizes: Any) -> float:
-    """Of the rows that have one: an image without a box has no mean area."""
-    known = np.asarray(sizes, float)[~np.isnan(sizes)]
-    return float(known.mean()) if len(known) else np.nan
-
-
 def set_size(
     cal: Calibration, scores: Data, labels: Data, *, alphas: ArrayLike | None = None, ax: _Axes | None = None
 ) -> _Axes:
@@ -174,7 +169,9 @@ def set_size(
             alphas = alphas[(alphas < upper) & (alphas >= least)]
         alphas = np.sort(np.asarray(alphas, float))
         lams = cal.curve.lambda_hat(alphas)
-    sizes = [_mean_size(cal.loss.measure(scores, labels, lam)[1]) for lam in (*lams, cal.lambda_hat)]
+    sizes = [
+        mean_of_known(np.asarray(cal.loss.measure(scores, labels, lam)[1], float)) for lam in (*lams, cal.lambda_hat)
+    ]
     ax = _new_axes(ax, "level α", "mean set size")
     ax.plot(alphas, sizes[:-1], ".-", color=_DATA)
     ax.plot(cal.alpha, sizes[-1], "o", color=_TARGET, label=f"α = {cal.alpha:g}: size {sizes[-1]:.3g}")

@@ -74,7 +74,7 @@ class Sets(torch.nn.Module):
         self.columns = len(thresholds_for(None)) if isinstance(result, PerClass) else inputs.classes(engine.fixed_shape)
         self.rule = core.rule[1] if isinstance(core, OrdinalEngine) and core.rule in _RULES else ""
         if self.rule:
-            self._prepare_grades(core, engine)
+            self._prepare_grades(core)
         elif not self.decides and engine.cut(0.0) is None:
             raise ValueError(
                 "Sets takes cut-offs on the scores themselves, decisions, and the ordinal rules hull and quantile on "
@@ -113,7 +113,7 @@ class Sets(torch.nn.Module):
         assert cut is not None
         return rounded_up(np.maximum(cut.limits, -PRECISIONS[dtype].largest), dtype)
 
-    def _prepare_grades(self, core: Engine, engine: Engine) -> None:
+    def _prepare_grades(self, core: Engine) -> None:
         assert isinstance(core, OrdinalEngine)
         if core.loss.logits or core.loss.cumulative:
             raise ValueError("Sets takes the ordinal rules on probabilities. Calibrate on those, or use predict.")

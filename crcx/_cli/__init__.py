@@ -11,6 +11,7 @@ from crcx import CalibrationWarning, InfeasibleError
 from crcx._cli.arguments import parser
 from crcx._cli.levels import with_one_alpha
 from crcx._cli.loss_flags import as_flag
+from crcx._cli.writing import check_outputs
 from crcx_ext.kernels import SPELLING
 
 
@@ -52,6 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("error", CalibrationWarning)
         spelling = SPELLING.set(_spelled)
         try:
+            check_outputs(arguments)
             arguments.run(arguments)
             sys.stdout.flush()  # now, so that a reader that has gone is not met as Python exits
         except KeyboardInterrupt:

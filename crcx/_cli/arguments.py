@@ -1,20 +1,22 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 from typing import NoReturn
 
 import crcx
 from crcx import _demo
 from crcx._cli import choosing, commands
-from crcx._cli.levels import level
 from crcx._cli.loss_flags import Flags, add_loss_flags, add_parameter_flags
 from crcx._cli.monitor import monitor as watch
-from crcx._cli.record import key_and_value
 from crcx._cli.times import duration, time_format
 from crcx._cli.verify import verify as repeat
 from crcx._guarantees.fit import NAMED_STARTS, by_inequality
 from crcx._guarantees.inequalities import P_VALUES
+from crcx._input.checks import between
 from crcx._methods.choose import METHODS
 
 WRITTEN = "csv, tsv, jsonl, xlsx, parquet or npy; default: print CSV"
@@ -42,6 +44,23 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"crcx: error: {' '.join(message.split())}. See {self.prog} --help.\n")
 
 
+def _pair(pattern: str, kind: Callable[[str], object], example: str) -> Callable[[str], tuple[str, object]]:
+    """The type of a flag that takes NAME=VALUE, which are the two groups of the pattern."""
+
+    def parse(text: str) -> tuple[str, object]:
+        if found := re.fullmatch(pattern, text, re.DOTALL):
+            with suppress(ValueError):
+                return found[1] or "", kind(found[2])
+        raise argparse.ArgumentTypeError(f"{text!r} is not {example}")
+
+    return parse
+
+
+def _complement(share: str) -> float:
+    """As it was typed: in floats, 1 - 0.9 is below 0.1."""
+    return float(1 - Decimal(repr(between(float(share), "share"))))
+
+
 def _reading(command: argparse.ArgumentParser) -> None:
     reading = command.add_argument_group("where the file is ambiguous")
     reading.add_argument("--encoding", help="of a text file, such as cp1251; default: UTF-8, UTF-16 or cp1252")
@@ -51,7 +70,13 @@ def _reading(command: argparse.ArgumentParser) -> None:
 
 def _metadata(command: argparse.ArgumentParser) -> None:
     meaning = "text to keep in the saved file, such as a model's id; may be repeated"
-    command.add_argument("--metadata", action="append", type=key_and_value, metavar="KEY=VALUE", help=meaning)
+    command.add_argument(
+        "--metadata",
+        action="append",
+        type=_pair("([^=]+)=(.*)", str, "a key and its value, such as model=v7"),
+        metavar="KEY=VALUE",
+        help=meaning,
+    )
 
 
 def _data(command: argparse.ArgumentParser, saved: bool, labels: bool = True) -> Flags:
@@ -94,7 +119,11 @@ def _problem(command: argparse.ArgumentParser, required: bool, compares: bool = 
     add_loss_flags(command, required, several=["rule"] if compares else [])
     promise = command.add_argument_group("promise")
     meaning = "the risk to allow: between 0 and 1, or in the units of costs; or NAME=ALPHA for each class or group"
-    kind, meaning = (float, "the levels of risk to try") if compares else (level, meaning)
+    kind, meaning = (
+        (float, "the levels of risk to try")
+        if compares
+        else (_pair("(?:(.*)=)?(.*)", float, "a level, such as 0.1 or severe=0.02"), meaning)
+    )
     promise.add_argument("--alpha", required=required, nargs="+", action="extend", type=kind, help=meaning)
     promise.add_argument("--per-class", action="store_true", help="give each class its own threshold")
     promise.add_argument("--bands", nargs="+", metavar="BAND", help="classes that share one, such as 0 1,2 3,4")
@@ -115,12 +144,22 @@ def _choose(command: argparse.ArgumentParser) -> None:
     for flag, kind, form, meaning in (
         (
             "--risk",
-            choosing.risk_and_limit,
+            _pair("(.+)=(.*)", float, "a column and its limit, such as wrong=0.1"),
             "COLUMN=ALPHA",
             "a column in which 1 or TRUE is bad, and its greatest mean",
         ),
-        ("--success", choosing.success_and_limit, "COLUMN=SHARE", "one in which that is good, and its least mean"),
-        ("--counted", choosing.risk_and_column, "RISK=COLUMN", "take such a mean only where this column is TRUE"),
+        (
+            "--success",
+            _pair("(.+)=(.*)", _complement, "a column and a share between 0 and 1, such as right=0.9"),
+            "COLUMN=SHARE",
+            "one in which that is good, and its least mean",
+        ),
+        (
+            "--counted",
+            _pair("([^=]+)=(.+)", str, "a risk and a column, such as wrong=answered"),
+            "RISK=COLUMN",
+            "take such a mean only where this column is TRUE",
+        ),
     ):
         columns.add_argument(flag, nargs="+", action="extend", default=[], type=kind, metavar=form, help=meaning)
     columns.add_argument(

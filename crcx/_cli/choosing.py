@@ -2,9 +2,8 @@
 
 import json
 import sys
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from crcx._cli.loss_flags import given_parameters
 from crcx._cli.reading import read
 from crcx._cli.record import READING, save
 from crcx._cli.table import Request, Table
-from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, write_answers
+from crcx._cli.writing import draw, output_suffix, print_facts, write_answers
 from crcx._input.arrays import Array
 from crcx._input.keys import encode
 from crcx._input.labels import declared_coding
@@ -26,31 +25,6 @@ from crcx._support import folded, optional_module
 
 CHOICE = "best certified alpha delta seed"
 Sorting = Mapping[str, Callable[[Any], Any]]
-
-
-def risk_and_limit(text: str) -> tuple[str, float]:
-    column, _, limit = text.rpartition("=")
-    try:
-        if column:
-            return column, float(limit)
-    except ValueError:
-        pass
-    raise ArgumentTypeError(f"{text!r} is not a column and its limit, such as wrong=0.1")
-
-
-def success_and_limit(text: str) -> tuple[str, float]:
-    """The limit is on 1 minus the share, as it was typed: in floats, 1 - 0.9 is below 0.1."""
-    column, share = risk_and_limit(text)
-    if not 0 < share < 1:
-        raise ArgumentTypeError(f"the share in {text!r} must lie between 0 and 1")
-    return column, float(1 - Decimal(repr(share)))
-
-
-def risk_and_column(text: str) -> tuple[str, str]:
-    risk, _, column = text.partition("=")
-    if not risk or not column:
-        raise ArgumentTypeError(f"{text!r} is not a risk and a column, such as wrong=answered")
-    return risk, column
 
 
 class RunTable:
@@ -149,21 +123,18 @@ def chosen(arguments: Namespace, runs: RunTable) -> tuple[crcx.Choice, dict[str,
 
 def choose(arguments: Namespace) -> None:
     """Find the cheapest configuration that meets every limit, from a long table of runs."""
-    check_outputs(arguments)
     if not arguments.risk and not arguments.success:
         arguments.refuse("give --risk for a column in which 1 is bad, or --success for one in which it is good")
     choice, columns = chosen(arguments, RunTable(runs_of(arguments), {}))
     remember(choice, columns=columns)
     if arguments.output:
         save(choice, arguments, columns, {"file": arguments.file})
-    if arguments.plot:
-        draw(arguments.plot, "choice", choice)
+    draw(arguments.plot, "choice", choice)
     print_facts(arguments, choice, CHOICE, {})
 
 
 def select(arguments: Namespace) -> None:
     """Shortlist a file of candidates, with a bound on the expected share of false picks."""
-    check_outputs(arguments)
     output_suffix(arguments)
     options = given_parameters(arguments)
     engine = Decisions(declared_coding(options.get("positive"), options.get("ignore")))

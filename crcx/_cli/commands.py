@@ -16,7 +16,7 @@ from crcx._cli.loss_flags import all_flags, as_flag, given_parameters, make_loss
 from crcx._cli.monitor import FACTS, alarm_date
 from crcx._cli.opening import extras, inputs_for, labelled, reading_of, refuse_columns, warn_of_fallbacks
 from crcx._cli.record import levels_of, load, load_calibration, record_of, save, saved_columns
-from crcx._cli.writing import check_outputs, draw, output_suffix, print_facts, set_columns, write_answers
+from crcx._cli.writing import draw, output_suffix, print_facts, set_columns, write_answers
 from crcx._input.arrays import Array
 from crcx._input.boxes import read_results
 from crcx._input.checks import warn_of_all
@@ -39,7 +39,6 @@ NOT_FOR_DECISIONS = "loss alpha inequality seed weights per_class bands sample i
 
 def calibrate(arguments: Namespace) -> None:
     """Find the threshold for a file of scores and labels, and print the report."""
-    check_outputs(arguments)
     targets = {name: level for name in TARGETS if (level := getattr(arguments, name)) is not None}
     result, inputs = _calibrate_binary(arguments, targets) if targets else _calibrate_loss(arguments)
     if arguments.output and not _has_certified(result):
@@ -121,7 +120,6 @@ def _calibrate_loss(arguments: Namespace) -> tuple[Any, Inputs]:
 
 def predict(arguments: Namespace) -> None:
     """Add each row's prediction set to a file of new scores."""
-    check_outputs(arguments)
     result = load_calibration(arguments.calibration)
     if reading_of(result)[0].reads == "boxes":
         _predict_boxes(arguments, result)
@@ -142,7 +140,6 @@ def predict(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     """Measure a calibration's risk and set size on labelled rows."""
-    check_outputs(arguments)
     result = load_calibration(arguments.calibration)
     inputs = inputs_for(arguments, result, ["scores", "label"], breaks_down=True)
     by = {"by": inputs["by"]} if arguments.by and not isinstance(result, crcx.PerGroup) else {}
@@ -175,26 +172,22 @@ def _study(call: Callable[..., Any], arguments: Namespace, inputs: Inputs, optio
 
 def compare(arguments: Namespace) -> None:
     """Validate some levels and rules on the same splits of a labelled file."""
-    check_outputs(arguments)
     promises = {rule: _promise(Namespace(**vars(arguments) | {"rule": rule})) for rule in arguments.rule or [None]}
     losses = {rule or arguments.loss: options["loss"] for rule, (_, options) in promises.items()}
     engine, options = next(iter(promises.values()))
     inputs = labelled(arguments, engine)
     found = _study(crcx.compare, arguments, inputs, options | {"loss": losses, "alpha": arguments.alpha})
-    if arguments.plot:
-        draw(arguments.plot, "comparison", found)
+    draw(arguments.plot, "comparison", found)
     print_facts(arguments, found, "seed", inputs.columns, {"table": columns_of(found)})
 
 
 def validate(arguments: Namespace) -> None:
     """Split a labelled file again and again, to see the guarantee hold on held-out rows."""
-    check_outputs(arguments)
     engine, options = _promise(arguments)
     inputs = labelled(arguments, engine)
     options["alpha"] = alpha_of(arguments, engine, inputs)
     found = _study(crcx.validate, arguments, inputs, options)
-    if arguments.plot:
-        draw(arguments.plot, "validation_risks", found)
+    draw(arguments.plot, "validation_risks", found)
     print_facts(arguments, found, VALIDATION, inputs.columns)
 
 

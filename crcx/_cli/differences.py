@@ -26,7 +26,7 @@ class Difference(NamedTuple):
         return f"{self.field}: saved {reprlib.repr(self.saved)}, but the data give {reprlib.repr(self.found)}"
 
 
-class Outcome(NamedTuple):
+class Verdict(NamedTuple):
     differences: list[Difference]
     notes: list[str]  # of defaults that have changed since the file was made
 
@@ -65,7 +65,7 @@ def _is_same(saved: Any, found: Any, name: str) -> bool:
     return saved == found
 
 
-def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outcome:
+def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Verdict:
     """`sets` are the words in the file."""
     version, ours, theirs = provenance(saved).get("crcx_version", ""), own_fields(saved), own_fields(found)
     (skipped, notes), lacking = allowances(version, ours, theirs), NEWER.get(version, ())
@@ -76,4 +76,4 @@ def compared(saved: Saved, sets: object, found: Saved, same_bytes: bool) -> Outc
         skipped.append("jumps")
     if isinstance(ours.get("scope"), dict) and ours["scope"]["widened"]:  # by thresholds that the file lacks
         skipped.append("empirical_risk")
-    return Outcome(list(Differ(skipped, lacking).of(ours, theirs)), notes)
+    return Verdict(list(Differ(skipped, lacking).of(ours, theirs)), notes)

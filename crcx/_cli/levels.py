@@ -1,6 +1,6 @@
 """--alpha, which may name a level for each class, band or group, and --bands."""
 
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,14 +9,6 @@ from crcx._cli.inputs import Inputs
 from crcx._input.keys import encode
 from crcx._input.labels import listed
 from crcx._solver.engine import Engine
-
-
-def level(text: str) -> tuple[str, float]:
-    name, _, number = text.rpartition("=")
-    try:
-        return name, float(number)
-    except ValueError:
-        raise ArgumentTypeError(f"{text!r} is not a level, such as 0.1 or severe=0.02") from None
 
 
 def with_one_alpha(words: Sequence[str]) -> list[str]:

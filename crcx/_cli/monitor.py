@@ -18,7 +18,7 @@ from crcx._cli.opening import extras, in_saved_groups, inputs_for, warn_of_fallb
 from crcx._cli.record import given_metadata, load, load_calibration
 from crcx._cli.repeats import FILE, remembered
 from crcx._cli.table import NoRows
-from crcx._cli.writing import check_outputs, draw, print_facts
+from crcx._cli.writing import draw, print_facts
 from crcx._input.arrays import Array
 from crcx._input.checks import renumbered, seed_or_fresh
 from crcx._results.ahead import empty_samples, labelled_samples, look_ahead
@@ -32,7 +32,7 @@ NEW_ALARM = "These rows would raise the alarm."
 FACTS = "alarm alarm_at evidence limit n risk"
 UNKNOWN_IN_AN_EMPTY_LOG = ("last_time", "held_up_by", "evidence_ahead")
 
-Outcome = tuple[dict[str, list[str]], Record, Report | None]  # the columns, and what else is printed
+Printed = tuple[dict[str, list[str]], Record, Report | None]  # the columns, and what else is printed
 
 
 @contextmanager
@@ -52,7 +52,6 @@ def locked(state: str) -> Iterator[None]:
 
 def monitor(arguments: Namespace) -> None:
     """Give a monitor a log of predictions, or a file of new labelled rows. Exits with 3 if its alarm is raised."""
-    check_outputs(arguments)
     for flag in ("wait", "time_format"):
         if getattr(arguments, flag) is not None and arguments.time is None:
             raise ValueError(f"{as_flag(flag)} is for a log, so it needs --time")
@@ -69,8 +68,7 @@ def monitor(arguments: Namespace) -> None:
             raise
         if metadata := given_metadata(arguments):
             remember(watcher, metadata=watcher.metadata | metadata)
-        if arguments.plot:
-            draw(arguments.plot, "monitor", watcher)
+        draw(arguments.plot, "monitor", watcher)
         if is_new or (watcher.n, provenance(watcher)) != before:
             watcher.save(arguments.state)
     arguments.status = ALARM if watcher.alarm else 0
@@ -125,7 +123,7 @@ def _update(watcher: crcx.Monitor, result: Any, data: list[Any]) -> int | None:
     return raised
 
 
-def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcome:
+def _add_log(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Printed:
     before = member(Added(POSITION), provenance(watcher), "log") or Position(seed_or_fresh(arguments.seed))
     remember(watcher, log=POSITION.write(before))
     try:
@@ -179,7 +177,7 @@ def _look_ahead(watcher: crcx.Monitor, result: Any, log: Log, counted: Array) ->
     return evidence
 
 
-def _add_file(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Outcome:
+def _add_file(arguments: Namespace, result: Any, watcher: crcx.Monitor) -> Printed:
     inputs, before = inputs_for(arguments, result, ["scores", "label"]), watcher.n
     seed = seed_or_fresh(provenance(watcher).get("seed", arguments.seed))
     hashes = row_hashes(inputs, np.zeros(inputs.count()))

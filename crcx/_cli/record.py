@@ -2,7 +2,7 @@
 
 import json
 import os
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -19,13 +19,6 @@ from crcx._results.saving import Added, Form, Record, Saved, Texts, member, prov
 
 READING = ("encoding", "decimal", "sheet")
 DATA_FILE = Form(dict, name=str, sha256=str | None)
-
-
-def key_and_value(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise ArgumentTypeError(f"{text!r} is not a key and its value, such as model=v7")
-    return key, value
 
 
 def given_metadata(arguments: Namespace) -> dict[str, str]:

@@ -1,9 +1,12 @@
-"""What earlier releases did otherwise, so that `verify` can check a file as it was made."""
+"""What earlier releases did otherwise, so that `verify` and `monitor` can take a file as it was made."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from crcx._cli.table import Table
 from crcx._guarantees.fit import Options
 from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array, Data
@@ -19,6 +22,7 @@ from crcx.losses import Loss
 # What a file may lack, by the release that made it. The first two did not say which they were.
 NEWER: dict[str, tuple[str, ...]] = {"0.3.0": ("dtype", "gap")}
 NEWER[""] = (*NEWER["0.3.0"], "rank", "negatives", "positive", "counts", "lossless", "unreachable", "one_label_a_row")
+TELLING_BYTES = 256  # two files may begin with fewer of the same by chance
 SEEDED = "It was checked with rows set aside by its seed, as it was made. Today a walk starts at ranks."
 FORCED = "It was checked with the likeliest grade forced in, as it was made. Today it is not."
 
@@ -78,3 +82,13 @@ def allowances(version: str, saved: Record, found: Record) -> tuple[list[str], l
         if name not in loss["parameters"]:
             notes.append(f"It was checked with --{name} {value}, as it was made. That is no longer the default.")
     return skipped, notes
+
+
+def former_digest(path: str, table: Table | None, size: int) -> str | None:
+    """Up to 0.3.0, a monitor knew a file by its first `size` bytes, and a sheet by its cells."""
+    if not size and table is not None and table.sheet is not None:
+        return hashlib.sha256(ascii(table.cells.astype(str).to_numpy().tolist()).encode()).hexdigest()
+    if os.path.isfile(path) and (size >= TELLING_BYTES or size == os.path.getsize(path)):
+        with open(path, "rb") as file:
+            return hashlib.sha256(file.read(size)).hexdigest()
+    return None

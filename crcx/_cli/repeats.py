@@ -1,22 +1,20 @@
 """Knowing the rows that a monitor was given in earlier files. They would count again as new evidence."""
 
 import base64
-import hashlib
 import os
 from collections import OrderedDict
 
 import numpy as np
 
 from crcx._cli.digests import digest, mixed, with_column
+from crcx._cli.releases import former_digest
 from crcx._cli.table import Table
 from crcx._input.arrays import Array
 from crcx._results.saving import Added, Form, Record
 
 DISTINCT = 20  # two files may share a run with fewer different rows by chance
 TELLING_ROWS = 50  # or start with fewer of the same rows, if those are coarse
-TELLING_BYTES = 256
 MOST_RUNS = 100_000  # in a state. Beyond that it keeps a random share, which still shows a longer overlap.
-# Up to 0.3.0, a file was known by its first `bytes`, and a sheet by its cells.
 FILE = Form(
     dict,
     name=str,
@@ -51,15 +49,6 @@ def _with_other_columns(hashes: Array, table: Table | None) -> Array:
     return hashes
 
 
-def _released_digest(path: str, table: Table | None, size: int) -> str | None:
-    if not size and table is not None and table.sheet is not None:
-        return hashlib.sha256(ascii(table.cells.astype(str).to_numpy().tolist()).encode()).hexdigest()
-    if os.path.isfile(path) and (size >= TELLING_BYTES or size == os.path.getsize(path)):
-        with open(path, "rb") as file:
-            return hashlib.sha256(file.read(size)).hexdigest()
-    return None
-
-
 def remembered(path: str, table: Table | None, hashes: Array, state: Record) -> Record:
     """The `files` and `runs` of a state, with this file's. One that repeats their rows is refused."""
     given, runs = state.get("files", []), _runs(hashes)
@@ -71,7 +60,7 @@ def remembered(path: str, table: Table | None, hashes: Array, state: Record) -> 
     for entry in earlier:
         rows, relation = entry["rows"], ""
         first = digest((hashes if entry["ends"] else in_full)[:rows])
-        if entry["sha256"] and entry["sha256"] == _released_digest(path, table, entry["bytes"]):
+        if entry["sha256"] and entry["sha256"] == former_digest(path, table, entry["bytes"]):
             relation = "has all the rows of"
         elif first == entry["digest"] and (rows == len(hashes) or rows >= TELLING_ROWS):
             relation = "is the same as" if rows == len(hashes) else "starts with all the rows of"

@@ -256,7 +256,9 @@ def set_columns(sets: Any, inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def draw(path: str, name: str, subject: Any, *data: Any, **options: Any) -> None:
+def draw(path: str | None, name: str, subject: Any, *data: Any, **options: Any) -> None:
+    if not path:
+        return
     height = min(max(4.4, 0.25 * len(subject)), 100) if isinstance(subject, Mapping) else 4.4
     figure = optional_module("matplotlib.figure", "plot").Figure(figsize=(7, height), layout="constrained")
     getattr(optional_module("crcx.plot", "plot"), name)(subject, *data, ax=figure.add_subplot(), **options)

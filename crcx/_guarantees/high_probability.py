@@ -13,7 +13,7 @@ from crcx._guarantees.expected import Finding, Guarantee, Terms
 from crcx._guarantees.inequalities import P_VALUES, PValue
 from crcx._input.arrays import Array
 from crcx._input.checks import Concern, between, one_of, seed_or_fresh
-from crcx._solver.budget import Summary, least_n, rounded_up, tolerant_level
+from crcx._solver.budget import Summary, least_n, printed_up, tolerant_level
 from crcx._solver.curve import merged
 from crcx._solver.rows import FAR, Rows, counted_rows, rows_of
 from crcx._solver.solver import Solution, Window, solve
@@ -43,12 +43,12 @@ def least_alpha(spec: LossSpec, passes: Callable[[float], bool]) -> str | None:
     failing, passing = 0, MILLION
     while passing - failing > 1:
         middle = (failing + passing) // 2
-        level = float(rounded_up(spec.unscale(middle / MILLION)))
+        level = float(printed_up(spec.unscale(middle / MILLION)))
         if spec.bounds[0] < level < spec.bounds[1] and passes(level):
             passing = middle
         else:
             failing = middle
-    return rounded_up(spec.unscale(passing / MILLION)) if passing < MILLION else None
+    return printed_up(spec.unscale(passing / MILLION)) if passing < MILLION else None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -74,28 +74,28 @@ class Walk:
             width = 2 * width
         return len(self.sums)
 
-    def reach(self, start: float, failure: int) -> float | None:
-        """The last breakpoint before the piece that failed, or the start if that is further; None if its own did."""
-        piece = self.piece(start)
-        if failure == piece:
-            return None
-        return float(self.points[failure - 2]) if failure > piece + 1 else start
-
-    def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
-        """Walk from each start at its share of delta. With `hand_on`, one that passes the next hands it on.
+    def passed(self, starts: Iterable[tuple[float, bool]], share: float, hand_on: bool) -> list[Stretch]:
+        """The stretch of t that each walk passed, at its `share` of delta. The starts ascend, and each says whether a
+        walk may begin there. With `hand_on`, one that has passed the next start takes its share too, and goes on.
 
         Proof, for two fixed starts s1 and s2. Let b1 and b2 be the first thresholds from each on whose true risk is
         above alpha. If b1 is not before s2, then b1 = b2, and an error needs p(b2) <= delta. If it is, the stricter
         walk errs or hands on only if p(b1) <= delta / 2, and otherwise an error needs p(b2) <= delta / 2.
         """
-        best, share, failure = None, 0.0, -1
-        for start in sorted(starts):
+        stretches: list[Stretch] = []
+        level, failure = 0.0, -1
+        for start, may_begin in starts:
             piece = self.piece(start)
-            share = delta / len(starts) + (share if hand_on and failure > piece else 0)
-            failure = self.first_failure(piece, share)
-            if (reached := self.reach(start, failure)) is not None:
-                best = reached if best is None else max(best, reached)
-        return best
+            if (goes_on := hand_on and failure > piece) or may_begin:
+                level = level + share if goes_on else share
+                if (failure := self.first_failure(piece, level)) > piece:
+                    reached = float(self.points[failure - 2]) if failure > piece + 1 else start
+                    stretches.append((stretches.pop()[0] if goes_on else start, reached))
+        return stretches
+
+    def furthest(self, starts: Sequence[float], delta: float, hand_on: bool) -> float | None:
+        passed = self.passed(((start, True) for start in sorted(starts)), delta / len(starts), hand_on)
+        return max((reached for _, reached in passed), default=None)
 
 
 class Failure:
@@ -278,11 +278,14 @@ class Walked(Probable):
         if t is None:
             failure = Failure(walk, spec, self.delta, rows.size)
             return walked._refused(pieces, failure.reason(failure.rows_for(list(map(walk.piece, starts))), least))
-        total = float(walk.sums[walk.piece(t)])
-        count = float(walk.counts[walk.piece(t)])
-        kept = count / pieces.summary.n if spec.selective else _share_kept(problem.given.rows(), spec.mirror(t))
-        solution = Solution(t, total, True, pieces.summary, pieces)
-        return Finding(replace(walked, share_kept=kept), solution, divisor=count, untested=set_aside)
+        return walked._certified(problem.given.rows(), pieces, walk, t)
+
+    def _certified(self, given: Rows, pieces: Pieces, walk: Walk, t: float) -> Finding:
+        spec, piece = pieces.spec, walk.piece(t)
+        count = float(walk.counts[piece])
+        kept = count / pieces.summary.n if spec.selective else _share_kept(given, spec.mirror(t))
+        solution = Solution(t, float(walk.sums[piece]), True, pieces.summary, pieces)
+        return Finding(replace(self, share_kept=kept), solution, divisor=count, untested=self.set_aside)
 
     def _refused(self, pieces: Pieces, reason: str) -> Finding:
         """With the sets that keep least."""
@@ -372,8 +375,6 @@ class Answers:
     def walk(self, ranks: list[int], alpha: float, delta: float, hand_on: bool) -> tuple[list[float], list[Stretch]]:
         """The ranks' starts, and the stretch of t that each walk passed, if it passed any.
 
-        With `hand_on`, a walk that has passed the next start takes that one's share of delta too, and goes on.
-
         Proof, for J ranks. Break ties at random, let T be the score after the top k, and call a threshold bad if its
         true risk is above alpha. If T is bad, an error needs the test of the top k to pass, and given T those rows are
         i.i.d. from above it. Otherwise T lies in a stretch of good thresholds, which depends only on how many rows lie
@@ -382,22 +383,9 @@ class Answers:
         is at most delta / J. With `hand_on`, that breakpoint is tested at no more than the shares of the starts in
         the stretch, and the same counts fix which those are.
         """
-        walk = self.tests.at_level(alpha)
-        share = delta / len(ranks)
-        starts: list[float] = []
-        passed: list[Stretch] = []
-        level, failure = 0.0, -1
-        for k in ranks:
-            errors, start = self.top(k)
-            starts.append(start)
-            goes_on = hand_on and failure > walk.piece(start)
-            if not goes_on and not (k and binomial(errors, k, alpha) <= share):
-                continue
-            level = level + share if goes_on else share
-            failure = walk.first_failure(walk.piece(start), level)
-            if (reached := walk.reach(start, failure)) is not None:
-                passed.append((passed.pop()[0] if goes_on else start, reached))
-        return starts, passed
+        share, tops = delta / len(ranks), [(k, *self.top(k)) for k in ranks]
+        starts = [(start, bool(k and binomial(errors, k, alpha) <= share)) for k, errors, start in tops]
+        return [start for start, _ in starts], self.tests.at_level(alpha).passed(starts, share, hand_on)
 
     def too_rare(self, ranks: list[int], alpha: float, delta: float) -> str:
         """If the first rank would fail even with every right answer at the top, this says so."""
@@ -449,17 +437,13 @@ class Ranked(Walked):
             reason = failure.reason(needed, lambda: least_alpha(spec, passes))
             reason += answers.too_rare(ranks, self.alpha, self.delta)
             return replace(self, ranks=tuple(ranks))._refused(pieces, reason)
-        t = max(reached for _, reached in passed)
-        total = float(walk.sums[walk.piece(t)])
-        count = float(walk.counts[walk.piece(t)])
         walked = replace(
             self,
             starts=tuple(map(spec.mirror, starts)),
-            share_kept=count / pieces.summary.n,
             ranks=tuple(ranks),
             passed=tuple((spec.mirror(start), spec.mirror(reached)) for start, reached in passed),
         )
-        return Finding(walked, Solution(t, total, True, pieces.summary, pieces), divisor=count)
+        return walked._certified(rows, pieces, walk, max(reached for _, reached in passed))
 
     def assumption(self, terms: Terms) -> str:
         return "The samples are independent and drawn alike (i.i.d.), and none was used to fit the model."

@@ -35,7 +35,7 @@ from crcx._results.saving import (
     write_fit,
 )
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import mean_budget, rounded_up, tolerant_level
+from crcx._solver.budget import mean_budget, printed_up, tolerant_level
 from crcx._solver.engine import Engine, check_all_rows
 from crcx._solver.rows import FAR, counted_rows, rows_of
 from crcx._solver.solver import Budget, Source, Window, settle, solve
@@ -57,7 +57,7 @@ LEAST_LOSSES, ENOUGH_LOSSES = 2, 10  # that alpha allows over a window, or over 
 BEYOND_A_MOVE, NARROWING = 4, 0.95  # how far from the last threshold the next is sought first
 
 
-class Outcome(NamedTuple):
+class Update(NamedTuple):
     """Of the samples of one update that count."""
 
     n: int
@@ -78,21 +78,21 @@ class Ledger(NamedTuple):
     last_choice: int = 0  # n when sets other than the largest were last in force
     assumed: int = 0  # samples that came without the threshold that they were predicted with
 
-    def after(self, outcome: Outcome, alpha: float, most: float, largest_in_force: bool) -> "Ledger":
+    def after(self, update: Update, alpha: float, most: float, largest_in_force: bool) -> "Ledger":
         """The credit is above -alpha H while the sets are not the largest. It falls further only by the losses of
         samples that were predicted then, so those are all the lateness that the bound must allow for.
         """
-        horizon = max(self.horizon, 2 * outcome.n)
-        n = self.n + outcome.n
+        horizon = max(self.horizon, 2 * update.n)
+        n = self.n + update.n
         last_choice = self.last_choice if largest_in_force else self.n
         return Ledger(
             horizon=horizon,
-            credit=min(self.credit + (alpha * outcome.mass - outcome.total), (most - alpha) * horizon),
+            credit=min(self.credit + (alpha * update.mass - update.total), (most - alpha) * horizon),
             n=n,
-            total=self.total + outcome.total,
-            mass=self.mass + outcome.mass,
-            unreachable=self.unreachable + outcome.unreachable,
-            lateness=max(self.lateness, outcome.n if outcome.all_largest else n - last_choice),
+            total=self.total + update.total,
+            mass=self.mass + update.mass,
+            unreachable=self.unreachable + update.unreachable,
+            lateness=max(self.lateness, update.n if update.all_largest else n - last_choice),
             last_choice=last_choice,
         )
 
@@ -210,7 +210,7 @@ def _bound(fit: Fit, ledger: Ledger, words: Words) -> str:
     own = "(alpha - A)" if least else "alpha"
     formula = unbroken(f"alpha + ({own} H + m (B - alpha)) / T")
     return (
-        f"So far the mean loss is at most {rounded_up(bound)}. That is {formula}, with the horizon "
+        f"So far the mean loss is at most {printed_up(bound)}. That is {formula}, with the horizon "
         f"{unbroken(f'H = {ledger.horizon:,}')}, {unbroken(f'T = {ledger.mass:,.10g}')}, and "
         f"{unbroken(f'm = {ledger.lateness:,}')} to allow for samples that were predicted before their labels came."
     )
@@ -316,8 +316,8 @@ class Online(Frozen, Reporting, Saved):
 
     def _advanced(self, steps: Steps, ts: Any, assumed: int) -> State:
         state, spec, alpha = self._state, self._start.spec, self.alpha
-        outcome = _outcome(steps, ts, spec, alpha)
-        ledger = state.ledger.after(outcome, alpha, spec.bounds[1], largest_in_force=state.t == spec.ends[1])
+        update = _update_of(steps, ts, spec, alpha)
+        ledger = state.ledger.after(update, alpha, spec.bounds[1], largest_in_force=state.t == spec.ends[1])
         ledger = ledger._replace(assumed=state.ledger.assumed + assumed)
         recent = state.recent.with_rows(steps, self._window)
         level = ledger.level(alpha)
@@ -453,11 +453,11 @@ def _used(used: Any, spec: LossSpec, rows: int) -> Array:
     return lams
 
 
-def _outcome(steps: Steps, ts: Any, spec: LossSpec, alpha: float) -> Outcome:
+def _update_of(steps: Steps, ts: Any, spec: LossSpec, alpha: float) -> Update:
     ends = steps.at(spec.ends[1]).tolist()
     level = spec.unscale(tolerant_level(spec, alpha))
     weights = steps.parts().firsts.tolist() if spec.pooled else [1.0] * len(ends)
-    return Outcome(
+    return Update(
         n=len(ends),
         total=math.fsum(steps.at(ts).tolist()),
         mass=math.fsum(weights),

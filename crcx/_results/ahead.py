@@ -12,7 +12,7 @@ import numpy as np
 
 from crcx._input.arrays import Array, Data
 from crcx._input.keys import members
-from crcx._results.monitor import Bets, Monitor, Observed, by_cluster, observed_by, of_each, workings
+from crcx._results.monitor import Bets, Monitor, Observed, by_cluster, by_place, observed_by, workings
 
 MOST_EVIDENCE = 1e300
 ANSWERS = {"": 1, "precision": 1, "npv": 0}  # that a selective risk is among, by its share; the others go by the label
@@ -43,7 +43,7 @@ def _timed(observed: Observed, times: Array, clusters: Data | None) -> Timed:
     if clusters is None:
         return Timed(observed, times)
     means, _, places = by_cluster(observed, clusters)
-    return Timed(means, of_each(times, places, len(means.losses)))
+    return Timed(means, by_place(times, places, len(means.losses)))
 
 
 def labelled_samples(

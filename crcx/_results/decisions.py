@@ -184,7 +184,7 @@ TARGETS = {
 RATES = (*TARGETS, "reviewed")
 
 
-class Share(NamedTuple):
+class Rate(NamedTuple):
     value: float
     standard_error: float
     n: int  # the cases or clusters that it rests on
@@ -206,16 +206,16 @@ def _counted(decisions: Array, truth: Array) -> tuple[Array, Array, Array]:
     return np.repeat([POSITIVE, NEGATIVE, REVIEW], 2), np.tile([False, True], 3), table.ravel()
 
 
-def _share_of_kinds(cases: Array, among: Array, good: Array, by_cluster: bool) -> Share:
+def _share_of_kinds(cases: Array, among: Array, good: Array, by_cluster: bool) -> Rate:
     n = int(cases[among].sum())
     value = int(cases[among & good].sum()) / n if n else math.nan
-    return Share(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
+    return Rate(value, math.sqrt(value * (1 - value) / (n - 1)) if n > 1 else math.nan, n)
 
 
-def _share_of_clusters(clusters: Array, among: Array, good: Array, by_cluster: bool) -> Share:
+def _share_of_clusters(clusters: Array, among: Array, good: Array, by_cluster: bool) -> Rate:
     """With `by_cluster`, each cluster weighs the same. Otherwise clusters change only the standard error."""
     if not among.any():
-        return Share(math.nan, math.nan, 0)
+        return Rate(math.nan, math.nan, 0)
     counts = np.bincount(clusters[among])
     sizes = counts[counts > 0]
     sums = np.bincount(clusters[among], good[among])[counts > 0].astype(float)
@@ -225,7 +225,7 @@ def _share_of_clusters(clusters: Array, among: Array, good: Array, by_cluster: b
     n = len(sizes)
     value = math.fsum(sums) / int(sizes.sum())
     squares = math.fsum((sums - value * sizes) ** 2)
-    return Share(value, math.sqrt(squares * n / (n - 1)) / int(sizes.sum()) if n > 1 else math.nan, n)
+    return Rate(value, math.sqrt(squares * n / (n - 1)) / int(sizes.sum()) if n > 1 else math.nan, n)
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def scaled(observed: Observed, bounds: tuple[float, float]) -> Observed:
     return observed._replace(losses=losses if observed.weights is None else losses * observed.weights)
 
 
-def of_each(values: Array, places: Array, count: int) -> Array:
+def by_place(values: Array, places: Array, count: int) -> Array:
     """From rows to their places, where the rows of a place all have one value."""
     found = np.empty(count, values.dtype)
     found[places] = values
@@ -169,14 +169,14 @@ def by_cluster(observed: Observed, clusters: Any) -> tuple[Observed, list[Any], 
     """
     names, codes = encode(clusters, "clusters", len(observed.losses))
     places, count = number_by_appearance(codes)
-    in_order = [names[code] for code in of_each(codes, places, count).tolist()]
+    in_order = [names[code] for code in by_place(codes, places, count).tolist()]
     routes = observed.first_promises
     if routes is not None:
         places, count = number_by_appearance(routes * len(names) + codes)
     means = Observed(
         losses=_means(observed.losses, places, count),
         weights=None if observed.weights is None else _means(observed.weights, places, count),
-        first_promises=None if routes is None else of_each(routes, places, count),
+        first_promises=None if routes is None else by_place(routes, places, count),
     )
     return means, in_order, places
 

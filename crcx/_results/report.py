@@ -15,7 +15,7 @@ from crcx._guarantees.gaffke import GREATEST_N
 from crcx._guarantees.high_probability import Probable
 from crcx._guarantees.inequalities import USUAL_DELTA
 from crcx._guarantees.learn_then_test import Walked
-from crcx._solver.budget import rounded_up
+from crcx._solver.budget import printed_up
 from crcx._solver.engine import Engine
 from crcx._solver.rows import added
 from crcx._solver.traits import Words
@@ -299,7 +299,7 @@ def _at_worst(fit: Fit, unit: str) -> str:
         return ""
     may_fail = fit.weakened or not fit.spec.monotone
     subject = "Either no threshold is found or its" if may_fail else "This threshold's"
-    return f"{subject} risk is at most {rounded_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
+    return f"{subject} risk is at most {printed_up(bound)} with probability {1 - USUAL_DELTA:g} (i.i.d. {unit}s)."
 
 
 def _tightness(fit: Fit, terms: Terms) -> Entries:
@@ -367,7 +367,7 @@ def report_of_members(engine: Engine, keys: Columns, members: list[Fit], note: s
         columns["share_kept"] = [getattr(fit.guarantee, "share_kept", None) for fit in members]
     bounds = [fit.upper_bound(USUAL_DELTA) for fit in members]
     if any(bound is not None for bound in bounds):
-        columns["at_worst"] = [rounded_up(bound) if bound else bound for bound in bounds]
+        columns["at_worst"] = [printed_up(bound) if bound else bound for bound in bounds]
         each = f"With probability {1 - USUAL_DELTA:g} for each {noun}, either no threshold is found or its risk is"
         entries.append(("At worst", f"{each} at most at_worst, if {terms.unit}s are i.i.d."))
     if engine.words.counts_lossless:

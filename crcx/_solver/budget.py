@@ -53,7 +53,7 @@ def least_n(enough: Callable[[int], bool]) -> int | None:
     return bisect_left(range(high), True, high // 2 + 1, key=enough)
 
 
-def rounded_up(value: float) -> str:
+def printed_up(value: float) -> str:
     """Six digits of a least alpha, which must still do when it is typed back in."""
     shown = float(f"{value:.6g}")
     if shown < value - 1e-15 * abs(value):
@@ -80,7 +80,7 @@ def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool,
             f"guarantee with {keyword('delta=')} needs no such condition."
         )
     worst = f"a sample's loss is {spec.unscale(summary.worst_end):.6g} even with the {words.safest} set"
-    least_alpha = rounded_up(spec.unscale((summary.end + 1) / (summary.mass + 1)))
+    least_alpha = printed_up(spec.unscale((summary.end + 1) / (summary.mass + 1)))
     within_bounds = float(least_alpha) < spec.bounds[1]
     if not ends_low:
         risk = spec.unscale(floor)

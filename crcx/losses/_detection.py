@@ -1,4 +1,4 @@
-"""A threshold for each class of boxes. Boxes match only within their class, so each class is a problem of its own."""
+"""The losses of object detection: missed objects, false detections, and boxes that are too small."""
 
 import math
 from abc import abstractmethod
@@ -33,6 +33,8 @@ KEPT_DETECTIONS = "The detections with confidence >= lambda_hat, compared withou
 
 @dataclass
 class ByBoxClass(PerClassPredictor):
+    """Boxes match only within their class, so each class is a problem of its own."""
+
     apart = True
     engine: Engine
     largest: float  # the threshold of the largest sets, for a class that was not calibrated
