@@ -21,9 +21,9 @@ from crcx._input.spec import InputSpec
 from crcx._solver.arguments import Arguments
 from crcx._solver.budget import Summary
 from crcx._solver.curve import Pieces, RiskCurve
-from crcx._solver.rows import FAR, Rows
+from crcx._solver.rows import Rows
 from crcx._solver.solver import Source
-from crcx._solver.sources import MemorySource, Problem, groups_of, prepare, select_each, split
+from crcx._solver.sources import MemorySource, Problem, groups_of, naming_first_bad_row, prepare, select_each, split
 from crcx._solver.traits import NOT_MONOTONE, Counts, LossSpec, Words
 
 NAMED_STARTS = {"ladder": Laddered}
@@ -308,17 +308,22 @@ def fits_of(problem: Problem, levels: Sequence[object], options: Options) -> lis
     window_for = {alpha: guarantee.window(source.spec) for alpha, guarantee in distinct.items()}
     windows = [window_for[alpha] for alpha in alphas]
     givens = groups_of(problem.given.rows(), len(alphas))
-    if guarantees[0].needs_rows:  # the pass then only names the first bad row
-        windows = [window._replace(low=FAR, monotone=source.spec.monotone) for window in windows]
-    if options.curve or guarantees[0].needs_rows:
-        problems = [Problem(*pair, problem.clustered) for pair in zip(split(source, windows), givens, strict=True)]
+    samples = groups_of(source.rows(), len(alphas)) if problem.clustered else givens
+
+    def solved(sources: Sequence[Source]) -> list[Fit]:
+        problems = [Problem(*pair, problem.clustered) for pair in zip(sources, givens, strict=True)]
         return [
             fit_of(own, guarantee.solve(own, options.curve))
             for own, guarantee in zip(problems, guarantees, strict=True)
         ]
+
+    if guarantees[0].needs_rows:
+        with naming_first_bad_row(source.rows(), windows[0]):
+            return solved(samples)
+    if options.curve:
+        return solved(split(source, windows))
     budget_for = {alpha: cache(partial(guarantee.budget, source.spec)) for alpha, guarantee in distinct.items()}
     solutions = select_each(source, windows, [budget_for[alpha] for alpha in alphas])
-    samples = groups_of(source.rows(), len(alphas)) if problem.clustered else givens
     return [
         fit_of(Problem(source, given, problem.clustered), guarantee.finding(own, solution))
         for given, own, guarantee, solution in zip(givens, samples, guarantees, solutions, strict=True)

@@ -12,16 +12,17 @@ import numpy as np
 from crcx._guarantees.expected import Finding, Terms
 from crcx._guarantees.high_probability import Probable, least_alpha
 from crcx._guarantees.inequalities import PValue, binomial, divergence
+from crcx._input.arrays import Array, refuse_first
 from crcx._input.checks import Concern, listing
-from crcx._input.threads import MOST_SAMPLES
+from crcx._input.threads import MOST_SAMPLES, run
 from crcx._solver.budget import Summary, least_n
-from crcx._solver.curve import Pieces, merged
-from crcx._solver.rows import Rows
+from crcx._solver.curve import Pieces, Points, merged
+from crcx._solver.rows import Rows, counted_rows
 from crcx._solver.solver import Solution, Window
-from crcx._solver.sources import MemorySource, Problem
+from crcx._solver.sources import MemorySource, Problem, naming_first_bad_row
 from crcx._solver.traits import LossSpec, Words
 from crcx._support import cached
-from crcx_ext.kernels import Parts, RowError, keyword, permutation
+from crcx_ext.kernels import Parts, answers_in_order, keyword, permutation
 
 AT_ONCE = 64  # pieces whose p-values are cheaper to compute than to bound
 PILOT_SHARE = 10  # one row in so many is set aside to choose starts
@@ -214,17 +215,28 @@ def curve_of(rows: Rows, window: Window) -> Pieces:
     return merged(MemorySource(rows).fold(window), rows.spec)
 
 
+def curve_of_answers(spec: LossSpec, n: int, errors: int, right: Array, wrong: Array, later: int = 0) -> Pieces:
+    """With losses of 0 and 1, it will do to sort the points of each kind, in place. Any `later` ones come at +inf."""
+    run(lambda kind: (right, wrong)[kind].sort(), 2)
+    points, sums, ties = answers_in_order(right, wrong, later, errors)
+    summary = Summary(n, float(n), 0.0, 0.0, float(errors), float(errors > 0), lossless=n, unreachable=errors)
+    return Pieces(spec, summary, Points(points, sums, np.empty(0), ties, int(ties.max(initial=0)), largest_drop=0.0))
+
+
+def _answers_in(rows: Rows) -> tuple[int, Array, Array]:
+    """How many count, and the points of the right and of the wrong ones."""
+    _, points, values, _ = (steps := rows.steps()).parts()
+    refuse_first((values != 0) & (values != 1), values, None, "losses", "{} is neither 0 nor 1.")
+    return int(np.count_nonzero(counted_rows(steps))), points.compress(values == 0), points.compress(values == 1)
+
+
 def _split_curves(rows: Rows, window: Window, seed: int | None) -> tuple[Pieces, Pieces]:
     """The curve of a random share of the rows, and that of the rest."""
     aside = np.zeros(rows.size, bool)
     aside[np.random.default_rng(seed).choice(rows.size, rows.size // PILOT_SHARE, replace=False, shuffle=False)] = True
-    try:
-        return curve_of(rows.select(np.flatnonzero(aside)), window), curve_of(
-            rows.select(np.flatnonzero(~aside)), window
-        )
-    except RowError:
-        MemorySource(rows).fold(window._replace(low=0, high=0))  # names the first bad row of all
-        raise
+    with naming_first_bad_row(rows, window):
+        pilot, tested = (curve_of(rows.select(np.flatnonzero(own)), window) for own in (aside, ~aside))
+    return pilot, tested
 
 
 def _share_kept(rows: Rows, lam: float) -> float | None:
@@ -414,7 +426,10 @@ class Ranked(Walked):
 
     def solve(self, problem: Problem, curve: bool) -> Finding:
         rows = problem.source.rows()
-        return self.on_curve(rows, curve_of(rows, self.window(rows.spec)._replace(monotone=False)))
+        with naming_first_bad_row(rows, self.window(rows.spec)):
+            counts, *kinds = zip(*problem.source.each(_answers_in), strict=True)
+        right, wrong = map(np.concatenate, kinds)
+        return self.on_curve(rows, curve_of_answers(rows.spec, sum(counts), len(wrong), right, wrong))
 
     def on_curve(self, rows: Rows, pieces: Pieces) -> Finding:
         spec = rows.spec

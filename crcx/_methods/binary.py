@@ -9,12 +9,12 @@ import numpy as np
 
 from crcx._guarantees.fit import NAMED_STARTS, Options, fit_rows
 from crcx._guarantees.gaffke import Gaffke
-from crcx._guarantees.learn_then_test import Ranked
+from crcx._guarantees.learn_then_test import Ranked, curve_of_answers
 from crcx._input.arrays import Array, Data, as_column, floats
 from crcx._input.checks import InfeasibleError, between, one_of, warn
 from crcx._input.keys import Key, encode, members, numbered
 from crcx._input.labels import Coding, Labels, declared_coding, listed
-from crcx._input.threads import run, using
+from crcx._input.threads import using
 from crcx._results.decisions import (
     RATES,
     TARGETS,
@@ -34,13 +34,12 @@ from crcx._results.decisions import (
 from crcx._results.per_group import PerGroup
 from crcx._results.results import accepted
 from crcx._solver.arguments import read_arguments
-from crcx._solver.budget import Summary
-from crcx._solver.curve import Pieces, Points
+from crcx._solver.curve import Pieces
 from crcx._solver.engine import engine_of
 from crcx._solver.traits import LossSpec
 from crcx.losses import SelectiveRisk
 from crcx.losses._base import as_engine, positives_score_lower
-from crcx_ext.kernels import answers_in_order, keyword
+from crcx_ext.kernels import keyword
 
 SAMPLED_CASES, SAMPLE_ERRORS = 1 << 14, 4  # to see how far a walk may go, and the standard errors to allow
 
@@ -77,18 +76,12 @@ def _monotone(
     return Certified(side._replace(idle=f"{side.n:,} {cases} are too few. {remedy}."), [])
 
 
-def _curve_of_answers(spec: LossSpec, scores: Array, is_right: Array, reach: float) -> Pieces:
-    """As much as a walk needs. With losses of 0 and 1, sorting the scores alone will do.
-
-    The answers beyond t = `reach` are not sorted, and all come at +inf.
-    """
+def _curve_within(spec: LossSpec, scores: Array, is_right: Array, reach: float) -> Pieces:
+    """As much as a walk needs: the answers beyond t = `reach` are not sorted."""
     near = np.flatnonzero(scores >= np.float64(-reach) if spec.cutoff else scores <= np.float64(reach))
     n, points, are_right = len(scores), spec.mirror(scores.take(near)), is_right.take(near)
-    kinds = right, wrong = [np.asarray(points.compress(own), np.float64) for own in (are_right, ~are_right)]
-    run(lambda kind: kinds[kind].sort(), 2)
-    points, errors, ties = answers_in_order(right, wrong, n - len(near), n - int(np.count_nonzero(is_right)))
-    summary = Summary(n, n, start=0, squares=0, end=errors[-1], worst_end=1)
-    return Pieces(spec, summary, Points(points, errors, np.empty(0), ties, most_ties=0, largest_drop=math.nan))
+    right, wrong = (np.asarray(points.compress(own), np.float64) for own in (are_right, ~are_right))
+    return curve_of_answers(spec, n, n - int(np.count_nonzero(is_right)), right, wrong, later=n - len(near))
 
 
 def _likely_reach(spec: LossSpec, asked: Ranked, scores: Array, is_right: Array) -> float:
@@ -114,7 +107,7 @@ def _walked(
     asked = Options(delta, walks=True, starts=starts).guarantee(rows.spec._replace(binary=True), 1 - level)
     assert isinstance(asked, Ranked)
     for reach in (_likely_reach(rows.spec, asked, scores, is_right), math.inf):
-        pieces = _curve_of_answers(rows.spec, scores, is_right, reach)
+        pieces = _curve_within(rows.spec, scores, is_right, reach)
         walk = cast(Ranked, asked.on_curve(rows, pieces).guarantee)
         ends = [*walk.starts, *(reached for _, reached in walk.passed)]
         if reach == math.inf or (walk.passed and max(map(rows.spec.mirror, ends)) < reach):

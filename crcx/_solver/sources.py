@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -126,6 +126,16 @@ class MemorySource(Source):
 
     def rows(self) -> Rows:
         return self._rows
+
+
+@contextmanager
+def naming_first_bad_row(rows: Rows, window: Window) -> Iterator[None]:
+    """Around work on some rows at a time, whose errors would count among those. Only an error costs a pass."""
+    try:
+        yield
+    except RowError:
+        MemorySource(rows._replace(groups=None)).fold(window._replace(low=FAR, monotone=rows.spec.monotone))
+        raise
 
 
 class GroupSource(Source):

@@ -9,6 +9,7 @@ from cases import CASES, curve_facts, facts, probabilities
 
 import crcx
 from crcx import losses
+from crcx._guarantees import learn_then_test
 from crcx._input.labels import Layout
 from crcx._methods import binary
 from crcx._solver import sources
@@ -293,6 +294,47 @@ def test_large_classes_each_get_a_bracket(monkeypatch, name):
     p[5999, 0], p[31, 0] = np.nan, np.nan
     with pytest.raises(ValueError, match="row 31:"):
         crcx.calibrate_per_class(p, y, curve=False, **options)
+
+
+@pytest.mark.parametrize(("n", "alpha"), [(700, 0.001), (700, 0.2), (9003, 0.2)])
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("options", [{}, {"ignore": 9}, {"lower_is_better": True}])
+def test_answers_sorted_by_kind_give_the_merged_curve(monkeypatch, small_chunks, n, grouped, alpha, options):
+    pytest.importorskip("scipy")
+    rng, loss = np.random.default_rng(0), losses.SelectiveRisk(**options)
+    scores, truth = tied(rng, n, 0.6, np.float32, infinite=True)
+    scores[:4], by = [np.inf, -np.inf, 0.0, -0.0], rng.integers(3, size=n) if grouped else None
+    scores, labels = -scores if loss.lower_is_better else scores, truth.astype(int)
+    if loss.ignore:
+        labels[::7] = 9
+
+    def outcome():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                cal = crcx.learn_then_test(scores, labels, loss=loss, alpha=alpha, delta=0.1, by=by)
+        except crcx.InfeasibleError as error:
+            return str(error)
+        each = [(facts(own), curve_facts(own.curve), own.M) for own in (cal.values() if grouped else [cal])]
+        return str(cal), repr(each)
+
+    def merging(self, problem, curve):
+        rows = problem.source.rows()
+        return self.on_curve(rows, learn_then_test.curve_of(rows, self.window(rows.spec)._replace(monotone=False)))
+
+    ours = outcome()
+    monkeypatch.setattr(learn_then_test.Ranked, "solve", merging)
+    assert ours == outcome()
+
+
+@pytest.mark.parametrize("by", [None, np.arange(3000)[::-1] % 3])
+@pytest.mark.parametrize("options", [{}, {"starts": [1.0]}])
+@pytest.mark.parametrize(("column", "value"), [(0, np.nan), (1, 0.5)])
+def test_a_walk_names_the_first_bad_row_of_all(small_chunks, by, options, column, value):
+    pytest.importorskip("scipy")
+    data = np.array(tied(np.random.default_rng(0), 3000), float)
+    data[:, :5], data[column, [2001, 2999]] = [[-np.inf], [1]], value
+    with pytest.raises(ValueError, match="row 2001"):
+        crcx.learn_then_test(*data, loss="selective_risk", alpha=0.2, delta=0.1, by=by, **options)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
