@@ -198,6 +198,9 @@ def _cluster_means(values: Array, clusters: Array) -> Array:
     """For each cluster that has a value which is not NaN."""
     known = ~np.isnan(values)
     values, clusters = values[known], clusters[known]
+    if ((ones := values == 1) | (values == 0)).all():  # counts need no order
+        sizes = np.bincount(clusters)
+        return np.bincount(clusters.compress(ones), minlength=len(sizes))[sizes > 0] / sizes[sizes > 0]
     order, offsets = order_by_code(clusters, int(clusters.max(initial=-1)) + 1)
     values = values.take(order)
     values = values.take(falling_order(-values, offsets))  # one order, whatever the rows' own

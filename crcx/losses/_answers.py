@@ -3,7 +3,8 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from operator import or_
+from itertools import accumulate
+from operator import and_, or_
 from typing import Annotated
 
 import numpy as np
@@ -326,10 +327,8 @@ def _harmless(labels: Marks) -> Array:
 def _first_sure(scores: Array, limits: Array) -> Array:
     """The model that answers. NumPy is slow along so short an axis, so this goes model by model."""
     refuse_nan(flat(scores), offsets_of(scores))
-    first = np.zeros(len(scores), np.intp)
-    for unsure in (scores <= np.minimum(limits, sys.float_info.max)).T[::-1]:
-        first = np.where(unsure, first + 1, 0)
-    return first
+    passed_on = accumulate((scores <= np.minimum(limits, sys.float_info.max)).T, and_)
+    return sum(passed_on, np.zeros(len(scores), np.intp))
 
 
 def _steps(scores: Array, labels: Marks) -> kernels.Steps:

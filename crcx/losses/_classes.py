@@ -21,7 +21,9 @@ from crcx._input.arrays import (
     as_numbers,
     as_table,
     contiguous,
+    flat,
     floats,
+    offsets_of,
     refuse_long_table,
     some_of,
 )
@@ -353,7 +355,8 @@ class MiscoverageEngine(ClassEngine):
     def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:
         self.choose(layout, tiles, limits, chosen := self.room(layout, tiles.rows))
         covered = chosen[np.arange(len(chosen)), positions]
-        return np.where(covered, 0, layout.weights[positions]), np.count_nonzero(chosen, 1), 3 * positions + ~covered
+        sizes = kernels.overlaps(flat(chosen), flat(chosen), offsets_of(chosen))[0]
+        return np.where(covered, 0, layout.weights[positions]), sizes, 3 * positions + ~covered
 
     def settled(self, shape: tuple[int, ...], labels: Data | None) -> Engine:
         if len(shape) < 2:
@@ -541,6 +544,9 @@ class TreeEngine(ClassEngine):
 
     def sets(self, scores: Data, lam: Thresholds) -> Array:
         nodes, layout = self.chosen(scores, lam)
+        every = np.arange(len(self.tree.first))
+        if len(nodes) > len(every):  # each node's leaves are then found once
+            return self.tree.holds(every[:, None], layout.columns).take(nodes, 0)
         return self.tree.holds(nodes[:, None], layout.columns)
 
     def cost(self, layout: Layout, tiles: Tiles, limits: Array, positions: Array) -> tuple[Array, Array, Array]:

@@ -358,9 +358,12 @@ class GrowthEngine(DetectionEngine):
     share: MissedShare = MissedShare("objects", cap=None)
 
     def choose(self, detections: Runs, limits: Array) -> Array:
-        starts, ends = detections.values[:, :2], detections.values[:, 2:EXTRA]
-        margins = np.multiply(limits, ends - starts, out=np.zeros(starts.shape), where=ends > starts)  # never inf * 0
-        return np.column_stack([starts - margins, ends + margins])
+        grown = np.empty((len(detections.values), EXTRA))
+        for axis in range(2):  # NumPy is slow along an axis so short
+            start, end = detections.values[:, axis], detections.values[:, axis + 2]
+            margin = np.multiply(limits[:, 0], end - start, out=np.zeros(len(end)), where=end > start)  # never inf * 0
+            grown[:, axis], grown[:, axis + 2] = start - margin, end + margin
+        return grown
 
     def steps(self, detections: Runs, objects: Runs, matches: Array) -> kernels.Steps:
         # An object is inside its box when four intervals, one for each of its edges, cover them.
@@ -381,12 +384,13 @@ class GrowthEngine(DetectionEngine):
 
     def cost(self, sets: Array, detections: Runs, objects: Runs, matches: Array) -> tuple[Array, ...]:
         outside = matches >= 0
-        grown = sets[matches >= 0]
-        true = objects.values[matches[matches >= 0], :EXTRA]
-        outside[matches >= 0] = (true[:, :2] < grown[:, :2]).any(1) | (true[:, 2:] > grown[:, 2:]).any(1)
-        sides = sets[:, 2:] - sets[:, :2]
+        grown, true = sets.compress(outside, 0).T, objects.values.take(matches[outside], 0).T
+        outside[matches >= 0] = (
+            (true[0] < grown[0]) | (true[1] < grown[1]) | (true[2] > grown[2]) | (true[3] > grown[3])
+        )
+        width, height = sets[:, 2] - sets[:, 0], sets[:, 3] - sets[:, 1]
         boxes = np.diff(detections.offsets)
-        areas = np.multiply(sides[:, 0], sides[:, 1], out=np.zeros(len(sets)), where=sides.all(1))
+        areas = np.multiply(width, height, out=np.zeros(len(sets)), where=(width != 0) & (height != 0))
         totals = np.bincount(np.arange(len(boxes)).repeat(boxes), areas, len(boxes))
         sizes = totals / np.where(boxes, boxes, np.nan)
         return self.share.cost(_per_image(outside, detections), _per_image(_single(objects), objects), sizes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -175,6 +176,14 @@ class ByOutput(ByChannel):
             )
         count = class_count(labels, expected)
         return count, ((self.channel(scores, k), self.channel(labels, k)) for k in range(count))
+
+    def sets(self, scores: Any, lam: Thresholds) -> Any:
+        is_table = type(scores) is np.ndarray and scores.shape[1:] == (len(lam), *self.last_axis)
+        if is_table and not np.ndim(lam[0]):  # as one output a row, which is written in place
+            with suppress(kernels.RowError):  # the general way names the row
+                ends = self.engine.sets(scores.reshape(-1, *self.last_axis), np.tile(lam, len(scores)))
+                return ends.reshape(len(scores), len(lam), 2)
+        return super().sets(scores, lam)
 
     def measure(self, scores: Data, labels: Data, lam: Thresholds) -> Measured:
         measured = super().measure(scores, labels, lam)

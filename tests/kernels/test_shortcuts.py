@@ -12,6 +12,7 @@ from crcx import losses
 from crcx._guarantees import learn_then_test
 from crcx._input.labels import Layout
 from crcx._methods import binary
+from crcx._results.evaluation import _cluster_means
 from crcx._solver import sources
 from crcx_ext import kernels
 
@@ -73,6 +74,35 @@ def test_intervals(cpu_path, dtype, shape, options):
     for call in (cal.evaluate, lambda *data: crcx.calibrate(*data, loss=loss, alpha=0.1, curve=False)):
         with pytest.raises(ValueError, match="labels, row 20000"):
             call(scores, targets)
+
+
+@pytest.mark.parametrize("shape", [(30_001, 3), (50, 2), (50, 3, 2)])
+@pytest.mark.parametrize("quantiles", [False, True])
+def test_a_margin_for_each_output(shape, quantiles):
+    rng, loss = np.random.default_rng(0), losses.IntervalMiss(quantiles=quantiles)
+    point, targets = rng.normal(size=(2, *shape)).astype(np.float32)
+    scores = np.stack([point - 1, point + 1], -1) if quantiles else point
+    cal = crcx.calibrate_per_class(scores, targets, loss=loss, alpha=0.2)
+    expected = np.stack([loss.predict(scores[:, k], own.lambda_hat) for k, own in cal.items()], 1)
+    np.testing.assert_array_equal(cal.predict(scores), expected, strict=True)
+    scores[-2, -1] = np.nan
+    with pytest.raises(ValueError, match=f"row {len(scores) - 2}:"):
+        cal.predict(scores)
+
+
+def test_the_leaves_of_many_rows_are_those_of_each():
+    tree = {leaf: "ab"[leaf % 2] for leaf in range(6)} | {"a": "root", "b": "root"}
+    loss, p = losses.HierarchicalDistance(tree), np.random.default_rng(0).dirichlet([0.3] * 6, 200)
+    sets = loss.predict(p, 0.7)
+    assert set(sets.sum(1)) == {1, 3, 6}
+    assert np.array_equal(sets, np.concatenate([loss.predict(row[None], 0.7) for row in p]))
+
+
+def test_cluster_means_of_zeros_and_ones_are_counted():
+    rng = np.random.default_rng(0)
+    values, clusters = rng.choice([0, 1, np.nan], 70_001), rng.integers(30_000, size=70_001)
+    assert np.array_equal(_cluster_means(values, clusters), _cluster_means(2 * values, clusters) / 2)
+    assert not len(_cluster_means(np.full(3, np.nan), clusters[:3]))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, *TYPES])
