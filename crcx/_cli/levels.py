@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 from crcx._cli.cells import as_label, as_text
 from crcx._cli.inputs import Inputs
@@ -20,11 +21,15 @@ def with_one_alpha(words: Sequence[str]) -> list[str]:
     return words
 
 
+def _meaning(text: str) -> list[Any]:
+    """2 is 2.0, and an accent may be written in two ways that look the same."""
+    return [as_label(part.strip()) for part in normalize("NFC", text).split(",")]
+
+
 def _key(text: str, known: Iterable[Any]) -> Any:
     """The class, band or group that is written so. One of several parts has commas between them."""
-    parts = [as_label(part.strip()) for part in text.split(",")]
     by_text = {",".join(map(as_text, listed(key))): key for key in known}
-    alike = (key for key in by_text.values() if list(map(as_label, listed(key))) == parts)
+    alike = (key for written, key in by_text.items() if _meaning(written) == _meaning(text))
     return by_text[text] if text in by_text else next(alike, as_label(text))
 
 

@@ -55,6 +55,13 @@ def test_a_level_for_each_class_or_group(run):
     assert {key: own.alpha for key, own in crcx.load("cal.json").items()} == {"007": 0.1, "x": 0.2}
 
 
+@pytest.mark.parametrize(("saved", "typed"), [("Zu\u0308rich", "Z\u00fcrich"), ("Z\u00fcrich", "Zu\u0308rich")])
+def test_a_level_finds_its_group_however_an_accent_is_written(run, saved, typed):
+    pd.read_csv("a.csv").assign(site=[saved, "x"] * 300).to_csv("a.csv", index=False)
+    run(f"calibrate {NAMED} --by site --alpha x=0.2 {typed}=0.1 -o cal.json")
+    assert {key: own.alpha for key, own in crcx.load("cal.json").items()} == {saved: 0.1, "x": 0.2}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
