@@ -180,7 +180,12 @@ def set_size(
 
 
 def validation_risks(validation: Validation, *, ax: _Axes | None = None) -> _Axes:
-    """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound."""
+    """The histogram of held-out risks from `crcx.validate`, beside alpha, their mean and the lower bound.
+
+    With groups or classes, it shows each one's mean risk beside its own level.
+    """
+    if isinstance(validation, Mapping):
+        return _risk_bars(validation, {key: own.alpha for key, own in validation.items()}, ax)
     ax = _new_axes(ax, "risk on held-out rows", "splits")
     risks = validation.risks[~np.isnan(validation.risks)]
     ax.hist(risks, bins="sqrt", color=_DATA, alpha=0.45, rwidth=0.94)
@@ -229,13 +234,19 @@ def risk_by_group(
     """
     groups = dict(evaluation) if isinstance(evaluation, Mapping) else {"all": evaluation}
     _require(evaluation, Evaluation, "what evaluate returns")
+    return _risk_bars(groups, alpha, ax)
+
+
+def _risk_bars(groups: Mapping[Any, Any], alpha: float | Mapping[Any, float] | None, ax: _Axes | None) -> _Axes:
+    """Of evaluations or validations."""
     ax = _new_axes(ax, "risk ± 2 standard errors", "")
     places = range(len(groups))
     parts = groups.values()
     errors = np.nan_to_num([2 * part.standard_error for part in parts])
     ax.barh(places, [part.risk for part in parts], 0.6, xerr=errors, color=_DATA, alpha=0.6, ecolor=_MARK, capsize=3)
     width, height = _inches(ax)
-    names = [f"{_fitted(name, 0.35 * width)} (n = {part.n:,})" for name, part in groups.items()]
+    counts = (f" (n = {part.n:,})" if isinstance(part, Evaluation) else "" for part in parts)
+    names = [_fitted(name, 0.35 * width) + count for name, count in zip(groups, counts, strict=True)]
     named = slice(None, None, math.ceil(len(names) / (_NAMES_AN_INCH * height)))
     # Users' names are never read as formulas.
     ax.set_yticks(places[named], names[named], parse_math=False, usetex=False, fontsize="small")

@@ -49,7 +49,8 @@ def calibrate(arguments: Namespace) -> None:
         draw(arguments.plot, "risk_curve", result)
     elif arguments.plot:
         data = inputs["scores"], inputs["label"]
-        _draw_found(arguments.plot, result, data, result.evaluate(*data, *extras(result, inputs)))
+        found = result.evaluate(*data, *extras(result, inputs), clusters=inputs["clusters"])
+        _draw_found(arguments.plot, result, data, found)
     print_facts(arguments, result, CALIBRATION, inputs.columns)
 
 

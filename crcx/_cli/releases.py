@@ -8,6 +8,7 @@ from typing import Any
 
 from crcx._cli.table import Table
 from crcx._guarantees.fit import Options
+from crcx._guarantees.gaffke import GREATEST_N
 from crcx._guarantees.learn_then_test import Walked
 from crcx._input.arrays import Array, Data
 from crcx._input.checks import between
@@ -25,6 +26,7 @@ NEWER[""] = (*NEWER["0.3.0"], "rank", "negatives", "positive", "counts", "lossle
 TELLING_BYTES = 256  # two files may begin with fewer of the same by chance
 SEEDED = "It was checked with rows set aside by its seed, as it was made. Today a walk starts at ranks."
 FORCED = "It was checked with the likeliest grade forced in, as it was made. Today it is not."
+BENTKUS = "It was checked with hoeffding_bentkus, as it was made. Today the default for so few samples is gaffke."
 
 
 class SeededWalk(Options):
@@ -69,6 +71,14 @@ def former_rule(record: Record) -> tuple[Callable[..., Saved] | None, str]:
     return None, ""
 
 
+def _would_be_gaffke(fit: Record) -> bool:
+    if "sides" in fit:
+        return bool(fit["delta"] and fit["seen"]["clusters"]) and any(side["n"] <= GREATEST_N for side in fit["sides"])
+    guarantee = fit.get("guarantee", {})
+    is_bentkus = (guarantee.get("name"), guarantee.get("inequality")) == ("probable", "hoeffding_bentkus")
+    return is_bentkus and not fit["frame"]["binary"] and fit["summary"]["n"] <= GREATEST_N
+
+
 def allowances(version: str, saved: Record, found: Record) -> tuple[list[str], list[str]]:
     """The fields that are not compared, and notes on what has changed since."""
     skipped, notes = [], []
@@ -76,6 +86,8 @@ def allowances(version: str, saved: Record, found: Record) -> tuple[list[str], l
         skipped += ["empirical_risk", "remeasured"]
         notes.append("0.1.0 measured a class's empirical_risk before the sets were widened, so that is not compared.")
     notes += filter(None, former_rule(saved)[1:])
+    if version in NEWER and _would_be_gaffke(first_fit(saved)):
+        notes.append(BENTKUS)
     loss = saved.get("loss") or {"name": ""}
     loss = loss.get("parameters", {}).get("loss", loss)  # that inside `Exceeds`
     for name, value in FORMER_DEFAULTS.get(loss["name"], {}).items():

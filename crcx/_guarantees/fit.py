@@ -253,6 +253,7 @@ class Fit(NamedTuple):
         )
 
     def concern(self, words: Words) -> Concern | None:
+        words = words._replace(unit="cluster") if self.clustered else words
         concern = self.guarantee.concern(self.spec, self.summary, self.feasible, words)
         concern = concern or words.at(self.spec, self.lambda_hat)
         doubt = words.on(self.counts)

@@ -113,8 +113,8 @@ class Probable(Guarantee):
             remedy = f"It takes n = {needed}{' at this risk' if floor else ''}" if needed else "Raise alpha"
             if needed and (floor or unweighted) and self.inequality not in P_VALUES:
                 remedy += ", or more as the losses differ"
-            text = f"{summary.n:,} samples are too few for {asked}, so lambda_hat is that of the {words.safest} sets."
-            return Concern(f"{text} {remedy}.")
+            text = f"{summary.n:,} {words.unit}s are too few for {asked}"
+            return Concern(f"{text}, so lambda_hat is that of the {words.safest} sets. {remedy}.")
         least = least_alpha(spec, lambda level: would_pass(summary.n, spec.scale(level)))
         risk = spec.unscale(floor)
         text = f"No threshold reaches {asked}: the risk is {risk:.6g} even with the {words.safest} sets"

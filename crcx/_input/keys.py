@@ -178,6 +178,8 @@ def one_for_each(value: Any, name: str, keys: Sequence[Any], noun: str = "class"
             raise ValueError(f"{name} must be one level or one for each of the {len(keys)} {nouns}, not {len(value)}")
         return dict(zip(keys, value, strict=True)) if np.ndim(value) else dict.fromkeys(keys, value)
     levels = dict(value.items())
-    if odd := set(levels) ^ set(keys):
-        raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other: see {listing(odd)}")
+    if set(levels) != set(keys):
+        odd = {"lacks": set(keys) - set(levels), "has": set(levels) - set(keys)}
+        found = " and ".join(f"{verb} {listing(own)}" for verb, own in odd.items() if own)
+        raise ValueError(f"{name} must have a level for each of {listing(keys)} and no other, but it {found}")
     return {key: levels[key] for key in keys}

@@ -29,7 +29,7 @@ from crcx._solver.batches import Place, Segment, Spill, Stream, StreamSource, pa
 from crcx._solver.engine import for_guarantee, hashable
 from crcx._solver.rows import FAR, added
 from crcx._solver.sources import MemorySource, Problem
-from crcx._solver.traits import Counts, LossSpec
+from crcx._solver.traits import NOT_MONOTONE, Counts, LossSpec
 from crcx._support import FilePath
 from crcx.losses._base import as_engine
 from crcx.losses._own import Loss
@@ -108,6 +108,8 @@ class Accumulator:
         spill_dir: FilePath | None = None,
     ) -> None:
         self._engine = for_guarantee(as_engine(loss), delta)
+        if self._engine.spec is not None and not self._engine.spec.monotone:
+            raise ValueError(NOT_MONOTONE)
         self._alpha, self._per_class, self._workers = copy.deepcopy(alpha), flag(per_class, "per_class"), workers
         self._options = Options(delta, inequality, curve=curve)
         if self._options.needs_memory:

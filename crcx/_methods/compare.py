@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,8 @@ def compare(
     >>> crcx.compare(scores, scores > 0.2, loss="false_negative_rate", alpha=[0.1, 0.2], seed=0)
     <Comparison of 2 pairs of a loss and a level; print it for more>
     """
-    if isinstance(alpha, Mapping) or np.ndim(alpha) != 1 or not len(levels := np.asarray(alpha).tolist()):
+    levels = np.asarray(alpha).tolist() if np.ndim(alpha) == 1 else []
+    if not levels or not all(isinstance(level, Real) for level in levels):
         raise TypeError(f"alpha must be a sequence of one or more levels, such as [0.05, 0.1], not {alpha!r}")
     if not isinstance(loss, Mapping):
         loss = {loss if isinstance(loss, str) else type(as_engine(loss).loss).__name__: loss}

@@ -220,8 +220,9 @@ class Resplits:
 
     def run(self, plan: Plan) -> Validated:
         count, spec = self.samples.size, self.samples.spec
+        too_few = plan.too_few(count, self.problem.clustered)
         if not plan.taken(count) and self.must_succeed:
-            raise ValueError(plan.too_few(count))
+            raise ValueError(too_few)
         fit_on = self._fitter(plan.seed) if plan.taken(count) else lambda chosen, seed: None
         splits = (HeldOut(np.packbits(held_out), fit_on(~held_out, seed)) for held_out, seed in plan.draws(count))
         measured, outcomes = [], Outcomes()
@@ -234,7 +235,7 @@ class Resplits:
         table = np.concatenate(measured)
         bounds = [spec.bounds[0] if fit.lower_bound is None else fit.lower_bound for fit in fits if fit]
         has_bound = self.options.delta is None and not spec.enveloped
-        failure = Concern("Nothing was certified." if plan.taken(count) else f"{plan.too_few(count)}.")
+        failure = Concern("Nothing was certified." if plan.taken(count) else f"{too_few}.")
         validation = validation_of(
             table,
             fits,
@@ -265,8 +266,9 @@ def _per_class(
     sample_of = np.arange(row_count(given.scores))
     if given.clusters is not None:
         sample_of = numbered(given.clusters, "clusters", len(sample_of))[1]
-    if not plan.taken(count := int(sample_of.max()) + 1) and must_succeed:
-        raise ValueError(plan.too_few(count))
+    too_few = plan.too_few(count := int(sample_of.max()) + 1, given.clusters is not None)
+    if not plan.taken(count) and must_succeed:
+        raise ValueError(too_few)
     tables = np.full((len(levels) + 1, plan.splits, 4), np.nan)  # the first is of all rows
     fits, outcomes = [], Outcomes()
     for split, (held_out, seed) in enumerate(plan.draws(count) if plan.taken(count) else ()):
@@ -288,7 +290,7 @@ def _per_class(
         parts[key] = validation_of(
             tables[place + 1],
             [*of_class] or [None] * plan.splits,
-            notes if fits else [f"{plan.too_few(count)}."] * plan.splits,
+            notes if fits else [f"{too_few}."] * plan.splits,
             plan,
             _design=design,
             **facts,

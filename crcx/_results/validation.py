@@ -144,10 +144,7 @@ class GroupedValidation(Validation, Parts[Validation]):
         chance = "on average" if self.delta is None else f"in all but a share delta = {self.delta:g} of calibrations"
         entries = [
             ("Mean risk", f"{cell(self.risk)} on all held-out rows"),
-            (
-                "Promise",
-                f"risk <= alpha {chance}, for each {self._noun} alone. Print one's own for its verdict in full.",
-            ),
+            ("Promise", f"risk <= alpha {chance}, for each {self._noun} alone"),
             ("Starts", self._starts),
             ("Limit", LIMIT),
         ]
@@ -183,8 +180,8 @@ class Plan(NamedTuple):
         for _ in range(self.splits):
             yield permutation(rng, count) >= self.taken(count), int(rng.integers(2**53))
 
-    def too_few(self, count: int) -> str:
-        return f"{count} samples are too few to split with fraction={self.fraction}"
+    def too_few(self, count: int, clustered: bool) -> str:
+        return f"{count} {'clusters' if clustered else 'samples'} are too few to split with fraction={self.fraction}"
 
     def design(self, count: int, clustered: bool) -> str:
         return f"{count:,} {'clusters' if clustered else 'rows'}, {self.taken(count):,} to calibrate"

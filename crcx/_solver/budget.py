@@ -92,7 +92,7 @@ def mean_concern(spec: LossSpec, alpha: float, summary: Summary, feasible: bool,
         )
     needed = least_n(lambda n: floor * n <= mean_budget(spec, alpha, n))
     if summary.mass == summary.n:
-        have = f"{summary.n:,} samples are too few"
+        have = f"{summary.n:,} {words.unit}s are too few"
         need = f"n = {needed}"
     else:
         have = f"The total weight, {summary.mass:.6g}, is too small"

@@ -101,6 +101,7 @@ class Words(NamedTuple):
     at_the_end: str = ""  # a warning for when only the largest sets pass
     one_item: str = ""  # an error for when each sample is a single item
     shrinks: bool = False  # the loss falls as fewer items are kept, not as more are
+    unit: str = "sample"  # what n counts
 
     @property
     def safest(self) -> str:

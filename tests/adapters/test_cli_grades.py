@@ -102,3 +102,12 @@ def test_files_whose_rule_has_changed_are_verified_as_they_were_made(run, name, 
     found = run(f"verify {saved} b.csv {flags} --json")
     assert found["same"]
     assert note in "".join(found.get("notes", ()))
+
+
+def test_the_picture_of_a_calibration_counts_its_clusters(run, monkeypatch):
+    pytest.importorskip("matplotlib")
+    drawn = []
+    monkeypatch.setattr("crcx.plot.risk_by_group", lambda found, **_: drawn.append(found))
+    pd.read_csv("a.csv").assign(patient=np.arange(600) // 3).to_csv("a.csv", index=False)
+    run(f"calibrate {DATA} --label grade --per-class --alpha 0.3 --clusters patient --plot a.svg -o cal.json")
+    assert [own.n for own in drawn[0].values()] == [own.n for own in crcx.load("cal.json").values()]

@@ -274,3 +274,12 @@ def test_verify_says_which_default_has_changed(command):
     for flags in ("--empty zero", ""):  # the first is saved as 0.3.0 saved its default
         command(f"calibrate {files} --loss box_miss --alpha 0.45 {flags} -o cal.json")
         assert ("--empty zero, as it was made" in command(f"verify cal.json {files}")) == bool(flags)
+
+
+@pytest.mark.parametrize(("loss", "changed"), [("ordinal_divergence", True), ("miscoverage", False)])
+def test_verify_says_that_the_default_inequality_has_changed(command, loss, changed):
+    pytest.importorskip("scipy")
+    command(f"calibrate scores.csv {GRADES} {loss} --alpha 0.2 --delta 0.1 --inequality hoeffding_bentkus -o cal.json")
+    assert "gaffke" not in command(VERIFY)
+    Path("cal.json").write_text(json.dumps(json.loads(Path("cal.json").read_text()) | {"crcx_version": "0.3.0"}))
+    assert ("gaffke" in command(VERIFY)) == changed

@@ -56,6 +56,15 @@ def test_validation_risks(ax):
     assert sum(bar.get_height() for bar in ax.patches) == 9
 
 
+def test_each_validated_class_stands_beside_its_own_level(ax):
+    levels = [0.4, 0.3, 0.3, 0.2, 0.25]
+    found = crcx.validate(P, Y, loss="miscoverage", alpha=levels, per_class=True, splits=5, seed=0)
+    plot.validation_risks(found, ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [own.risk for own in found.values()]
+    assert [line[0, 0] for line in ax.collections[-1].get_segments()] == levels
+    assert [text.get_text() for text in ax.get_yticklabels()] == list("01234")
+
+
 def test_group_names_are_not_formulas(ax):
     found = CAL.evaluate(P, Y, by=["$\\nonsense{$", "b"] * 200)
     assert plot.risk_by_group(found, alpha=0.05, ax=ax) is ax

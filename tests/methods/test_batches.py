@@ -120,6 +120,9 @@ def test_the_classes_cannot_change():
 def test_what_batches_cannot_do_is_refused_before_any_is_read():
     with pytest.raises(ValueError, match="inequality.*batches"):
         crcx.calibrate_batches(map(pytest.fail, ["read"]), **FNR, inequality="betting", delta=0.1)
+    for loss in ("false_discovery_rate", "selective_risk"):
+        with pytest.raises(ValueError, match="not monotone.*learn_then_test"):
+            crcx.calibrate_batches(map(pytest.fail, ["read"]), loss=loss, alpha=0.1, delta=0.1)
 
 
 def test_no_batches():

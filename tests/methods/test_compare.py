@@ -61,7 +61,7 @@ def test_a_level_out_of_reach_spoils_only_its_own_row():
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
 
 
-@pytest.mark.parametrize("alpha", [0.1, [], {"a": 0.1}])
+@pytest.mark.parametrize("alpha", [0.1, [], {"a": 0.1}, [{0: 0.1}], ["0.1"]])
 def test_alpha_is_a_sequence(alpha):
     with pytest.raises(TypeError, match="sequence"):
         crcx.compare(P, Y, loss="miscoverage", alpha=alpha)

@@ -184,3 +184,17 @@ def test_validation_says_what_rare_classes_and_tiny_groups_get():
     with pytest.warns(crcx.CalibrationWarning, match="Band \\(4,\\).*Wider bands"):
         cal = crcx.calibrate_per_class(P[Y < 4], Y[Y < 4], bands=iter([[4], [2, 3], [0, 1]]), **HULL)
     assert list(cal.evaluate(P, Y)) == [(4,), (2, 3), (0, 1)]
+
+
+def test_levels_for_other_bands_are_told_from_missing_ones():
+    with pytest.raises(ValueError, match=r"lacks \(0,\) and has 0$"):
+        crcx.calibrate_per_class(P, Y, loss="miscoverage", bands=BANDS, alpha={0: 0.1, (1, 2): 0.1, (3, 4): 0.1})
+
+
+@pytest.mark.parametrize("delta", [None, 0.1])
+def test_too_few_clusters_are_not_called_samples(delta):
+    options = {"loss": "miscoverage", "alpha": 0.05, "delta": delta}
+    with pytest.warns(crcx.CalibrationWarning, match="10 clusters are too few"):
+        crcx.calibrate(P, Y, clusters=np.arange(600) % 10, **options)
+    with pytest.raises(ValueError, match="3 clusters are too few to split"):
+        crcx.validate(P, Y, clusters=np.arange(600) % 3, fraction=0.2, **options)
