@@ -174,4 +174,5 @@ def standard_errors_above(scores: Array, truth: Array) -> float:
 def positives_score_lower(scores: Array, truth: Array) -> bool:
     """Clearly so, in a sample of cases that have one score each."""
     some = slice(None, None, 1 + len(truth) // SAMPLED_ITEMS)
-    return standard_errors_above(scores[some].copy(), truth[some].copy()) <= -CLEARLY
+    finite = np.nan_to_num(scores[some], nan=np.nan)  # since the ranking takes an infinite score for padding
+    return standard_errors_above(finite, truth[some].copy()) <= -CLEARLY

@@ -180,3 +180,12 @@ def test_the_printed_rule_holds_for_infinite_scores():
     cal = calibrate_binary([-np.inf] * 30 + [0, 1] * 35, [1] * 30 + [0, 1] * 35, recall=0.9)
     assert cal.predict([-np.inf, 0]).tolist() == [1, 1]
     assert "Positive Always. Negative Never." in " ".join(str(cal).split())
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore": -1}])
+def test_infinite_scores_count_in_the_check_of_their_direction(options):
+    truth, chances = np.arange(4000) % 2, np.random.default_rng(0).random(4000)
+    good = np.where((truth == 0) & (chances < 0.9), -np.inf, np.log(chances))
+    assert crcx.calibrate_binary(good, truth, recall=0.9, **options).evaluate(good, truth).specificity > 0.89
+    with pytest.warns(CalibrationWarning, match="clearly lower"):
+        crcx.calibrate_binary(np.where(truth, -np.inf, np.log(chances)), truth, recall=0.9, **options)
