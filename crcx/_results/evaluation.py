@@ -13,7 +13,7 @@ import numpy as np
 from crcx._input.arrays import Array, Data, contiguous
 from crcx._input.keys import Key, members
 from crcx._input.spec import InputSpec
-from crcx._input.threads import CHUNK, item_chunks, over_chunks
+from crcx._input.threads import CHUNK, chunks, over_chunks
 from crcx._results.report import Findings, Report, Reporting, Table, attributes, cell, stacked, unbroken
 from crcx._solver.engine import Measured, Outcomes
 from crcx_ext.kernels import MOMENT_SHIFT, falling_order, moments, order_by_code
@@ -166,9 +166,9 @@ def _moments(values: Any) -> Moments:
     if isinstance(values, ZerosAndOnes):
         return Moments(values.known, 0, values.ones << MOMENT_SHIFT, values.ones << 2 * MOMENT_SHIFT)
     values = contiguous(values, np.float64)
-    if len(values) <= CHUNK:
+    if len(values) <= CHUNK // 2:  # too few to pay for a thread
         return Moments(*moments(values))
-    parts = over_chunks(lambda chunk: moments(values[chunk]), item_chunks(values))
+    parts = over_chunks(lambda chunk: moments(values[chunk]), chunks(values, 2 * CHUNK))
     return Moments(*map(sum, zip(*parts, strict=True)))
 
 

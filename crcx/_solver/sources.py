@@ -22,6 +22,7 @@ from crcx_ext.kernels import RowError, Tally, cluster_means, split_groups
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
 LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
+THREADED_PILOTS_FROM = 64  # chunks: with fewer, the pilots' threads would only wait for the global lock
 GROUP_PILOT_STRIDE, LARGE_GROUP = 31, 20_000  # samples in the mean group
 COST_AN_EVENT = 150  # a tally's events then take 2 to 5% of the bytes of usual input
 LEAST_LIMIT = 1 << 16
@@ -89,7 +90,7 @@ class MemorySource(Source):
             return []
         thinning = 1 + len(self.chunks) // PILOT_STRIDE
         small = self._pilots(PILOT_STRIDE * thinning)
-        with using(1 if thinning == 1 else None):  # threads would only wait for the global lock
+        with using(1 if len(self.chunks) < THREADED_PILOTS_FROM else None):
             found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)
         # With ties, no bracket avoids many events, and a coarse tally finds the answer.
         if None in found or len(set(found)) < PILOTS:

@@ -12,7 +12,7 @@ from crcx import losses
 from crcx._guarantees import learn_then_test
 from crcx._input.labels import Layout
 from crcx._methods import binary
-from crcx._results.evaluation import _cluster_means
+from crcx._results.evaluation import _cluster_means, _moments
 from crcx._solver import sources
 from crcx_ext import kernels
 
@@ -96,6 +96,12 @@ def test_the_leaves_of_many_rows_are_those_of_each():
     sets = loss.predict(p, 0.7)
     assert set(sets.sum(1)) == {1, 3, 6}
     assert np.array_equal(sets, np.concatenate([loss.predict(row[None], 0.7) for row in p]))
+
+
+def test_moments_in_chunks_are_those_of_one_pass():
+    values = np.random.default_rng(0).random(700_001)
+    values[::11], values[5::1000] = np.nan, np.inf
+    assert tuple(_moments(values)) == tuple(kernels.moments(values))
 
 
 def test_cluster_means_of_zeros_and_ones_are_counted():
