@@ -409,6 +409,12 @@ def floats(array: Array) -> Array:
     return contiguous(array, np.float32 if size <= (4 if kind == "f" else 2) else np.float64)
 
 
+def is_read_in_place(items: Any, *dtypes: type) -> bool:
+    return (
+        type(items) is np.ndarray and items.dtype in (dtypes or (np.float32, np.float64)) and items.flags.c_contiguous
+    )
+
+
 def true_by_column(marks: Array) -> Array:
     """NumPy's own count along an axis takes ten times as long as adding up bytes."""
     ones = marks.view(np.uint8)

@@ -19,6 +19,7 @@ T = TypeVar("T")
 CHUNK = 1 << 20  # items: enough to hide Python's overhead, few enough to stay in cache and answer Ctrl-C
 ROW_COST = 16  # what a row costs beside its items
 TASKS_A_THREAD = 2
+JOINED_CHUNKS = 4
 _WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
 MOST_SAMPLES = 2**38  # what the kernels can tell apart and add up
 
@@ -135,6 +136,15 @@ def chunks(rows: Any, size: int | None = None, picked: Any = None, effort: int =
     marks = np.searchsorted(ends, np.arange(size, ends[-1], size), "right")
     edges = sorted({0, count, *marks.tolist(), *(marks[1:][marks[1:] == marks[:-1]] + 1).tolist()})
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def joined(parts: list[slice]) -> list[slice]:
+    """Fewer chunks of an array, as many for each thread, for work that needs no cache. Each takes the global lock."""
+    threads = threads_for(len(parts))
+    count, rows = threads * max(TASKS_A_THREAD, math.ceil(len(parts) / (threads * JOINED_CHUNKS))), parts[-1].stop
+    return (
+        parts if count >= len(parts) else [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
+    )
 
 
 def item_chunks(array: Any) -> list[slice]:

@@ -13,7 +13,7 @@ import numpy as np
 from crcx._input.arrays import Array
 from crcx._input.checks import renumbered
 from crcx._input.keys import members, numbered
-from crcx._input.threads import MOST_SAMPLES, row_costs, run, threads_for, using
+from crcx._input.threads import MOST_SAMPLES, joined, row_costs, run, threads_for, using
 from crcx._solver.rows import FAR, Rows, rows_of
 from crcx._solver.solver import CHANGED, PILOTS, Budget, Guess, Solution, Source, Window, bracket, guess, settle
 from crcx._solver.traits import Counts
@@ -67,6 +67,7 @@ class MemorySource(Source):
         self.spec, self.size, self.inputs = rows.spec, rows.size, rows.inputs
         is_plain = rows.picked is None and rows.groups is None and rows.weights is None
         self._at_once = rows.at_once if is_plain else None
+        self._in_place = is_plain and rows.in_place and rows.fused is not None
         self.chunks = rows.chunks()
         self.costs = row_costs(rows.parts[0])
         if rows.picked is not None and not isinstance(self.costs, int):
@@ -78,12 +79,13 @@ class MemorySource(Source):
         if self._at_once and not window.binary:
             self._at_once(tally := Tally(*window))
             return tally
+        chunks = joined(self.chunks) if self._in_place and window.limit and not window.binary else self.chunks
 
         def scan(index: int, tally: Tally) -> None:
-            with renumbered(self.chunks[index].start):
-                self._rows.scan(self.chunks[index], tally, self.first_row + self.chunks[index].start)
+            with renumbered(chunks[index].start):
+                self._rows.scan(chunks[index], tally, self.first_row + chunks[index].start)
 
-        return fold_chunks(scan, len(self.chunks), window)
+        return fold_chunks(scan, len(chunks), window)
 
     def guesses(self, share: float, window: Window) -> list[Guess]:
         if self._at_once or len(self.chunks) == 1 or self.size < 4 * PILOTS:

@@ -23,6 +23,7 @@ from crcx._input.arrays import (
     contiguous,
     flat,
     floats,
+    is_read_in_place,
     offsets_of,
     refuse_long_table,
     some_of,
@@ -223,7 +224,7 @@ class ClassEngine(Engine):
             labels = as_column(labels, "labels", len(scores))
         if layout not in self._blanks:
             self._blanks[layout] = self._blank_rows(layout, scores.shape[1])
-        rows = self._blanks[layout]._replace(parts=(scores, labels))
+        rows = self._blanks[layout]._replace(parts=(scores, labels), in_place=is_read_in_place(scores))
         if suspect := self.columns.doubt_logits(scores):
             rows = rows._replace(inputs=rows.inputs._replace(like_probabilities=suspect))
         return rows, layout

@@ -19,6 +19,7 @@ from crcx._input.arrays import (
     contiguous,
     flat,
     floats,
+    is_read_in_place,
     refuse_first,
     refuse_nan,
     sample_rank,
@@ -176,7 +177,10 @@ class RateEngine(ItemEngine):
 
     def read(self, scores: Data, labels: Data) -> Rows:
         if (there := self._on_device(scores, labels)) is None:
-            return super().read(scores, labels)
+            rows = super().read(scores, labels)
+            scores, marks = rows.parts
+            are_plain = is_read_in_place(scores) and is_read_in_place(marks.labels, bool)
+            return rows._replace(in_place=are_plain and self.spec.cutoff)  # the false positive rate negates them
         tensor, marks, inputs = there
         things = Things(tensor, marks, self.share.skips, self.share.cap or 0)
         rows = self.share.rows(things if self.spec.cutoff else things.negated(), self.spec)

@@ -55,6 +55,7 @@ class Distances(Wrapper):
         return rows._replace(
             to_steps=lambda scores, *others: rows.to_steps(_negated(scores), *others),
             fused=(lambda tally, scores, labels: fused(tally, _negated(scores), labels)) if fused else None,
+            in_place=False,
             gather=(lambda scores, labels: gather(_negated(scores), labels)) if gather else None,
             count_kept=(lambda scores, lam: count_kept(_negated(scores), -lam)) if count_kept else None,
         )

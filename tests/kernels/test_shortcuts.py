@@ -98,6 +98,19 @@ def test_the_leaves_of_many_rows_are_those_of_each():
     assert np.array_equal(sets, np.concatenate([loss.predict(row[None], 0.7) for row in p]))
 
 
+@pytest.mark.parametrize("workers", [1, 2, 7])
+@pytest.mark.parametrize("loss", ["false_negative_rate", "ordinal_weighted"])
+def test_joined_chunks_give_the_same_bits(small_chunks, workers, loss):
+    """Scores in Fortran's order are copied, and so keep their chunks."""
+    p, y = probabilities(np.random.default_rng(0), 1003)
+    labels = np.eye(5, dtype=bool)[y] if loss == "false_negative_rate" else y
+    options = {"loss": loss, "alpha": 0.2, "curve": False, "workers": workers}
+    assert facts(crcx.calibrate(p, labels, **options)) == facts(crcx.calibrate(np.asfortranarray(p), labels, **options))
+    p[[777, 1002]] = np.nan
+    with pytest.raises(ValueError, match="row 777:"):
+        crcx.calibrate(p, labels, **options)
+
+
 def test_moments_in_chunks_are_those_of_one_pass():
     values = np.random.default_rng(0).random(700_001)
     values[::11], values[5::1000] = np.nan, np.inf
