@@ -62,7 +62,7 @@ class Rows(NamedTuple):
     groups: Array | None = None
     picked: Array | None = None  # if only these rows count, in this order
     effort: int = 1  # how many times the usual work an item takes, where that is far more
-    in_place: bool = False  # `fused` copies no score
+    in_place: bool = False  # `fused` copies none of the parts
 
     @property
     def size(self) -> int:

@@ -224,7 +224,8 @@ class ClassEngine(Engine):
             labels = as_column(labels, "labels", len(scores))
         if layout not in self._blanks:
             self._blanks[layout] = self._blank_rows(layout, scores.shape[1])
-        rows = self._blanks[layout]._replace(parts=(scores, labels), in_place=is_read_in_place(scores))
+        in_place = layout.plain and is_read_in_place(scores) and is_read_in_place(labels, np.int64)
+        rows = self._blanks[layout]._replace(parts=(scores, labels), in_place=in_place)
         if suspect := self.columns.doubt_logits(scores):
             rows = rows._replace(inputs=rows.inputs._replace(like_probabilities=suspect))
         return rows, layout
