@@ -218,7 +218,7 @@ def spoilt(value):
         ({"x": FRAME, "y": FRAME[["b", "a", "c"]]}, {}, r"the columns of losses\['y'\] are 'b', 'a'"),
         ({"x": FRAME, "y": FRAME[::-1]}, {}, r"the index of losses\['y'\]"),
         (FRAME[["a", "a"]], {}, "the column 'a' twice"),
-        ({"x": WRONG, "y": WRONG}, {"alpha": {"x": 0.1}}, "alpha must have a level for each.*see 'y'"),
+        ({"x": WRONG, "y": WRONG}, {"alpha": {"x": 0.1}}, "alpha must have a level for each.*lacks 'y'"),
         (FRAME, {"cost": FRAME[::-1]}, "the index of cost"),
         (FRAME, {"cost": {"a": 1, "b": 2, "d": 3}}, "cost must name each"),
         (FRAME, {"cost": [1, 2]}, "each of the 3 configurations, not 2"),
