@@ -36,9 +36,11 @@ def in_a_process(line, prelude="pass", **environment):
 @pytest.mark.parametrize("suffix", ["npy", "csv", "xlsx", "parquet"])
 def test_a_write_that_is_cut_off_fails_in_one_line(run, suffix):
     Path(f"out.{suffix}").write_text("old")
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))"
-    uncounted = {"GCOV_PREFIX": os.devnull, "GCOV_ERROR_FILE": os.devnull}  # gcov's counts would meet the limit too
-    done = in_a_process(f"predict cal.json rows.csv -o out.{suffix}", limit, **uncounted)
+    limit = (  # lifted at exit, when a build for coverage writes its counts
+        "import atexit; from resource import RLIMIT_FSIZE, getrlimit, setrlimit; usual = getrlimit(RLIMIT_FSIZE); "
+        "setrlimit(RLIMIT_FSIZE, (1024, usual[1])); atexit.register(setrlimit, RLIMIT_FSIZE, usual)"
+    )
+    done = in_a_process(f"predict cal.json rows.csv -o out.{suffix}", limit)
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1), done.stderr
     assert Path(f"out.{suffix}").read_text() == "old"
     assert sorted(os.listdir()) == ["cal.json", f"out.{suffix}", "rows.csv"]
