@@ -454,6 +454,19 @@ def test_what_a_device_has_counted_gives_the_tally_of_a_scan(skips, cap):
     assert counted.locate(counted.above + 30) == scanned.locate(scanned.above + 30)
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+def test_the_positives_of_solid_regions_are_gathered_as_indexing_does(cpu_path, dtype):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(41, 1003)).astype(dtype)
+    starts, stops = np.sort(rng.integers(-200, 1200, (2, 41, 1)), 0)
+    truth = (starts <= np.arange(1003)) & (np.arange(1003) < stops)
+    values, counts = kernels.gather_positives(scores.ravel(), truth.ravel(), np.arange(42) * 1003)
+    assert (values.tolist(), counts.tolist()) == (scores[truth].tolist(), truth.sum(1).tolist())
+    batches = [(scores[at : at + 8], truth[at : at + 8]) for at in range(0, 41, 8)]
+    cal = crcx.calibrate_batches(batches, loss="false_negative_rate", alpha=0.1)
+    assert facts(cal) == facts(crcx.calibrate(scores, truth, loss="false_negative_rate", alpha=0.1))
+
+
 def test_a_smallest_interval_of_several_classes():
     """Rounded rows may sum to more than 1, and then the greedy rule's first steps come at 0."""
     rng, loss = np.random.default_rng(0), losses.OrdinalDivergence(rule="greedy")
