@@ -307,7 +307,8 @@ class Walked(Probable):
         return Finding(replace(self, refusal=refusal), solution, float(pieces.counts()[0]), self.set_aside)
 
     def concern(self, spec: LossSpec, summary: Summary, feasible: bool, words: Words) -> Concern | None:
-        return None if feasible else Concern(self.refusal, fatal=True)
+        counting = " Each cluster counts as one sample." if words.unit == "cluster" else ""
+        return None if feasible else Concern(self.refusal + counting, fatal=True)
 
     @property
     def measured_on(self) -> str:

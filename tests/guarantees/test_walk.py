@@ -200,3 +200,12 @@ def test_the_discovery_rate_of_single_answers_is_not_precision(form):
 def test_a_monotone_loss_is_sent_to_calibrate(name):
     with pytest.warns(crcx.CalibrationWarning, match=r"calibrate\(delta=\)"):
         crcx.learn_then_test(*CASES[name].make(400), loss=CASES[name].loss, alpha=0.5, delta=0.1, seed=0)
+
+
+def test_a_refusal_says_that_it_counts_clusters():
+    scores, labels = np.random.default_rng(0).random((120, 3)), np.ones((120, 3), bool)
+    walk = {"loss": "false_discovery_rate", "alpha": 0.1, "delta": 0.1, "seed": 0}
+    with pytest.raises(crcx.InfeasibleError, match=r"11 are tested\. Each cluster counts as one sample\.$"):
+        crcx.learn_then_test(scores, labels, clusters=np.arange(120) // 10, **walk)
+    with pytest.raises(crcx.InfeasibleError, match=r"11 are tested\.$"):
+        crcx.learn_then_test(scores[:12], labels[:12], **walk)
