@@ -10,7 +10,11 @@ import numpy as np
 from crcx._support import optional_module
 
 HOST_MEMORY = (1, 3, 11)  # DLPack's codes: plain, and pinned by CUDA or ROCm
-FRAME_SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoinp2p")  # in the names of Dask's tasks
+# The names of Dask's tasks that shuffle a frame, less those that outlive `persist` or that arrays have too.
+FRAME_SHUFFLE = re.compile(
+    "(disk|task|simple)shuffle|(shuffle|hash-join)-transfer"
+    "|partitioning_index|set_partitions_pre"  # in releases before 2025
+)
 
 
 def column_names(table: Any) -> list[Any]:

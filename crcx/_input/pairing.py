@@ -40,8 +40,12 @@ def computed(columns: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, An
     compute = optional_module("dask", "dask").compute
     if len(lazy) == 1 or not any(shuffles):
         return columns | compute(lazy)[0]
-    # Optimised, each column could get a shuffle of its own.
-    [parts] = compute({name: own.to_delayed(optimize_graph=False) for name, own in lazy.items()})
+    # Optimised, each column could get a shuffle of its own. Some releases optimise whatever they are asked.
+    delayed = {name: own.to_delayed(optimize_graph=False) for name, own in lazy.items()}
+    if len({frozenset(shuffles_of(own[0])) for own in delayed.values()}) > 1:
+        for name, own in lazy.items():
+            refuse_shuffled(own, name)
+    [parts] = compute(delayed)
     return columns | {name: optional_module("pandas", "files").concat(own) for name, own in parts.items()}
 
 

@@ -242,6 +242,31 @@ def test_the_columns_of_a_merged_dask_frame_stay_in_step(merged):
             call()
 
 
+def test_columns_that_would_each_get_a_shuffle_are_refused(monkeypatch, merged):
+    lazy, _ = merged
+    if not hasattr(lazy, "optimize"):
+        pytest.skip("this Dask does not plan queries")
+    to_delayed = type(lazy.y).to_delayed
+    monkeypatch.setattr(type(lazy.y), "to_delayed", lambda own, **_: to_delayed(own.optimize()))  # as 2024.8 does
+    with pytest.raises(ValueError, match=r"frame\.persist\(\) before"):
+        crcx.calibrate(lazy.map_partitions(lambda part: part.pred), lazy.y, loss="interval_miss", alpha=0.1)
+
+
+@pytest.mark.slow
+def test_a_frame_that_a_cluster_shuffles_is_taken_once_it_is_persisted(merged):
+    frames, distributed = map(pytest.importorskip, ("dask.dataframe", "distributed"))
+    frame, options = merged[1], {"loss": "interval_miss", "alpha": 0.1}
+    expected = crcx.calibrate(frame.pred, frame.y, **options)
+    cluster = distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with cluster, distributed.Client(cluster):
+        left, right = (frames.from_pandas(frame[["id", name]], 4) for name in ("pred", "y"))
+        for lazy in (left.merge(right, on="id"), frames.from_pandas(frame, 4).shuffle("id")):
+            with pytest.raises(ValueError, match=r"frame\.persist\(\) before"):
+                crcx.calibrate(lazy.pred.to_dask_array(), lazy.y.to_dask_array(), **options)
+            kept = lazy.persist()
+            assert crcx.calibrate(kept.pred.to_dask_array(), kept.y.to_dask_array(), **options) == expected
+
+
 def test_a_dask_frame_is_computed_once_and_a_dask_array_may_be_reordered():
     computed, options = [], {"loss": "miscoverage", "alpha": 0.2}
     frame = dask_frame(P)
