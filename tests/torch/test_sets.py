@@ -89,7 +89,7 @@ def test_it_passes_export_for_any_batch_size(name):
         else crcx.calibrate_binary(CASE, SICK, recall=0.9)
     )
     module, scores = crcx.torch.Sets(cal), torch.tensor(scores).float()
-    exported = torch.export.export(module, (scores[:5],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    exported = torch.export.export(module, (scores[:5],), dynamic_shapes=[{0: torch.export.Dim("rows")}])
     torch.export.save(exported, file := io.BytesIO())
     assert torch.equal(torch.export.load(file).module()(scores), module(scores))
 
