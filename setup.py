@@ -19,13 +19,15 @@ if sys.platform == "win32":
 else:
     FLAGS = ["-ffp-contract=off", *(["-O1", "-g"] if CHECKED else ["-O3", "-g0"])]
 
+# On Windows, the headers of free-threaded Python do not say what it is.
+MACROS = [("Py_LIMITED_API", "0x030B0000")] if LIMITED else [("Py_GIL_DISABLED", "1")]
+
 kernels = Extension(
     "crcx_ext.kernels",
     ["crcx_ext/kernels.pyx"],
     include_dirs=["crcx_ext", np.get_include()],
     depends=sorted(glob("crcx_ext/*/*.h")),
-    # On Windows, the headers of free-threaded Python do not say what it is.
-    define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED else [("Py_GIL_DISABLED", "1")],
+    define_macros=MACROS if CHECKED else [*MACROS, ("CYTHON_WITHOUT_ASSERTIONS", "1")],
     extra_compile_args=FLAGS,
     py_limited_api=LIMITED,
 )

@@ -47,6 +47,11 @@ cdef inline bint covers(Band band, double y, uint64_t key) noexcept nogil:
 
 
 cdef inline uint64_t least_covering_key(Band band, double y) noexcept nogil:
+    """The search tells -0.0 from 0.0, which are one point to a tally."""
+    return to_key(from_key(least_covering_bits(band, y)))
+
+
+cdef inline uint64_t least_covering_bits(Band band, double y) noexcept nogil:
     """Gallop from an estimate, then halve: the bit patterns are finite, so the result is exact."""
     cdef uint64_t at = to_key(y), bottom = to_key(-INFINITY), top = to_key(INFINITY), low, high, step = 1
     # A sum rounds to y from half an ulp away, which may be very many ulps of lambda.

@@ -122,6 +122,7 @@ cdef class Tally:
         return key - self.keys.least <= self.keys.most - self.keys.least
 
     cdef inline int push(self, Event e) except -1 nogil:
+        assert self.holds(e.key)  # keys index the bins
         if self.filled == self.capacity:
             self.make_room()
         self.first[self.filled] = e
@@ -130,6 +131,7 @@ cdef class Tally:
 
     cdef inline int push_if(self, bint wanted, Event e) except -1 nogil:
         """Without a branch on `wanted`, for where that is hard to predict."""
+        assert self.holds(e.key)
         if self.filled == self.capacity:
             self.make_room()
         self.first[self.filled] = e

@@ -46,6 +46,17 @@ def test_rows_of_one_item(cpu_path, dtype, infinite, n, loss):
         crcx.calibrate(scores, truth, loss=loss, alpha=0.2, curve=False)
 
 
+@pytest.mark.parametrize("share", [0.8, 0.9, 0.95])
+@pytest.mark.parametrize("shape", [(300_003,), (100_001, 3)])
+def test_forecasts_of_counts_that_are_mostly_exact(cpu_path, shape, share):
+    rng, loss = np.random.default_rng(0), losses.IntervalMiss()
+    counts = rng.poisson(0.3, shape).astype(float)
+    forecasts = counts + (rng.random(shape) > share)
+    cal, twin = crcx.calibrate(forecasts, counts, loss=loss, alpha=0.1), by_steps(forecasts, counts, loss, 0.1)
+    assert facts(crcx.calibrate(forecasts, counts, loss=loss, alpha=0.1, curve=False)) == facts(twin) == facts(cal)
+    assert curve_facts(cal.curve) == curve_facts(twin.curve)
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(130_003,), (30_001, 3)])
 @pytest.mark.parametrize(
