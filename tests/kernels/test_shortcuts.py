@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from crcx._input.labels import Layout
 from crcx._methods import binary
 from crcx._results.evaluation import _cluster_means, _moments
 from crcx._solver import sources
+from crcx._solver.engine import engine_of
+from crcx._solver.solver import Window
 from crcx_ext import kernels
 
 TYPES = [np.float32, np.float64]
@@ -227,6 +230,22 @@ def test_steps_through_a_window_give_the_same_tally(seed):
         kernels.envelope_of_smaller_sets(kernels.discovery_steps(scores, truth, offsets, *own)) for own in windows
     )
     assert tallied(whole) == tallied(sparse)
+
+
+COUNTS = CASES["interval"]._replace(data=lambda rng, n: rng.poisson(0.5, (2, n)).astype(float))
+
+
+@pytest.mark.parametrize("case", [*CASES.values(), COUNTS], ids=[*CASES, "counts"])
+def test_a_window_that_ends_on_breakpoints_holds_what_the_widest_has_there(cpu_path, case):
+    rng, source = np.random.default_rng(0), sources.MemorySource(engine_of(case.loss).read(*case.make()))
+    points, widest = np.append(source.rows().steps().parts().points, 0.0), source.fold(Window())
+    ends = np.array([0.0, *rng.choice(points[np.abs(points) < 1e300], 12)])
+    ends = np.concatenate([ends, np.nextafter(ends[:3], np.inf), np.nextafter(ends[:3], -np.inf)])
+    for low, high in (sorted(pair) for pair in combinations_with_replacement(ends.tolist(), 2)):
+        scanned, cut = source.fold(Window(low, high)), kernels.Tally(low, high)
+        cut.rescan(widest)
+        assert (scanned.summary(), scanned.above, scanned.events) == (cut.summary(), cut.above, cut.events)
+        assert scanned.locate(cut.above + 0.01) == cut.locate(cut.above + 0.01)
 
 
 SPREADS = {
