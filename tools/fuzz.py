@@ -118,11 +118,15 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
     offsets, size = draw.offsets()
     scores = draw.floats(size, draw.pick("f4", "f8"))
     truth = draw.indices(size, 2).astype(bool)
+    sizes, rows, missed, cap = draw.indices(3, 5), draw.indices(3, 5), draw.indices(3, 5), draw.integer(0, 3)
     return draw.pick(
         lambda: kernels.scan_misses(scores, truth, offsets, draw.pick(False, True), tally),
         lambda: kernels.keep(scores, offsets, draw.limits(len(offsets) - 1, 1), truth),
         lambda: kernels.overlaps(truth, truth, offsets),
         lambda: kernels.moments(scores),
+        lambda: kernels.gather_positives(scores, truth, offsets),
+        lambda: kernels.positives_by_column(scores, truth, offsets),
+        lambda: kernels.scan_counted_misses(sizes, rows, missed, scores, draw.indices(size, 5) + 1, True, tally, cap),
         lambda: kernels.miss_steps(scores, truth, offsets, draw.pick(False, True)),
         lambda: kernels.discovery_steps(scores, truth, offsets),
         lambda: kernels.best_candidate_steps(scores, draw.floats(size), offsets),
