@@ -3,6 +3,7 @@ import json
 import pytest
 
 from crcx._cli import main
+from crcx._input.checks import seed_or_fresh
 
 
 @pytest.fixture
@@ -12,6 +13,8 @@ def command(tmp_path, monkeypatch, capsys):
     What it printed beside those is in `warnings`.
     """
     monkeypatch.chdir(tmp_path)
+    # A fresh shuffle would now and then raise the false alarm that delta allows.
+    monkeypatch.setattr("crcx._cli.monitor.seed_or_fresh", lambda seed: seed_or_fresh(seed or 0))
 
     def run(line, fails=False, status=0):
         code, (out, err) = main(line.split()), capsys.readouterr()
