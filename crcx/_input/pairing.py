@@ -18,8 +18,8 @@ ROWS_A_NAME = 5  # with fewer, groups may stand for the labels under other names
 FIRST_ROWS = 1000  # which nearly always show that groups are not the labels
 
 
-def refuse_shuffled(value: object, name: str) -> None:
-    if shuffles_of(value):
+def refuse_shuffled(**columns: object) -> None:
+    if name := next((name for name, own in columns.items() if shuffles_of(own)), None):
         raise ValueError(
             f"{name} comes from a Dask frame that is merged, sorted or shuffled, so its rows come in another order "
             "each time that it is computed, and would be paired wrongly. Call frame = frame.persist() before you take "
@@ -32,8 +32,7 @@ def computed(columns: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, An
     arrays = [name for name, own in columns.items() if dask_array_in(own) is not None]
     shuffles = {frozenset(shuffles_of(own)) for own in columns.values() if not np.isscalar(own)}
     if len(columns) > 1 and any(shuffles) and (arrays or len(shuffles) > 1):
-        for name, own in columns.items():
-            refuse_shuffled(own, name)
+        refuse_shuffled(**columns)
     lazy = {name: own for name, own in columns.items() if name not in but and (name in arrays or is_dask(own))}
     if not lazy:
         return columns
@@ -43,8 +42,7 @@ def computed(columns: dict[str, Any], but: tuple[str, ...] = ()) -> dict[str, An
     # Optimised, each column could get a shuffle of its own. Some releases optimise whatever they are asked.
     delayed = {name: own.to_delayed(optimize_graph=False) for name, own in lazy.items()}
     if len({frozenset(shuffles_of(own[0])) for own in delayed.values()}) > 1:
-        for name, own in lazy.items():
-            refuse_shuffled(own, name)
+        refuse_shuffled(**lazy)
     [parts] = compute(delayed)
     return columns | {name: optional_module("pandas", "files").concat(own) for name, own in parts.items()}
 

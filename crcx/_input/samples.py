@@ -28,7 +28,7 @@ class Samples:
     __module__ = "crcx"
 
     def __init__(self, ids: Any) -> None:
-        refuse_shuffled(ids, "ids")
+        refuse_shuffled(ids=ids)
         column = as_array(ids, "ids")
         column = as_column(column, "ids", len(column) if column.ndim else 1)
         numbers = column if column.dtype.kind in "iub" else encode(column, "ids", len(column))[1]
@@ -55,7 +55,7 @@ class Samples:
         return f"<Samples: {len(self):,}, from {len(self._order):,} rows>"
 
     def _column(self, column: Any) -> Array:
-        refuse_shuffled(column, "column")
+        refuse_shuffled(column=column)
         check_indexes(ids=self._given, column=column)
         values = as_array(column, "column")
         check_lengths(len(self._order), np.atleast_1d(values), "column")
