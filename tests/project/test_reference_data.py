@@ -150,7 +150,7 @@ def test_pedestrians():
     assert (cal.lambda_hat, cal.n) == (0.181173, 407)
     assert crcx.calibrate(*data, loss=crcx.losses.MissedObjects(pooled=10), alpha=0.25).lambda_hat == 0.242097
     assert crcx.losses.MissedObjects(pooled=99).steps(*data).risk_curve()(0) == pytest.approx(1 - 960 / 1129)
-    assert f"{crcx.losses.FalseDetections().measure(*data, 0.5)[0].mean():.12f}" == "0.025554551603"
+    assert f"{crcx.losses.FalseDetections(empty='zero').measure(*data, 0.5)[0].mean():.12f}" == "0.025554551603"
     images = scenes.matched_by_pycocotools(*paths, 0.5)
     for loss, twin in ((cal.loss, scenes.missed), (crcx.losses.FalseDetections(), scenes.false)):
         for lam in (0, 0.2, 0.5, 0.9):
@@ -219,7 +219,7 @@ def test_the_ladder_on_a_judge():
 def test_false_pedestrians_in_expectation():
     folder = Path(os.environ["CRCX_DATA"])
     data = crcx.read_coco(folder / "pedestrian_detections.json", folder / "pedestrian_annotations.json")
-    cal = crcx.calibrate(*data, loss="false_detections", alpha=0.02)
+    cal = crcx.calibrate(*data, loss=crcx.losses.FalseDetections(empty="zero"), alpha=0.02)
     assert f"{cal.lambda_hat:.6f} {cal.evaluate(*data).risk:.6f}" == "0.620065 0.015716"
 
 
