@@ -11,7 +11,7 @@ once it is made; a `Merger`, `Relay` or `Curve` guards what its tasks change; an
 cimport cython
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, NAN, exp, fabs, ldexp, log, nextafter, nextafterf, rint
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from crcx_ext.exact.fixed cimport *
@@ -56,5 +56,6 @@ include "losses/tiles.pxi"
 include "losses/drops.pxi"
 include "losses/ordinal.pxi"
 include "losses/divergence.pxi"
+include "losses/grades.pxi"
 include "losses/miscoverage.pxi"
 include "losses/hierarchy.pxi"

@@ -134,7 +134,7 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
         lambda: kernels.scan_adaptive(scores, truth, offsets, draw.pick(False, True), tally, 0),
         lambda: kernels.adaptive_scores(scores, truth, offsets),
         lambda: kernels.negated_ranks(scores, truth, offsets),
-        lambda: kernels.keep_top(scores, offsets, draw.limits(len(offsets) - 1, 1)),
+        lambda: kernels.keep_top(scores, offsets, draw.limits(len(offsets) - 1, 1), truth),
         lambda: kernels.keep_by_column(scores, draw.pick(1, -1), draw.floats(2), draw.integer(0, 3), truth),
         lambda: kernels.miss_steps(scores, truth, offsets, True, 0, *draw.pair()),
         lambda: kernels.discovery_steps(scores, truth, offsets, *draw.pair()),
@@ -158,9 +158,10 @@ def _item_steps(draw: Draw, tally: kernels.Tally) -> Any:
 
 def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
     rows, count = draw.pick(draw.integer(0, 6), 131), draw.integer(0, 5)
-    scores = draw.floats(rows * count, draw.pick("f4", "f8")).reshape(rows, count)
+    # A few values, repeated, give the whole blocks of good rows that a rough softmax takes.
+    scores = np.resize(draw.floats(draw.pick(rows * count, 7), draw.pick("f4", "f8")), (rows, count))
     tiles = kernels.Tiles(scores, draw.indices(count, count), draw.pick(*kernels.SCORE_KINDS))
-    labels = draw.indices(rows, count)
+    labels = draw.pick(draw.indices(rows, count), np.resize(draw.indices(3, count), rows))
     weights = draw.floats(count)
     rule = draw.pick(*kernels.ORDINAL_RULES)
     parents = count + np.sort(draw.indices(count + 2, 3))
@@ -168,8 +169,8 @@ def _class_steps(draw: Draw, tally: kernels.Tally) -> Any:
     return draw.pick(
         lambda: kernels.drop_steps(kernels.OrdinalEntries(tiles, rule, weights), labels, weights, draw.pair()),
         lambda: kernels.scan_drops(kernels.MiscoverageEntries(tiles, sets), labels, weights, draw.pair(), tally),
-        lambda: kernels.divergence_steps(tiles, labels, rule, weights),
-        lambda: kernels.scan_divergence(tiles, labels, rule, weights, tally),
+        lambda: kernels.ordinal_steps(tiles, labels, rule, weights),
+        lambda: kernels.scan_ordinal(tiles, labels, rule, weights, tally),
         lambda: kernels.Intervals(tiles, rule, weights, draw.limits(rows, count), draw.limits(rows, count)).write(
             draw.indices(2 * rows, 1)
         ),

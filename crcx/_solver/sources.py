@@ -21,6 +21,7 @@ from crcx._support import cached
 from crcx_ext.kernels import RowError, Tally, cluster_means, split_groups
 
 PILOT_STRIDE = 509  # a prime, so that a pilot does not fall into step with periodic rows
+PILOT_ROWS = 8192  # at most: more would cost more than the narrower bracket saves
 LARGE_PILOT_STRIDE = 61  # another prime. Together, these pilots read an eighth of the rows.
 THREADED_PILOTS_FROM = 64  # chunks: with fewer, the pilots' threads would only wait for the global lock
 GROUP_PILOT_STRIDE, LARGE_GROUP = 31, 20_000  # samples in the mean group
@@ -90,7 +91,7 @@ class MemorySource(Source):
     def guesses(self, share: float, window: Window) -> list[Guess]:
         if self._at_once or len(self.chunks) == 1 or self.size < 4 * PILOTS:
             return []
-        thinning = 1 + len(self.chunks) // PILOT_STRIDE
+        thinning = 1 + max(len(self.chunks), self.size // PILOT_ROWS) // PILOT_STRIDE
         small = self._pilots(PILOT_STRIDE * thinning)
         with using(1 if len(self.chunks) < THREADED_PILOTS_FROM else None):
             found = run(lambda index: guess_from(self._rows, small[index], share, window), PILOTS)

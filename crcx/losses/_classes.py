@@ -54,7 +54,7 @@ from crcx.losses._own import build
 from crcx.losses._per_class import ByTrueClass
 from crcx.losses._wrappers import oriented
 from crcx_ext import kernels
-from crcx_ext.kernels import Steps, Tally, Tiles, drop_steps, keyword, scan_drops
+from crcx_ext.kernels import MiscoverageEntries, Steps, Tally, Tiles, drop_steps, keyword, scan_drops
 
 INSPECTED_ROWS = 64  # of logits, for whether they are probabilities
 SUM_TOLERANCE = 0.1
@@ -165,15 +165,6 @@ class Kernel(NamedTuple):
 
     steps: Callable[[Tiles, Array], Steps]
     scan: Callable[[Tiles, Array, Tally], None] | None = None  # without making steps
-
-
-def one_drop(entries: Callable[[Tiles], kernels.Entries], layout: Layout, spec: LossSpec) -> Kernel:
-    """For a loss that is the true class's weight until it joins the set, and 0 from then on."""
-    weights, ends = layout.weights, spec.ends
-    return Kernel(
-        lambda tiles, positions: drop_steps(entries(tiles), positions, weights, ends),
-        lambda tiles, positions, tally: scan_drops(entries(tiles), positions, weights, ends, tally),
-    )
 
 
 class ClassEngine(Engine):
@@ -346,7 +337,11 @@ class MiscoverageEngine(ClassEngine):
             self.rounding = CUT_OFF if loss.rule == "cutoff" else Rounding(cuts=True)  # which class is the top one
 
     def kernel(self, layout: Layout) -> Kernel:
-        return one_drop(lambda tiles: kernels.MiscoverageEntries(tiles, self.rule), layout, self.spec)
+        rule, weights, ends = self.rule, layout.weights, self.spec.ends
+        return Kernel(
+            lambda tiles, labels: drop_steps(MiscoverageEntries(tiles, rule), labels, weights, ends),
+            lambda tiles, labels, tally: scan_drops(MiscoverageEntries(tiles, rule), labels, weights, ends, tally),
+        )
 
     def room(self, layout: Layout, rows: int) -> Array:
         return np.empty((rows, len(layout.order)), bool)

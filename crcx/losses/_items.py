@@ -82,7 +82,7 @@ class ItemEngine(Engine):
     scan: Callable[[Array, Any, Array, kernels.Tally], None] | None = None  # fused, without making steps
     share: Share | None = None
     things: Selector | None = None  # which that is a share of
-    keep: Callable[[Array, Array, Array], Array] | None = None  # from scores, offsets and limits, if not a plain cut
+    keep: Callable[[Array, Array, Array, Array], None] | None = None  # as `kernels.keep`, if it is not a plain cut
     relabel: Callable[[Array, Any, Array], Any] | None = None  # the labels for `cost`, if they depend on the scores
     count_labels: Callable[[Any, Array], Counts] | None = None  # for the census
     takes_window: bool = False  # as in `Rows`
@@ -150,7 +150,7 @@ class ItemEngine(Engine):
         values = floats(flat(scores))
         out = np.empty(len(values), bool) if out is None else out
         if self.keep:
-            out[:] = self.keep(values, offsets_of(scores), limits)
+            self.keep(values, offsets_of(scores), limits, out)
         else:
             kernels.keep(values, offsets_of(scores), self._least_kept(limits), out)
         return out

@@ -26,7 +26,6 @@ from crcx.losses._classes import (
     Kernel,
     Logits,
     coverage,
-    one_drop,
 )
 from crcx.losses._per_class import ByTrueClass
 from crcx_ext import kernels
@@ -220,6 +219,13 @@ class OrdinalEngine(ClassEngine):
         """What the rule's kernel weighs the probabilities with."""
         return layout.weights
 
+    def kernel(self, layout: Layout) -> Kernel:
+        rule, weights = self.rule, self.weights(layout)
+        return Kernel(
+            lambda tiles, positions: kernels.ordinal_steps(tiles, positions, rule, weights),
+            lambda tiles, positions, tally: kernels.scan_ordinal(tiles, positions, rule, weights, tally),
+        )
+
     def settled(self, shape: tuple[int, ...], labels: Data | None) -> "OrdinalEngine":
         order = None if self.loss.order else order_of_labels(labels, self.loss.classes)
         if order is not None:
@@ -274,9 +280,6 @@ class WeightedEngine(OrdinalEngine):
     def for_classes(self) -> Engine:
         return UnforcedEngine(self.loss) if self.rule == ("weighted", "hull") else self
 
-    def kernel(self, layout: Layout) -> Kernel:
-        return one_drop(lambda tiles: kernels.OrdinalEntries(tiles, self.rule, layout.weights), layout, UNIT)
-
     def describe(self) -> Words:
         loss = f"h if the true class lies outside the interval, else 0. {self.columns.weighting()}"
         return self._words(loss, None if self.columns.weights else coverage)
@@ -297,13 +300,6 @@ class DivergenceEngine(OrdinalEngine):
 
     def is_binary(self, layout: Layout) -> bool:
         return len(layout.order) == 2
-
-    def kernel(self, layout: Layout) -> Kernel:
-        rule, weights = self.rule, self.weights(layout)
-        return Kernel(
-            lambda tiles, positions: kernels.divergence_steps(tiles, positions, rule, weights),
-            lambda tiles, positions, tally: kernels.scan_divergence(tiles, positions, rule, weights, tally),
-        )
 
     def sides(self, limits: Array) -> tuple[Array, Array]:
         # A true class is reached through all the classes between it and the start, so they share its threshold.

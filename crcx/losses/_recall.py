@@ -179,7 +179,8 @@ class RateEngine(ItemEngine):
         if (there := self._on_device(scores, labels)) is None:
             rows = super().read(scores, labels)
             scores, marks = rows.parts
-            are_plain = is_read_in_place(scores) and is_read_in_place(marks.labels, bool)
+            # Joined chunks of single items would outgrow the offsets that are at hand.
+            are_plain = is_read_in_place(scores) and is_read_in_place(marks.labels, bool) and scores.size > len(scores)
             return rows._replace(in_place=are_plain and self.spec.cutoff)  # the false positive rate negates them
         tensor, marks, inputs = there
         things = Things(tensor, marks, self.share.skips, self.share.cap or 0)
@@ -227,10 +228,8 @@ def _rescored(engine: ItemEngine, share: MissedShare, positives: Rescoring, sets
     )
 
 
-def _keep_adaptive(scores: Array, offsets: Array, limits: Array) -> Array:
-    relative = kernels.adaptive_scores(scores, all_true(scores), offsets)[0]
-    kernels.keep(relative, offsets, limits, kept := np.empty(len(scores), bool))
-    return kept
+def _keep_adaptive(scores: Array, offsets: Array, limits: Array, out: Array) -> None:
+    kernels.keep(kernels.adaptive_scores(scores, all_true(scores), offsets)[0], offsets, limits, out)
 
 
 def _adaptive(engine: ItemEngine, share: MissedShare) -> Engine:
@@ -250,8 +249,8 @@ def _negated_ranks(sign: int, scores: Array, truth: Array, offsets: Array) -> tu
     return kernels.negated_ranks(scores if sign > 0 else -scores, truth, offsets)
 
 
-def _keep_top(sign: int, scores: Array, offsets: Array, limits: Array) -> Array:
-    return kernels.keep_top(scores if sign > 0 else -scores, offsets, limits)
+def _keep_top(sign: int, scores: Array, offsets: Array, limits: Array, out: Array) -> None:
+    kernels.keep_top(scores if sign > 0 else -scores, offsets, limits, out)
 
 
 def _top_k(engine: ItemEngine, share: MissedShare) -> Engine:

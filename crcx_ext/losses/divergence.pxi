@@ -1,7 +1,7 @@
 # Ordinal losses that fall class by class, as the interval grows towards the true one: their steps, and their fused
 # scan. Entry points never fall on the way from the top to the label, and none is above 1.
 
-def divergence_steps(Tiles tiles not None, positions, rule_name, class_weights):
+cdef Steps divergence_steps(Tiles tiles, positions, rule_name, class_weights):
     cdef Rule rule = read_rule(rule_name, class_weights, tiles.K)
     cdef const int64_t* labels = <const int64_t*>checked(positions, INT64, tiles.rows)
     cdef const double* entries
@@ -34,7 +34,8 @@ cdef class DivergenceScan:
     cdef Reach reach
     cdef int64_t K
     cdef object memory
-    cdef ClassCounts* by_distance  # into memory
+    cdef Fixed* losses  # these two are by distance, and point into memory
+    cdef int64_t* starts  # how many rows start with that loss
     cdef double distances[MOST_ROWS]  # these two are for the rows of a block
     cdef double points[MOST_ROWS]
 
@@ -42,15 +43,16 @@ cdef class DivergenceScan:
         cdef int64_t distance
         self.tally, self.K = tally, K
         self.rule, self.reach = read_rule(rule_name, class_weights, K), reach_of(tally, 0, 1)
-        self.memory = zeros(K * sizeof(ClassCounts) // 8, UINT64)
-        self.by_distance = <ClassCounts*>address(self.memory)
+        self.memory = zeros(K * (sizeof(Fixed) // 8 + 1), UINT64)
+        self.losses = <Fixed*>address(self.memory)
+        self.starts = <int64_t*>(self.losses + K)
         for distance in range(K):
-            self.by_distance[distance].drop = to_fixed(<double>distance / (K - 1))
+            self.losses[distance] = to_fixed(<double>distance / (K - 1))
 
     cdef inline Fixed loss(self, int64_t y, int64_t said) noexcept nogil:
         if self.rule.kind == COST:
             return to_fixed(self.rule.weights[y * self.K + said] / self.rule.largest_cost)
-        return self.by_distance[max(y - said, said - y)].drop
+        return self.losses[max(y - said, said - y)]
 
     cdef void count_starts(self, const Block* block) noexcept nogil:
         """Where the smallest set is the top alone, and the loss depends only on the distance. Most are 0 or 1."""
@@ -59,10 +61,10 @@ cdef class DivergenceScan:
         for word in range(0, block.rows, 64):
             missed = popcount(crcx_rows_from(block, word, self.distances, 1))
             far = crcx_rows_from(block, word, self.distances, 2)
-            self.by_distance[0].started[0] += min(block.rows - word, 64) - missed
-            self.by_distance[1].started[0] += missed - popcount(far)
+            self.starts[0] += min(block.rows - word, 64) - missed
+            self.starts[1] += missed - popcount(far)
             while far:
-                self.by_distance[<int64_t>self.distances[word + lowest_bit(far)]].started[0] += 1
+                self.starts[<int64_t>self.distances[word + lowest_bit(far)]] += 1
                 far &= far - 1
 
     cdef void add_starts(self, const Block* block, int64_t first) noexcept nogil:
@@ -121,17 +123,12 @@ cdef class DivergenceScan:
         return 0
 
     cdef void finish(self) noexcept nogil:
-        cdef Sums* sums = &self.tally.sums
-        cdef int64_t distance, rows
+        cdef int64_t distance
         for distance in range(self.K):
-            rows = add_counts(sums, self.by_distance + distance)
-            sums.n += rows
-            sums.mass = plus(sums.mass, whole(rows))
-            if distance == 0:
-                sums.lossless += rows
+            add_alike(&self.tally.sums, self.starts[distance], self.losses[distance], distance == 0)
 
 
-def scan_divergence(Tiles tiles not None, positions, rule_name, class_weights, Tally tally not None):
+cdef int scan_divergence(Tiles tiles, positions, rule_name, class_weights, Tally tally) except -1:
     cdef DivergenceScan scan = DivergenceScan(rule_name, class_weights, tiles.K, tally)
     cdef const int64_t* labels = <const int64_t*>checked(positions, INT64, tiles.rows)
     cdef int64_t row = 0
@@ -142,3 +139,4 @@ def scan_divergence(Tiles tiles not None, positions, rule_name, class_weights, T
             scan.add_block(tiles, row)
             row += tiles.block.rows
         scan.finish()
+    return 0

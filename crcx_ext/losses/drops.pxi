@@ -1,5 +1,9 @@
 # Losses that fall once, from the true class's weight to 0 at its entry point: their steps, and their fused scan.
 
+cdef enum:
+    ROWS_A_COUNT = 8  # at least, for counts of each class in each group to pay
+
+
 @cython.auto_pickle(False)
 cdef class Entries:
     """A subclass finds the t at which each row's true class joins its set."""
@@ -56,7 +60,7 @@ cdef Reach reach_of(Tally tally, double t_min, double t_max) noexcept:
 
 cdef int add_each_drop(const double* points, const Block* block, int64_t first, const ClassCounts* classes,
                        Reach reach, Tally tally) except -1 nogil:
-    """Counts for each class in each group would outnumber the rows, so each row is added on its own."""
+    """For groups so many that counting would not pay."""
     cdef const ClassCounts* own
     cdef int64_t row
     cdef Sums* sums
@@ -104,18 +108,29 @@ cdef int count_drops(const double* points, const Block* block, int64_t first, Cl
     return 0
 
 
-cdef uint64_t add_counts(Sums* sums, const ClassCounts* own) noexcept nogil:
-    """Returns how many of the rows start with the loss."""
-    cdef uint64_t started = 0
-    cdef int lane
-    for lane in range(LANES):
-        started += own.started[lane]
-    sums.start = plus(sums.start, times(own.drop, started))
-    sums.squares = plus(sums.squares, times(rough_square(own.drop), started))
-    sums.above = plus(sums.above, times(own.drop, own.above))
-    if own.never:
-        add_ends(sums, own.never, own.drop, own.weight)
-    return started
+cdef void add_counts(Sums* sums, const ClassCounts* classes, int64_t K, int64_t rows) noexcept nogil:
+    """Of the rows of one group, or of all."""
+    cdef const ClassCounts* own
+    cdef int64_t started, k, lane
+    for k in range(K):
+        own, started = classes + k, 0
+        for lane in range(LANES):
+            started += own.started[lane]
+        add_alike(sums, started, own.drop, own.weight == 0)
+        sums.above = plus(sums.above, times(own.drop, own.above))
+        if own.never:
+            add_ends(sums, own.never, own.drop, own.weight)
+        rows -= started
+    add_alike(sums, rows, whole(0), True)
+
+
+cdef inline void label_by_group(Block* block, const int64_t* groups, int64_t* sizes) noexcept nogil:
+    """Each class of each group counts as a class of its own."""
+    cdef int64_t K = block.K, row, group
+    for row in range(block.rows):
+        group = groups[row]
+        block.labels[row] += group * K
+        sizes[group] += 1
 
 
 def scan_drops(Entries entries not None, positions, class_weights, ends, Tally tally not None):
@@ -123,27 +138,29 @@ def scan_drops(Entries entries not None, positions, class_weights, ends, Tally t
     cdef Tiles tiles = entries.tiles
     cdef const double* weights = <const double*>checked(class_weights, FLOAT64, tiles.K)
     cdef Reach reach = reach_of(tally, ends[0], ends[1])
-    cdef int64_t row = 0, k, started
-    memory = zeros(tiles.K * sizeof(ClassCounts) // 8, UINT64)
-    cdef ClassCounts* classes = <ClassCounts*>address(memory)
+    cdef int64_t K = tiles.K, row = 0, k, group
+    cdef bint has_groups = tally.group_sums != NULL
+    cdef bint counts = not has_groups or tally.group_count * K * ROWS_A_COUNT <= tiles.rows
+    cdef int64_t groups = tally.group_count if has_groups and counts else 1
+    memory = zeros(groups * K * sizeof(ClassCounts) // 8, UINT64), zeros(groups, INT64)
+    cdef ClassCounts* classes = <ClassCounts*>address(memory[0])
+    cdef int64_t* group_sizes = <int64_t*>address(memory[1])
     entries.low, entries.high = tally.low, tally.high
     tally.expect(tiles.rows, tiles.rows)
     with nogil:
-        for k in range(tiles.K):
-            classes[k].weight, classes[k].drop = weights[k], to_fixed(weights[k])
+        for group in range(groups):
+            for k in range(K):
+                classes[group * K + k].weight, classes[group * K + k].drop = weights[k], to_fixed(weights[k])
         while row < tiles.rows:
             entries.find(row, labels)
-            if tally.group_sums == NULL:
+            if has_groups and counts:
+                label_by_group(&tiles.block, tally.groups.at + row, group_sizes)
+            if counts:
                 count_drops(entries.points, &tiles.block, row, classes, reach, tally)
             else:
                 add_each_drop(entries.points, &tiles.block, row, classes, reach, tally)
             row += tiles.block.rows
-    if tally.group_sums != NULL:
-        return
-    tally.sums.n += tiles.rows
-    tally.sums.lossless += tiles.rows  # less those that start with a loss, below
-    tally.sums.mass = plus(tally.sums.mass, whole(tiles.rows))
-    for k in range(tiles.K):
-        started = add_counts(&tally.sums, classes + k)
-        if weights[k]:
-            tally.sums.lossless -= started
+        if not has_groups:
+            add_counts(&tally.sums, classes, K, tiles.rows)
+        for group in range(groups if has_groups and counts else 0):
+            add_counts(tally.group_sums + group, classes + group * K, K, group_sizes[group])

@@ -167,23 +167,30 @@ def scan_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_
     cdef Outputs outputs = read_outputs(flat_scores, flat_targets, offsets, quantiles, has_scale, side)
     cdef Sorter sorter = Sorter(outputs.shape.longest)
     cdef double before = nextafter(tally.low, -INFINITY)
-    cdef int64_t plain = 0, later = 0, first, count
-    cdef uint64_t rest, missed
+    cdef int64_t plain = 0, later = 0, first, row
+    cdef uint64_t inside, missed
+    cdef double y = 0
+    cdef Band band
     cdef Bands bands
     tally.expect(outputs.shape.rows, outputs.targets.size)
     with nogil:
         for first in range(0, outputs.shape.rows, 64):
-            count = min(outputs.shape.rows - first, 64)
-            rest = ~<uint64_t>0 >> (64 - count)
-            if tally.group_sums == NULL and load_singles(&bands, outputs, first):
-                missed = crcx_uncovered(&bands, side, tally.high)
-                rest = crcx_uncovered(&bands, side, before) & ~missed
-                later += popcount(missed)
-            plain += count - popcount(rest)
-            while rest:
-                scan_interval_row(outputs, first + lowest_bit(rest), before, tally, sorter)
-                rest &= rest - 1
-    add_whole_losses(&tally.sums, plain, later)
+            if tally.group_sums != NULL or not load_singles(&bands, outputs, first):
+                for row in range(first, min(first + 64, outputs.shape.rows)):
+                    scan_interval_row(outputs, row, before, tally, sorter)
+                continue
+            missed = crcx_uncovered(&bands, side, tally.high)
+            inside = crcx_uncovered(&bands, side, before) & ~missed
+            plain += 64
+            later += popcount(missed)
+            while inside:
+                row = first + lowest_bit(inside)
+                inside &= inside - 1
+                read_output(outputs, row, row, &band, &y)
+                if covers_at(band, y, tally.high) > covers_at(band, y, before):  # unless another thread has changed it
+                    tally.push(event(least_covering_key(band, y), whole(1), tally.first_row + row))
+    add_alike(&tally.sums, plain, whole(1), False)
+    tally.sums.above = plus(tally.sums.above, whole(later))
 
 
 def measure_intervals(flat_scores, flat_targets, offsets, bint quantiles, bint has_scale, int side, thresholds):

@@ -49,13 +49,8 @@ cdef inline double too_unlikely(const double* scores, int64_t K, double limit) n
 
 cdef inline bint can_be_rough(Tiles tiles, int rule) noexcept nogil:
     """Then a softmax in float32 settles all rows but those near a threshold."""
-    cdef bint are_plain_logits = tiles.kind == LOGITS and tiles.scores.single and tiles.columns is None
+    cdef bint are_plain_logits = tiles.kind == LOGITS and tiles.scores.single and tiles.are_in_order
     return rule == CUTOFF and are_plain_logits and MANY_CLASSES <= tiles.K <= 1 << 20
-
-
-cdef inline double roughness(int64_t K) noexcept nogil:
-    """More than the error in the logarithm of such a probability, or its relative error."""
-    return 2 * (1e-4 + 1e-8 * K)
 
 
 @cython.final

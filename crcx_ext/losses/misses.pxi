@@ -22,7 +22,6 @@ cdef struct Usual:  # rows with one small number of finite positives, whose sums
 
 
 cdef void add_usual_rows(Sums* sums, const Usual* usual, bint skip_empty, int64_t cap) noexcept nogil:
-    cdef Fixed start
     cdef int k
     if not skip_empty:
         sums.n += usual[0].rows
@@ -30,11 +29,7 @@ cdef void add_usual_rows(Sums* sums, const Usual* usual, bint skip_empty, int64_
         sums.lossless += usual[0].rows
     for k in range(1, SMALL_SHARES):
         if usual[k].rows:
-            start = times(small_shares[k], k)
-            sums.n += usual[k].rows
-            sums.mass = plus(sums.mass, whole(usual[k].rows))
-            sums.start = plus(sums.start, times(start, usual[k].rows))
-            sums.squares = plus(sums.squares, times(rough_square(start), usual[k].rows))
+            add_alike(sums, usual[k].rows, times(small_shares[k], k), False)
             sums.above = plus(sums.above, times(small_shares[k], usual[k].missed))
 
 

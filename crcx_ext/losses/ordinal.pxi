@@ -35,11 +35,15 @@ cdef Rule read_rule(object name, object weights, int64_t K) except *:
     return rule
 
 
+cdef inline bint falls_once(Rule rule) noexcept nogil:
+    return rule.kind == HULL or rule.kind == WEIGHTED_GREEDY
+
+
 cdef inline double loss_of_saying(Rule rule, int64_t K, int64_t y, int64_t said) noexcept nogil:
     """`said` is the interval's class that is nearest the true one."""
     if rule.kind == COST:
         return rule.weights[y * K + said]
-    if rule.kind == HULL or rule.kind == WEIGHTED_GREEDY:
+    if falls_once(rule):
         return choose(y != said, rule.weights[y], 0)
     return <double>max(y - said, said - y) / (K - 1)
 
@@ -66,6 +70,19 @@ cdef void enter_ordinal(Block* block, Rule rule, bint to_labels) noexcept nogil:
         grow(block, rule, NULL, to_labels, lows, highs)
 
 
+cdef inline bint has_rough_ends(Tiles tiles, Rule rule) noexcept nogil:
+    """Then a softmax in float32 settles all rows but those near a threshold or a tie."""
+    cdef bint are_few_logits = tiles.kind == LOGITS and tiles.scores.single and tiles.K <= FEW_CLASSES
+    return are_few_logits and rule.forces_start and (rule.kind == HULL or rule.kind == QUANTILE)
+
+
+cdef inline bint rough_ends(Tiles tiles, Rule rule, int64_t first, double low, double high, const int64_t* labels,
+                            Ends* ends) noexcept nogil:
+    """As crcx_rough_ends, for the 64 rows from `first` on."""
+    return crcx_rough_ends(<const float*>tiles.scores.data + first * tiles.K, tiles.K, tiles.columns.at,
+                           rule.weights if rule.kind == HULL else NULL, low, high, roughness(tiles.K), labels, ends)
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class OrdinalEntries(Entries):
@@ -79,15 +96,9 @@ cdef class OrdinalEntries(Entries):
 
     cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
         cdef double[MOST_ROWS] distances
-        cdef int64_t row, y
-        cdef double height
         if self.rule.kind == HULL:
-            self.tiles.load_labelled(first, labels, self.rule.weights, self.points)
-            for row in range(0 if self.rule.forces_start else self.tiles.block.rows):
-                y = self.tiles.block.labels[row]
-                height = self.tiles.block.scores[self.tiles.place(row) + y * LANES] * self.rule.weights[y]
-                self.points[row] = choose(self.points[row] == 0, max(1 - height, 0.0), self.points[row])
-            return self.tiles.block.rows
+            self.tiles.block.forces_start = self.rule.forces_start
+            return self.tiles.load_labelled(first, labels, self.rule.weights, self.points)
         self.tiles.load_labelled(first, labels)
         enter_ordinal(&self.tiles.block, self.rule, True)
         crcx_own_entries(&self.tiles.block, distances, self.points)
@@ -103,18 +114,46 @@ cdef class Intervals:
     cdef tuple input_memory
     cdef Rule rule  # these three point into input_memory
     cdef Limits below, above
+    cdef bint is_rough
     cdef double limits[MOST_ROWS]  # these three are for the rows of a block
     cdef double lows[MOST_ROWS]
     cdef double highs[MOST_ROWS]
 
     def __cinit__(self, Tiles tiles not None, rule_name, class_weights, below_start, above_start):
+        cdef int row
         self.tiles, self.input_memory = tiles, (class_weights, below_start, above_start)
         self.rule = read_rule(rule_name, class_weights, tiles.K)
         self.below = read_limits(below_start, tiles.rows, tiles.K)
         self.above = read_limits(above_start, tiles.rows, tiles.K)
         require(below_start.shape == above_start.shape, "thresholds of one shape")
+        self.is_rough = has_rough_ends(tiles, self.rule) and below_start.size == 1 and 0 <= self.below.values[0] < 1
+        for row in range(MOST_ROWS if below_start.size == 1 else 0):
+            self.limits[row] = self.below.values[0]
 
-    cdef void find(self, int64_t first) noexcept nogil:
+    cdef int64_t find(self, int64_t first, const int64_t* labels) except -1 nogil:
+        """Fill `lows` and `highs` for some rows from `first` on, and copy any labels. Returns how many rows."""
+        if self.find_roughly(first) and (labels == NULL or self.tiles.copy_labels(first, 64, labels)):
+            return 64
+        if labels == NULL:
+            self.tiles.load(first)
+        else:
+            self.tiles.load_labelled(first, labels)
+        self.find_exactly(first)
+        return self.tiles.block.rows
+
+    cdef bint find_roughly(self, int64_t first) noexcept nogil:
+        cdef Ends ends
+        cdef int doubts = 0, row
+        if not self.is_rough or first + 64 > self.tiles.rows:
+            return False
+        if not rough_ends(self.tiles, self.rule, first, self.limits[0], self.limits[0], NULL, &ends):
+            return False
+        for row in range(64):
+            self.lows[row], self.highs[row] = ends.lows[row], ends.highs[row]
+            doubts |= ends.doubts[row]
+        return not doubts
+
+    cdef void find_exactly(self, int64_t first) noexcept nogil:
         cdef Block* block = &self.tiles.block
         cdef int64_t row
         cdef int64_t skipped = first * self.below.row_step
@@ -123,7 +162,7 @@ cdef class Intervals:
             crcx_find_ends_by_class(block, self.below.values + skipped, self.above.values + skipped,
                                     self.below.row_step, self.rule.forces_start, self.lows, self.highs)
             return
-        for row in range(block.rows if first == 0 or self.below.row_step else 0):
+        for row in range(block.rows if self.below.row_step else 0):
             self.limits[row] = limit_at(self.below, first + row, 0)
         if self.rule.kind == WEIGHTED_GREEDY or self.rule.kind == DIVERGENCE_GREEDY:
             grow(block, self.rule, self.limits, False, self.lows, self.highs)
@@ -136,8 +175,7 @@ cdef class Intervals:
         cdef int64_t first = 0, count, row
         with nogil:
             while first < self.tiles.rows:
-                count = self.tiles.load(first)
-                self.find(first)
+                count = self.find(first, NULL)
                 for row in range(count):
                     ends[2 * (first + row)] = <int64_t>self.lows[row]
                     ends[2 * (first + row) + 1] = <int64_t>self.highs[row]
@@ -153,8 +191,7 @@ cdef class Intervals:
         cdef Rule rule = self.rule
         with nogil:
             while first < self.tiles.rows:
-                count = self.tiles.load_labelled(first, labels)
-                self.find(first)
+                count = self.find(first, labels)
                 for row in range(count):
                     y = self.tiles.block.labels[row]
                     said = min(max(y, <int64_t>self.lows[row]), <int64_t>self.highs[row])

@@ -167,6 +167,7 @@ cdef inline bint keep_highest(const cython.floating* row, int64_t size, int64_t 
     """Returns whether a score is NaN. The k-th highest of some groups' maxima leaves few more than k to choose from."""
     cdef int64_t groups = (3 * k // 2 + 15) // 16 * 16, count = 0, i, j
     cdef double least = -DBL_MAX if k else INFINITY
+    cdef uint64_t bits
     if 0 < 2 * groups <= size:
         memcpy(values, row, groups * sizeof(row[0]))
         for i in range(1, size // groups):
@@ -175,13 +176,15 @@ cdef inline bint keep_highest(const cython.floating* row, int64_t size, int64_t 
         least = max(highest(values, groups, k, sorter), -DBL_MAX)
     if keep_run(Scores(row, sizeof(row[0]) == 4, size), 0, size, least, kept):
         return True
-    for i in range(size):
-        places[count] = i
-        count += kept[i]
+    for i in range(0, size, 64):
+        bits = crcx_pack_bits(kept + i, min(size - i, 64))
+        while bits:
+            j = i + lowest_bit(bits)
+            places[count], values[count] = j, row[j]
+            count += 1
+            bits &= bits - 1
     if count <= k:
         return False
-    for i in range(count):
-        values[i] = row[places[i]]
     least = highest(values, count, k, sorter) if k else INFINITY
     for i in range(count):
         k -= values[i] > least
@@ -191,14 +194,14 @@ cdef inline bint keep_highest(const cython.floating* row, int64_t size, int64_t 
     return False
 
 
-def keep_top(flat_scores, offsets, thresholds):
+def keep_top(flat_scores, offsets, thresholds, out):
     """Mark the scores whose rank in their row is at most its threshold, as `negated_ranks` has them."""
     cdef Scores scores = read_scores(flat_scores)
     cdef Ragged shape = read_offsets(offsets, scores.size)
     cdef Limits limits = read_limits(thresholds, shape.rows, 1)
     cdef Sorter sorter = Sorter(shape.longest)
-    result, value_memory, place_memory = empty(scores.size, BOOL), empty(shape.longest), empty(shape.longest + 1, INT64)
-    cdef uint8_t* kept = <uint8_t*>address(result)
+    value_memory, place_memory = empty(shape.longest), empty(shape.longest, INT64)
+    cdef uint8_t* kept = <uint8_t*>writable(out, BOOL, scores.size)
     cdef void* values = address(value_memory)
     cdef int64_t* places = <int64_t*>address(place_memory)
     cdef int64_t row, first, size, k
@@ -215,7 +218,6 @@ def keep_top(flat_scores, offsets, thresholds):
                                        kept + first, sorter)
             if saw_nan:
                 refuse_nan(row)
-    return result
 
 
 cdef inline uint64_t id_at(const void* ids, int width, int64_t item) noexcept nogil:

@@ -14,6 +14,11 @@ cdef double ROUNDING = 1e-6  # more than the order of a row's sum can change it
 SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS, "any": ANY_SCORES}
 
 
+cdef inline double roughness(int64_t K) noexcept nogil:
+    """More than the relative error in a probability from a softmax in float32, or that in its logarithm."""
+    return 2 * (1e-4 + 1e-8 * K)
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class Tiles:
@@ -26,7 +31,8 @@ cdef class Tiles:
     cdef int kind
     cdef double slack
     cdef Checks checks
-    cdef Indices columns  # None if they are in order
+    cdef Indices columns
+    cdef bint are_in_order
     cdef object table_memory
     cdef Block block  # its tables point into table_memory
 
@@ -36,10 +42,9 @@ cdef class Tiles:
         self.scores = read_scores(scores)
         self.rows, self.K = scores.shape
         require(self.K > 0, "a column")
-        cdef Indices order = Indices(columns, self.K, self.K)
+        self.columns, self.are_in_order = Indices(columns, self.K, self.K), True
         for k in range(self.K):
-            if order.at[k] != k:
-                self.columns = order
+            self.are_in_order &= self.columns.at[k] == k
         self.kind = SCORE_KINDS[kind]
         self.slack = min(max(0.1, 0.005 * self.K), MOST_SLACK) + 1e-9
         self.checks = Checks(-INFINITY, -DBL_MAX, DBL_MAX)
@@ -61,10 +66,8 @@ cdef class Tiles:
         With `weights`, also write the points of crcx_hull_points, which is quicker than asking for them afterwards.
         """
         cdef int64_t row
-        cdef const int64_t* columns = NULL
+        cdef const int64_t* columns = NULL if self.are_in_order else self.columns.at
         cdef const double* early = weights  # logits must become probabilities first
-        if self.columns is not None:
-            columns = self.columns.at
         if self.kind == LOGITS:
             early = NULL
         self.block.rows = min(self.rows_at_once, self.rows - first)
@@ -81,21 +84,26 @@ cdef class Tiles:
 
     cdef int64_t load_labelled(self, int64_t first, const int64_t* labels, const double* weights=NULL,
                                double* points=NULL) except -1 nogil:
-        """With a checked copy of those rows' labels. The original may be a user's, which another thread can change."""
-        cdef int64_t count = min(self.rows_at_once, self.rows - first), K = self.K, row
+        """The hull's points need the labels first, but a bad score is named first."""
+        cdef bint are_in_range = self.copy_labels(first, min(self.rows_at_once, self.rows - first), labels)
+        self.load(first, weights, points)
+        if not are_in_range:
+            with gil:
+                require(False, "indices in range")
+        return self.block.rows
+
+    cdef bint copy_labels(self, int64_t first, int64_t count, const int64_t* labels) noexcept nogil:
+        """To the block, as they may be a user's, which another thread can change. Returns whether all are classes."""
+        cdef int64_t K = self.K, row
         cdef int64_t* copy = self.block.labels
         cdef uint64_t signs = 0
         for row in range(0, count, 8):
             prefetch(<const void*>(<size_t>labels + 8 * (first + row + 2 * MOST_ROWS)))
         memset(copy + (count - 1) // LANES * LANES, 0, LANES * sizeof(int64_t))
         memcpy(copy, labels + first, count * sizeof(int64_t))
-        self.load(first, weights, points)
         for row in range(count):  # as in Indices
             signs |= <uint64_t>copy[row] | <uint64_t>K - 1 - <uint64_t>copy[row]
-        if signs >> 63:
-            with gil:
-                require(False, "indices in range")
-        return count
+        return signs >> 63 == 0
 
     cdef int inspect(self, int64_t row, const double* scores) except -1 nogil:
         cdef double total = 0, least = INFINITY, most = -INFINITY, score

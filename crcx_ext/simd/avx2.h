@@ -88,6 +88,10 @@ TARGET static inline __m256d avx2_unless_greater(__m256d a, __m256d b, __m256d n
     return _mm256_andnot_pd(_mm256_cmp_pd(a, b, _CMP_GT_OQ), no);
 }
 
+TARGET static inline int avx2_any_above_zero(__m256d a) {
+    return _mm256_movemask_pd(_mm256_cmp_pd(a, _mm256_setzero_pd(), _CMP_GT_OQ)) != 0;
+}
+
 /* The number becomes the mantissa of 2^52. */
 TARGET static inline __m256d avx2_from_whole(const int64_t *from) {
     const __m256d power = _mm256_set1_pd(4503599627370496.0);

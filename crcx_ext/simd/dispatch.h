@@ -12,6 +12,7 @@
 #define CRCX_LANES 4 /* rows in a tile */
 #define CRCX_MOST_ROWS 128 /* in a block; a multiple of 64 */
 #define CRCX_SERIES 7 /* of exp, side by side: their sums and arguments fill the registers */
+#define CRCX_FEW_CLASSES 24 /* as many as a float has bits for */
 #define CRCX_AHEAD 2048 /* bytes, to prefetch */
 #define CRCX_SAW_NAN 1
 #define CRCX_SAW_INFINITY 2
@@ -29,6 +30,7 @@
 /* Some rows of class scores, as tiles. In each table, class k of a row is at crcx_place(row, K) + k * CRCX_LANES. */
 typedef struct {
     int64_t rows, K;
+    int forces_start; /* or else the hull's point for the top is its entry, like any other class's */
     double *scores, *entries, *spare;
     double doubt[CRCX_MOST_ROWS], top[CRCX_MOST_ROWS];
     int64_t labels[CRCX_MOST_ROWS]; /* all below K, also those past the last row */
@@ -37,6 +39,9 @@ typedef struct {
 
 /* No score may be below `floor`, and a row's sum, in some order, must lie in [low, high]. */
 typedef struct { double floor, low, high; } crcx_checks;
+
+/* The intervals of 64 rows, as positions: their ends, or their tops and the classes nearest their labels. */
+typedef struct { int32_t lows[64], highs[64], tops[64], nearest[64], doubts[64]; } crcx_ends;
 
 /* 64 outputs of a regression, each with its band and its target. */
 typedef struct {
@@ -53,11 +58,25 @@ static inline int64_t crcx_place(int64_t row, int64_t K) {
     return (row - lane) * K + lane;
 }
 
+static const uint8_t crcx_own_bit[8] = {1, 2, 4, 8, 16, 32, 64, 128};
+
+/* From at most 64 bytes of 0 or 1 to as many bits. A product adds up eight bytes, of which each has kept its own. */
+static inline uint64_t crcx_pack_bits(const uint8_t *bytes, int64_t count) {
+    uint64_t mask, eight, bits = 0;
+    int64_t at = 0;
+    memcpy(&mask, crcx_own_bit, 8);
+    for (; at + 8 <= count; at += 8) {
+        memcpy(&eight, bytes + at, 8);
+        bits |= (eight * 255 & mask) * 0x0101010101010101 >> 56 << at;
+    }
+    for (; at < count; at++) bits |= (uint64_t)(bytes[at] & 1) << at;
+    return bits;
+}
+
 /* From 64 bits to as many bytes of 0 or 1. A product copies eight bits into each byte, of which each keeps its own. */
 static inline void crcx_spread_bits(uint64_t bits, uint8_t *out) {
-    static const uint8_t own_bit[8] = {1, 2, 4, 8, 16, 32, 64, 128};
     uint64_t mask;
-    memcpy(&mask, own_bit, 8);
+    memcpy(&mask, crcx_own_bit, 8);
     for (int at = 0; at < 64; at += 8) {
         const uint64_t kept = (bits >> at & 255) * 0x0101010101010101 & mask;
         const uint64_t ones = (kept + 0x7F7F7F7F7F7F7F7F) >> 7 & 0x0101010101010101;
@@ -99,6 +118,7 @@ static inline int crcx_count_bits(uint64_t word) {
 #define crcx_keep_each CRCX_PASS(keep_each)
 #define crcx_rounded_total CRCX_PASS(rounded_total)
 #define crcx_rough_log_total CRCX_PASS(rough_log_total)
+#define crcx_rough_ends CRCX_PASS(rough_ends)
 #define crcx_load_outputs CRCX_PASS(load_outputs)
 #define crcx_uncovered CRCX_PASS(uncovered)
 #define crcx_widen CRCX_PASS(widen)

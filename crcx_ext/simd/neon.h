@@ -31,6 +31,7 @@ static inline neon_vec neon_unless_greater(neon_vec a, neon_vec b, neon_vec no) 
     return neon_if_greater(a, b, neon_splat(0), no);
 }
 
+static inline int neon_any_above_zero(neon_vec a) { return vmaxv_u32(vmovn_u64(vcgtzq_f64(a))) != 0; }
 static inline neon_vec neon_from_whole(const int64_t *from) { return vcvtq_f64_s64(vld1q_s64(from)); }
 
 /* Not vminq and vmaxq, which treat NaN and signed zeros unlike the other paths. */

@@ -111,40 +111,6 @@ TARGET static int64_t PATH(rounded_total)(const void *scores, int single, int64_
     return (int64_t)(total - (uint64_t)count * of_shift);
 }
 
-/* log(sum(exp(x))) to within 1e-4 + 1e-8 count, or NaN. It is in float32, for compilers to vectorise, and so its bits
- * may differ between them. The series, the clamp and the roundings of a term change it by less than 3e-5 of itself. */
-TARGET static double PATH(rough_log_total)(const float *x, int64_t count) {
-    static const float series[] = {0.00961813f, 0.05550411f, 0.24022651f, 0.69314718f, 1}; /* of 2^r */
-    const float rounder = 12582912.0f + 127; /* as in exp */
-    float mosts[64], sums[64] = {0}, terms[64], most = -INFINITY, total = 0;
-    for (int i = 0; i < 64; i++) mosts[i] = -INFINITY;
-    for (int64_t at = 0; at < count; at += 64) {
-        const float *part = x + (at + 64 <= count ? at : count - 64); /* there are at least so many */
-        for (int i = 0; i < 64; i++) mosts[i] = part[i] > mosts[i] ? part[i] : mosts[i];
-    }
-    for (int i = 0; i < 64; i++) most = mosts[i] > most ? mosts[i] : most;
-    for (int64_t at = 0; at < count; at += 64) {
-        const int64_t first = at + 64 <= count ? at : count - 64;
-        for (int line = 0; line < 64; line += 16) crcx_prefetch((uintptr_t)(x + first) + 4 * (size_t)(count + line));
-        for (int i = 0; i < 64; i++) {
-            const float term = (x[first + i] - most) * 1.44269504f;
-            terms[i] = -100 > term ? -100 : term; /* NaN stays */
-        }
-        for (int64_t i = 0; i < at - first; i++) terms[i] = -100; /* these have counted */
-        for (int i = 0; i < 64; i++) {
-            const float biased = terms[i] + rounder, r = terms[i] - (biased - rounder);
-            float sum = 0.00133336f, power;
-            uint32_t bits;
-            for (int j = 0; j < 5; j++) sum = sum * r + series[j];
-            memcpy(&bits, &biased, 4), bits <<= 23, memcpy(&power, &bits, 4);
-            sums[i] += sum * power;
-        }
-    }
-    for (int i = 0; i < 32; i++) sums[i] += sums[32 + i];
-    for (int i = 0; i < 32; i++) total += sums[i];
-    return fabs(most) < 1e6 ? most + log(total) : NAN;
-}
-
 TARGET static CRCX_INLINE const double *PATH(column)(const void *from, int single, int first, int stride, double *to) {
     if (!single && stride == 1) return (const double *)from;
     if (single) for (int i = 0; i < 64; i++) to[i] = ((const float *)from)[first + i * stride];
@@ -193,6 +159,7 @@ TARGET static void PATH(widen)(const uint16_t *halves, int64_t count, float *out
     for (; at < count; at++) out[at] = crcx_from_half(halves[at]);
 }
 
+#include "rough.h"
 #include "tiles.h"
 
 #undef VEC

@@ -5,10 +5,12 @@ cdef extern from "simd/dispatch.h" nogil:
         LANES "CRCX_LANES"
         MOST_ROWS "CRCX_MOST_ROWS"
         SERIES "CRCX_SERIES"
+        FEW_CLASSES "CRCX_FEW_CLASSES"
         SAW_NAN "CRCX_SAW_NAN"
         SAW_INFINITY "CRCX_SAW_INFINITY"
     ctypedef struct Block "crcx_block":
         int64_t rows, K
+        bint forces_start
         double* scores
         double* entries
         double* spare
@@ -17,12 +19,19 @@ cdef extern from "simd/dispatch.h" nogil:
         int64_t labels[MOST_ROWS]
     ctypedef struct Checks "crcx_checks":
         double floor, low, high
+    ctypedef struct Ends "crcx_ends":
+        int32_t lows[64]
+        int32_t highs[64]
+        int32_t tops[64]
+        int32_t nearest[64]
+        int32_t doubts[64]
     ctypedef struct Bands "crcx_outputs":
         const double* lower
         const double* upper
         const double* scale
         const double* y
     int64_t crcx_place(int64_t, int64_t)
+    uint64_t crcx_pack_bits(const uint8_t*, int64_t)
     const char* CRCX_VECTOR_NAME
     bint crcx_use_vector
     bint crcx_vector_runs()
@@ -32,6 +41,8 @@ cdef extern from "simd/dispatch.h" nogil:
     bint crcx_keep_each(const void*, bint, int64_t, double, const void*, uint8_t*)
     int64_t crcx_rounded_total(const void*, bint, int64_t)
     double crcx_rough_log_total(const float*, int64_t)
+    bint crcx_rough_ends(const float*, int64_t, const int64_t*, const double*, double, double, double, const int64_t*,
+                         Ends*)
     bint crcx_load_outputs(Bands*, const void*, bint, const void*, bint, bint, bint)
     uint64_t crcx_uncovered(const Bands*, int, double)
     void crcx_widen(const uint16_t*, int64_t, float*)

@@ -33,6 +33,7 @@ static inline double portable_if_greater(double a, double b, double yes, double 
 
 static inline double portable_only_if_greater(double a, double b, double yes) { return a > b ? yes : 0; }
 static inline double portable_unless_greater(double a, double b, double no) { return a > b ? 0 : no; }
+static inline int portable_any_above_zero(double a) { return a > 0; }
 static inline double portable_from_whole(const int64_t *from) { return (double)*from; } /* from 0 to 2^52 */
 
 /* Moves the low bits of the mantissa into the exponent. */

@@ -22,10 +22,11 @@ TARGET static inline void PATH(add_to_hull)(PATH(hull) *hull, VEC p, double weig
     hull->position = PATH(add)(hull->position, PATH(splat)(1));
 }
 
-/* Or 0 for the top, whose s is above all before it and below none after it. */
-TARGET static inline VEC PATH(hull_entry)(const PATH(hull) *hull) {
+/* Or, if it `forces_start`, 0 for the top, whose s is above all before it and below none after it. */
+TARGET static inline VEC PATH(hull_entry)(const PATH(hull) *hull, int forces_start) {
     const VEC zero = PATH(splat)(0), before = PATH(if_greater)(hull->label, zero, hull->before, PATH(splat)(-1));
     const VEC entry = PATH(max)(PATH(sub)(PATH(splat)(1), PATH(min)(hull->upto, hull->onwards)), zero);
+    if (!forces_start) return entry;
     return PATH(if_greater)(hull->upto, before, PATH(only_if_greater)(hull->onwards, hull->upto, entry), entry);
 }
 
@@ -65,7 +66,7 @@ TARGET static CRCX_INLINE int PATH(load_rows)(crcx_block *block, const void *fir
             total = PATH(add)(total, a), least = PATH(min)(a, least);
             if (weights) PATH(add_to_hull)(&hull, a, weights[k]);
         }
-        if (weights) PATH(store)(points + row, PATH(hull_entry)(&hull));
+        if (weights) PATH(store)(points + row, PATH(hull_entry)(&hull, block->forces_start));
         VEC outside = PATH(sub)(total, PATH(min)(PATH(max)(total, PATH(splat)(checks.low)), PATH(splat)(checks.high)));
         VEC doubt = PATH(add)(outside, PATH(only_if_greater)(PATH(splat)(checks.floor), least, PATH(splat)(NAN)));
         PATH(store)(block->doubt + row, doubt);
@@ -179,14 +180,14 @@ TARGET static void PATH(two_sided)(crcx_block *block, const double *weights) {
     }
 }
 
-/* What two_sided gives for the true class alone, or 0 if that is the top. Writes whole vectors to `points`. */
+/* What two_sided gives for the true class alone, as hull_entry has it. Writes whole vectors to `points`. */
 TARGET static void PATH(hull_points)(const crcx_block *block, const double *weights, double *points) {
     const int64_t K = block->K;
     EACH_VECTOR {
         const double *p = TILE(scores);
         PATH(hull) hull = PATH(begin_hull)(block->labels + row);
         for (int64_t k = 0; k < K; k++) PATH(add_to_hull)(&hull, PATH(load)(CELL(p, k)), weights[k]);
-        PATH(store)(points + row, PATH(hull_entry)(&hull));
+        PATH(store)(points + row, PATH(hull_entry)(&hull, block->forces_start));
     }
 }
 
@@ -233,11 +234,18 @@ TARGET static void PATH(tails)(crcx_block *block) {
     }
 }
 
+/* The last bits of each lane, which hold a small whole number once 2^52 is added. That is quicker than a conversion. */
+TARGET static inline void PATH(to_whole)(VEC numbers, uint64_t *whole) {
+    double each[WIDTH];
+    PATH(store)(each, PATH(add)(numbers, PATH(splat)(4503599627370496.0)));
+    for (int i = 0; i < WIDTH; i++) memcpy(whole + i, each + i, 8), whole[i] &= 0xFFFFFFFF;
+}
+
 /* Where each lane's own class lies in a tile. */
 TARGET static inline void PATH(cells_of)(const double *tile, VEC positions, const char **cells) {
-    double each[WIDTH];
-    PATH(store)(each, positions);
-    for (int i = 0; i < WIDTH; i++) cells[i] = (const char *)(CELL(tile, (int64_t)each[i]) + i);
+    uint64_t each[WIDTH];
+    PATH(to_whole)(positions, each);
+    for (int i = 0; i < WIDTH; i++) cells[i] = (const char *)(CELL(tile, each[i]) + i);
 }
 
 /* One step of the greedy rules for a vector of rows. Returns whether any has grown. `spare` says which neighbour joins.
@@ -249,7 +257,7 @@ TARGET static CRCX_INLINE int PATH(add_neighbours)(crcx_block *block, int64_t ro
     const VEC low = PATH(load)(lows + row), high = PATH(load)(highs + row);
     const VEC below = PATH(max)(PATH(sub)(low, one), zero), above = PATH(min)(PATH(add)(high, one), last);
     const char *lefts[WIDTH], *rights[WIDTH];
-    double each[WIDTH], any = 0;
+    double each[WIDTH];
     VEC entry;
     PATH(cells_of)(TILE(spare), below, lefts), PATH(cells_of)(TILE(spare), above, rights);
     const VEC left = PATH(if_greater)(low, zero, PATH(gather64)(lefts, 0), none);
@@ -277,9 +285,7 @@ TARGET static CRCX_INLINE int PATH(add_neighbours)(crcx_block *block, int64_t ro
         PATH(store)(each, entry);
         for (int i = 0; i < WIDTH; i++) *(double *)lefts[i] = each[i];
     }
-    PATH(store)(each, step);
-    for (int i = 0; i < WIDTH; i++) any += each[i];
-    return any > 0;
+    return PATH(any_above_zero)(step);
 }
 
 /* Grows each interval from its top while the next entry is within the row's limit. Without limits it writes the entries,

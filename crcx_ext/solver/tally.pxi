@@ -31,12 +31,12 @@ cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) 
     sums.above = plus(sums.above, above)
 
 
-cdef void add_whole_losses(Sums* sums, int64_t samples, int64_t later) noexcept nogil:
-    """Samples that start with a loss of 1, of which some still have it at the top of the window."""
+cdef void add_alike(Sums* sums, int64_t samples, Fixed start, bint are_lossless) noexcept nogil:
+    """Samples of full weight that start with one loss. The caller adds what they lose at the top of the window."""
     sums.n += samples
-    sums.mass, sums.start = plus(sums.mass, whole(samples)), plus(sums.start, whole(samples))
-    sums.squares = plus(sums.squares, times(rough_square(whole(1)), samples))
-    sums.above = plus(sums.above, whole(later))
+    sums.mass, sums.start = plus(sums.mass, whole(samples)), plus(sums.start, times(start, samples))
+    sums.squares = plus(sums.squares, times(rough_square(start), samples))
+    sums.lossless += samples if are_lossless else 0
 
 
 cdef inline void add_ends(Sums* sums, int64_t samples, Fixed end, double unweighted) noexcept nogil:

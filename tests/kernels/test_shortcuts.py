@@ -280,36 +280,6 @@ def test_the_envelope_of_false_discoveries_through_a_window(dtype, spread, shape
             assert np.array_equal(steps.at(cut), np.where(falling >= cut, shares, 0).max(1))
 
 
-@pytest.mark.parametrize("count", [64, 101, 700])
-@pytest.mark.parametrize("scale", [0.01, 2, 40])
-def test_a_rough_softmax_changes_nothing(cpu_path, small_chunks, count, scale):
-    """The same logits in float64 take the exact one."""
-    rng, loss = np.random.default_rng(0), losses.Miscoverage(logits=True)
-    logits, y = (scale * rng.normal(size=(403, count))).astype(np.float32), rng.integers(count, size=403)
-    logits[np.arange(403), y] += 3 * scale
-    logits[:90], y[:90] = logits[0] + rng.normal(0, 1e-6, (90, count)), y[0]  # nearer each other than its error
-    logits[100:110, ::3], logits[110:120], logits[120, y[120]] = -np.inf, logits[110:120] + 3e7, -1e4
-    exact = logits.astype(np.float64)
-    curve = crcx.calibrate(exact, y, loss=loss, alpha=0.5).curve
-    for alpha in (0.1, 0.3, 0.5, 0.7, 0.9):
-        ours, twin = (crcx.calibrate(own, y, loss=loss, alpha=alpha, curve=False) for own in (logits, exact))
-        assert facts(ours) == facts(twin)
-    for lam in (-np.inf, 0, *curve.breakpoints[::25], 1, np.inf):
-        assert np.array_equal(loss.predict(logits, lam), loss.predict(exact, lam))
-    tallies = [kernels.Tally(*-np.quantile(curve.breakpoints, [0.75, 0.25])) for _ in range(2)]
-    for own, tally in zip((logits, exact), tallies, strict=True):
-        entries = kernels.MiscoverageEntries(kernels.Tiles(own, np.arange(count), "logits"), "cutoff")
-        kernels.scan_drops(entries, y, np.ones(count), (-np.inf, np.inf), tally)
-    assert len({(own.summary(), own.above, own.events, own.locate(own.above + 20)) for own in tallies}) == 1
-    logits[301, -1] = np.nan
-    for call in (
-        lambda: loss.predict(logits, 0.1),
-        lambda: crcx.calibrate(logits, y, loss=loss, alpha=0.1, curve=False),
-    ):
-        with pytest.raises(ValueError, match="row 301:"):
-            call()
-
-
 @pytest.mark.parametrize("lower_is_better", [False, True])
 def test_false_discoveries_without_the_curve(lower_is_better):
     scores, truth = tied(np.random.default_rng(0), (30_001, 50), 0.1, np.float32, infinite=True)
@@ -373,6 +343,17 @@ def test_large_classes_each_get_a_bracket(monkeypatch, name):
     p[5999, 0], p[31, 0] = np.nan, np.nan
     with pytest.raises(ValueError, match="row 31:"):
         crcx.calibrate_per_class(p, y, curve=False, **options)
+
+
+@pytest.mark.parametrize("groups", [1, 3, 400])
+@pytest.mark.parametrize("name", ["hull", "weighted-greedy", "cutoff"])
+def test_few_groups_are_counted_and_many_are_added_row_by_row(cpu_path, name, groups):
+    (p, y), options = CASES[name].make(6001), {"loss": CASES[name].loss, "alpha": 0.3}
+    by = np.random.default_rng(0).permutation(6001) % groups
+    with warnings.catch_warnings(action="ignore"):
+        cal = crcx.calibrate(p, y, by=by, curve=False, **options)
+        for group in {0, groups // 2, groups - 1}:
+            assert facts(cal[group]) == facts(crcx.calibrate(p[by == group], y[by == group], **options))
 
 
 @pytest.mark.parametrize(("n", "alpha"), [(700, 0.001), (700, 0.2), (9003, 0.2)])

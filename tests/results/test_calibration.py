@@ -163,8 +163,8 @@ def test_evaluation_by_group_and_by_cluster():
 
 
 def test_validate_equals_resplitting_by_hand_and_makes_steps_once(monkeypatch):
-    (p, y), made, steps = CASES["quantile"].make(300), [], crcx._kernels.divergence_steps
-    monkeypatch.setattr(crcx._kernels, "divergence_steps", lambda *given: made.append(1) or steps(*given))
+    (p, y), made, steps = CASES["quantile"].make(300), [], crcx._kernels.ordinal_steps
+    monkeypatch.setattr(crcx._kernels, "ordinal_steps", lambda *given: made.append(1) or steps(*given))
     for clusters in (None, np.arange(300) // 3):
         made.clear()
         found = crcx.validate(p, y, loss="ordinal_divergence", alpha=0.05, splits=20, seed=4, clusters=clusters)
