@@ -140,6 +140,21 @@ TARGET static inline void avx2_mark32(const float *x, float factor, float limit,
     }
 }
 
+TARGET static inline void avx2_mark64(const double *x, double factor, double limit, uint8_t *kept) {
+    for (int i = 0; i < 64; i += 32) {
+        __m256 wide[8], enough[4];
+        for (int j = 0; j < 8; j++) {
+            const __m256d signed_x = _mm256_mul_pd(_mm256_loadu_pd(x + i + 4 * j), _mm256_set1_pd(factor));
+            wide[j] = _mm256_castpd_ps(_mm256_cmp_pd(signed_x, _mm256_set1_pd(limit), _CMP_GE_OQ));
+        }
+        for (int j = 0; j < 4; j++) { /* half of each lane, and then the pairs back in order */
+            const __m256 halves = _mm256_shuffle_ps(wide[2 * j], wide[2 * j + 1], 0x88);
+            enough[j] = _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(halves), 0xD8));
+        }
+        _mm256_storeu_si256((__m256i *)(kept + i), _mm256_and_si256(avx2_bytes(enough), _mm256_set1_epi8(1)));
+    }
+}
+
 TARGET static inline uint64_t avx2_below64(const double *x, double limit) {
     uint64_t word = 0;
     for (int i = 0; i < 64; i += 4)

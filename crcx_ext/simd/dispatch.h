@@ -73,17 +73,6 @@ static inline uint64_t crcx_pack_bits(const uint8_t *bytes, int64_t count) {
     return bits;
 }
 
-/* From 64 bits to as many bytes of 0 or 1. A product copies eight bits into each byte, of which each keeps its own. */
-static inline void crcx_spread_bits(uint64_t bits, uint8_t *out) {
-    uint64_t mask;
-    memcpy(&mask, crcx_own_bit, 8);
-    for (int at = 0; at < 64; at += 8) {
-        const uint64_t kept = (bits >> at & 255) * 0x0101010101010101 & mask;
-        const uint64_t ones = (kept + 0x7F7F7F7F7F7F7F7F) >> 7 & 0x0101010101010101;
-        memcpy(out + at, &ones, 8);
-    }
-}
-
 #include "portable.h"
 #include "passes.h"
 

@@ -97,6 +97,7 @@ static inline uint64_t neon_below64(const double *x, double limit) {
 }
 
 #define neon_mark32 portable_mark32 /* which compilers vectorise as well */
+#define neon_mark64 portable_mark64
 
 static inline int neon_suspect32(const float *x) {
     uint32x4_t finite = vdupq_n_u32(1);

@@ -47,9 +47,9 @@ TARGET static int PATH(classify)(const void *scores, int single, const uint8_t *
 /* kept = sign * score >= limit, for a sign of 1 or -1. Returns whether a score is NaN. Compilers vectorise the loops. */
 TARGET static int PATH(keep)(const void *scores, int single, int64_t count, double sign, double limit, uint8_t *kept) {
     int nan = 0;
+    int64_t at = 0;
     if (single) {
         const float *x = (const float *)scores, narrow = (float)limit, factor = (float)sign;
-        int64_t at = 0;
         for (; at + 64 <= count && !PATH(suspect32)(x + at); at += 64) {
             for (int line = 0; line < 64; line += 16) crcx_prefetch((uintptr_t)(x + at + line) + CRCX_AHEAD);
             PATH(mark32)(x + at, factor, narrow, kept + at);
@@ -57,15 +57,11 @@ TARGET static int PATH(keep)(const void *scores, int single, int64_t count, doub
         for (int64_t i = at; i < count; i++) nan |= x[i] != x[i], kept[i] = factor * x[i] >= narrow;
     } else {
         const double *x = (const double *)scores;
-        for (int64_t at = 0; at < count; at += 64) {
-            const int64_t stop = count - at < 64 ? count : at + 64;
-            if (stop - at == 64 && sign > 0 && !PATH(suspect64)(x + at)) { /* narrowing doubles to bytes is slow */
-                for (int line = 0; line < 64; line += 8) crcx_prefetch((uintptr_t)(x + at + line) + CRCX_AHEAD);
-                crcx_spread_bits(~PATH(below64)(x + at, limit), kept + at);
-            } else {
-                for (int64_t i = at; i < stop; i++) nan |= x[i] != x[i], kept[i] = sign * x[i] >= limit;
-            }
+        for (; at + 64 <= count && !PATH(suspect64)(x + at); at += 64) {
+            for (int line = 0; line < 64; line += 8) crcx_prefetch((uintptr_t)(x + at + line) + CRCX_AHEAD);
+            PATH(mark64)(x + at, sign, limit, kept + at);
         }
+        for (int64_t i = at; i < count; i++) nan |= x[i] != x[i], kept[i] = sign * x[i] >= limit;
     }
     return nan;
 }

@@ -68,6 +68,10 @@ static inline void portable_mark32(const float *x, float factor, float limit, ui
     for (int i = 0; i < 64; i++) kept[i] = factor * x[i] >= limit;
 }
 
+static inline void portable_mark64(const double *x, double factor, double limit, uint8_t *kept) {
+    for (int i = 0; i < 64; i++) kept[i] = factor * x[i] >= limit;
+}
+
 /* False only if every item is finite. */
 static inline int portable_suspect32(const float *x) {
     int found = 0;
