@@ -37,12 +37,12 @@ def envelope_of_smaller_sets(Steps steps not None):
             first, stop = steps.offsets[row], steps.offsets[row + 1]
             parked = first - steps.offsets[0] + stop - 1  # less j: where add_step reads before it writes
             most = steps.firsts[row]
-            for j in range(first, stop):
-                out.values[parked - j] = most
+            for j in range(first, stop):  # the points too, since reading them backwards would miss the cache
+                out.points[parked - j], out.values[parked - j] = next_up(-steps.points[j]), most
                 most = max(most, steps.values[j])
             begin_row(&out, most)
             for j in range(stop - 1, first - 1, -1):
-                add_step(&out, next_up(-steps.points[j]), out.values[parked - j])
+                add_step(&out, out.points[parked - j], out.values[parked - j])
             end_row(&out)
     return result
 

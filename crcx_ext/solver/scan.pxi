@@ -49,6 +49,30 @@ def refuse_rises(Steps steps not None):
                 loss = steps.values[j]
 
 
+cdef int64_t scan_ones(Steps steps, Tally tally) except -1 nogil:
+    """Add the first rows, for as long as each is constant at 0 or 1, falls once from 1 to 0, or is skipped.
+    Returns how many. No branch asks which of those a row is."""
+    cdef int64_t last = steps.offsets[steps.rows] - 1, row, size, j
+    cdef bint is_one, is_zero, falls
+    cdef uint64_t key
+    cdef double first
+    cdef Sums* sums
+    for row in range(steps.rows):
+        first, size, j = steps.firsts[row], steps.offsets[row + 1] - steps.offsets[row], min(steps.offsets[row], last)
+        is_one, is_zero, key, sums = first == 1, first == 0, to_key(steps.points[j]), tally.sums_of(row)
+        falls = is_one & (size == 1) & (steps.values[j] == 0)
+        if (size != falls) | (is_one + is_zero != (first == first)):
+            return row
+        add_alike(sums, is_one, whole(1), False)
+        add_alike(sums, is_zero, whole(0), True)
+        sums.above = plus(sums.above, whole(is_one - (falls & (key <= tally.keys.most))))
+        if is_one != falls:
+            add_ends(sums, 1, whole(1), 1)
+        if tally.holds(key):
+            tally.push_if(falls, event(key, whole(1), tally.first_row + row))
+    return steps.rows
+
+
 def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally tally not None, bint pooled=False):
     """Add the rows to the tally. Weights lie in [0, 1]. With `keeps_flat`, a drop of zero is an event too.
 
@@ -65,11 +89,12 @@ def scan_steps(Steps steps not None, bounds, row_weights, bint keeps_flat, Tally
     cdef int64_t row, j
     cdef uint64_t key, tag
     cdef bint rises
+    cdef bint may_be_ones = weights == NULL and not pooled and scale.lower == 0 and scale.span == 1 and steps.size() > 0
     cdef Fixed drop, mass = whole(1)
     cdef Sums* sums
     tally.expect(steps.rows, steps.size())
     with nogil:
-        for row in range(steps.rows):
+        for row in range(scan_ones(steps, tally) if may_be_ones else 0, steps.rows):
             loss = at_high = firsts[row]
             if loss != loss:
                 continue

@@ -31,7 +31,7 @@ cdef inline void add_sample(Sums* sums, Fixed weight, Fixed start, Fixed above) 
     sums.above = plus(sums.above, above)
 
 
-cdef void add_alike(Sums* sums, int64_t samples, Fixed start, bint are_lossless) noexcept nogil:
+cdef inline void add_alike(Sums* sums, int64_t samples, Fixed start, bint are_lossless) noexcept nogil:
     """Samples of full weight that start with one loss. The caller adds what they lose at the top of the window."""
     sums.n += samples
     sums.mass, sums.start = plus(sums.mass, whole(samples)), plus(sums.start, times(start, samples))

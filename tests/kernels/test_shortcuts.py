@@ -232,6 +232,28 @@ def test_steps_through_a_window_give_the_same_tally(seed):
     assert tallied(whole) == tallied(sparse)
 
 
+@pytest.mark.parametrize("groups", [0, 3])
+@pytest.mark.parametrize(
+    "odd", [([], [0]), ([], [0.5]), ([0], [0.5, 0]), ([0], [1, 0.5]), ([0, 1], [1, 0.5, 0]), ([0], [0, 1])], ids=str
+)
+def test_rows_of_zeros_and_ones_up_to_another_kind(odd, groups):
+    rng = np.random.default_rng(0)
+    kinds = [([], [0]), ([], [1]), *(([point], [1, 0]) for point in (-1, 0, 0.5, 2))]
+    rows = [kinds[kind] for kind in rng.integers(len(kinds), size=300)]
+    rows[200], rows[-1], counted = odd, kinds[0], (rng.random(300) < 0.8) | (np.arange(300) == 200)
+    steps = crcx.StepLosses(*zip(*rows, strict=True), counted=counted)._steps.between(7, 300)
+    codes = rng.integers(groups, size=293) if groups else None
+
+    def tallied(window, weights):
+        tally = kernels.Tally(*window, monotone=False, levels=np.full(groups, 0.5) if groups else 0.5)
+        tally.begin(7, codes)
+        kernels.scan_steps(steps, (0, 1), weights, False, tally)
+        return pickle.dumps(tally)  # every sum and event
+
+    for window in combinations_with_replacement([-9, -1, 0, 0.2, 0.5, 2, 9], 2):
+        assert tallied(window, None) == tallied(window, np.ones(293))
+
+
 COUNTS = CASES["interval"]._replace(data=lambda rng, n: rng.poisson(0.5, (2, n)).astype(float))
 
 
