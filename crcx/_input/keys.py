@@ -101,9 +101,10 @@ def _encode_column(value: Any, name: str, rows: int) -> tuple[Array, Array]:
     missing = "{} stands for no value. Give the row one, or remove it."
     if column.dtype.kind in "iu" and rows:
         codes = column.astype(np.int64)  # a copy: codes index memory, and another thread may write to the column
-        if codes.view(np.uint64).max() < 4 * rows:
-            present = np.bincount(codes) > 0
-            return np.flatnonzero(present), codes if present.all() else (present.cumsum() - 1)[codes]
+        if (most := int(codes.view(np.uint64).max())) < 4 * rows:
+            present = np.zeros(most + 1, bool)
+            present[codes] = True
+            return np.flatnonzero(present), codes if present.all() else (present.cumsum() - 1).take(codes)
     if column.dtype.kind != "O":
         refuse_first(column != column, column, None, name, missing)
         keys, codes = np.unique(column, return_inverse=True)

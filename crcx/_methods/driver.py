@@ -154,6 +154,7 @@ def remeasured(
     losses = losses if weights is None else losses * weights
     clusters = None if options.clusters is None else numbered(options.clusters, "clusters", len(losses))[1]
     codes = np.maximum(classes, 0) if predictor.engine.coding else classes
-    means = means_of_each(losses, codes if group_of is None else codes * groups + group_of, len(fits), clusters)
+    codes = codes if group_of is None else codes * groups + group_of
+    means = means_of_each(losses, codes, [fit.summary.n for fit in fits], clusters)
     risks = [mean * (fit.summary.n / (fit.summary.mass or np.nan)) for fit, mean in zip(fits, means, strict=True)]
     return [fit._replace(empirical_risk=risk, remeasured=True) for fit, risk in zip(fits, risks, strict=True)]

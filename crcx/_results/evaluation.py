@@ -238,14 +238,13 @@ def of_each(
     ]
 
 
-def means_of_each(losses: Array, codes: Array, count: int, clusters: Array | None) -> list[float]:
-    """The risks that `of_each` would give. Most losses are 0, and need only be counted."""
+def means_of_each(losses: Array, codes: Array, samples: list[int], clusters: Array | None) -> list[float]:
+    """The risks that `of_each` would give, for codes with so many samples. Most losses are 0, and add nothing."""
     if clusters is not None:
-        return [part.risk for part in of_each(summarise, Measured(losses, losses), codes, count, clusters)]
+        return [part.risk for part in of_each(summarise, Measured(losses, losses), codes, len(samples), clusters)]
     some = np.flatnonzero(losses != 0)
-    zeros = np.bincount(codes, minlength=count) - np.bincount(codes := codes.take(some), minlength=count)
-    parts = (_moments(losses.take(some.take(rows))) for rows in members(codes, count))
-    return [part._replace(known=part.known + more).mean for part, more in zip(parts, zeros.tolist(), strict=True)]
+    parts = (_moments(losses.take(some.take(rows))) for rows in members(codes.take(some), len(samples)))
+    return [part._replace(known=n).mean for part, n in zip(parts, samples, strict=True)]
 
 
 def _reduce_block(measured: Measured) -> tuple[list[Moments], InputSpec, Outcomes]:

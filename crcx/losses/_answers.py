@@ -341,9 +341,9 @@ def _count(lam: float, scores: Array, labels: Marks) -> Counts:
     counted = slice(None) if labels.coding.ignore is None else ~_skipped(labels)
     chosen = _first_sure(scores, np.array([[lam]]))[counted]
     right = _right(labels)[counted]
-    answers = np.bincount(chosen, minlength=right.shape[1])
-    are_right = right.take(offsets_of(right)[:-1] + chosen)
-    return *answers.tolist(), int(np.count_nonzero(are_right)), int(np.count_nonzero(right[:, -1]))
+    answers = [chosen == model for model in range(right.shape[1])]
+    are_right = reduce(or_, map(and_, answers, right.T))
+    return tuple(int(np.count_nonzero(marks)) for marks in (*answers, are_right, right[:, -1]))
 
 
 def _shares(counts: Counts) -> str:
