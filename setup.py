@@ -13,11 +13,11 @@ CHECKED = os.environ.get("CRCX_CHECKED") == "1"
 LIMITED = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has no limited API
 
 # Fused multiply-add would make results depend on the CPU. The level is set here because a
-# CFLAGS variable replaces Python's own flags.
+# CFLAGS variable replaces Python's own flags. Unaligned, a kernel's speed moves by a fifth with the size of the others.
 if sys.platform == "win32":
     FLAGS = ["/O2", "/fp:precise"]
 else:
-    FLAGS = ["-ffp-contract=off", *(["-O1", "-g"] if CHECKED else ["-O3", "-g0"])]
+    FLAGS = ["-ffp-contract=off", *(["-O1", "-g"] if CHECKED else ["-O3", "-g0", "-falign-functions=64"])]
 
 # On Windows, the headers of free-threaded Python do not say what it is.
 MACROS = [("Py_LIMITED_API", "0x030B0000")] if LIMITED else [("Py_GIL_DISABLED", "1")]
