@@ -75,6 +75,8 @@ def ordinal(name: str, n: int, targets: Targets) -> None:
     numpy = partial(workloads.numpy_hull, call.args[0], call.args[1], RISING, 0.05)
     same(numpy(), call().lambda_hat)
     against(name, call, "x NumPy", numpy, targets)
+    in_reads(f"{name}, no curve, one thread", partial(call, curve=False, workers=1), reading(*call.args))
+    in_reads(f"{name}, curve, one thread", partial(with_curve, call, workers=1), reading(*call.args))
 
 
 def merge(name: str, skewed: bool) -> None:
