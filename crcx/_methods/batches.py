@@ -293,7 +293,6 @@ class Batching(TypedDict, total=False):
     progress: bool
     delta: float | None
     inequality: str | None
-    seed: int | None
 
 
 @overload
@@ -331,7 +330,6 @@ def calibrate_batches(
     per_class: bool = False,
     delta: float | None = None,
     inequality: str | None = None,
-    seed: int | None = None,
 ) -> Calibration | PerClass:
     """`calibrate` on (scores, labels) pairs that are read once, with the same result bit for bit.
 
