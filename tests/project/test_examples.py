@@ -81,7 +81,7 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
         elif job := re.match(r"(?:\S+ ){5}crcx (.*?) >", code):
             log = [f"2026-01-{1 + row // 200:02},{cells[-1]},{cells[3]}" for row, cells in enumerate(table)]
             Path("log.csv").write_text("\n".join(["predicted_at,logit_4,ideal", *log]))
-            assert main(shlex.split(job[1])) == 0
+            assert main([*shlex.split(job[1]), "--seed", "0"]) == 0  # a few shuffles in 1,000 raise an alarm
             assert "3,800 new rows" in capsys.readouterr().out
     if query:
         saved = json.loads(Path("triage.json").read_text())
