@@ -378,6 +378,16 @@ def test_few_groups_are_counted_and_many_are_added_row_by_row(cpu_path, name, gr
             assert facts(cal[group]) == facts(crcx.calibrate(p[by == group], y[by == group], **options))
 
 
+@pytest.mark.parametrize("groups", [3, 200])
+def test_a_true_class_that_joins_no_set_of_its_group(groups):
+    p, y = probabilities(np.random.default_rng(0), 4000)
+    by, p[0, y[0]] = np.arange(4000) % groups, -np.inf
+    cal = crcx.calibrate(p, y, by=by, loss="miscoverage", alpha=0.3, curve=False)
+    assert cal[0]._fit.summary.end == 1
+    for group in (0, 1):
+        assert facts(cal[group]) == facts(by_steps(p[by == group], y[by == group], losses.Miscoverage(), 0.3))
+
+
 @pytest.mark.parametrize(("n", "alpha"), [(700, 0.001), (700, 0.2), (9003, 0.2)])
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("options", [{}, {"ignore": 9}, {"lower_is_better": True}])
