@@ -54,6 +54,12 @@ def against(name: str, call: Callable[..., Any], unit: str, baseline: Call, targ
         show(f"{name}, {route}", base / time, unit, least=target, note=ms(time))
 
 
+def on_one_thread(name: str, call: "partial[crcx.Calibration]", most: float | None = None) -> None:
+    """In reads. `most` is the target without the curve."""
+    in_reads(f"{name}, no curve, one thread", partial(call, curve=False, workers=1), reading(*call.args), most)
+    in_reads(f"{name}, curve, one thread", partial(with_curve, call, workers=1), reading(*call.args))
+
+
 def false_negative_rate(
     name: str, scores: Any, truth: Any, targets: Targets, reads: tuple[float, float | None]
 ) -> None:
@@ -66,8 +72,7 @@ def false_negative_rate(
     show(f"{name}, curve", numpy / curve, "x NumPy", least=5)
     show(f"{name}, no curve", numpy / no_curve, "x NumPy")
     in_reads(f"{name}, no curve", partial(call, curve=False), reading(scores, truth), reads[0])
-    in_reads(f"{name}, no curve, one thread", partial(call, curve=False, workers=1), reading(scores, truth), reads[1])
-    in_reads(f"{name}, curve, one thread", partial(with_curve, call, workers=1), reading(scores, truth))
+    on_one_thread(name, call, reads[1])
 
 
 def ordinal(name: str, n: int, targets: Targets) -> None:
@@ -75,8 +80,7 @@ def ordinal(name: str, n: int, targets: Targets) -> None:
     numpy = partial(workloads.numpy_hull, call.args[0], call.args[1], RISING, 0.05)
     same(numpy(), call().lambda_hat)
     against(name, call, "x NumPy", numpy, targets)
-    in_reads(f"{name}, no curve, one thread", partial(call, curve=False, workers=1), reading(*call.args))
-    in_reads(f"{name}, curve, one thread", partial(with_curve, call, workers=1), reading(*call.args))
+    on_one_thread(name, call)
 
 
 def merge(name: str, skewed: bool) -> None:
